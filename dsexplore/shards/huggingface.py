@@ -67,7 +67,7 @@ def _is_snapshot(path: str) -> bool:
 def _find(folder: str) -> tuple[list[str], list[str]]:
     """The datasets, and the data files that belong to none."""
     found, beside = [], []
-    for parent, folders, names in walk(folder, order=None):
+    for parent, folders, names in walk(folder):
         shards = [name for name in names if name.endswith(".arrow")]
         has_data = any(SAVED_SHARD.fullmatch(name) or CACHED_SHARD.fullmatch(name) for name in shards)
         is_saved = any(SAVED_SHARD.fullmatch(name) for name in shards)

@@ -32,7 +32,7 @@ def of_folder(name: str, path: str) -> Layout | None:
     """The layout of a local folder, or None if its data is not its media."""
     found = (
         ("" if (below := os.path.relpath(parent, path)) == "." else below.replace(os.sep, "/"), names)
-        for parent, _, names in walk(path, order=None)
+        for parent, _, names in walk(path)
     )
     layout = _layout(name, Root(path), found, "folder")
     return layout and dataclasses.replace(layout, members=partial(files_in, path))
@@ -60,7 +60,7 @@ def _layout(
     metadata, others, songs = dict[str, str](), Counter[bool](), 0
     for folder, names in found:
         by_medium, prefix = defaultdict(list), f"{folder}/" * bool(folder)
-        for each in sorted(names):  # as torchvision and `datasets` sort them, so that a row's number holds there too
+        for each in names:
             if kind := medium(each):
                 by_medium[kind].append(os.fsencode(prefix + each))
             elif each.lower() in METADATA:
@@ -74,7 +74,9 @@ def _layout(
     folders = dict(sorted(media[column].items(), key=lambda item: item[0].split("/")))
     count, tables, shards = sum(map(len, folders.values())), others[True], others[False]
     unused = [each for each in metadata.values() if count and not _names_files(root.file(each))]
-    metadata = {folder: each for folder, each in sorted(metadata.items()) if each not in unused}
+    metadata = {
+        folder: each for folder, each in sorted(metadata.items(), key=lambda item: item[1]) if each not in unused
+    }
     is_data = count >= MANY * shards and (count > 2 * tables or count >= max(MANY, tables))
     if not count or not (metadata or is_data):
         return None
@@ -86,7 +88,7 @@ def _layout(
     for split, own in splits.items():
         parts = _with_metadata(root, {each: folders[each] for each in own}, column, metadata, split, list(splits))
         known = {each: labels[each] for each in own if each in labels}
-        reader = FolderReader(root, np.concatenate([folders[each] for each in own]), column, known)
+        reader = FolderReader(root, np.sort(np.concatenate([folders[each] for each in own])), column, known)
         by_split[split] = Split(parts or [partial(_shard, root.path, reader)])
     problem, fix = "has no column file_name, so its values are not shown", "Give that name to its column of paths."
     problems = [DamagedFileError(root.join(each), problem, fix, "metadata-unused") for each in unused]

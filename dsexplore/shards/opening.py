@@ -22,7 +22,7 @@ from dsexplore.shards.layout import Layout, Split
 from dsexplore.shards.selection import SPLIT_WORDS, data_files, kind_of
 from dsexplore.shards.shard import Shard
 from dsexplore.sources.files import File
-from dsexplore.sources.listing import expand, files_in, natural_order, not_found
+from dsexplore.sources.listing import expand, files_in, not_found, path_order
 from dsexplore.sources.secrets import redact
 from dsexplore.sources.urls import NoObjectError, expand_url, is_url
 from dsexplore.units import listed
@@ -239,7 +239,7 @@ def layout_on_disk(source: Any, config: str | None, options: Mapping[str, Any] |
 def with_songs(layout: Layout) -> Layout:
     """Where folders hold the stems of a song each, a folder is a row."""
     root, files = layout.root, [file for split in layout.by_split for file in layout.files(split)]
-    files.sort(key=lambda file: natural_order(os.path.dirname(file.path)))
+    files.sort(key=lambda file: path_order(os.path.dirname(file.path)))
     folders = defaultdict(list)
     for file in files:
         folders[os.path.dirname(file.path)].append(file)
@@ -270,7 +270,7 @@ def _paths_or_samples(source: Iterator[Any]) -> Any:
     first = list(islice(source, 1))
     if first and not isinstance(first[0], os.PathLike):
         return (sample for sample in chain(first, source))
-    return sorted([*first, *source], key=lambda path: natural_order(str(path)))
+    return sorted([*first, *source], key=lambda path: path_order(str(path)))
 
 
 def _patterns(source: Any) -> list[str]:

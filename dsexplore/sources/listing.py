@@ -4,8 +4,7 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 from braceexpand import braceexpand
 
@@ -17,9 +16,9 @@ from dsexplore.sources.secrets import redact
 BRACE_PART = re.compile(r"\{(?:(-?\d+)\.\.(-?\d+)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d+))?\}|[{},]")
 
 
-def natural_order(path: str) -> list[str | int]:
-    """A sort key that puts shard-2 before shard-10."""
-    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", path))]
+def path_order(path: str) -> str:
+    """The sort key of `datasets`: the whole path as text, so shard-10 is before shard-2, and cat-wild/ before cat/."""
+    return path.replace(os.sep, "/")
 
 
 def _name_count(pattern: str) -> int:
@@ -61,7 +60,7 @@ def expand(pattern: str, must_exist: bool = True) -> list[tuple[str, bool]]:
     paths: list[tuple[str, bool]] = []
     for name in expand_braces(pattern):
         if glob.has_magic(name) and not os.path.lexists(name):
-            paths += [(path, False) for path in sorted(glob.glob(name, recursive=True), key=natural_order)]
+            paths += [(path, False) for path in sorted(glob.glob(name, recursive=True), key=path_order)]
         else:
             paths.append((name, True))
     if not paths or (must_exist and not any(os.path.lexists(path) for path, _ in paths)):
@@ -83,8 +82,8 @@ def not_found(pattern: str) -> SourceError:
     return SourceError(f"{pattern or repr(pattern)} {problem}. Check the path.{hint}")
 
 
-def walk(folder: str, order: Callable[[str], Any] | None = natural_order) -> Iterator[tuple[str, list[str], list[str]]]:
-    """`os.walk` in natural order, without hidden entries, through links but into each folder once."""
+def walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
+    """`os.walk` in order, without hidden entries, through links but into each folder once."""
     seen = set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
@@ -92,10 +91,11 @@ def walk(folder: str, order: Callable[[str], Any] | None = natural_order) -> Ite
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted((name for name in folders if not name.startswith((".", "__MACOSX"))), key=natural_order)
-        yield parent, folders, sorted((name for name in names if not name.startswith(".")), key=order)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        yield parent, folders, sorted(name for name in names if not name.startswith("."))
 
 
 def files_in(folder: str) -> list[File]:
     """Every visible file below a folder."""
-    return [File.at(os.path.join(parent, name)) for parent, _, names in walk(folder) for name in names]
+    paths = (os.path.join(parent, name) for parent, _, names in walk(folder) for name in names)
+    return [File.at(path) for path in sorted(paths, key=path_order)]

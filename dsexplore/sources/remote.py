@@ -15,7 +15,6 @@ import fsspec
 from dsexplore.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
 from dsexplore.sources import s3
 from dsexplore.sources.files import File
-from dsexplore.sources.listing import natural_order
 from dsexplore.sources.ranges import RangeStream
 from dsexplore.sources.secrets import redact
 from dsexplore.units import KIB
@@ -131,7 +130,7 @@ class Storage:
             # Names come without the protocol and the host, which are all that the URL has before its path.
             before = url[: url.rfind(path.rstrip("/"))] if path.rstrip("/") in url else f"{url.partition('://')[0]}://"
             after = "::" + url.partition("::")[2] if "::" in url else ""
-            names = sorted((name for name, info in found.items() if info["type"] == "file"), key=natural_order)
+            names = sorted(name for name, info in found.items() if info["type"] == "file")
             visible = (name for name in names if not re.search(r"(^|/)(\.[^/]*|__MACOSX/.*|)$", name))
             return [self._file(before + name + after, found[name].get("size") or 0) for name in visible]
 
