@@ -63,6 +63,7 @@ class Runner:
     """Use it in a `with`. No process and no scratch file outlives that block, an interrupt, or this process.
 
     The payload is sent once, and each run gets a fresh copy. `preload` names libraries that every run will import.
+    `scratch` is a folder for the caller's files too, which goes even if this process is killed.
     """
 
     def __init__(self, payload: dict[str, Any], preload: Sequence[str] = ()) -> None:
@@ -73,9 +74,9 @@ class Runner:
         self._runs = 0
 
     def __enter__(self) -> "Runner":
-        self._scratch = Path(tempfile.mkdtemp(prefix="dsx-"))  # short, as the paths of sockets in it are limited
+        self.scratch = Path(tempfile.mkdtemp(prefix="dsx-"))  # short, as the paths of sockets in it are limited
         try:
-            self.preload(ship(self._payload, self._scratch / "payload"))
+            self.preload(ship(self._payload, self.scratch / "payload"))
         except BaseException:
             self.__exit__()
             raise
@@ -83,12 +84,12 @@ class Runner:
 
     def __exit__(self, *_: object) -> None:
         self._end_supervisor()
-        shutil.rmtree(self._scratch, ignore_errors=True)
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def preload(self, libraries: Sequence[str]) -> None:
         """Name more libraries that every later run will import."""
         self._preload = [*self._preload, *libraries]
-        child.publish(self._scratch / "preload", self._preload)
+        child.publish(self.scratch / "preload", self._preload)
 
     def _end_supervisor(self) -> None:
         if supervisor := self._supervisor:
@@ -102,17 +103,17 @@ class Runner:
         deadline = time.monotonic() + seconds
         if self._supervisor is None or self._supervisor.poll() is not None:
             self._end_supervisor()
-            (self._scratch / "ready").unlink(missing_ok=True)
-            with (self._scratch / "log").open("wb") as log:
+            (self.scratch / "ready").unlink(missing_ok=True)
+            with (self.scratch / "log").open("wb") as log:
                 self._supervisor = subprocess.Popen(
-                    child.command("fork" if self._forks else "spawn", self._scratch),
+                    child.command("fork" if self._forks else "spawn", self.scratch),
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=log,
                     bufsize=0,
                     start_new_session=not self._portable,  # out of reach of the kernel's interrupt
                 )
-        return self._wait_for(self._scratch / "ready", deadline)
+        return self._wait_for(self.scratch / "ready", deadline)
 
     def _wait_for(self, path: Path, deadline: float) -> bool:
         while (
@@ -127,7 +128,7 @@ class Runner:
         """Call `function(payload, **arguments)` in a new process, which can import `code` as `trial_module()`."""
         deadline = time.monotonic() + seconds
         self._runs += 1
-        folder = self._scratch / str(self._runs)
+        folder = self.scratch / str(self._runs)
         folder.mkdir()
         (folder / f"{TRIAL_MODULE}.py").write_text(code, encoding="utf-8")
         (folder / "call").write_bytes(cloudpickle.dumps((function, arguments, start_method())))
@@ -138,7 +139,7 @@ class Runner:
         crashed = self._supervisor is not None and self._supervisor.poll() is not None
         self._end_supervisor()
         if crashed:
-            return Outcome("failed", reason=f"the child process did not start: {_last_line(self._scratch / 'log')}")
+            return Outcome("failed", reason=f"the child process did not start: {_last_line(self.scratch / 'log')}")
         return Outcome("timed out", reason="the time ran out while the libraries were imported")
 
     def _watch(self, folder: Path, supervisor: int, deadline: float, seconds: float, budget_bytes: int) -> Outcome:

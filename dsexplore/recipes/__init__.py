@@ -20,14 +20,17 @@ def _literal(value: Any) -> str:
 
 
 def render(recipe: str, settings: Mapping[str, Any]) -> str:
-    """A recipe's text, with each setting as the value of the top-level constant of its name in capitals."""
+    """A recipe's text, with each setting as the value of its top-level constant: `_NUM_WORKERS` for num_workers.
+
+    The underscore keeps a pasted export from replacing the user's own constants. Documented names have none.
+    """
     source = (Path(__file__).parent / f"{recipe}.py").read_text(encoding="utf-8")
     values = {name.upper(): _literal(value) for name, value in settings.items()}
     lines = source.splitlines()
     for node in reversed(ast.parse(source).body):
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
-        if isinstance(target, ast.Name) and target.id in values:
-            text = values.pop(target.id)
+        if isinstance(target, ast.Name) and target.id.removeprefix("_") in values:
+            text = values.pop(target.id.removeprefix("_"))
             ast.literal_eval(text)  # only plain values: nothing else may travel as code
             end = node.end_lineno or node.lineno
             lines[node.lineno - 1 : end] = [f"{target.id} = {text}{lines[end - 1][node.end_col_offset :]}"]
