@@ -11,8 +11,8 @@ from test_check_files import shards as write_shards
 from test_sources import SPLITS, saved
 
 import dsexplore as dx
+from dsexplore.secrets import redact
 from dsexplore.sources import remote
-from dsexplore.sources.secrets import redact
 
 
 @pytest.fixture(scope="module")

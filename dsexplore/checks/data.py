@@ -19,12 +19,12 @@ from dsexplore.errors import DamagedFileError, OptionError
 from dsexplore.findings import Finding
 from dsexplore.optional import is_instance
 from dsexplore.results import remember
+from dsexplore.secrets import redact
 from dsexplore.shards import opening
 from dsexplore.shards.formats.folder import FolderReader, medium
 from dsexplore.shards.huggingface import INFO
 from dsexplore.shards.layout import Layout
 from dsexplore.sources.files import File
-from dsexplore.sources.secrets import redact
 from dsexplore.usercode import name_of
 
 

@@ -21,7 +21,7 @@ from dsexplore.errors import OptionError
 from dsexplore.processes.limits import budget_bytes
 from dsexplore.profiling.anatomy import torch_loader
 from dsexplore.profiling.copies import copy_runner, load_copy
-from dsexplore.sources.secrets import redact
+from dsexplore.secrets import redact
 from dsexplore.usercode import PACKAGE, Line, is_user_file
 
 PLAIN_SECONDS, PROFILED_SECONDS = 1.5, 1.0

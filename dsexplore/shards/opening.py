@@ -12,6 +12,7 @@ from typing import Any
 from dsexplore.errors import OptionError, SourceError, StorageError
 from dsexplore.media import stem_names
 from dsexplore.optional import is_instance
+from dsexplore.secrets import redact
 from dsexplore.shards import hub, huggingface, media_folder
 from dsexplore.shards.data import Data
 from dsexplore.shards.formats.base import ReadOptions
@@ -23,7 +24,6 @@ from dsexplore.shards.selection import SPLIT_WORDS, data_files, kind_of
 from dsexplore.shards.shard import Shard
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import expand, files_in, not_found, path_order
-from dsexplore.sources.secrets import redact
 from dsexplore.sources.urls import NoObjectError, expand_url, is_url
 from dsexplore.units import listed
 

@@ -11,12 +11,12 @@ import numpy as np
 from dsexplore.errors import DamagedFileError, OptionError, SourceError, one_line
 from dsexplore.media import audio, stem_names
 from dsexplore.media.values import SOUNDS, channels_last, understand
+from dsexplore.secrets import redact
 from dsexplore.songs.decoding import EncodedSource
 from dsexplore.songs.song import Song
 from dsexplore.songs.tracks import ArraySource, Source
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import expand, walk
-from dsexplore.sources.secrets import redact
 from dsexplore.sources.urls import expand_url, is_url
 from dsexplore.units import counted, listed, require_positive
 

@@ -10,8 +10,8 @@ from braceexpand import braceexpand
 
 from dsexplore.errors import SourceError
 from dsexplore.limits import MAX_BRACE_NAMES
+from dsexplore.secrets import redact
 from dsexplore.sources.files import File
-from dsexplore.sources.secrets import redact
 
 BRACE_PART = re.compile(r"\{(?:(-?\d+)\.\.(-?\d+)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d+))?\}|[{},]")
 

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO, cast
 
 from dsexplore.errors import StorageError
 from dsexplore.processes.child import has_groups, kill_tree
+from dsexplore.secrets import redact
 from dsexplore.sources import remote
 from dsexplore.sources.files import File
 from dsexplore.sources.ranges import RangeStream
-from dsexplore.sources.secrets import redact
 from dsexplore.units import KIB
 
 

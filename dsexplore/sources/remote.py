@@ -13,10 +13,10 @@ from typing import Any, BinaryIO, TypeVar, cast
 import fsspec
 
 from dsexplore.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
+from dsexplore.secrets import redact
 from dsexplore.sources import s3
 from dsexplore.sources.files import File
 from dsexplore.sources.ranges import RangeStream
-from dsexplore.sources.secrets import redact
 from dsexplore.units import KIB
 
 STALL_SECONDS = 15.0  # without an answer; a stalled request is made twice

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsexplore.errors import SourceError
+from dsexplore.secrets import redact
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import expand_braces
-from dsexplore.sources.secrets import redact
 
 
 class NoObjectError(SourceError):

@@ -13,7 +13,7 @@ from dsexplore.processes.runner import Outcome, Runner
 from dsexplore.progress import progress
 from dsexplore.recipes import render
 from dsexplore.results import remember
-from dsexplore.sources.secrets import redact
+from dsexplore.secrets import redact
 from dsexplore.tuning.result import Settings, Trial, Tuning, as_arguments
 from dsexplore.units import format_bytes, format_seconds, require_positive
 

@@ -14,11 +14,11 @@ from dsexplore.findings import Finding
 from dsexplore.optional import require
 from dsexplore.processes.runner import Outcome, trial_module
 from dsexplore.recipes import comment, render
+from dsexplore.secrets import redact
 from dsexplore.shards import opening
 from dsexplore.sources import s3
 from dsexplore.sources.files import File
 from dsexplore.sources.remote import Storage
-from dsexplore.sources.secrets import redact
 from dsexplore.tuning.epochs import Timing, time_loader
 from dsexplore.tuning.loader import (
     WorkerTuning,

@@ -15,7 +15,7 @@ from dsexplore.markup import render_html
 from dsexplore.media.audio import to_wav
 from dsexplore.profiling.anatomy import generators, parts, set_state, state_of, torch_loader
 from dsexplore.profiling.loader import epoch_batches
-from dsexplore.sources.secrets import redact
+from dsexplore.secrets import redact
 from dsexplore.units import counted, format_bytes
 from dsexplore.widgets import batch_views
 from dsexplore.widgets.base import STATIC, Widget, script

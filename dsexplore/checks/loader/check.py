@@ -23,7 +23,7 @@ from dsexplore.profiling.copies import copy_runner
 from dsexplore.profiling.growth import leak_finding
 from dsexplore.progress import progress
 from dsexplore.results import remember
-from dsexplore.sources.secrets import redact
+from dsexplore.secrets import redact
 from dsexplore.units import counted, listed, require_positive
 
 RUNS = "dsexplore.checks.loader.runs"

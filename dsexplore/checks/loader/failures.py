@@ -8,7 +8,7 @@ from typing import Any
 from dsexplore.checks.loader.traces import Doing, Epoch, Fault, Run, Traces
 from dsexplore.findings import Finding
 from dsexplore.processes.runner import Outcome
-from dsexplore.sources.secrets import redact
+from dsexplore.secrets import redact
 from dsexplore.units import MIB, format_bytes, format_seconds, listed
 from dsexplore.usercode import Line, is_user_file
 

@@ -9,7 +9,7 @@ from typing import Any
 from dsexplore.checks.report import by_severity
 from dsexplore.errors import one_line
 from dsexplore.findings import Finding
-from dsexplore.sources.secrets import redact
+from dsexplore.secrets import redact
 from dsexplore.units import listed
 from dsexplore.usercode import raised_at
 
