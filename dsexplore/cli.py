@@ -41,12 +41,13 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--manifest", metavar="FILE", help="compare every file with this manifest")
     output = check.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the report as JSON")
-    output.add_argument("--code", action="store_true", help="print the module with load_intact() or BAD_ROWS")
+    output.add_argument("--code", action="store_true", help="print the module with load_intact() or without_bad_rows()")
     manifest.add_argument(
         "-o",
         "--output",
         metavar="FILE",
-        help="where to write it; else a last argument that is no source, or manifest.json",
+        help="where to write it; else a last argument that is no source, or manifest.json. "
+        "The manifest of other data is never replaced",
     )
     return parser
 

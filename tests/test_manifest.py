@@ -15,6 +15,7 @@ from test_check_files import damaged, flipped, shards
 from test_sources import saved
 
 import dsexplore as dx
+from dsexplore.cli import main
 
 
 @pytest.fixture
@@ -138,3 +139,50 @@ def test_a_cluster_that_loses_a_worker_midway(tmp_path):
         assert mark.exists() and [each.path for each in report.findings] == [path] and "59 of 60" in report.verdict
         manifest = dx.write_manifest(tmp_path / "data", tmp_path / "m.json", executor=client)
     assert len(json.loads(manifest.read_text())["files"]) == 60
+
+
+def two_datasets(root):
+    """With the same names and sizes, so that only the folder and the hashes tell them apart."""
+    for name in "ab":
+        (root / name).mkdir()
+        for part in ("one", "two"):
+            (root / name / f"{part}.jsonl").write_text(json.dumps({"text": name + part}) + "\n")
+
+
+def test_the_command_line_keeps_the_record_of_other_data(tmp_path, monkeypatch, capsys):
+    two_datasets(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    assert main(["manifest", "a"]) == 0
+    before = Path("manifest.json").read_bytes()
+    assert main(["manifest", "b"]) == 2 and "manifest of other data (a)" in capsys.readouterr().err
+    assert main(["manifest", "b", "manifest.json"]) == main(["manifest", "."]) == 2
+    assert Path("manifest.json").read_bytes() == before
+    assert main(["manifest", "b", "-o", "b.json"]) == main(["check", "a", "--manifest", "manifest.json"]) == 0
+
+
+def test_a_manifest_is_replaced_only_by_one_of_the_same_files(tmp_path):
+    two_datasets(tmp_path)
+    target = dx.write_manifest(tmp_path / "a/one*", tmp_path / "m.json")
+    with pytest.raises(dx.OptionError, match=r"other files, such as one\.jsonl"):
+        dx.write_manifest(tmp_path / "a/two*", target)
+    dx.write_manifest(tmp_path / "a", target)
+    (tmp_path / "a/one.jsonl").unlink()
+    (tmp_path / "a/two.jsonl").write_text('{"text": "changed"}\n')
+    assert dx.check(tmp_path / "a", manifest=dx.write_manifest(tmp_path / "a", target)).findings == []
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_manifest_that_names_no_folder_is_kept_too(tmp_path, encoding):
+    two_datasets(tmp_path)
+    content = json.loads(dx.write_manifest(tmp_path / "a", tmp_path / "m.json").read_text())
+    del content["folder"]
+    (tmp_path / "m.json").write_text(json.dumps(content), encoding)
+    with pytest.raises(dx.OptionError, match="other data"):
+        dx.write_manifest(tmp_path / "b", tmp_path / "m.json")
+    dx.write_manifest(tmp_path / "a", tmp_path / "m.json")
+
+
+def test_data_that_speaks_of_manifests_is_no_manifest(folder, tmp_path):
+    (tmp_path / "notes.json").write_text('[{"text": "the format is dsexplore-manifest"}]')
+    with pytest.raises(dx.OptionError, match="not overwritten"):
+        dx.write_manifest(folder, tmp_path / "notes.json")

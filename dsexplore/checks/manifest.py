@@ -15,8 +15,9 @@ from dsexplore.shards.huggingface import INFO, stays_inside
 from dsexplore.shards.layout import Layout
 from dsexplore.shards.opening import layout_on_disk
 from dsexplore.shards.selection import without_leftovers
-from dsexplore.sources.files import File
+from dsexplore.sources.files import HEAD_BYTES, File
 from dsexplore.sources.listing import files_in
+from dsexplore.sources.urls import is_url
 from dsexplore.units import format_bytes
 
 FORMAT, VERSION = "dsexplore-manifest", 1
@@ -49,28 +50,37 @@ def write_manifest(
 ) -> Path:
     """Hash every file of a source, for `dx.check(copy, manifest=destination)` to compare a copy with.
 
+    It replaces only an earlier manifest of the same files.
+
     >>> dx.write_manifest("data/cc3m", "cc3m.manifest.json")
     """
     target = Path(destination).expanduser()
     if not target.absolute().parent.is_dir() or target.is_dir():
         raise OptionError(f"{target} cannot be written. Name a file in a folder that exists.")
-    if target.exists() and target.stat().st_size and FORMAT.encode() not in File.at(str(target)).head():
-        raise OptionError(f"{target} exists and is no manifest, so it is not overwritten. Name another file.")
+    _earlier(target)  # a wrong name is refused before the source is listed
     layout = layout_on_disk(source, config, storage_options)
     if any(file.size_bytes is None for file in all_files(layout)):
         raise OptionError(f"{layout.name} is a pipe, which has no path and no size. Name the files or their URL.")
     files = [file for file in all_files(layout) if os.path.abspath(file.path) != os.path.abspath(target)]
-    entries = []
-    for each in examine_all([Task(file, verify=False, hash=True) for file in files], executor, "Hashing"):
+    entries: list[dict[str, Any]] = [{"path": relative(file, layout), "size_bytes": file.size_bytes} for file in files]
+    _refuse_other_record(target, layout, entries)  # by names and sizes, as hashing can take hours
+    hashed = examine_all([Task(file, verify=False, hash=True) for file in files], executor, "Hashing")
+    for entry, each in zip(entries, hashed, strict=True):
         if each.damage:
             raise DamagedFileError(
                 each.file.path, f"{each.damage.problem}, so no manifest was written", each.damage.fix, each.damage.code
             )
-        entries.append({"path": relative(each.file, layout), "size_bytes": each.file.size_bytes, "sha256": each.sha256})
+        entry["sha256"] = each.sha256
+    _refuse_other_record(target, layout, entries)
+    _write_whole(target, {"format": FORMAT, "version": VERSION, "folder": _folder(target, layout), "files": entries})
+    return target
+
+
+def _write_whole(target: Path, content: dict[str, Any]) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("w", encoding="utf-8") as stream:
-            json.dump({"format": FORMAT, "version": VERSION, "files": entries}, stream, indent=1)
+            json.dump(content, stream, indent=1)
             stream.flush()
             os.fsync(stream.fileno())
         draft.replace(target)
@@ -78,7 +88,67 @@ def write_manifest(
         raise OptionError(f"{target} cannot be written: {error.strerror}. Name another place.") from None
     finally:
         draft.unlink(missing_ok=True)
-    return target
+
+
+def _folder(target: Path, layout: Layout) -> str:
+    """Where the data lies, as seen from its manifest, so that the two can move together."""
+    if is_url(layout.root):
+        return layout.root
+    root = os.path.realpath(layout.root)
+    try:
+        return Path(os.path.relpath(root, os.path.realpath(target.parent))).as_posix()
+    except ValueError:  # on another drive
+        return Path(root).as_posix()
+
+
+def _earlier(target: Path) -> tuple[str | None, dict[str, Entry]]:
+    """The folder and the entries of the manifest that lies at `target`. Any other file there is refused."""
+    if not target.exists() or not target.stat().st_size:
+        return None, {}
+    try:
+        with target.open("rb") as stream:
+            has_format = FORMAT.encode() in stream.read(HEAD_BYTES).replace(b"\0", b"")  # also in UTF-16
+        content = json.loads(target.read_bytes()) if has_format else {}
+        if (content["format"], content["version"]) == (FORMAT, VERSION):
+            return content.get("folder"), _entries(content)
+    except (OSError, ValueError, RecursionError, OverflowError, KeyError, TypeError, AttributeError):
+        pass
+    raise OptionError(
+        f"{target} exists and is no manifest that can be read, so it is not overwritten. "
+        "Name another file, or delete that one."
+    )
+
+
+def _refuse_other_record(target: Path, layout: Layout, entries: list[dict[str, Any]]) -> None:
+    """A manifest is replaced only by one that repeats all of it, or that is of a later state of the same files."""
+    folder, earlier = _earlier(target)
+    new = {entry["path"]: entry for entry in entries}
+    if all(name in new and _agrees(new[name], entry) for name, entry in earlier.items()):
+        return
+    here = _folder(target, layout)
+    if folder is None and not new.keys().isdisjoint(earlier):
+        folder = "."  # a manifest that names no folder is taken for that of the files beside it
+    is_same_folder = folder == here
+    # A file that is still there, or may be, belongs to another selection: test-*.tar beside train-*.tar.
+    unlisted = [name for name in earlier if name not in new]
+    others = [name for name in unlisted if is_url(here) or os.path.lexists(os.path.join(layout.root, name))]
+    if is_same_folder and not others:
+        return
+    subject = f"other files, such as {others[0]}" if is_same_folder else "other data"
+    if folder not in (None, ".", here):
+        subject += f" ({folder})"
+    raise OptionError(
+        f"{target} is the manifest of {subject}, so it is not overwritten. Name another file, or delete that one."
+    )
+
+
+def _agrees(new: dict[str, Any], earlier: Entry) -> bool:
+    """As far as is known: before the hashing, an entry has only its size."""
+    return new["size_bytes"] == earlier.size_bytes and new.get("sha256", earlier.sha256) == earlier.sha256
+
+
+def _entries(content: Any) -> dict[str, Entry]:
+    return {each["path"]: Entry(int(each["size_bytes"]), each["sha256"].lower()) for each in content["files"]}
 
 
 def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
@@ -97,7 +167,7 @@ def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
             raise broken(
                 f"it has version {content['version']!r}, and this release reads {VERSION}", "Upgrade dsexplore."
             )
-        entries = {each["path"]: Entry(int(each["size_bytes"]), each["sha256"].lower()) for each in content["files"]}
+        entries = _entries(content)
     except DamagedFileError as error:
         raise error if error.code == "bad-manifest" else broken(f"it {error.problem}", "Check its path.") from None
     except (ValueError, RecursionError, OverflowError) as error:
