@@ -6,6 +6,8 @@ import json
 import os
 import re
 import signal
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -357,6 +359,46 @@ def test_an_interrupt_is_not_a_pass():
     finally:
         signal.signal(signal.SIGINT, before)
     assert codes(report) == ["not-checked"] and "interrupted" in str(report) and "did not finish" in report.verdict
+
+
+def test_a_killed_check_leaves_no_file_and_no_process(tmp_path, system):
+    (scratch := tmp_path / "scratch").mkdir()
+    script = """if True:
+        import pathlib, sys, time
+        import dsexplore as dx
+
+        class Slow:
+            def __init__(self, mark):
+                self.mark = pathlib.Path(mark)
+
+            def __len__(self):
+                return 100_000
+
+            def __getitem__(self, index):
+                self.mark.touch()
+                time.sleep(0.01)
+                return {"x": index}
+
+        dx.check(Slow(sys.argv[1]), deep=True)
+    """
+    command = [sys.executable, "-c", script, tmp_path / "began"]
+    with subprocess.Popen(command, env={**os.environ, "TMPDIR": str(scratch)}) as kernel:
+        while not (tmp_path / "began").exists() and kernel.poll() is None:
+            time.sleep(0.05)
+        children = psutil.Process(kernel.pid).children(recursive=True)
+        assert children and list(scratch.iterdir())
+        kernel.kill()
+    deadline = time.monotonic() + 60
+    while any(map(is_at_work, children)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_at_work, children)) and list(scratch.iterdir()) == []
+
+
+def is_at_work(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def test_an_executor_outlives_a_crash():

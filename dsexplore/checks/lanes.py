@@ -1,6 +1,7 @@
 """Scans pieces in child processes, one a core. A child that dies names its row, and another goes on after it.
 
-The children take pieces, hand in tallies and say where they are through files in a scratch folder.
+The children take pieces, hand in tallies and say where they are through files in their runners' scratch folders,
+which go even if the kernel is killed. A child creates files only in its own, so it cannot upset another's removal.
 """
 
 import math
@@ -8,13 +9,12 @@ import mmap
 import os
 import pickle
 import struct
-import tempfile
 import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,74 +50,99 @@ class _Place(NamedTuple):
 LAYOUT = struct.Struct(f"{len(_Place._fields)}q")
 
 
-def _work(payload: dict[str, Any], folder: str, lane: int, spans: list[Span], directory: str) -> None:
+def _work(payload: dict[str, Any], own: Path, shared: Path, spans: list[Span], directory: str) -> None:
     """In the child: the spans that a dead child has left, then any pieces that no other has taken."""
     pieces: list[Piece] = payload["dataset"]
 
     def free() -> Iterator[Span]:
         for index, piece in enumerate(pieces):
-            with suppress(FileExistsError):
-                Path(folder, f"taken-{index}").touch(exist_ok=False)
-                yield index, piece.start, piece.stop
+            try:
+                (shared / f"free-{index}").unlink()
+            except (FileNotFoundError, PermissionError):  # Windows says the second while another deletes it
+                continue
+            yield index, piece.start, piece.stop
 
     with suppress(OSError):  # relative paths start where the check was called
         os.chdir(directory)
-    with open(Path(folder, f"place-{lane}"), "r+b") as file:
+    with open(own / "place", "r+b") as file:
         place: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
     place[0], last = os.getpid(), None
     for turn, (index, start, stop) in enumerate(chain(spans, free())):
         piece = pieces[index]
-        if Path(folder, "stop").exists():
+        if (own / "stop").exists():
             return
         if last not in (None, piece.shard):  # the indices of ten thousand shards would add up
             vars(last).pop("reader", None)
         place[1], place[2], last = turn, index, piece.shard
         for tally in scan(piece, start, stop, place[3:]):
-            child.publish(Path(folder, "done", f"{uuid.uuid4().hex}.tally"), (piece.split, tally))
+            _hand_in(own, piece, tally)
+
+
+def _hand_in(folder: Path, piece: Piece, tally: Tally) -> None:
+    child.publish(folder / f"{uuid.uuid4().hex}.tally", (piece.split, tally))
 
 
 class _Lanes:
-    def __init__(self, pieces: Sequence[Piece], count: int, folder: Path, directory: str) -> None:
-        self._pieces, self._folder, self._directory = pieces, folder, directory
+    """A lane is a runner, which keeps one child at work."""
+
+    def __init__(self, pieces: Sequence[Piece], count: int, directory: str) -> None:
+        self._pieces = pieces
+        self._directory = directory
         self._budget = budget_bytes(None) // count
+        self._folders: list[Path] = []
         self._stalled: set[int] = set()
         self._moved: dict[int, tuple[_Place, float]] = {}
         self.failure = ""
-        (folder / "done").mkdir()
-        for lane in range(count):
-            self._clear(lane)
+
+    def add(self, runner: Runner) -> int:
+        """The number of a new lane. The first holds a file for each piece, which a child takes by deleting it."""
+        lane = len(self._folders)
+        runner.start(seconds=0)  # from here on, its supervisor clears up after a kill
+        self._folders.append(runner.scratch)
+        self._clear(lane)
+        if lane == 0:
+            for index in range(len(self._pieces)):
+                (runner.scratch / f"free-{index}").touch()
+        return lane
 
     def _clear(self, lane: int) -> None:
-        with (self._folder / f"place-{lane}").open("r+b" if lane in self._moved else "wb") as file:
+        with (self._folders[lane] / "place").open("r+b" if lane in self._moved else "wb") as file:
             file.write(LAYOUT.pack(*_Place()))
         self._moved[lane] = _Place(), time.monotonic()
 
     def _place(self, lane: int) -> _Place:
-        return _Place(*LAYOUT.unpack((self._folder / f"place-{lane}").read_bytes()))
+        return _Place(*LAYOUT.unpack((self._folders[lane] / "place").read_bytes()))
 
-    def drive(self, lane: int) -> None:
+    def drive(self, lane: int, runner: Runner) -> None:
         """In a thread: keep one child at work."""
+        own = self._folders[lane]
         spans: list[Span] = []
-        with Runner({"dataset": self._pieces}, preload=[__name__]) as runner:
-            for _ in range(MOST_CRASHES):
-                arguments = {"folder": str(self._folder), "lane": lane, "spans": spans, "directory": self._directory}
-                outcome = runner.run(_work, seconds=math.inf, budget_bytes=self._budget, **arguments)  # type: ignore[arg-type]
-                place = self._place(lane)
-                self._clear(lane)
-                if outcome.status == "ok" or (self._folder / "stop").exists():
-                    return
-                cause = f"still busy after {STALL_SECONDS:g} s" if place.pid in self._stalled else outcome.reason
-                if place.piece < 0:
-                    self.failure = f"its process failed ({cause})"
-                    return
-                stop = spans[place.turn][2] if place.turn < len(spans) else self._pieces[place.piece].stop
-                rest = [(place.piece, place.first, place.row), (place.piece, place.row + 1, stop)]
-                rest = rest[: 1 + (place.activity == ON_ROW)]
-                spans = [span for span in rest if span[1] < span[2]] + spans[place.turn + 1 :]
-                self._hand_in_crash(place, cause)
+        for _ in range(MOST_CRASHES):
+            outcome = runner.run(
+                _work,
+                seconds=math.inf,
+                budget_bytes=self._budget,
+                own=own,
+                shared=self._folders[0],
+                spans=spans,
+                directory=self._directory,
+            )
+            place = self._place(lane)
+            self._clear(lane)
+            if outcome.status == "ok" or (own / "stop").exists():
+                return
+            cause = f"still busy after {STALL_SECONDS:g} s" if place.pid in self._stalled else outcome.reason
+            if place.piece < 0:
+                self.failure = f"its process failed ({cause})"
+                return
+            stop = spans[place.turn][2] if place.turn < len(spans) else self._pieces[place.piece].stop
+            rest = [(place.piece, place.first, place.row), (place.piece, place.row + 1, stop)]
+            rest = rest[: 1 + (place.activity == ON_ROW)]
+            spans = [span for span in rest if span[1] < span[2]] + spans[place.turn + 1 :]
+            self._hand_in_crash(own, place, cause)
         self.failure = f"its process died {MOST_CRASHES} times"
 
-    def _hand_in_crash(self, place: _Place, cause: str) -> None:
+    def _hand_in_crash(self, folder: Path, place: _Place, cause: str) -> None:
         piece, tally = self._pieces[place.piece], Tally()
         number = piece.offset + place.row
         if place.activity != READING:
@@ -127,7 +152,7 @@ class _Lanes:
             tally.rows, tally.crashed = 1, {number}
         if place.activity != ON_ROW:
             tally.stops.append(f"reading {piece.shard.path} from row {number:,} on ended its process ({cause})")
-        child.publish(self._folder / "done" / f"{uuid.uuid4().hex}.tally", (piece.split, tally))
+        _hand_in(folder, piece, tally)
 
     def end_stalled(self) -> None:
         for lane, (before, since) in list(self._moved.items()):
@@ -138,14 +163,15 @@ class _Lanes:
                 child.kill_tree(place.pid, has_group=False)
 
     def stop(self) -> None:
-        (self._folder / "stop").touch()
+        for folder in self._folders:
+            (folder / "stop").touch()
         for pid in filter(None, (self._place(lane).pid for lane in list(self._moved))):
             child.kill_tree(pid, has_group=False)
 
     def collect(self, tallies: Tallies) -> int:
         """Merge what has been handed in, and say how many rows that was."""
         rows = 0
-        for path in (self._folder / "done").glob("*.tally"):
+        for path in [path for folder in self._folders for path in folder.glob("*.tally")]:
             split, tally = pickle.loads(path.read_bytes())
             path.unlink()
             tallies[split].merge(tally)
@@ -166,11 +192,14 @@ def scan_in_children(
 ) -> tuple[Tallies, str]:
     """The tallies by split, and why they are not complete, if so."""
     tallies: Tallies = defaultdict(Tally)
-    with tempfile.TemporaryDirectory(prefix="dsx-", ignore_cleanup_errors=True) as folder:
-        lanes = _Lanes(pieces, count, Path(folder), directory)
+    lanes = _Lanes(pieces, count, directory)
+    drivers = []
+    with ExitStack() as runners:
         with ThreadPoolExecutor(count, "dsexplore-lane") as pool:
-            drivers = [pool.submit(lanes.drive, lane) for lane in range(count)]
             try:
+                for _ in range(count):
+                    runner = runners.enter_context(Runner({"dataset": pieces}, preload=[__name__]))
+                    drivers.append(pool.submit(lanes.drive, lanes.add(runner), runner))
                 while wait(drivers, POLL_SECONDS).not_done:
                     advance(lanes.collect(tallies))
                     lanes.end_stalled()
