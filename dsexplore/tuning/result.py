@@ -1,5 +1,6 @@
 """What every tuner returns."""
 
+import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -48,13 +49,15 @@ class Tuning(Result):
     """The trials, the `baseline` and the `best` of them. `print(tuning)` gives the figures as text."""
 
     kind = "tuning"
-    derived: ClassVar[tuple[str, ...]] = ("edit",)
+    derived: ClassVar[tuple[str, ...]] = ("edit", "compared")
     onward: ClassVar[tuple[str, str]] = ("Next, compare the trials:", "tuning.trials")  # with nothing to change
     runs: tuple[Trial, ...]
     baseline: Trial
     best: Trial
     budget_bytes: int
     findings: list[Finding] = field(default_factory=list)
+    # For each of the settings that gave the user's own data, what that comparison covered.
+    comparisons: Mapping[str, str] = field(default_factory=dict, kw_only=True)
 
     @property
     def trials(self) -> pd.DataFrame:
@@ -72,6 +75,22 @@ class Tuning(Result):
         """The smallest change to the user's code, such as "num_workers=4". Empty where there is none."""
         return as_arguments(self._changes(self.best))
 
+    @property
+    def compared(self) -> str:
+        """Over what the best code gave the same data as the user's own. Empty where there is no new code."""
+        return self.comparisons.get(as_arguments(self.best.settings), "")
+
+    def _sameness(self, trial: Trial) -> str:
+        if covered := self.comparisons.get(as_arguments(trial.settings)):
+            return f"It gave the same data as your own code: {covered}."
+        return "" if trial.settings == self.baseline.settings else "Its data was not compared with your own code's."
+
+    def _exhibit_text(self) -> list[str]:
+        return [self._sameness(self.best)] if self.compared else []
+
+    def _exhibit(self) -> str:
+        return "".join(f"<p>{html.escape(line)}</p>" for line in Tuning._exhibit_text(self))
+
     def _figures(self, trial: Trial) -> str:
         figures = f"{format_rate(trial.rows_per_second)} rows a second and a peak of {format_bytes(trial.peak_bytes)}"
         return figures + ", predicted from part of the job" * trial.predicted
@@ -81,8 +100,12 @@ class Tuning(Result):
         best, baseline = self.best, self.baseline
         if best.status == "over budget":
             return f"Nothing fits the budget of {format_bytes(self.budget_bytes)}."
+        if best.status == "rejected":
+            return f"There is no code to offer: it {best.reason}."
         if not best.ok:
             return "No trial finished."
+        if not self.edit and any(finding.code in ("other-data", "not-compared") for finding in self.findings):
+            return f"Keep the current settings, with {self._figures(best)}: no others were shown to give the same data."
         if not self.edit:
             return f"Keep the current settings: nothing tried beats their {self._figures(best)}."
         if not baseline.ok:
@@ -92,10 +115,14 @@ class Tuning(Result):
     def to_code(self, trial: int | None = None) -> str:
         """The measured code of the best trial, or of a row of `trials`. With nothing to change, one comment."""
         if trial is None:
-            return comment(self.verdict) + self.best.code * bool(self.edit)
+            if not self.edit or self.best.status == "rejected":
+                return comment(self.verdict)
+            return comment(f"{self.verdict} {self._sameness(self.best)}") + self.best.code
         run = self.runs[trial]
+        if run.status == "rejected":
+            return comment(f"This trial was rejected, so it has no code: {run.reason}.")
         outcome = f"Measured: {self._figures(run)}." if run.ok else f"This trial did not pass ({run.reason})."
-        return comment(outcome) + run.code
+        return comment(f"{outcome} {self._sameness(run)}") + run.code
 
     def plot(self) -> "Plot":
         """The speed and the memory of each setting that was tried."""

@@ -1,11 +1,11 @@
-"""The one search: climb each setting in turn while that pays, then confirm the winner against the baseline."""
+"""The one search: climb each setting while that pays, compare the winner's data with the user's, and confirm it."""
 
 import dataclasses
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from dsexplore.findings import Finding
 from dsexplore.processes.limits import budget_bytes
@@ -14,6 +14,7 @@ from dsexplore.progress import progress
 from dsexplore.recipes import render
 from dsexplore.results import remember
 from dsexplore.secrets import redact
+from dsexplore.tuning.comparison import CannotCompare, Comparison
 from dsexplore.tuning.result import Settings, Trial, Tuning, as_arguments
 from dsexplore.units import format_bytes, format_seconds, require_positive
 
@@ -29,8 +30,17 @@ Ladder = Sequence[Settings]
 Stage = Callable[[Settings], Iterable[Ladder]]
 
 
+class Observe(Protocol):
+    """Calls `function(payload, **arguments)` in a child, where `trial_module()` is the code for `settings`.
+
+    It returns what the function does, and raises `CannotCompare` if that does not get through.
+    """
+
+    def __call__(self, function: Callable[..., Any], settings: Settings | None = None, **arguments: Any) -> Any: ...
+
+
 class Plan:
-    """What a tuner supplies: a recipe, its candidates, and a way to drive it."""
+    """What a tuner supplies: a recipe, its candidates, a way to drive it, and a way to compare its data."""
 
     recipe: ClassVar[str]
     preload: Sequence[str] = ()
@@ -40,6 +50,7 @@ class Plan:
     smallest: Settings  # where to start again if the baseline does not pass
     constants: Settings  # of the recipe, and the same in every trial
     step_gain = STEP_GAIN
+    exports_baseline = False  # where the user has no code yet, the baseline is an export too, and is compared
     arguments: Mapping[str, Any] = MappingProxyType({})  # further ones of `drive`
 
     def stages(self) -> Sequence[Stage]:
@@ -54,6 +65,13 @@ class Plan:
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         """The trial with its figures, from a run that finished."""
         return trial
+
+    def study(self, observe: Observe, seconds: float) -> None:
+        """Watch the user's own code, once the baseline has been timed. `seconds` is that of the whole search."""
+
+    def compare(self, observe: Observe, settings: Settings) -> Comparison:
+        """Hold the data of these settings against the user's own, by `comparison.compare`."""
+        raise NotImplementedError
 
     def code(self, settings: Settings) -> str:
         """The module that a trial runs."""
@@ -79,6 +97,9 @@ class Search:
         self.findings: list[Finding] = []
         self.baseline = self.leader = self.unrun(plan.baseline, "baseline")
         self.confirmed = False
+        self.compared: dict[str, str] = {}  # what was covered, for each of the settings that gave the user's data
+        self.refused: dict[str, str] = {}  # the reason, for each of the settings that did not
+        self.comparing_seconds = 0.0  # that the latest comparison took
 
     def unrun(self, settings: Settings, stage: str) -> Trial:
         return Trial(settings, math.nan, 0, self.plan.code(settings), "interrupted", "interrupted", stage)
@@ -87,7 +108,8 @@ class Search:
         began = time.monotonic()
         left = self.deadline - began
         if stage == "search" and self.leader is not self.baseline and self.baseline.ok:
-            left -= min(2 * (self.longest + CONFIRM_SECONDS - SCREEN_SECONDS), self.seconds / 3)  # to confirm in
+            confirming = 2 * (self.longest + CONFIRM_SECONDS - SCREEN_SECONDS)
+            left -= min(confirming + 2 * self.comparing_seconds, self.seconds / 2.5)
         # A run that is cut much shorter than the others would not compare with them.
         if self.trials and left < max(SHORTEST_SECONDS, self.longest):
             raise OutOfTime
@@ -115,6 +137,50 @@ class Search:
         reason = redact(outcome.reason, self.plan.payload.get("storage_options"))
         return dataclasses.replace(trial, status=outcome.status, reason=reason, peak_bytes=outcome.peak_bytes), outcome
 
+    def observe(self, function: Callable[..., Any], settings: Settings | None = None, **arguments: Any) -> Any:
+        """See `Observe`."""
+        left = self.deadline - time.monotonic()
+        if left < SHORTEST_SECONDS:
+            raise OutOfTime
+        limit = min(left, max(2 * HANG_SECONDS, self.seconds / 2))
+        trial, outcome = self.attempt(settings or self.plan.baseline, "search", limit, function, **arguments)
+        if outcome.status == "interrupted":
+            raise KeyboardInterrupt
+        if outcome.status == "timed out" and limit == left:
+            raise OutOfTime
+        if not trial.ok:
+            raise CannotCompare(trial.reason)
+        return outcome.value
+
+    def verify(self, trial: Trial) -> bool:
+        """Whether these settings give the user's data. If not, their trials are rejected, and a finding says why."""
+        key = as_arguments(trial.settings)
+        if key not in self.compared and key not in self.refused:
+            began = time.monotonic()
+            try:
+                self._note(trial.settings, self.plan.compare(self.observe, trial.settings))
+            except CannotCompare as error:
+                fix = "Run your own code in a plain loop: if that raises, mend it, and tune again."
+                self._refuse(trial.settings, "not-compared", f"could not be compared with your own: {error}", fix)
+            self.comparing_seconds = time.monotonic() - began
+        return key in self.compared
+
+    def _note(self, settings: Settings, comparison: Comparison) -> None:
+        if difference := comparison.difference:
+            self._refuse(settings, "other-data", f"gives other data: {difference.what}", difference.fix)
+        else:
+            self.compared[as_arguments(settings)] = comparison.covered
+
+    def _refuse(self, settings: Settings, code: str, reason: str, fix: str) -> None:
+        self.refused[as_arguments(settings)] = reason
+        for at, trial in enumerate(self.trials):
+            if trial.settings == settings and trial.ok:
+                self.trials[at] = dataclasses.replace(trial, status="rejected", reason=reason)
+        if not any((finding.code, finding.fix) == (code, fix) for finding in self.findings):
+            changes = {name: value for name, value in settings.items() if value != self.plan.baseline.get(name)}
+            message = f"{as_arguments(changes or settings)} was dropped, as it {reason}."
+            self.findings.append(Finding(code, "warning", message, fix))
+
     def keep(self, trial: Trial) -> Trial:
         """Add a trial to the table."""
         if trial.ok and trial.peak_bytes > self.budget:
@@ -129,6 +195,10 @@ class Search:
 
     def explore(self) -> None:
         self.measure(self.plan.baseline, "baseline")
+        if self.plan.exports_baseline and self.baseline.ok and not self.verify(self.baseline):
+            self.baseline = self.leader = self.trials[0]
+            return
+        self.plan.study(self.observe, self.seconds)
         if not self.leader.ok and self.plan.smallest != self.plan.baseline:
             self.leader = self.measure(self.plan.smallest, "search")
         if self.leader.status == "over budget":
@@ -150,6 +220,9 @@ class Search:
             # A step away from the baseline is judged again by fresh runs, so it needs no margin beyond theirs.
             needed = min(self.plan.step_gain, WIN_GAIN if self.leader is self.baseline else math.inf)
             if gain >= needed:
+                # The first step away is compared at once: what spoils its data mostly spoils that of the next too.
+                if self.leader is self.baseline and not self.verify(trial):
+                    return
                 self.leader = trial
             elif gain < NEAR_MISS or not patient:
                 return
@@ -159,6 +232,9 @@ class Search:
         """Fresh runs in turns. The leader led partly by luck, so its first run does not count."""
         if self.leader is self.baseline or not self.leader.ok:
             return
+        if not self.verify(self.leader):
+            self._fall_back()
+            return self.confirm()
         challenger, wins, losses = self.leader, list[Trial](), list[Trial]()
         for _ in range(CONFIRM_ROUNDS):
             wins.append(self.measure(challenger.settings, "confirm"))
@@ -180,11 +256,13 @@ class Search:
             ):
                 return
 
-    def _fall_back(self) -> None:
+    def _fall_back(self, only_compared: bool = False) -> None:
         """To the fastest settings that have never failed."""
         failed = [trial.settings for trial in self.trials if not trial.ok]
         sound = [trial for trial in self.trials if trial.settings not in failed]
-        fastest = max(sound, key=_rate, default=self.trials[-1])
+        if only_compared:
+            sound = [trial for trial in sound if as_arguments(trial.settings) in self.compared]
+        fastest = max(sound, key=_rate, default=self.baseline)
         self.confirmed = False
         self.leader = self.baseline if fastest.settings == self.baseline.settings else fastest
 
@@ -202,7 +280,21 @@ class Search:
             message = "The search was interrupted, and this is what it had measured."
             self.findings.append(Finding("interrupted", "info", message, "Run it again for the rest."))
 
+    def _drop_uncompared(self) -> None:
+        """The time, or an interrupt, may end the search before its leader's data has been compared."""
+        leader = self.leader
+        is_export = leader is not self.baseline or self.plan.exports_baseline
+        if not is_export or not leader.ok or as_arguments(leader.settings) in self.compared:
+            return
+        reason = "the search ended before its data was compared with your own"
+        message = f"{as_arguments(leader.settings)} led, and is not offered: {reason}."
+        self.findings.append(Finding("not-compared", "warning", message, "Run it again, with a larger seconds=."))
+        if leader is self.baseline:
+            self.baseline = dataclasses.replace(leader, status="timed out", reason=reason)
+        self._fall_back(only_compared=True)
+
     def result(self) -> Tuning:
+        self._drop_uncompared()
         best, baseline, findings = self.leader, self.baseline, self.findings
         if best.ok and best is not baseline and not self.confirmed:
             if baseline.ok and best.rows_per_second < CLEAR_GAIN * baseline.rows_per_second:
@@ -213,17 +305,18 @@ class Search:
             message = f"Even the smallest settings do not fit: {best.reason}."
             fix = "Raise memory_budget=, or have the job hold less: smaller batches, or data that stays on disk."
             findings.append(Finding("over-budget", "error", message, fix))
-        elif not best.ok and best.status != "interrupted":
+        elif not best.ok and best.status not in ("interrupted", "rejected"):
             best = baseline
             fix = (
                 "Pass a larger seconds=." if best.status == "timed out" else "Run it in a plain loop for the traceback."
             )
             findings.append(Finding("no-trial-finished", "error", f"The current settings gave: {best.reason}.", fix))
-        elif not baseline.ok and baseline.status != "interrupted":
+        elif best.ok and not baseline.ok and baseline.status != "interrupted":
             message = f"The current settings did not pass: {baseline.reason}."
             findings.append(Finding("baseline-failed", "warning", message, "Make the edit below."))
         runs = tuple(self.trials) or (baseline,)
-        return self.plan.result_type(runs, baseline, best, self.budget, [*self.plan.findings(runs), *findings])
+        findings = [*self.plan.findings(runs), *findings]
+        return self.plan.result_type(runs, baseline, best, self.budget, findings, comparisons=self.compared)
 
 
 def _rate(trial: Trial) -> float:
