@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from dsexplore.secrets import redact, redact_sources
+
 Severity = Literal["error", "warning", "info"]
 
 
@@ -24,6 +26,11 @@ class Finding:
     key: str | None = None
     split: str | None = None
     rows: tuple[int, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        # A message may quote an exception or a line of the user's. A fix is advice, whose settings have to stay.
+        object.__setattr__(self, "message", redact(self.message))
+        object.__setattr__(self, "fix", redact_sources(self.fix))
 
     def __str__(self) -> str:
         return f"{self.severity} {self.code}: {self.message} {self.fix}"

@@ -13,6 +13,7 @@ from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
 from dsexplore.errors import DsexploreError
+from dsexplore.secrets import redact
 from dsexplore.units import listed
 
 USAGE = """%dsexplore TARGET [--split NAME] [--key NAME]   browse a source, or open a result's panel
@@ -151,7 +152,7 @@ def _parse(line: str) -> tuple[list[str], dict[str, str]]:
     try:
         tokens = shlex.split(line, posix=False)  # which keeps the backslashes of Windows paths
     except ValueError as error:
-        raise UsageError(f"{error} in: {line}") from None
+        raise UsageError(f"{error} in: {redact(line)}") from None
     words: list[str] = []
     flags: dict[str, list[str]] = {}
     values = words

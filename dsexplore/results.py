@@ -14,6 +14,7 @@ import pandas as pd
 
 from dsexplore.findings import Finding
 from dsexplore.markup import render_html
+from dsexplore.secrets import redact_nested, redact_sources
 from dsexplore.usercode import in_ipython, name_of
 
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
 DICT_VERSION = 1
 ITSELF = re.compile(r"(?:^|(?<=^dx.tune\()|(?<=^dx.explore\())(report|profile|tuning)(?=[.)]|$)", re.MULTILINE)
+CODE_FIELD = "code"  # it has to run as it is, so an export takes each secret as an argument
 SHOWN_FINDINGS = 30  # more would bury the next step
 
 
@@ -40,6 +42,11 @@ class Result(ABC):
     kind: ClassVar[str]
     derived: ClassVar[tuple[str, ...]] = ()  # the properties that `to_dict` gives beside the fields
     findings: Sequence[Finding]
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, str) and name != CODE_FIELD:
+                object.__setattr__(self, name, redact_sources(value))
 
     @property
     @abstractmethod
@@ -86,7 +93,7 @@ class Result(ABC):
 
     def __str__(self) -> str:
         steps = [f"{caption}\n{code}".strip() for caption, code in self._cells()]
-        return "\n".join([self.verdict, *map(str, self.findings), *self._exhibit_text(), *steps])
+        return "\n".join(redact_nested([self.verdict, *map(str, self.findings), *self._exhibit_text(), *steps]))
 
     def _repr_html_(self) -> str:
         return self._html(standalone=True)
@@ -117,11 +124,14 @@ class Result(ABC):
 def _plain(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         names = (field.name for field in dataclasses.fields(value))
-        return {name: _plain(getattr(value, name)) for name in names if not name.startswith("_")}
+        public = {name: getattr(value, name) for name in names if not name.startswith("_")}
+        return {name: item if name == CODE_FIELD else _plain(item) for name, item in public.items()}
+    if isinstance(value, str):
+        return redact_sources(value)
     if isinstance(value, pd.DataFrame):
         return _plain(value.to_dict("records"))
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {_plain(str(key)): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     if isinstance(value, np.generic):

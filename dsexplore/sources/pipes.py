@@ -10,7 +10,7 @@ from typing import Any, BinaryIO, cast
 
 from dsexplore.errors import StorageError
 from dsexplore.processes.child import has_groups, kill_tree
-from dsexplore.secrets import redact
+from dsexplore.secrets import redact, values_in
 from dsexplore.sources import remote
 from dsexplore.sources.files import File
 from dsexplore.sources.ranges import RangeStream
@@ -29,8 +29,16 @@ class PipeFile(File):
     def of(cls, url: str) -> "PipeFile":
         return cls(redact(url), None, url)
 
+    @classmethod
+    def each_of(cls, urls: list[str]) -> list["PipeFile"]:
+        """Commands that differ only in what is hidden get a number, as a path has to name one file."""
+        files = [cls.of(url) for url in urls]
+        if len({file.path for file in files}) == len(set(urls)):
+            return files
+        return [cls(f"pipe:[{at}] {file.path[5:]}", None, file.url) for at, file in enumerate(files)]
+
     def again(self) -> File:
-        return self.of(self.url)
+        return PipeFile(self.path, None, self.url)
 
     def open(self, scattered: bool = False) -> BinaryIO:
         return cast(BinaryIO, _PipeStream(self))
@@ -87,7 +95,8 @@ class _PipeStream(RangeStream):
             return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", "stalled")
         self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 4 * KIB))
         said = "".join(self._errors.read().decode(errors="replace").strip().splitlines()[-1:])
-        problem = f"failed with status {self._process.returncode}: {redact(said)[:300]}".rstrip(": .")
+        said = redact(said, values_in(self._file.url))
+        problem = f"failed with status {self._process.returncode}: {said[:300]}".rstrip(": .")
         return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", "pipe-failed")
 
     def _end(self) -> None:

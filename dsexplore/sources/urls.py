@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsexplore.errors import SourceError
-from dsexplore.secrets import redact
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import expand_braces
 
@@ -26,10 +25,8 @@ def expand_url(pattern: str, options: Mapping[str, Any] | None, must_exist: bool
 
     urls = expand_braces(pattern)
     if pattern.startswith("pipe:"):
-        return [(PipeFile.of(url), True) for url in urls]
+        return [(file, True) for file in PipeFile.each_of(urls)]
     found = Storage(pattern, options).expand(urls)
     if not found or (must_exist and not any(file.exists for file, _ in found)):
-        raise NoObjectError(
-            f"{redact(pattern)} matches no object. Check the name, or open its folder to see what is there."
-        )
+        raise NoObjectError(f"{pattern} matches no object. Check the name, or open its folder to see what is there.")
     return list(found)

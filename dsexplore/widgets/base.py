@@ -10,6 +10,7 @@ import traitlets
 
 from dsexplore.errors import one_line
 from dsexplore.markup import STYLE
+from dsexplore.secrets import redact_nested
 
 STATIC = Path(__file__).parent / "static"
 
@@ -20,7 +21,11 @@ def script(*names: str) -> str:
 
 
 class Widget(anywidget.AnyWidget):
-    """A click calls one of the methods named in `actions`, so Python can do whatever a click does."""
+    """A click calls one of the methods named in `actions`, so Python can do whatever a click does.
+
+    State and messages can end up in a saved notebook, so their text loses its secrets. A trait that is tagged
+    `verbatim` holds HTML or code, which had theirs taken out as they were made.
+    """
 
     _css = STYLE + (STATIC / "widgets.css").read_text(encoding="utf-8")
     actions: tuple[str, ...] = ()
@@ -31,6 +36,15 @@ class Widget(anywidget.AnyWidget):
         super().__init__(**traits)
         self._worker = ThreadPoolExecutor(1, "dsexplore-widget")  # one, so that clicks keep their order
         self.on_msg(self._receive)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_state = not name.startswith("_") and self.has_trait(name) and self.trait_metadata(name, "sync")
+        if is_state and not self.trait_metadata(name, "verbatim"):
+            value = redact_nested(value)
+        super().__setattr__(name, value)
+
+    def send(self, content: Any, buffers: Any = None) -> None:
+        super().send(redact_nested(content), buffers)
 
     def _receive(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
         if message.get("action") in self.actions:
@@ -64,4 +78,4 @@ class Widget(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
-        return {**data, "text/plain": repr(self), "text/html": self._repr_html_()}, metadata
+        return {**data, "text/plain": redact_nested(repr(self)), "text/html": self._repr_html_()}, metadata

@@ -11,10 +11,12 @@ import numpy as np
 from dsexplore.errors import one_line
 from dsexplore.media import audio, images
 from dsexplore.media.values import Content, understand
+from dsexplore.secrets import redact_nested, redact_sources
 from dsexplore.shards.formats.base import BadRow, Column, Node, Row
 
 View = dict[str, Any]
 CELL_CHARACTERS, DETAIL_CHARACTERS = 160, 20_000
+SECRET_CHARACTERS = 2000  # looked at beyond a cut, as half of a password would not be recognised
 THUMBNAIL_PIXELS, DETAIL_PIXELS = 96, 2048
 CLIP_SECONDS = 60  # of a play button; as stereo that is 10 MB in one message
 WAVEFORM_BINS = 400
@@ -22,7 +24,10 @@ WAVEFORM_BINS = 400
 
 def cut(text: str, most: int) -> str:
     """Text of a bounded length that can be sent to a view."""
-    text = text if len(text) <= most else text[:most] + "…"
+    is_long = len(text) > most + SECRET_CHARACTERS
+    text = redact_sources(text[: most + SECRET_CHARACTERS])
+    if is_long or len(text) > most:
+        text = text[:most] + "…"
     return text.encode(errors="backslashreplace").decode()  # a lone surrogate would break the message
 
 
@@ -55,7 +60,7 @@ def _understand(value: Any, column: Column) -> Content:
 def _text(content: Content, indent: int | None = None) -> str:
     if content.kind == "json":
         value = content.value[:CELL_CHARACTERS] if isinstance(content.value, list) and not indent else content.value
-        return json.dumps(value, ensure_ascii=False, indent=indent, default=str)
+        return json.dumps(redact_nested(value), ensure_ascii=False, indent=indent, default=str)
     value = content.summary
     if isinstance(value, float | np.floating) and not indent:
         return f"{value:.6g}"

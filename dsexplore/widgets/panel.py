@@ -12,6 +12,7 @@ from dsexplore.errors import OptionError
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import understand
 from dsexplore.results import SHOWN_FINDINGS, Result
+from dsexplore.secrets import redact_nested
 from dsexplore.shards.formats.arrow_values import with_feature
 from dsexplore.shards.formats.base import Column
 from dsexplore.widgets import cells
@@ -28,7 +29,7 @@ class Panel(Widget):
 
     _esm = script("export", "inspector", "panel")
     actions = ("open_finding", "inspect", "clip")
-    view = traitlets.Dict().tag(sync=True)
+    view = traitlets.Dict().tag(sync=True, verbatim=True)
     trial = traitlets.Int(None, allow_none=True).tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
 
@@ -41,7 +42,7 @@ class Panel(Widget):
         # Everything goes at once, so that choosing and exporting work while the kernel is busy.
         view = {
             "html": result._html(standalone=False),
-            "table": table and dataclasses.asdict(table),
+            "table": table and redact_nested(dataclasses.asdict(table)),
             "choices": result._code_choices(),
             "code": result.to_code() if hasattr(result, "to_code") else "",
             "rows": [
