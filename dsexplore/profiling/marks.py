@@ -20,7 +20,7 @@ from dsexplore.usercode import name_of
 LOADER, FLUSH, HOLDING = "loader", "writer", "holding"  # the last is a writer's batch on its way to a flush
 SOURCES = (LOADER, FLUSH, HOLDING)
 COLUMNS = ["source", "process", "began", "seconds", "rows", "batch_bytes", "held_bytes"]
-RECORD = struct.Struct("<qqddqqq")
+RECORD = struct.Struct("<qqddqqq8x")  # padded to divide a disk's block, so that a full disk never cuts one
 HOLDING_SECONDS = 0.05  # between marks of a batch that is filling
 SHORT_REPR = 60  # a longer argument is not spelled out in a cell
 
@@ -31,6 +31,7 @@ class Marks:
     def __init__(self, folder: Path, patches: Patches, may_flush: Callable[[int], bool]) -> None:
         self._path, self._patches, self._may_flush = folder / "marks", patches, may_flush
         self._path.touch()
+        self.has_lost_some = False
         self._largest = 0  # of the batches that were flushed
         self._marked, self._flushing = 0.0, False
         self.tune_cell = ""  # for the job with the largest batch
@@ -47,13 +48,15 @@ class Marks:
 
     def _mark(self, source: str, began: float, rows: int, size: int, held: int = 0) -> None:
         # Opened each time: a worker that outlives the block then finds no file, and writes nothing.
-        with suppress(OSError):
+        try:
             file = os.open(self._path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
             try:
                 now = time.perf_counter()
                 os.write(file, RECORD.pack(SOURCES.index(source), os.getpid(), began, now, rows, size, held))
             finally:
                 os.close(file)
+        except OSError:
+            self.has_lost_some = True
 
     def _patch_loader(self, module: Any) -> None:
         def marked(original: Any) -> Any:

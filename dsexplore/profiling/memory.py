@@ -17,7 +17,10 @@ from dsexplore.profiling.marks import HOLDING, Marks
 from dsexplore.profiling.memory_profile import MemoryProfile, WriterBatch
 from dsexplore.profiling.patches import Patches
 from dsexplore.profiling.recorder import Recorder, Stop
+from dsexplore.profiling.scratch import held_in_memory
 from dsexplore.units import format_bytes, format_seconds, parse_bytes
+
+SILENT_SECONDS, SILENT_SHARE = 2.0, 0.01  # with no reading for longer than both at the end, the watcher had died
 
 
 class MemoryRecorder(Recorder[MemoryProfile]):
@@ -26,7 +29,10 @@ class MemoryRecorder(Recorder[MemoryProfile]):
         self._limit = limit_bytes
         self._refused = 0  # what a flush would have taken memory to
 
-    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack) -> None:
+    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack, scratch: ExitStack) -> None:
+        # The watcher removes the folder if this process is killed.
+        for name in ("readings", "marks"):
+            scratch.enter_context(held_in_memory(folder / name))
         self._watcher = watcher.Watcher(folder, self._limit, self._stop)
         cleanup.callback(self._watcher.close)
         if self._limit and (now := self._watcher.memory_bytes()) >= self._limit:
@@ -57,6 +63,11 @@ class MemoryRecorder(Recorder[MemoryProfile]):
         marks[["began", "seconds"]] -= self._began
         if self._stopped:
             notes.append(self._limit_finding())
+        silence = self._seconds - samples["seconds"].max()
+        if self._marks.has_lost_some or silence > max(SILENT_SECONDS, SILENT_SHARE * self._seconds):
+            message = "Part of the block was not recorded, as happens when the temporary folder is full."
+            fix = "Free some space there, or set TMPDIR to another folder, and profile again."
+            notes.append(Finding("record-incomplete", "warning", message, fix))
         return MemoryProfile(
             samples, _batches(marks, samples), self._limit, _largest_batch(marks, self._marks.tune_cell), tuple(notes)
         )

@@ -2,54 +2,94 @@
 
 import functools
 import importlib.util
+import os
 import sys
+import threading
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from importlib.machinery import ModuleSpec
 from typing import Any
 
-Wrapper = Callable[[Callable[..., Any]], Callable[..., Any]]
+Method = Callable[..., Any]
+Wrapper = Callable[[Method], Method]
+
+_lock = threading.RLock()
+# Layers that were undone while another lay on top of them, and the method below each. They pass calls straight on.
+_undone: weakref.WeakKeyDictionary[Method, Method] = weakref.WeakKeyDictionary()
+
+if hasattr(os, "register_at_fork"):  # a fork must not inherit the lock from a thread that it does not have
+    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 class Patches:
-    """`undo` leaves every class as it was."""
+    """Several may wrap one method, in any threads. Once all are undone, in any order, the class is as it was."""
 
     def __init__(self) -> None:
-        self._originals: list[tuple[type, str, Any]] = []
+        self._layers: list[tuple[type, str, Method, Method]] = []
         self._awaited: dict[str, Callable[[Any], None]] = {}
+        self._searching: set[tuple[int, str]] = set()
+        self._is_undone = False
 
     def wrap(self, owner: type, name: str, wrapper: Wrapper) -> None:
         """Replace a method with `wrapper(method)`."""
-        original = vars(owner)[name]
-        self._originals.append((owner, name, original))
-        setattr(owner, name, functools.wraps(original)(wrapper(original)))
+        with _lock:
+            if self._is_undone:  # an import in another thread ended after the block
+                return
+            below = vars(owner)[name]
+            wrapped = wrapper(below)
+
+            @functools.wraps(below)
+            def layer(*arguments: Any, **options: Any) -> Any:
+                method = below if self._is_undone else wrapped
+                return method(*arguments, **options)
+
+            self._layers.append((owner, name, layer, below))
+            setattr(owner, name, layer)
 
     def when_imported(self, module: str, patch: Callable[[Any], None]) -> None:
         """Call `patch(module)` now, or as soon as the user's code has imported it."""
         if module in sys.modules:
-            return patch(sys.modules[module])
+            patch(importlib.import_module(module))  # which waits for a thread that is still importing it
+            return
         self._awaited[module] = patch
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
     def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
         """Python asks this at each import."""
-        patch = self._awaited.pop(name, None)
-        spec = patch and importlib.util.find_spec(name)
-        if not patch or not spec:
+        patch = self._awaited.get(name)
+        search = (threading.get_ident(), name)
+        if patch is None or search in self._searching:
             return None
-        loader: Any = spec.loader
-
-        def execute(module: Any) -> None:
-            del loader.exec_module
-            loader.exec_module(module)
-            patch(module)
-
-        loader.exec_module = execute
+        self._searching.add(search)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching.remove(search)
+        if spec is not None:
+            _after_execution(spec.loader, patch)
         return spec
 
     def undo(self) -> None:
-        while self._originals:
-            setattr(*self._originals.pop())
+        with _lock:
+            self._is_undone = True
+            while self._layers:
+                owner, name, layer, below = self._layers.pop()
+                _undone[layer] = below
+                while (top := vars(owner).get(name)) in _undone:
+                    setattr(owner, name, _undone.pop(top))
         self._awaited.clear()
-        if self in sys.meta_path:
+        with suppress(ValueError):
             sys.meta_path.remove(self)
+
+
+def _after_execution(loader: Any, patch: Callable[[Any], None]) -> None:
+    execute = loader.exec_module  # which may be that of other patches that wait for the module
+
+    def execute_and_patch(module: Any) -> None:
+        vars(loader).pop("exec_module", None)
+        execute(module)
+        patch(module)
+
+    loader.exec_module = execute_and_patch

@@ -2,19 +2,20 @@
 
 import _thread
 import os
-import shutil
 import signal
-import tempfile
 import threading
 import time
+import traceback
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
 from dsexplore.errors import OptionError, one_line
 from dsexplore.findings import Finding
 from dsexplore.profiling.patches import Patches
+from dsexplore.profiling.scratch import scratch_folder
 from dsexplore.results import Result
 from dsexplore.units import format_seconds
 from dsexplore.usercode import raised_at, root_cause
@@ -40,8 +41,8 @@ class Recorder(ABC, Generic[R]):
         self._signalled = False
 
     @abstractmethod
-    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack) -> None:
-        """Start recording. `folder` is scratch space, which lasts until the record is made."""
+    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack, scratch: ExitStack) -> None:
+        """Start recording. `cleanup` ends with the block. `scratch` and `folder` last until the record is made."""
 
     @abstractmethod
     def _record(self, notes: list[Finding]) -> R:
@@ -56,26 +57,16 @@ class Recorder(ABC, Generic[R]):
             else:
                 _thread.interrupt_main()
 
-    def _on_signal(self, number: int, frame: Any) -> None:
-        if self._signalled and os.getpid() == self._pid:
-            self._signalled = False
-            # At the very end of the block there is nothing left to stop.
-            if self._running and not (frame and frame.f_code is Recorder.__exit__.__code__):
-                raise Stop
-        elif callable(self._their_handler):
-            self._their_handler(number, frame)
-
     def __enter__(self) -> R:
         if self._can_stop and threading.current_thread() is not threading.main_thread():
             raise OptionError("Only the main thread can be ended early. Profile there, or leave the limit out.")
         with ExitStack() as scratch, ExitStack() as cleanup:
-            folder, patches = Path(tempfile.mkdtemp(prefix="dsx-")), Patches()
-            scratch.callback(shutil.rmtree, folder, ignore_errors=True)
+            folder = scratch.enter_context(scratch_folder())
             if self._can_stop:
-                self._their_handler = signal.signal(signal.SIGINT, self._on_signal)
-                cleanup.callback(signal.signal, signal.SIGINT, self._their_handler or signal.SIG_DFL)
+                cleanup.enter_context(_interrupts.ending(self))
+            patches = Patches()
             cleanup.callback(patches.undo)
-            self._begin(folder, patches, cleanup)
+            self._begin(folder, patches, cleanup, scratch)
             self._scratch, self._cleanup = scratch.pop_all(), cleanup.pop_all()
         self._began, self._running = time.perf_counter(), True
         return cast(R, self)
@@ -93,9 +84,10 @@ class Recorder(ABC, Generic[R]):
         with self._scratch:
             self._cleanup.close()
             record = self._record(self._notes(error))
+        ends_outer_block = isinstance(error, Stop)
         self.__dict__ = dict(vars(record))
         self.__class__ = cast(Any, type(record))
-        return error is None or isinstance(error, KeyboardInterrupt)
+        return error is None or (isinstance(error, KeyboardInterrupt) and not ends_outer_block)
 
     def _notes(self, error: BaseException | None) -> list[Finding]:
         if error is None or isinstance(error, SystemExit):
@@ -110,3 +102,37 @@ class Recorder(ABC, Generic[R]):
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"A profile has its {name} once its `with` block has ended.")
+
+
+class _Interrupts:
+    """One handler of SIGINT for all recorders that can end their block, as they may end in any order."""
+
+    def __init__(self) -> None:
+        self._recorders: list[Recorder[Any]] = []
+        self._their_handler: Any = None
+
+    @contextmanager
+    def ending(self, recorder: Recorder[Any]) -> Iterator[None]:
+        if not self._recorders:
+            self._their_handler = signal.signal(signal.SIGINT, self._on_signal)
+        self._recorders.append(recorder)
+        try:
+            yield
+        finally:
+            self._recorders.remove(recorder)
+            if not self._recorders:
+                signal.signal(signal.SIGINT, self._their_handler or signal.SIG_DFL)
+
+    def _on_signal(self, number: int, frame: Any) -> None:
+        senders = [each for each in self._recorders if each._signalled and each._pid == os.getpid()]
+        for sender in senders:
+            sender._signalled = False
+        if not senders and callable(self._their_handler):
+            self._their_handler(number, frame)
+        # A recorder that is ending has to finish. An outer one that wants to stop will ask again.
+        is_ending = any(each.f_code is Recorder.__exit__.__code__ for each, _ in traceback.walk_stack(frame))
+        if any(sender._running for sender in senders) and not is_ending:
+            raise Stop
+
+
+_interrupts = _Interrupts()

@@ -4,9 +4,7 @@ import os
 import re
 import sys
 import threading
-import traceback
 from collections.abc import Callable
-from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from time import perf_counter
@@ -15,7 +13,9 @@ from typing import Any
 import h5py
 from h5py._objects import phil
 
-from dsexplore.profiling.h5.log import ENDED, Log
+from dsexplore.profiling.h5.journal import Journal
+from dsexplore.profiling.h5.loaders import NO_PASS, LoaderWatch, Pass
+from dsexplore.profiling.h5.log import Log
 from dsexplore.profiling.h5.tally import Origin, Tracked
 from dsexplore.profiling.patches import Patches
 from dsexplore.usercode import Line, is_user_file
@@ -26,56 +26,74 @@ MOST_KNOWN = 4096  # handles, arrays and origins; past that they are looked up a
 # there are this many, except in a worker, which may be killed at any moment.
 WAITING_READS = 256
 COUNT_EVERY = 8  # of large slices that have fetched just what they asked for; counting costs them 3%
+H5PY_GLOBALS = vars(h5py._hl.dataset)
+OUTERMOST = ("<module>", "fetch")  # a cell or a script, and a DataLoader's call of its dataset
 
 
 class Hooks:
-    """Records into `folder` until the patches are undone, or until the log is marked as ended."""
+    """Records until the patches are undone: into `log` in the block's own process, and into `folder` in a worker."""
 
-    def __init__(self, folder: Path, patches: Patches, is_worker: bool = False) -> None:
-        self._folder, self._owner = folder, 0 if is_worker else os.getpid()
+    def __init__(self, folder: Path, patches: Patches, worker_pass: Pass | None = None) -> None:
+        self.log = Log()
+        self._folder = folder
+        self._owner = 0 if worker_pass else os.getpid()
         self._counts = os.path.exists(COUNTER) and not os.environ.get("DSEXPLORE_PORTABLE")
-        self._pid, self._inside = 0, False
+        self._pid = 0
+        self._inside = False
+        self._is_closed = False
         self._counters: dict[int, int] = {}  # an open counter for each thread
         self._waiting: list[tuple[Any, ...]] = []
-        self._log: Log | None = None
+        self._journal: Journal | None = None
+        self._watch = LoaderWatch(patches)
+        self._loaders = self._watch.loaders
+        self._loaders.current = worker_pass or NO_PASS
         patches.wrap(h5py.Dataset, "__getitem__", self._wrapper(0, "args"))
         patches.wrap(h5py.Dataset, "__array__", self._wrapper(sys.maxsize, ""))
         patches.wrap(h5py.Dataset, "read_direct", self._wrapper(1, "source_sel"))
         patches.wrap(BaseProcess, "start", self._starter)
 
     def _starter(self, original: Any) -> Any:
+        name = f"_dsexplore_{id(self)}"
+
         def start(process: Any) -> None:
-            process._dsexplore = self  # which a spawned worker unpickles
+            before = self._loaders.current
+            self._loaders.current = self._watch.starting()  # which a forked worker keeps
+            setattr(process, name, self)  # which a spawned worker unpickles
             try:
                 original(process)
             finally:
-                del process._dsexplore
+                delattr(process, name)
+                self._loaders.current = before
 
         return start
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _in_spawned_worker, (self._folder,)
+        return _in_spawned_worker, (self._folder, self._loaders.current)
 
     def _begin(self) -> None:
         """At a process's first read. A fork must not go on with its parent's log or counters."""
         self._waiting.clear()
-        self.close()
+        self._release()
         self._pid = os.getpid()
-        self._may_wait = WAITING_READS if self._pid == self._owner else 0
         self._handles: dict[int, Tracked] = {}
         self._arrays: dict[tuple[bytes, bytes], Tracked] = {}
         self._origins: dict[tuple[Any, ...], Origin] = {}
-        with suppress(OSError):  # the block has ended, and its folder is gone
-            self._log = Log(self._folder)
+        self._may_wait = WAITING_READS
+        if self._pid != self._owner:
+            self._may_wait = 0
+            self._journal = Journal(self._folder)
+
+    def _release(self) -> None:
+        while self._counters:
+            os.close(self._counters.popitem()[1])
+        if self._journal:
+            self._journal.close()
 
     def close(self) -> None:
         with phil:
+            self._is_closed = True  # for a read that another thread has begun
             self._add_up()
-            while self._counters:
-                os.close(self._counters.popitem()[1])
-            if self._log:
-                self._log.close()
-            self._log = None
+            self._release()
 
     def _wrapper(self, position: int, keyword: str) -> Callable[[Any], Any]:
         """For a method that takes its index at this position, or by this name."""
@@ -85,17 +103,17 @@ class Hooks:
                 with phil:  # h5py's own lock, which the read takes anyway
                     if self._pid != os.getpid():
                         self._begin()
-                    if self._inside or not self._log or self._log.values[ENDED]:
+                    if self._inside or self._is_closed or (self._journal and self._journal.is_closed):
                         return original(dataset, *arguments, **options)
-                    frame: Any = sys._getframe(1)
-                    while frame.f_back and not is_user_file(frame.f_code.co_filename):
-                        frame = frame.f_back
-                    key = dataset._id.id, frame.f_code.co_filename, frame.f_lineno
+                    frame, conversion = _user_frame(options.get("new_dtype"))
+                    if keyword == "source_sel":  # which converts to the type of its destination
+                        conversion = (getattr(arguments[0] if arguments else options.get("dest"), "dtype", None), None)
+                    key = dataset._id.id, _callers(frame), self._loaders.current, threading.get_ident()
                     origin, is_new = self._origins.get(key), False
                     if origin is None:
                         if not dataset._id.valid:  # h5py has the better message for a closed file
                             return original(dataset, *arguments, **options)
-                        origin, is_new = self._new_origin(self._log, key, dataset, frame.f_code.co_name)
+                        origin, is_new = self._new_origin(key, dataset, frame)
                     index = arguments[position] if len(arguments) > position else options.get(keyword)
                     origin.turn, counter = origin.turn + 1, 0
                     if self._counts and not (origin.ratio and type(index) is slice and origin.turn % COUNT_EVERY):
@@ -112,7 +130,7 @@ class Hooks:
                     # A list or a mask may be changed once the read is over, and a result must not be kept alive.
                     is_plain = (type(index) is slice or type(index) is int) and not origin.tracked.has_objects
                     self._waiting.append(
-                        (origin, is_new, index, None if is_plain else result, began, ended, before, after)
+                        (origin, is_new, index, conversion, None if is_plain else result, began, ended, before, after)
                     )
                     if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
                         self._add_up()
@@ -125,18 +143,18 @@ class Hooks:
     def _add_up(self) -> None:
         self._waiting.reverse()
         while self._waiting:
-            origin, is_new, index, result, began, ended, before, after = self._waiting.pop()
+            origin, is_new, index, conversion, result, began, ended, before, after = self._waiting.pop()
             # The counter counts the reading of itself.
             fetched = _rchar(after) - _rchar(before) - len(before) if before else None
-            origin.add(is_new, () if index is None else index, result, began, ended - began, fetched)
+            origin.add(is_new, () if index is None else index, conversion, result, began, ended - began, fetched)
 
     def _new_counter(self) -> int:
         for ended in self._counters.keys() - {each.native_id for each in threading.enumerate()}:
             os.close(self._counters.pop(ended))
         return self._counters.setdefault(threading.get_native_id(), os.open(COUNTER, os.O_RDONLY))
 
-    def _new_origin(self, log: Log, key: tuple[int, str, int], dataset: Any, function: str) -> tuple[Origin, bool]:
-        handle, file, number = key
+    def _new_origin(self, key: tuple[Any, ...], dataset: Any, frame: Any) -> tuple[Origin, bool]:
+        handle, callers, current, _ = key
         for known in (self._handles, self._arrays, self._origins):
             if len(known) >= MOST_KNOWN:
                 known.clear()
@@ -145,10 +163,32 @@ class Hooks:
             if names not in self._arrays:
                 self._arrays[names] = Tracked(dataset, _path_of(names[0]), self._counts)
             self._handles[handle] = self._arrays[names]
-        tracked, line = self._handles[handle], Line(file, number, function) if is_user_file(file) else None
-        is_known = any(line == each for each, _ in tracked.sites)
-        self._origins[key] = Origin(log, tracked, line, None if is_known else _loader_batch())
+        code = frame.f_code
+        line = Line(code.co_filename, frame.f_lineno, code.co_name) if is_user_file(code.co_filename) else None
+        self._origins[key] = Origin(self._journal or self.log, self._handles[handle], line, callers, current)
         return self._origins[key], is_new
+
+
+def _user_frame(new_dtype: Any) -> tuple[Any, tuple[Any, Any] | None]:
+    """The user's frame that reads, and the conversion that h5py's `astype`, `fields` or `asstr` makes on the way."""
+    frame: Any = sys._getframe(2)
+    wrapper = None
+    while frame.f_back and not is_user_file(frame.f_code.co_filename):
+        if frame.f_globals is H5PY_GLOBALS and frame.f_code.co_name == "__getitem__":
+            wrapper = frame.f_locals.get("self")
+        frame = frame.f_back
+    if new_dtype is None and wrapper is None:
+        return frame, None
+    return frame, (new_dtype, wrapper)
+
+
+def _callers(frame: Any) -> tuple[int | str, ...]:
+    """The file and the line of this frame, and the lines of those that called it."""
+    found = [frame.f_code.co_filename, frame.f_lineno]
+    while frame.f_code.co_name not in OUTERMOST and (frame := frame.f_back):
+        if is_user_file(frame.f_code.co_filename):
+            found.append(frame.f_lineno)
+    return tuple(found)
 
 
 def _path_of(name: bytes) -> str:
@@ -162,12 +202,5 @@ def _rchar(text: bytes) -> int:
     return int(text[7 : text.index(b"\n")])
 
 
-def _loader_batch() -> int | None:
-    for frame, _ in traceback.walk_stack(sys._getframe()):
-        if frame.f_code.co_name == "fetch" and isinstance(batch := frame.f_locals.get("possibly_batched_index"), list):
-            return len(batch)
-    return None
-
-
-def _in_spawned_worker(folder: Path) -> None:
-    Hooks(folder, Patches(), is_worker=True)
+def _in_spawned_worker(folder: Path, current: Pass) -> None:
+    Hooks(folder, Patches(), current)

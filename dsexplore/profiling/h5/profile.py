@@ -1,6 +1,6 @@
 """The record of a block's h5py reads, and what it shows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -9,6 +9,7 @@ import pandas as pd
 from dsexplore.findings import Finding
 from dsexplore.profiling.h5.causes import causes
 from dsexplore.profiling.h5.log import Site
+from dsexplore.profiling.h5.trace import Trace
 from dsexplore.results import Result, Table
 from dsexplore.units import counted, format_bytes, format_seconds
 
@@ -29,6 +30,7 @@ class H5Profile(Result):
     seconds: float  # of the whole block
     notes: tuple[Finding, ...] = ()
     _sites: tuple[Site, ...] = ()  # beside the rows of `sites`
+    _trace: Trace = field(default_factory=Trace)
 
     @property
     def read_count(self) -> int:

@@ -1,19 +1,24 @@
 """`dx.profile_h5`: records the h5py reads of any block of code."""
 
+import itertools
 import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import h5py
+import numpy as np
 import pandas as pd
 
 from dsexplore.findings import Finding
 from dsexplore.profiling.h5 import log
 from dsexplore.profiling.h5.hooks import Hooks
+from dsexplore.profiling.h5.journal import WHOLE, worker_logs
 from dsexplore.profiling.h5.profile import H5Profile
+from dsexplore.profiling.h5.trace import Array
 from dsexplore.profiling.patches import Patches
 from dsexplore.profiling.recorder import Recorder
+from dsexplore.profiling.scratch import swept_after_a_kill
 from dsexplore.units import counted, format_seconds, require_positive
 
 REPEAT_SECONDS = 2.0  # for code that catches the first interrupt and goes on
@@ -25,9 +30,13 @@ class H5Recorder(Recorder[H5Profile]):
         super().__init__(can_stop=seconds is not None)
         self._most_seconds = seconds
 
-    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack) -> None:
+    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack, scratch: ExitStack) -> None:
         self._folder = folder
-        cleanup.callback(Hooks(folder, patches).close)
+        scratch.enter_context(swept_after_a_kill(folder))
+        with suppress(OSError):
+            (folder / WHOLE).touch()
+        self._hooks = Hooks(folder, patches)
+        cleanup.callback(self._hooks.close)
         if self._most_seconds is not None:
             done = threading.Event()
             timer = threading.Thread(target=self._wait, args=(done,), name="dsexplore-timer", daemon=True)
@@ -42,7 +51,11 @@ class H5Recorder(Recorder[H5Profile]):
             seconds = REPEAT_SECONDS if self._stopped else 0.01
 
     def _record(self, notes: list[Finding]) -> H5Profile:
-        found, totals, sample = log.collect(self._folder)
+        found, totals, sample, trace = log.merge(itertools.chain([self._hooks.log], worker_logs(self._folder)))
+        if not (self._folder / WHOLE).exists():
+            message = "Some reads of workers were not recorded, as the temporary folder is full."
+            fix = "Free some space there, or set TMPDIR to another folder, and profile again."
+            notes.append(Finding("record-incomplete", "warning", message, fix))
         names = [(site.array.file, site.array.key, site.selection, str(site.line or "")) for site in found]
         labels = pd.DataFrame(names, columns=["file", "key", "selection", "line"])
         whole = [name for name in log.TOTALS if name != "seconds"]
@@ -61,10 +74,10 @@ class H5Recorder(Recorder[H5Profile]):
             count = counted(sites["reads"].sum(), "read")
             message = f"The block was ended after {format_seconds(self._seconds)} and {count}."
             notes.append(Finding("stopped", "info", message, "The rest of it did not run."))
-        return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(found))
+        return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(found), trace)
 
 
-def _seconds_a_stored_byte(array: log.Array) -> float:
+def _seconds_a_stored_byte(array: Array) -> float:
     """How much longer the array's first chunk takes to read than its stored bytes do. 0 if that cannot be timed."""
     with (
         suppress(OSError, KeyError, RuntimeError),
@@ -72,11 +85,15 @@ def _seconds_a_stored_byte(array: log.Array) -> float:
         h5py.File(stream, rdcc_nbytes=0) as file,
     ):
         dataset, corner, gaps = file[array.key], (0,) * len(array.shape), []
+        # Through the low-level API, which a profile around this one does not record.
+        value = np.zeros((), dataset.dtype)
+        space = dataset.id.get_space()
+        space.select_hyperslab(corner, (1,) * len(corner))
         for _ in range(2):
             began = time.perf_counter()
             size = len(dataset.id.read_direct_chunk(corner)[1])
             middle = time.perf_counter()
-            dataset[corner]
+            dataset.id.read(h5py.h5s.create_simple((1,)), space, value, h5py.h5t.py_create(dataset.dtype))
             gaps.append(time.perf_counter() - 2 * middle + began)
         return max(0.0, min(gaps)) / size
     return 0.0

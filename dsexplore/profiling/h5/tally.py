@@ -2,20 +2,23 @@
 
 import math
 import os
-import struct
+import threading
 from collections import OrderedDict
 from typing import Any
 
 import numpy as np
 
-from dsexplore.profiling.h5.log import SAMPLE, SHARE, Array, Log, Site
+from dsexplore.profiling.h5.journal import Journal
+from dsexplore.profiling.h5.loaders import Pass
+from dsexplore.profiling.h5.log import Log, Site
 from dsexplore.profiling.h5.selections import ALL, KINDS, OTHER, Axis, across, along
+from dsexplore.profiling.h5.trace import MOST_STREAMS, NO_STREAM, Array, Stream
+from dsexplore.profiling.h5.views import WHOLE_ROWS, View, view_of
 from dsexplore.units import KIB
 from dsexplore.usercode import Line
 
 SIEVE_BYTES = 64 * KIB  # the least that HDF5 reads from a contiguous array
 LARGE_BYTES = 256 * KIB
-PACK_SAMPLE = struct.Struct(f"{len(SAMPLE)}d").pack_into
 
 
 class Tracked:
@@ -35,6 +38,7 @@ class Tracked:
         facts = (shape, dataset.dtype.itemsize, chunks, compression or None, packing or 1.0, cache, is_counted)
         self.array = Array(file, dataset.name or "(unnamed)", *facts)
         self.shape: tuple[int, ...] = shape
+        self.dtype = dataset.dtype
         self.is_counted, self.has_objects = is_counted, dataset.dtype.hasobject
         self.row_values, self.item_bytes = math.prod(shape[1:]), dataset.dtype.itemsize
         # A contiguous array counts as chunks of whole rows, of the size that HDF5 reads at once.
@@ -44,7 +48,8 @@ class Tracked:
         )
         self.chunk_bytes = math.prod(self.grid) * self.item_bytes
         self.last = -1
-        self.sites: dict[tuple[Line | None, int], int] = {}  # the places of their totals
+        self.sites: dict[tuple[Line | None, int], int] = {}  # their numbers in the log
+        self.streams: dict[tuple[Any, ...], int] = {}
         self.cached: OrderedDict[int, None] = OrderedDict()
 
     def estimate(self, rows: Axis, cells: int, requested: int) -> float:
@@ -73,23 +78,46 @@ class Tracked:
 
 
 class Origin:
-    """An array, and the line that reads it."""
+    """An array, and the line that reads it in one thread, for one chain of callers or one pass over a DataLoader."""
 
-    def __init__(self, log: Log, tracked: Tracked, line: Line | None, loader_batch: int | None) -> None:
-        self._log, self.tracked, self._line, self._loader_batch = log, tracked, line, loader_batch
+    def __init__(
+        self, log: Log | Journal, tracked: Tracked, line: Line | None, callers: tuple[Any, ...], current: Pass
+    ) -> None:
+        self._log = log
+        self.tracked = tracked
+        self._line = line
+        self._place = (line, callers, current[0])
+        self._lane = (threading.get_native_id(), current[1])
+        self._plain_stream: int | None = None
         self.turn = 0  # how many reads it has made
         self.ratio = 0.0  # of bytes fetched to bytes requested, while its reads are large and steady
 
     def _site(self, kind: int) -> int:
         sites = self.tracked.sites
         if (self._line, kind) not in sites:
-            site = Site(self.tracked.array, self._line, KINDS[kind], self._loader_batch)
-            sites[self._line, kind] = self._log.add_site(site)
+            sites[self._line, kind] = self._log.add_site(Site(self.tracked.array, self._line, KINDS[kind]))
         return sites[self._line, kind]
 
-    def add(self, is_new: bool, index: Any, result: Any, began: float, took: float, fetched: float | None) -> None:
-        """`is_new` says that this is the first read through its handle."""
-        log, tracked = self._log, self.tracked
+    def _stream(self, index: Any, conversion: tuple[Any, Any] | None) -> int:
+        if conversion or type(index) is tuple or isinstance(index, str):
+            converted, wrapper = conversion or (None, None)
+            return self._stream_of(view_of(index, len(self.tracked.shape), self.tracked.dtype, converted, wrapper))
+        if self._plain_stream is None:
+            self._plain_stream = self._stream_of(WHOLE_ROWS)
+        return self._plain_stream
+
+    def _stream_of(self, view: View) -> int:
+        streams = self.tracked.streams
+        key = (*self._place, view)
+        if key not in streams and len(streams) < MOST_STREAMS:
+            streams[key] = self._log.add_stream(Stream(self.tracked.array, *self._place, view))
+        return streams.get(key, NO_STREAM)
+
+    def add(
+        self, is_new: bool, index: Any, conversion: Any, result: Any, began: float, took: float, fetched: float | None
+    ) -> None:
+        """`is_new` says that this is the first read through its handle. `conversion` is as for `view_of`, or None."""
+        tracked = self.tracked
         shape, grid = tracked.shape, tracked.grid
         try:
             if type(index) is slice or type(index) is int:
@@ -109,26 +137,12 @@ class Origin:
         else:
             is_steady = requested >= LARGE_BYTES and abs(fetched / requested / tracked.array.packing - 1) < 0.1
             self.ratio = fetched / requested * is_steady if requested else 0.0
-        at, totals = self._site(kind), log.values
-        totals[at] += 1
-        totals[at + 1] += took
-        totals[at + 2] += length
-        totals[at + 3] += requested
-        totals[at + 4] += fetched
-        totals[at + 5] += chunk_rows * cells
-        totals[at + 6] += chunk_rows
-        totals[at + 7] = max(totals[at + 7], length)
-        totals[at + 8] += last - first + 1 == length
-        totals[at + 9] += first > tracked.last
-        totals[at + 10] += is_new
-        if first // grid[0] == tracked.last // grid[0]:
-            totals[at + 11] += 1
-            if fetched > (chunk_rows - 0.5) * cells * tracked.chunk_bytes * tracked.array.packing:
-                totals[at + 12 + is_new] += 1
+        chunks = chunk_rows * cells
+        is_again = first // grid[0] == tracked.last // grid[0]
+        is_missed = is_again and fetched > (chunk_rows - 0.5) * cells * tracked.chunk_bytes * tracked.array.packing
+        figures = (began, took, requested, fetched, chunks, first > tracked.last, is_new, is_again, is_missed)
+        self._log.add_read(self._site(kind), self._stream(index, conversion), self._lane, rows, figures)
         tracked.last = last
-        if totals[SHARE] == 1 or log.chance() < totals[SHARE]:
-            place = 8 * log.sample_place()
-            PACK_SAMPLE(totals, place, at, began, took, length, requested, fetched, chunk_rows * cells, first, last)
 
 
 def _objects_bytes(result: Any) -> int:

@@ -46,7 +46,7 @@ def pattern_of(profile: H5Profile) -> Pattern:
     keys = list(dict.fromkeys(each.key for each in peers if (each.file, each.shape[0]) == (array.file, array.shape[0])))
     rows = totals["rows"] / reads
     by_row = totals["most_rows"] == 1
-    batch_size = (lead.loader_batch or DEFAULT_BATCH_SIZE) if by_row else int(totals["most_rows"])
+    batch_size = DEFAULT_BATCH_SIZE if by_row else int(totals["most_rows"])
     is_runs = not by_row and totals["runs"] >= NEARLY_ALL * reads
     cells = math.ceil(array.shape[0] / array.chunks[0]) if array.chunks else None
     run_rows: int | None = 1
