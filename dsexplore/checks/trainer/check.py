@@ -13,7 +13,7 @@ from transformers.trainer_utils import has_length
 from dsexplore.checks.trainer.collating import report_unread
 from dsexplore.checks.trainer.columns import Columns
 from dsexplore.checks.trainer.follow import Follower
-from dsexplore.checks.trainer.keeping import ENTERED_ITEMS, Keeper, is_users, same_random_state
+from dsexplore.checks.trainer.keeping import ENTERED_ITEMS, Keeper, same_random_state
 from dsexplore.checks.trainer.model import Model, stand_in
 from dsexplore.checks.trainer.notes import Notes, edit, raised
 from dsexplore.checks.trainer.report import TrainerReport
@@ -27,7 +27,7 @@ from dsexplore.units import counted, listed
 
 def check(trainer: Any, rows: float) -> TrainerReport:
     notes, followers = Notes(), list[Follower]()
-    with _quiet(), same_random_state(trainer.args.device), Keeper() as keeper:
+    with _quiet(), same_random_state(trainer.args.device), Keeper() as keeper, keeper.arrays.watching():
         try:
             _follow(trainer, rows, keeper, notes, followers)
         except KeyboardInterrupt:
@@ -90,11 +90,8 @@ def _keep(trainer: Any, sets: list[Feed], sample: float, keeper: Keeper, notes: 
     for weight in model.parameters():
         keeper.callback(setattr, weight, "grad", weight.grad)
         weight.grad = None
-    # The layers of torch and transformers write to no weight in a forward pass, max_norm aside.
-    if not any(is_users(type(part)) or getattr(part, "max_norm", None) for part in [trainer, *model.modules()]):
-        keeper.skip(*model.parameters())
     keeper.skip(trainer.optimizer, trainer.lr_scheduler, trainer.callback_handler)
-    keeper.keep(model)
+    keeper.keep_model(model)
     # The order decides whose tokenizer decodes the batch.
     can_collate = keeper.keep(trainer.data_collator)
     keeper.keep(getattr(trainer, "processing_class", None))
@@ -114,7 +111,7 @@ def _keep(trainer: Any, sets: list[Feed], sample: float, keeper: Keeper, notes: 
             notes.unchecked.append(f"the {feed.name}")
     keeper.keep(trainer)
     keeper.keep(trainer.accelerator._dataloaders)
-    keeper.lend_vocabularies()
+    keeper.allow_for_code()
     return [feed for feed in sets if can_read[id(feed.dataset)]]
 
 
@@ -163,6 +160,10 @@ def _coverage(notes: Notes, followers: list[Follower]) -> str:
     return f"Checked: {'; '.join(covered) or 'the arguments'}. Not checked: {'; '.join(unchecked)}."
 
 
+def _fixes(settings: dict[str, Any]) -> str:
+    return render("trainer_fixes", {"fixes": settings}) if settings else ""
+
+
 def _report(notes: Notes, followers: list[Follower]) -> TrainerReport:
     findings, mended = notes.findings(), notes.mended()
     faults = [finding.code for finding in findings if finding.severity != "info"]
@@ -183,7 +184,7 @@ def _report(notes: Notes, followers: list[Follower]) -> TrainerReport:
         summary if faults else "No fault showed in the Trainer.",
         findings,
         _coverage(notes, followers),
-        render("trainer_fixes", notes.settings) if notes.settings else "",
+        _fixes(notes.settings),
         steps=tuple(steps),
         stages=dict(notes.stages),
         batch=shown.shown if shown else [],

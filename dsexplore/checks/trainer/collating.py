@@ -12,7 +12,7 @@ from dsexplore.checks.trainer.notes import Notes, at, edit, quoted, raised
 from dsexplore.checks.trainer.sets import Feed, without
 from dsexplore.findings import Finding
 from dsexplore.optional import is_instance
-from dsexplore.recipes.trainer_fixes import _joined
+from dsexplore.recipes.trainer_fixes import _fix_joined
 from dsexplore.usercode import raised_at
 
 LABEL_COLUMNS = ("labels", "label", "label_ids")
@@ -209,7 +209,7 @@ class Collating:
         self.notes.add(where, Finding("unequal-lengths", "error", message, fix, row=by_size[-1]), **settings)
         self.is_mended = True
         if is_safe:
-            yield _joined(list(singles.values()), model.pad_id), rows
+            yield _fix_joined(list(singles.values()), model.pad_id), rows
         else:
             yield from ((single, {number: rows[number]}) for number, single in singles.items())
 

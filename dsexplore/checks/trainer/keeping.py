@@ -20,17 +20,19 @@ from typing import Any
 import numpy as np
 import torch
 
+from dsexplore.checks.trainer.arrays import Arrays
+from dsexplore.checks.trainer.lending import PrivateMaps, lent_container
 from dsexplore.optional import is_instance
-from dsexplore.units import MIB
 from dsexplore.usercode import is_user_file
 
 # Objects of other libraries, such as loggers and connections, may be shared with threads that go on running.
 PACKAGES = {"transformers", "datasets", "torch", "torchvision", "peft", "trl", "webdataset", "types", "argparse"}
-# These four keep the time of a check from growing with a dataset that is held in memory.
-MOST_OBJECTS = 50_000
-MOST_ITEMS = 1_000_000
-ENTERED_ITEMS = 1000  # of a longer container, only the rows that the check reads are entered
-MOST_ARRAY_BYTES = 128 * MIB
+NUMERICAL = {"sklearn", "scipy", "albumentations", "torchaudio"}  # whose objects hold only values, too
+# These keep the time of a check from growing with a dataset that is held in memory.
+MOST_OBJECTS = 50_000  # that one dataset, collator or layer leads to
+SPARE_ITEMS = 10_000  # that long containers may hand out beyond the rows that are read, before recording stops
+ENTERED_ITEMS = 1000  # of a longer container, only the items that are read are entered
+THREADING = {"Thread", "ThreadPool", "ThreadPoolExecutor", "submit", "apply_async"}
 PLAIN = (str, bytes, int, float, type(None), ModuleType, np.generic)
 ABSENT = object()
 
@@ -66,8 +68,11 @@ class Keeper(ExitStack):
         self.tokenizers: list[Any] = []  # those met on the way
         self._seen: dict[int, Any] = {}
         self._names: set[str] = set()  # that the user's functions use
-        self._packages = set(PACKAGES)
-        self._bytes_left = 0
+        self._packages = PACKAGES | NUMERICAL
+        self._stand_ins: dict[int, tuple[Any, Any]] = {}  # each beside its original, whose id must not be used again
+        self._maps = PrivateMaps()
+        self._items_left = SPARE_ITEMS
+        self.arrays = Arrays(self)
 
     def skip(self, *values: Any) -> None:
         """Do not record these, nor what only they lead to."""
@@ -76,7 +81,8 @@ class Keeper(ExitStack):
     def keep(self, root: Any, rows: Collection[int] = ()) -> bool:
         """Record what `root` reaches. False if that includes a generator, which nothing can wind back."""
         self._packages |= {type(root).__module__.partition(".")[0]} - sys.stdlib_module_names
-        self._bytes_left, is_repeatable = MOST_ARRAY_BYTES, True
+        self._items_left += len(rows)
+        is_repeatable = True
         queue, limit = deque([root]), len(self._seen) + MOST_OBJECTS
         while queue and len(self._seen) < limit:
             value = queue.popleft()
@@ -89,8 +95,18 @@ class Keeper(ExitStack):
                 queue += self._attributes(value)
         return is_repeatable
 
-    def lend_vocabularies(self) -> None:
-        """No token can be taken out of a fast tokenizer again, so code that adds some works on a copy."""
+    def keep_model(self, model: Any) -> None:
+        """Each layer counts by itself, so that no model is too large, and no library's layer is passed over."""
+        layers = list(model.modules())
+        self._packages |= {type(layer).__module__.partition(".")[0] for layer in layers}
+        for part in [*model.parameters(), *model.buffers(), *reversed(layers)]:
+            self.keep(part)
+
+    def allow_for_code(self) -> None:
+        """Call it last. It goes by the names in the functions that were met."""
+        if self._names & THREADING:
+            self.arrays.save_large_tensors()
+        # No token can be taken out of a fast tokenizer again, so code that adds some works on a copy.
         for tokenizer in self.tokenizers if self._names & {"add_tokens", "add_special_tokens"} else []:
             if hasattr(tokenizer, "_tokenizer"):
                 tokenizer._tokenizer = copy.deepcopy(tokenizer._tokenizer)
@@ -105,8 +121,14 @@ class Keeper(ExitStack):
             return [value.__self__, value.__func__]
         if isinstance(value, partial):
             return [value.func, value.args, value.keywords]
-        if isinstance(value, np.ndarray | torch.Tensor):
-            self._array(value)
+        if isinstance(value, torch.Tensor):
+            self.arrays.keep_tensor(value)
+        elif isinstance(value, np.ndarray):
+            self.arrays.save_array(value)
+            if value.dtype == object:
+                return [value.ravel().tolist()]
+        elif isinstance(value, torch.nn.modules.lazy.LazyModuleMixin):  # its first call changes its class
+            self.callback(setattr, value, "__class__", type(value))
         elif isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
             self.callback(value.setstate, value.getstate())
         elif isinstance(value, np.random.RandomState | torch.Generator):
@@ -132,6 +154,7 @@ class Keeper(ExitStack):
             return [*value.__bases__, *(getattr(item, "__func__", item) for item in vars(value).values())]
         kind = type(value)
         is_known = is_users(kind) or kind.__module__.partition(".")[0] in self._packages
+        is_known = is_known or isinstance(value, torch.nn.Module)
         if isinstance(value, FunctionType):
             return [vars(value)] * is_users(value)
         if not is_known or isinstance(value, torch.Tensor):
@@ -143,13 +166,17 @@ class Keeper(ExitStack):
     def _container(self, value: Any, rows: Collection[int]) -> Iterable[Any]:
         if type(value).__module__ not in ("builtins", "collections") and not is_users(type(value)):
             return dict.values(value) if isinstance(value, dict) else []  # some load what they hold when asked
-        if len(value) <= MOST_ITEMS and not isinstance(value, tuple):
+        if not isinstance(value, tuple):
             self.callback(_restore_items, value, dict(value) if isinstance(value, dict) else list(value))
         if len(value) > ENTERED_ITEMS:
             return [value[row] for row in rows if row < len(value)] if type(value) in (list, tuple) else []
         if isinstance(value, dict):
             return [self._lent(value, name) for name in list(value)]
-        return [] if type(value) is list and value and isinstance(value[0], int | float) else value
+        if type(value) is not list:
+            return value
+        if value and isinstance(value[0], int | float):
+            return []
+        return [self._lent(value, index) for index in range(len(value))]
 
     def _function(self, function: FunctionType) -> Iterable[Any]:
         reached = [function.__defaults__, function.__kwdefaults__]
@@ -175,33 +202,46 @@ class Keeper(ExitStack):
         self.callback(_restore_names, space, {name: space.get(name, ABSENT) for name in names})
         return [self._lent(space, name) for name in sorted(names & space.keys())]
 
-    def _lent(self, space: dict[Any, Any], name: Any) -> Any:
+    def _lent(self, space: Any, name: Any) -> Any:
         if (stand_in := self._stand_in(space[name])) is not space[name]:
             space[name] = stand_in
         return stand_in
 
     def _stand_in(self, value: Any) -> Any:
-        """A built-in iterator cannot be wound back, so a copy takes its place."""
-        if _is_bare_iterator(value) and id(value) not in self._seen:
+        """What takes the place of a value during the check. For most values that is the value itself."""
+        if isinstance(value, PLAIN) or id(value) in self._seen:
+            return value
+        if id(value) not in self._stand_ins:
+            lent = self._copy_to_lend(value)
+            if lent is value:
+                return value
+            self._stand_ins[id(value)] = value, lent
+            if not isinstance(lent, tuple):
+                self.skip(lent)
+        return self._stand_ins[id(value)][1]
+
+    def _copy_to_lend(self, value: Any) -> Any:
+        if _is_bare_iterator(value):  # which cannot be wound back
             with suppress(TypeError):  # a generator
-                self.skip(value := copy.deepcopy(value))
+                return copy.deepcopy(value)
+        elif isinstance(value, np.ndarray):
+            return self._maps.view(value)
+        elif is_instance(value, "pandas", "DataFrame", "Series"):
+            return value.copy(deep=int(sys.modules["pandas"].__version__.split(".")[0]) < 3)  # 3 copies on a write
+        elif type(value) in (list, dict) and len(value) > ENTERED_ITEMS:
+            first = next(iter(value.values() if isinstance(value, dict) else value))
+            if not isinstance(first, PLAIN):
+                return lent_container(value, self._keep_handed_out)
+        elif type(value) is tuple and len(value) <= ENTERED_ITEMS:
+            items = tuple(map(self._stand_in, value))
+            if any(map(operator.is_not, items, value)):
+                return items
         return value
 
-    def _array(self, value: Any) -> None:
-        if isinstance(value, np.ndarray):
-            if value.flags.writeable and not isinstance(value, np.memmap) and self._affords(value.nbytes):
-                self.callback(np.copyto, value, value.copy())
-        elif _is_dense(value) and self._affords(value.numel() * value.element_size()):
-            self.callback(_restore_tensor, value, value.detach().to("cpu", copy=True))
-
-    def _affords(self, size_bytes: int) -> bool:
-        fits = size_bytes <= self._bytes_left
-        self._bytes_left -= size_bytes * fits
-        return fits
-
-
-def _is_dense(tensor: Any) -> bool:
-    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided and not tensor.is_meta
+    def _keep_handed_out(self, item: Any) -> None:
+        if self._items_left > 0 and id(item) not in self._seen:
+            self._items_left -= 1
+            self.keep(item)
 
 
 def _is_bare_iterator(value: Any) -> bool:
@@ -238,11 +278,6 @@ def _restore_attributes(owner: Any, saved: Mapping[str, Any]) -> None:
     for name, value in saved.items():
         if now.get(name, ABSENT) is not value:
             setattr(owner, name, value)
-
-
-def _restore_tensor(tensor: Any, saved: Any) -> None:
-    if not torch.equal(tensor.cpu(), saved):
-        tensor.data = tensor.data.copy_(saved) if tensor.shape == saved.shape else saved.to(tensor.device)
 
 
 def _restore_backend(backend: Any, truncation: Any, padding: Any) -> None:

@@ -15,7 +15,7 @@ from dsexplore.checks.trainer.model import IGNORED, Model, Pass, is_ids, overrid
 from dsexplore.checks.trainer.notes import Notes, at, edit, quoted, raised
 from dsexplore.checks.trainer.sets import Feed
 from dsexplore.findings import Finding, Severity
-from dsexplore.recipes.trainer_fixes import _next_tokens
+from dsexplore.recipes.trainer_fixes import _fix_next_tokens
 
 MISSES_LABELS = re.compile("did not return a loss|'labels'|NoneType")
 PROBED_TOKENS = 8  # enough to see whether a model shifts its labels
@@ -41,7 +41,7 @@ class Losses:
             if self.lacks_labels:
                 self.adds_labels = self._predicts_its_input(batch)
                 self._report_no_labels(batch)
-        return {**batch, "labels": _next_tokens(batch)} if self.adds_labels and has_tokens(batch) else batch
+        return {**batch, "labels": _fix_next_tokens(batch)} if self.adds_labels and has_tokens(batch) else batch
 
     def _predicts_its_input(self, batch: dict[str, Any]) -> bool:
         """Only then does the task define the labels. Some decoders want them shifted, and some data has its own."""

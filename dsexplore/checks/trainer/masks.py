@@ -10,7 +10,7 @@ from dsexplore.checks.trainer.notes import Notes, at, edit
 from dsexplore.checks.trainer.ranges import Tally
 from dsexplore.checks.trainer.sets import Feed
 from dsexplore.findings import Finding, Severity
-from dsexplore.recipes.trainer_fixes import _masked_ends, _padding
+from dsexplore.recipes.trainer_fixes import _fix_masked_ends, _fix_padding
 
 MOSTLY = 0.5
 LEAST_RUN = 3  # with no mask to tell, fewer pad ids in a row may be text
@@ -21,7 +21,7 @@ MASK_BY_ATTENTION = 'batch["labels"] = batch["input_ids"].masked_fill(batch["att
 
 def padding_of(batch: Mapping[str, Any], model: Model, in_labels: bool = False) -> Any:
     """Which tokens of the inputs, or of a decoder's labels, are padding."""
-    padding = _padding(batch, model.pad_id, model.end_ids, in_labels)
+    padding = _fix_padding(batch, model.pad_id, model.end_ids, in_labels)
     mask = None if in_labels else batch.get("attention_mask")
     is_told = mask is not None and mask.shape == padding.shape
     is_own_token = getattr(model.tokenizer, "pad_token_id", None) not in (None, *model.end_ids)
@@ -96,7 +96,7 @@ class Masks:
         if model.kind == "causal":
             is_text = ~padding & (batch["input_ids"] != model.end_ids[0])
             self.masks_text |= bool((is_text & (labels == IGNORED)).any())
-            ends = _masked_ends(batch, model.end_ids).any(1)
+            ends = _fix_masked_ends(batch, model.end_ids).any(1)
             self.ends.add(ends, ends.long(), numbers)
         elif is_seq2seq and len(rows) == len(labels):
             given: list[Any] = [row.get("labels", []) if isinstance(row, Mapping) else [] for row in rows.values()]
