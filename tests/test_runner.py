@@ -51,7 +51,7 @@ def test_every_ending_is_an_outcome_and_leaves_no_process(system, tmp_path):
             outcome = runner.run(act, code="ANSWER = 42", seconds=seconds, budget_bytes=600 * MIB, what=what)
             assert outcome.status == status and reason in outcome.reason and outcome.peak_bytes < 1000 * MIB
             assert not any(alive(int(pid)) for pid in (tmp_path / "pids").read_text().split())
-    assert outcome.value == 42 and descendants() <= before and not runner._scratch.exists()
+    assert outcome.value == 42 and descendants() <= before and not runner.scratch.exists()
 
 
 @linux_only
@@ -86,14 +86,37 @@ def test_open_arrays_travel_by_name(tmp_path):
     with h5py.File(tmp_path / "a.h5") as file:
         payload = {"h5": file["x"], "mapped": np.load(tmp_path / "a.npy", mmap_mode="r+")}
         with Runner(payload) as runner:
-            assert (runner._scratch / "payload").stat().st_size < 2000
+            assert (runner.scratch / "payload").stat().st_size < 2000
             outcome = runner.run(lambda p: int(p["h5"][2] + p["mapped"][9]), seconds=60, budget_bytes=2**30)
     assert outcome.value == 12
 
 
 def test_what_cannot_travel_is_named():
     with (
-        pytest.raises(dx.OptionError, match=r"The dataset cannot be sent.*lock"),
-        Runner({"dataset": threading.Lock()}),
+        pytest.raises(dx.OptionError, match=r"The dataset cannot be sent.*generator"),
+        Runner({"dataset": (each for each in "ab")}),
     ):
         pass
+
+
+def test_a_copy_has_what_a_fork_would_and_is_no_larger(tmp_path):
+    import torch
+
+    (tmp_path / "bytes").write_bytes(bytes(range(256)) * 4096)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = [1, 2, 3]
+    whole = np.memmap(tmp_path / "bytes", "u1", "r", shape=(4096, 256))
+
+    def look(payload):
+        payload["views"][0][0] = 7
+        cache = payload["h5"].file.id.get_access_plist().get_cache()[2]
+        with payload["lock"]:
+            return payload["file"].read(1), payload["view"][0].tolist(), int(payload["base"][0, 0]), cache
+
+    with open(tmp_path / "bytes", "rb") as handle, h5py.File(tmp_path / "a.h5", rdcc_nbytes=2**26) as file:
+        handle.seek(5)
+        base = torch.zeros(200, 256)
+        payload = {"file": handle, "lock": threading.Lock(), "h5": file["x"], "base": base, "views": list(base)}
+        with Runner({**payload, "view": np.asarray(whole)[1:, 9:3:-2]}) as runner:
+            assert (runner.scratch / "payload").stat().st_size < 1.2 * base.nbytes
+            assert runner.run(look, seconds=60, budget_bytes=2**30).value == (b"\x05", [9, 7, 5], 7, 2**26)

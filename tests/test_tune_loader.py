@@ -13,6 +13,7 @@ import dsexplore as dx
 from dsexplore.processes.runner import Outcome
 from dsexplore.recipes import render
 from dsexplore.tuning import search
+from dsexplore.tuning.comparison import Comparison
 from dsexplore.tuning.epochs import Timing
 from dsexplore.tuning.loader import LoaderPlan
 
@@ -70,11 +71,8 @@ LOADERS = {
 @pytest.mark.parametrize("workers", [0, 2])
 def test_the_recipe_rebuilds_any_loader(name, workers):
     plan, module = LoaderPlan(DataLoader(ROWS, **LOADERS[name]()), None, None), {}
-    exec(
-        render("loader", {**plan.constants, **plan.baseline, "num_workers": workers, "persistent_workers": True}),
-        module,
-    )
-    objects = {key: value for key, value in LOADERS[name]().items() if key in module["REQUIRED"]}
+    exec(plan.code({**plan.baseline, "num_workers": workers, "persistent_workers": True}), module)
+    objects = {key: value for key, value in LOADERS[name]().items() if key in module["_REQUIRED"]}
     epochs = []
     for loader in (DataLoader(ROWS, **LOADERS[name]()), module["make_loader"](ROWS, **objects)):
         torch.manual_seed(0)
@@ -84,7 +82,9 @@ def test_the_recipe_rebuilds_any_loader(name, workers):
 
 def test_settings_stay_text_in_a_recipe():
     nasty = {"a": "'\"\n#$ __import__('os')"}
-    assert ast.literal_eval(ast.parse(render("loader", {"unchanged": nasty})).body[7].value) == nasty
+    module = {}
+    exec(render("loader", {"unchanged": nasty}), module)
+    assert module["_UNCHANGED"] == nasty
 
 
 @linux_only
@@ -137,19 +137,27 @@ def test_a_used_loader_with_persistent_workers_and_an_iterable_dataset():
     assert set(tuning.trials["num_workers"]) == {2} and tuning.baseline.ok and "workers-kept" in codes(tuning)
 
 
-def scripted(monkeypatch, rate, batch_bytes=0, cost=1.0, **options):
+def scripted(monkeypatch, rate, batch_bytes=0, cost=1.0, comparing=0.0, **options):
     """The real search and plan on a clock and runs that follow a script, so that noise is ours to choose."""
     clock, counts = [0.0], {}
 
     def run(self, function, *, code, seconds, **_):
         names = {}
         exec(code, names)
-        workers = names["NUM_WORKERS"]
+        workers = names["_NUM_WORKERS"]
         counts[workers] = counts.get(workers, 0) + 1
         clock[0] += min(cost, seconds)
         timing = Timing(rate(workers, counts[workers]), batch_bytes, 0, True)
         return Outcome("ok", timing) if cost <= seconds else Outcome("timed out")
 
+    def compare(*_):
+        clock[0] += comparing
+        if clock[0] > options.get("seconds", 60):
+            raise search.OutOfTime
+        return Comparison("all")
+
+    monkeypatch.setattr(LoaderPlan, "study", lambda *_: None)
+    monkeypatch.setattr(LoaderPlan, "compare", compare)
     monkeypatch.setattr(search.Runner, "run", run)
     monkeypatch.setattr(search.Runner, "start", lambda *_: True)
     monkeypatch.setattr(search.time, "monotonic", lambda: clock[0])
@@ -176,6 +184,12 @@ def test_seconds_bound_the_search(monkeypatch, seconds):
     tuning, elapsed = scripted(monkeypatch, lambda workers, _: 1 + workers, seconds=seconds)
     assert elapsed <= seconds and "out-of-time" in codes(tuning) and tuning.best.settings["num_workers"] >= 2
     assert tuning.best.stage == "confirm" or "unconfirmed" in codes(tuning)
+
+
+def test_a_leader_that_was_not_compared_in_time_is_not_offered(monkeypatch):
+    tuning, _ = scripted(monkeypatch, lambda workers, _: 1 + workers, comparing=20, seconds=30)
+    assert tuning.trials["num_workers"].max() > 2 and tuning.edit == "num_workers=2" and "not-compared" in codes(tuning)
+    assert "not compared" in tuning.to_code(int(tuning.trials["num_workers"].idxmax()))
 
 
 def test_pinning_is_tried_only_with_a_gpu(monkeypatch):

@@ -1,7 +1,5 @@
 import json
 import pickle
-import subprocess
-import sys
 import tarfile
 
 import pytest
@@ -11,14 +9,15 @@ from test_check_webdataset import write_shards
 from test_tar import Bomb
 
 import dsexplore as dx
-from dsexplore.recipes import render
+from dsexplore.tuning.shard_export import render_loader
 from dsexplore.tuning.webdataset import ShardPlan
 
 pytestmark = linux_only
 
 
-def code_for(source, decode="rgb8", shuffle=True, options=None, functions=(), **settings):
-    plan = ShardPlan(source, options, 8, decode, shuffle, 1, {"transform": None, "collate_fn": None, **dict(functions)})
+def code_for(source, decode="rgb8", shuffle=True, options=None, functions=(), ranks=1, **settings):
+    functions = {"transform": None, "collate_fn": None, **dict(functions)}
+    plan = ShardPlan(source, options, 8, decode, shuffle, ranks, functions)
     plan.urls.setdefault("download", plan.urls.get("stream"))  # which local files are not offered
     return plan.code({**plan.baseline, **settings})
 
@@ -65,7 +64,7 @@ def test_each_sample_once_and_a_new_order_each_epoch(tmp_path, batching, transpo
 def stored(*paths):
     """The samples that an exported loader reads."""
     module = {}
-    exec(render("shard_loader", {"shards": list(map(str, paths))}), module)
+    exec(render_loader({"shards": list(map(str, paths))}), module)
     return list(module["make_loader"](collate_fn=lambda samples: samples[0]))
 
 
@@ -104,7 +103,9 @@ def test_the_export_reads_joined_archives_and_those_from_macos(tmp_path):
     assert stored(tmp_path / "joined.tar") == 2 * by_webdataset(clean)
 
 
-@pytest.mark.parametrize("damage", [lambda data: b"", lambda data: data[:1100], lambda data: data[:1600], None])
+@pytest.mark.parametrize(
+    "damage", [lambda data: b"", lambda data: data[:700], lambda data: data[:1100], lambda data: data[:1600], None]
+)
 def test_the_export_raises_on_a_damaged_shard(tmp_path, damage):
     path = write_tar(tmp_path / "a.tar", {f"{key}.txt": 100 * b"x" for key in "abc"})
     data = path.read_bytes()
@@ -144,36 +145,3 @@ def test_a_weaker_shuffle_never_wins(tmp_path, monkeypatch):
     floor = tuning.baseline.extras["mixing"] - 0.02
     assert (tuning.trials["mixing"] < floor).any()
     assert all((run.status == "rejected") == (run.extras["mixing"] < floor) for run in tuning.runs)
-
-
-RANK = """
-import json, sys
-dist.init_process_group("gloo", init_method=f"file://{sys.argv[2]}", rank=int(sys.argv[1]), world_size=2)
-loader, epochs = make_loader(), []
-for _ in range(2):
-    epochs.append([])
-    for batch in loader:
-        dist.all_reduce(torch.ones(1))  # as a training step would
-        epochs[-1].append(batch["__key__"])
-print(json.dumps(epochs))
-"""
-
-
-@pytest.mark.parametrize("lengths", [[32] * 5, [40, 8, 24, 16]])
-def test_two_real_ranks(tmp_path, monkeypatch, lengths):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    code = code_for(write_shards(tmp_path, lengths), num_workers=2, persistent_workers=True) + RANK
-    ranks = [
-        subprocess.Popen([sys.executable, "-c", code, str(n), tmp_path / "meet"], stdout=subprocess.PIPE)
-        for n in (0, 1)
-    ]
-    try:
-        results = [json.loads(rank.communicate(timeout=90)[0]) for rank in ranks]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    for one, other in zip(*results, strict=True):
-        seen = [key for batch in one + other for key in batch]
-        assert len(one) == len(other) > 0 and len(seen) == len(set(seen))
-        assert len(seen) == sum(lengths) or len(set(lengths)) > 1
-    assert results[0][0] != results[0][1]

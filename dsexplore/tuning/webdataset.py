@@ -1,6 +1,7 @@
 """`dx.tune_webdataset`: builds a loader for tar shards, wherever they are, and measures its settings."""
 
 import dataclasses
+import math
 import os
 import re
 import time
@@ -13,12 +14,13 @@ from dsexplore.errors import OptionError, SourceError
 from dsexplore.findings import Finding
 from dsexplore.optional import require
 from dsexplore.processes.runner import Outcome, trial_module
-from dsexplore.recipes import comment, render
-from dsexplore.secrets import redact
+from dsexplore.recipes import comment
+from dsexplore.secrets import has_secret
 from dsexplore.shards import opening
-from dsexplore.sources import s3
 from dsexplore.sources.files import File
-from dsexplore.sources.remote import Storage
+from dsexplore.sources.remote import Storage, is_s3
+from dsexplore.sources.urls import is_url
+from dsexplore.tuning.comparison import Comparison
 from dsexplore.tuning.epochs import Timing, time_loader
 from dsexplore.tuning.loader import (
     WorkerTuning,
@@ -28,11 +30,13 @@ from dsexplore.tuning.loader import (
     worker_counts,
     worker_ladders,
 )
-from dsexplore.tuning.result import Settings, Trial, Tuning
-from dsexplore.tuning.search import Ladder, Plan, Stage, search
+from dsexplore.tuning.result import Settings, Trial, Tuning, as_arguments
+from dsexplore.tuning.search import Ladder, Observe, Plan, Search, Stage, search
+from dsexplore.tuning.shard_comparison import FUNCTIONS, RANKS, STATE_FIX, Part, ShardComparer, open_file_in
+from dsexplore.tuning.shard_export import divide_options, render_loader
 from dsexplore.tuning.shard_mixing import mixing_of
 from dsexplore.tuning.shard_urls import as_patterns, direct_url
-from dsexplore.units import GIB, MIB, format_bytes, format_seconds, require_positive
+from dsexplore.units import GIB, MIB, format_bytes, format_seconds, listed, require_positive
 
 BUFFER, BUFFER_BYTES = 1000, 256 * MIB  # webdataset's usual shuffle buffer, unless that many samples are too large
 BASELINE_WORKERS = 4
@@ -41,7 +45,9 @@ SIZED_SAMPLES, SIZED_BYTES = 2000, 8 * MIB  # read at the start, for the size of
 STRETCHES = 100  # mixing is measured as if the data were sorted into this many classes
 MIXING_SLACK = 0.02
 OPENING_SHARE = 0.05  # of a worker's time, that opening shards may take
-PUBLIC_OPTIONS = ("anon", "profile", "requester_pays")
+COMPARED_SECONDS = 0.3  # of one process's work in an epoch, and of opening shards
+COMPARED_BYTES = 64 * MIB
+LEAST_COMPARED_ROWS, MOST_COMPARED_ROWS, MOST_COMPARED_SHARDS = 24, 2000, 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -59,7 +65,14 @@ class ShardTuning(WorkerTuning):
         return f"{start} Batches are {self.best.extras['mixing']:.0%} mixed."
 
     def to_code(self, trial: int | None = None) -> str:
-        return comment(self.verdict) + self.best.code if trial is None and self.best.ok else super().to_code(trial)
+        if trial is None and self.best.ok:
+            return comment(f"{self.verdict} {self._sameness(self.best)}") + self.best.code
+        return super().to_code(trial)
+
+    def _sameness(self, trial: Trial) -> str:
+        if covered := self.comparisons.get(as_arguments(trial.settings)):
+            return f"It gave the same samples as webdataset: {covered}."
+        return "Its samples were not compared with webdataset's."
 
     def _label(self, trial: Trial) -> str:
         return super()._label(trial).replace("current", "starting")
@@ -72,6 +85,7 @@ class ShardTuning(WorkerTuning):
 class ShardPlan(Plan):
     recipe = "shard_loader"
     result_type = ShardTuning
+    exports_baseline = True
     preload = ("torch.utils.data", "webdataset", "dsexplore.tuning.webdataset", "s3fs", "PIL.Image")
 
     def __init__(
@@ -83,56 +97,62 @@ class ShardPlan(Plan):
                 f"{data.name} is {data.kind}, not WebDataset tar. Build a DataLoader for it, and tune that."
             )
         files = data._layout.files(data.split)
-        self.world_size, self.count = world_size, len(files)
+        self.world_size = world_size
+        self.count = len(files)
+        self.batch_size = batch_size
         self._size_up(data, files)
         self._find_transports(files)
-        handlers = (
-            None
-            if decode is None
-            else list(decode)
-            if isinstance(decode, list | tuple)
-            else [decode] * (decode not in (True, ""))
-        )
+        self._divide_arguments(_as_handlers(decode), functions)
+        self._choose_start(shuffle)
+        self.notes: list[Finding] = []
+        self.comparer: ShardComparer | None = None
+        if name := open_file_in({name: self.payload[name] for name in FUNCTIONS}):
+            message = f"No workers were tried: they would share one position in the open file `{name}`."
+            self.notes.append(Finding("other-data", "warning", message, STATE_FIX))
+            self.do_without_workers()
+
+    def _divide_arguments(self, handlers: list[Any] | None, functions: dict[str, Any]) -> None:
+        """Plain values stand in the code. Functions and secrets travel as arguments, and the export requires them."""
         is_text = all(isinstance(each, str) for each in handlers or [])
-        arguments = {**functions, "decode": None if is_text else handlers}
-        is_secret = any(redact(url) != url for url in self.urls[self.transports[0]])
-        self.secret_urls = is_secret
-        required = [name for name, value in arguments.items() if value is not None] + ["shards"] * is_secret
-        public = {name: self.options[name] for name in PUBLIC_OPTIONS if name in self.options}
-        if endpoint := s3.endpoint_of(self.options):
-            public["endpoint_url"] = redact(endpoint)
-        passed = self.options
-        if "client_kwargs" in passed:  # s3fs refuses an endpoint that comes by both spellings
-            rest = {name: value for name, value in passed["client_kwargs"].items() if name != "endpoint_url"}
-            passed = {**passed, "client_kwargs": rest, **public}
+        typed = self.urls[self.transports[0]]
+        self.secret_urls = is_url(typed[0]) and any(map(has_secret, typed))
+        arguments = {
+            **functions,
+            "decode": None if is_text else handlers,
+            "shards": typed if self.secret_urls else None,
+        }
+        self.kept_options, self.required_options = divide_options(
+            self.options, is_s3(self.urls.get("stream", typed)[0])
+        )
         self.constants = {
-            "storage_options": public,
-            "batch_size": batch_size,
+            "batch_size": self.batch_size,
             "decode": handlers if is_text else None,
-            "required": tuple(required),
+            "tuned_ranks": self.world_size,
+            "required": tuple(name for name, value in arguments.items() if value is not None),
         }
         rows = max(1, round(self.shard_bytes / self.sample_bytes))
         sizes = {
             "rows": rows,
             "stretch": max(1, min(rows, rows * self.count // STRETCHES)),
-            "batches": -(-rows * self.count // batch_size),
+            "batches": -(-rows * self.count // self.batch_size),
         }
-        self.payload = {
-            **arguments,
-            "storage_options": passed,
-            "shards": self.urls[self.transports[0]] if is_secret else None,
-            "sizes": sizes,
-        }
-        self.counts = worker_counts(max(1, self.count // world_size))
-        buffer = (
-            max(batch_size, min(BUFFER, int(BUFFER_BYTES / self.sample_bytes))) if shuffle is True else int(shuffle)
-        )
+        self.payload = {**arguments, "storage_options": self.options, "sizes": sizes}
+
+    def _choose_start(self, shuffle: bool | int) -> None:
+        buffer = int(shuffle)
+        if shuffle is True:
+            buffer = max(self.batch_size, min(BUFFER, int(BUFFER_BYTES / self.sample_bytes)))
+        # With no shuffle, several workers would interleave their shards.
+        self.counts = worker_counts(max(1, self.count // self.world_size)) if buffer else [0, 1]
         start = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "batching": "loader"}
         self.smallest = {**start, "transport": self.transports[0], "shuffle_buffer": buffer}
         self.baseline = with_workers(self.smallest, min(BASELINE_WORKERS, self.counts[-1]))
-        if not buffer:  # several workers would interleave their shards
-            self.counts, self.baseline = [0, 1], with_workers(self.smallest, 1)
         self.least_mixing: float | None = None
+
+    def do_without_workers(self) -> None:
+        self.counts = [0]
+        self.baseline = self.smallest
+        self.least_mixing = None
 
     def _size_up(self, data: Any, files: list[File]) -> None:
         for file in files:
@@ -178,71 +198,86 @@ class ShardPlan(Plan):
 
     def code(self, settings: Settings) -> str:
         shards = [] if self.secret_urls else as_patterns(self.urls[settings["transport"]])
-        return render(self.recipe, {**self.constants, "shards": shards, **settings})
+        is_pipe = settings["transport"] == "pipe"  # whose command finds its own keys
+        options = {
+            "storage_options": {} if is_pipe else self.kept_options,
+            "required_options": {} if is_pipe else self.required_options,
+        }
+        return render_loader({**self.constants, **options, "shards": shards, **settings})
 
     def stages(self) -> Sequence[Stage]:
-        def other(name: str, values: Sequence[Any]) -> list[Stage]:
-            return [
-                partial(lambda best, value: [[{**best, name: value}]] * (best[name] != value), value=value)
-                for value in values
-            ]
+        def other(name: str, value: Any, best: Settings) -> Iterable[Ladder]:
+            if best[name] != value:
+                yield [{**best, name: value}]
 
         def persistence(best: Settings) -> Iterable[Ladder]:
-            return [[{**best, "persistent_workers": True}]] * bool(best["num_workers"])
+            if best["num_workers"]:
+                yield [{**best, "persistent_workers": True}]
 
         def buffers(best: Settings) -> Iterable[Ladder]:
             """A smaller one starts sooner, and passes only where it mixes as well."""
-            return [[{**best, "shuffle_buffer": best["shuffle_buffer"] // 2}]] * (best["shuffle_buffer"] > 1)
+            if best["shuffle_buffer"] > 1:
+                yield [{**best, "shuffle_buffer": best["shuffle_buffer"] // 2}]
 
-        # Persistence first, as a worker's first connection costs more than a short epoch.
-        transports = other(
-            "transport", self.transports[:1] if self.secret_urls and "pipe" in self.urls else self.transports
-        )
+        transports = ["pipe"] if self.secret_urls and "pipe" in self.urls else self.transports
         workers = partial(worker_ladders, counts=self.counts)
         return [
-            persistence,
-            *transports,
+            persistence,  # first, as a worker's first connection costs more than a short epoch
+            *(partial(other, "transport", name) for name in transports),
             workers,
             persistence,
-            *other("batching", ["pipeline", "webloader"]),
+            *(partial(other, "batching", name) for name in ("pipeline", "webloader")),
             prefetch_ladders,
             buffers,
         ]
 
     @staticmethod
     def drive(payload: dict[str, Any], least_seconds: float, most_seconds: float) -> tuple[Timing, float]:
-        module, sizes = trial_module(), payload.pop("sizes")
-        score = mixing_of(module, payload, sizes["rows"], sizes["stretch"])
-        shape = (module.NUM_WORKERS, module.PERSISTENT_WORKERS, sizes["batches"])
+        sizes = payload.pop("sizes")
+        make_loader = partial(trial_module().make_loader, **payload, world_size=1)
+        score = mixing_of(make_loader, sizes["rows"], sizes["stretch"])
+        shape = (trial_module()._NUM_WORKERS, trial_module()._PERSISTENT_WORKERS, sizes["batches"])
         # Longer than for other loaders, as a window shorter than a shard would miss the cost of opening one.
-        return time_loader(module.make_loader(**payload), None, None, 2 * least_seconds, most_seconds, shape), score
+        return time_loader(make_loader(), None, None, 2 * least_seconds, most_seconds, shape), score
 
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         timing, score = outcome.value
         trial = with_full_queue(trial, dataclasses.replace(outcome, value=timing))
         trial = dataclasses.replace(trial, extras={**trial.extras, "mixing": score})
-        self.least_mixing = score if self.least_mixing is None else self.least_mixing
+        if self.least_mixing is None:
+            self.least_mixing = score
+            self.process_rate = trial.rows_per_second / max(1, trial.settings["num_workers"])
         if score < self.least_mixing - MIXING_SLACK:
             reason = f"a weaker shuffle: {score:.0%} mixed, against {self.least_mixing:.0%}"
             return dataclasses.replace(trial, status="rejected", reason=reason)
         return trial
 
+    def compare(self, observe: Observe, settings: Settings) -> Comparison:
+        if self.comparer is None:
+            self.comparer = ShardComparer(self._part(), self.batch_size, self.constants["decode"], self.world_size)
+        urls = self.urls[settings["transport"]]
+        return self.comparer.compare(observe, settings, urls[: len(self.comparer.part.urls)])
+
+    def _part(self) -> Part:
+        """As much as takes a moment, but at least a shard for each rank and one that is left over."""
+        least = RANKS + 1 if self.world_size > 1 else 2
+        affordable = min(COMPARED_SECONDS / self.opening_seconds, COMPARED_BYTES / self.shard_bytes)
+        urls = self.urls[self.transports[0]][: max(least, int(min(affordable, MOST_COMPARED_SHARDS)))]
+        rows = min(COMPARED_SECONDS * self.process_rate, COMPARED_BYTES / self.sample_bytes, MOST_COMPARED_ROWS)
+        return Part(urls, math.ceil(max(rows, LEAST_COMPARED_ROWS) / len(urls)), self.count)
+
     def findings(self, trials: Sequence[Trial]) -> list[Finding]:
         best = max((trial for trial in trials if trial.ok), key=lambda trial: trial.rows_per_second, default=None)
         if best is None:
-            return []
-        findings = [self._shard_size(best)]
-        if self.world_size > 1:
-            message = (
-                f"Each of the {self.world_size} ranks reads its own shards, and "
-                "shares the samples of any left over. An epoch "
-                "ends for all when the first has run out, so the others skip their last batches, other ones each epoch."
-            )
-            findings.append(Finding("ranks-evened", "info", message, "Shards of equal length keep that loss small."))
-        if self.options.get("key") not in (None, os.environ.get("AWS_ACCESS_KEY_ID")):
-            message = "The trials used keys that are not in the environment, and the exported code holds none."
-            fix = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass storage_options to make_loader."
-            findings.append(Finding("keys-not-exported", "info", message, fix))
+            return self.notes
+        findings = [*self.notes, self._shard_size(best)]
+        required = self.required_options
+        if absent := [name for name, variable in required.items() if os.environ.get(variable) != self.options[name]]:
+            message = f"The trials had {listed(absent)} among their storage options, and exported code holds no secret."
+            fix = "Pass storage_options to make_loader"
+            if all(required.values()):
+                fix += f", or set {' and '.join(required.values())}"
+            findings.append(Finding("keys-not-exported", "info", message, f"{fix}."))
         return findings
 
     def _shard_size(self, best: Trial) -> Finding:
@@ -263,6 +298,26 @@ class ShardPlan(Plan):
         )
 
 
+class ShardSearch(Search):
+    """The starting settings are ours and have workers. Where those spoil the data, it starts again with none."""
+
+    plan: ShardPlan
+
+    def explore(self) -> None:
+        super().explore()
+        if self.baseline.status == "rejected" and self.baseline.settings["num_workers"]:
+            self.plan.do_without_workers()
+            super().explore()
+
+
+def _as_handlers(decode: Any) -> list[Any] | None:
+    if decode is None:
+        return None
+    if isinstance(decode, list | tuple):
+        return list(decode)
+    return [] if decode in (True, "") else [decode]
+
+
 def tune_webdataset(
     source: Any,
     *,
@@ -279,7 +334,8 @@ def tune_webdataset(
     """Measure workers, prefetch, batching, the transport and the shuffle buffer on the shards themselves.
 
     `decode` takes webdataset's strings or handlers, or a list of them; `[]` decodes all but images, and None nothing.
-    `shuffle` may be the size of the buffer to start from. No trial that mixes worse than the first can win.
+    `shuffle` may be the size of the buffer to start from. No trial that mixes worse than the first can win, nor one
+    whose samples differ from those that webdataset reads.
 
     >>> tuning = dx.tune_webdataset("s3://bucket/train-{0000..0006}.tar", batch_size=64, decode="rgb8")
     """
@@ -293,4 +349,4 @@ def tune_webdataset(
             )
     began, functions = time.monotonic(), {"transform": transform, "collate_fn": collate_fn}
     plan = ShardPlan(source, storage_options, int(batch_size), decode, shuffle, int(world_size), functions)
-    return search(plan, memory_budget, seconds, began)
+    return search(plan, memory_budget, seconds, began, ShardSearch)
