@@ -1,4 +1,4 @@
-"""A dataset in a module, so that spawned workers can import it, and a disk that fills."""
+"""What the tests of HDF5 share. The dataset is in a module so that spawned workers can import it."""
 
 import shutil
 import subprocess
@@ -6,6 +6,8 @@ import sys
 
 import h5py
 import pytest
+
+from dsexplore.tuning.h5.export import reader_code
 
 
 class Rows:
@@ -18,6 +20,13 @@ class Rows:
     def __getitem__(self, index):
         self.arrays = self.arrays or [h5py.File(self.path)[key] for key in ("x", "y")]
         return self.arrays[0][index], self.arrays[1][index]
+
+
+def exported(pattern, reader="mapped", **settings):
+    """The `read_batches` that a tuning would export with this reader."""
+    module = {}
+    exec(reader_code(pattern, [], {"reader": reader, **settings}), module)
+    return module["read_batches"]
 
 
 def on_small_disk(code, folder, size_bytes):

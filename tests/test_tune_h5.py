@@ -4,12 +4,10 @@ import sys
 import h5py
 import numpy as np
 import pytest
-from h5rows import Rows
 from support import MIB, codes, finding, linux_only, run_python
-from torch.utils.data import DataLoader
 
 import dsexplore as dx
-from dsexplore.tuning.h5.pattern import pattern_of
+from dsexplore.tuning.h5.plan import H5Plan
 
 ROWS = 30_000
 
@@ -27,48 +25,17 @@ def path(tmp_path_factory):
     return write(tmp_path_factory.mktemp("h5") / "it's $data.h5")
 
 
-def profile_of(path, batches, index=lambda rows: np.isin(np.arange(ROWS), rows)):
+def profile_of(path, batches):
     with h5py.File(path) as file, dx.profile_h5() as profile:
         x, y, _ = file["x"], file["y"], file["mean"][:]
         for rows in batches:
-            x[index(rows)], y[index(rows)]
+            mask = np.isin(np.arange(ROWS), rows)
+            x[mask], y[mask]
     return profile
 
 
 IN_ORDER = np.arange(ROWS).reshape(-1, 500)
 SHUFFLED = np.random.default_rng(0).permutation(ROWS).reshape(-1, 500)
-BLOCKS = np.random.default_rng(0).permutation(np.arange(ROWS).reshape(-1, 50)).reshape(-1, 500)
-
-
-@pytest.mark.parametrize(
-    ("batches", "index", "selection", "shuffle"),
-    [
-        (IN_ORDER[:9], {}, "mask", "none"),
-        ([*IN_ORDER[:2]] * 3, {}, "mask", "none"),
-        (SHUFFLED[:5], {}, "mask", "full"),
-        (SHUFFLED[:5], {"index": np.sort}, "list", "full"),
-        (BLOCKS[:5], {"index": np.sort}, "list", "block"),
-        (IN_ORDER[[7, 3, 9, 1, 20, 4]], {"index": lambda rows: slice(rows[0], rows[-1] + 1)}, "slice", "block"),
-    ],
-)
-def test_the_pattern_comes_from_the_rows_that_were_read(path, batches, index, selection, shuffle):
-    pattern = pattern_of(profile_of(path, batches, **index))
-    assert (pattern.keys, pattern.batch_size, pattern.selection, pattern.shuffle) == (
-        ["/x", "/y"],
-        500,
-        selection,
-        shuffle,
-    )
-
-
-@linux_only
-@pytest.mark.parametrize("shuffle", [False, True])
-def test_the_pattern_of_a_loader(path, shuffle):
-    with dx.profile_h5() as profile:
-        list(zip(range(9), DataLoader(Rows(path, ROWS), 48, shuffle=shuffle, num_workers=2), strict=False))
-    pattern = pattern_of(profile)
-    assert (pattern.batch_size, pattern.selection, pattern.shuffle) == (48, "row", "full" if shuffle else "none")
-
 
 EPOCH = """
 batches = list(read_batches({}))
@@ -82,10 +49,46 @@ def test_from_a_profile_to_a_reader(path, batches, in_order):
     before = path.stat().st_mtime_ns, list(path.parent.iterdir())
     tuning = dx.tune(profile_of(path, batches), seconds=15)
     assert tuning.baseline.settings["selection"] == "mask" and tuning.best.settings["reader"] != "select"
-    assert tuning.to_code().endswith(tuning.best.code) and tuning.edit.startswith("for x, y in read_batches(")
-    assert run_python(tuning.to_code() + EPOCH.format(""), without_dsexplore=True) == f"{ROWS} 500 {in_order}"
+    assert tuning.to_code().endswith(tuning.best.code) and tuning.edit.startswith("for x, y in read_batches(rows=...")
+    assert tuning.required == ["rows"] and "against h5py" in tuning.compared and finding(tuning, "rows-required")
+    assert run_python(tuning.to_code() + EPOCH.format("rows='all'"), without_dsexplore=True) == f"{ROWS} 500 {in_order}"
     assert (path.stat().st_mtime_ns, list(path.parent.iterdir())) == before and tuning._repr_html_()
     assert json.loads(json.dumps(tuning.to_dict(), allow_nan=False))["shuffle"] == ("none" if in_order else "full")
+
+
+def test_held_out_rows_and_the_target_column_stay_out(path):
+    with h5py.File(path) as file, dx.profile_h5() as profile:
+        x = file["x"].astype("f8")
+        for rows in np.random.default_rng(0).permutation(3000).reshape(-1, 60):
+            np.stack([x[row, :-1] for row in sorted(rows)])
+    tuning = dx.tune(profile, seconds=12)
+    use = """
+batches = [x for (x,) in read_batches()]
+order = np.concatenate(batches)[:, 0].round(0)
+print({(x.shape, x.dtype.name) for x in batches}, order.max() <= 3000, (np.diff(order) < 0).mean().round(1))"""
+    assert "rows=range(0, 3000)" in tuning.verdict
+    assert run_python(tuning.to_code() + use, without_dsexplore=True) == "{((60, 99), 'float64')} True 0.5"
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"),
+    [
+        ("rows % run * width]", "rows % run // 2 * width]"),
+        ("range(part * batch_size, len", "range(0, len"),
+    ],
+    ids=["values", "parts"],
+)
+def test_a_reader_that_gives_other_data_is_not_offered(path, monkeypatch, right, wrong):
+    def spoilt(plan, settings):
+        return code(plan, settings).replace(right, wrong) if settings["reader"] == "mapped" else code(plan, settings)
+
+    code = H5Plan.code
+    monkeypatch.setattr(H5Plan, "code", spoilt)
+    monkeypatch.setattr(H5Plan, "stages", lambda plan: [plan._mapped])
+    monkeypatch.setattr("dsexplore.tuning.h5.layouts.H5Search._try_layouts", lambda _: None)
+    tuning = dx.tune(profile_of(path, SHUFFLED[:3]), rows=np.sort(SHUFFLED[:40], axis=None), seconds=9)
+    assert tuning.best is tuning.baseline and finding(tuning, "other-data")
+    assert tuning.trials.query("reader == 'mapped'")["status"].tolist() == ["rejected"]
 
 
 def test_a_layout_that_pays(tmp_path, system):
@@ -116,6 +119,8 @@ def test_bad_input(path, tmp_path):
         dx.tune_h5(path, keys=["x", "mean"])
     with pytest.raises(dx.OptionError, match="'full', 'block' or 'none'"):
         dx.tune_h5(path, shuffle="yes")
+    with pytest.raises(dx.OptionError, match="row numbers below 30,000"):
+        dx.tune_h5(path, rows=range(ROWS + 1))
     with pytest.raises(dx.OptionError, match="no reads of rows"):
         dx.tune(profile_of(path, []))
     (tmp_path / "cut.h5").write_bytes(path.read_bytes()[:5000])

@@ -1,22 +1,21 @@
 import math
 import mmap
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from typing import Any
 
 import h5py
 import numpy as np
 
-PATH: str = "data.h5"
-KEYS: tuple[str, ...] = ()
-BATCH_SIZE: int = 256
-SHUFFLE: bool = True
-BLOCK_ROWS: int | None = None  # shuffles whole blocks of this many rows; None shuffles all rows
-READ_AHEAD: bool = False  # first brings the file into the page cache in order, which is quicker than at random
-_BLOCKS = 17  # at least this many are mixed at a time; one of them may be the file's short last block
-_SMALL_BYTES = 2**25  # an array that cannot be mapped is held in memory up to this size
+from dsexplore.recipes.h5_mixing import _h5_block_groups
+
+_BY_OFFSET: bool = False  # plain reads for consecutive rows, which are faster than page faults
+_BLOCK_ROWS: int | None = None  # mixes whole blocks of this many rows
+_READ_AHEAD: bool = False  # first brings the file into the page cache in order, which is quicker than at random
+_H5_SMALL_BYTES = 2**25  # an array that cannot be mapped is held in memory up to this size
 
 
-def _offsets(array: Any, file: Any) -> tuple[Any, int] | None:
+def _h5_offsets(array: Any, file: Any) -> tuple[Any, int] | None:
     """Where each run of whole rows lies in the file, and the rows in a run. None unless they lie there as in memory."""
     plain = not (array.id.get_create_plist().get_nfilters() or array.is_virtual or array.external)
     if not plain or array.file != file or file.userblock_size or not array.size or array.dtype.kind not in "biufcS":
@@ -34,56 +33,76 @@ def _offsets(array: Any, file: Any) -> tuple[Any, int] | None:
     return (np.array([starts[row] for row in runs]), runs.step) if all(row in starts for row in runs) else None
 
 
-def _gatherer(array: Any, file: Any, stream: Any, mapped: mmap.mmap) -> Callable[[Any], Any]:
-    if (found := _offsets(array, file)) is None:
-        if not SHUFFLE:
-            return lambda rows: array[rows[0] : rows[-1] + 1]
-        if array.nbytes <= _SMALL_BYTES:
-            return array[()].__getitem__
-        return lambda rows: array[np.sort(rows)][np.argsort(np.argsort(rows))]
-    (starts, run), dtype, shape = found, array.dtype, array.shape[1:]
+def _h5_numpy_converts(column: Any) -> bool:
+    """Whether NumPy gives what HDF5 would, which clips a number that does not fit."""
+    if set(column.conversions) != {"astype"}:
+        return not column.conversions
+    stored = column.array.dtype
+    wanted = np.dtype(column.conversions["astype"])
+    if stored.kind not in "iuf" or not stored.isnative or not wanted.isnative:
+        return False
+    return wanted in (np.float32, np.float64) or (wanted.kind in "iu" and np.can_cast(stored, wanted))
+
+
+def _h5_gatherer(column: Any, stream: Any, mapped: mmap.mmap, by_offset: bool) -> Callable[[Any], Any]:
+    array = column.array
+    found = _h5_offsets(array, column.file) if _h5_numpy_converts(column) else None
+    if found is None:
+        return column.take if by_offset or array.nbytes > _H5_SMALL_BYTES else column[:].__getitem__
+    starts, run = found
+    dtype = array.dtype
+    shape = array.shape[1:]
     width = dtype.itemsize * math.prod(shape)
     # A window of one row that starts at every byte of the file, so that a batch is a single gather.
     windows = np.ndarray(len(mapped) - width + 1, f"V{width}", mapped, strides=(1,))
 
-    def gather(rows: Any) -> Any:
-        return windows[starts[rows // run] + rows % run * width].view(dtype).reshape(-1, *shape)
-
-    def read(rows: Any) -> Any:  # consecutive rows come faster by plain reads than by page faults
-        first, batch = int(rows[0]), np.empty((len(rows), width), np.uint8)
-        for row in range(first - first % run, first + len(rows), run):
+    def read(first: int, count: int) -> Any:
+        batch = np.empty((count, width), np.uint8)
+        for row in range(first - first % run, first + count, run):
             stream.seek(int(starts[row // run]) + max(0, first - row) * width)
             piece = batch[max(0, row - first) : row + run - first]
             if stream.readinto(piece) != piece.size:
                 raise OSError(f"{stream.name} became shorter while it was read. Stop what writes to it.")
-        return batch.view(dtype).reshape(-1, *shape)
+        return batch
 
-    return gather if SHUFFLE else read
+    def gather(rows: Any) -> Any:
+        if by_offset and (np.diff(rows) == 1).all():
+            raw = read(int(rows[0]), len(rows))
+        else:
+            raw = windows[starts[rows // run] + rows % run * width]
+        values = raw.view(dtype).reshape(-1, *shape)
+        if column.is_plain:
+            return values
+        values = column.listed(values[(slice(None), *column.index)])
+        return np.ascontiguousarray(values, column.conversions.get("astype"))
 
-
-def _order(length: int, seed: int) -> Any:
-    chance, order = np.random.default_rng(seed), np.arange(length, dtype=np.min_scalar_type(length))
-    if not SHUFFLE:
-        return order
-    if not BLOCK_ROWS:
-        chance.shuffle(order)
-        return order
-    starts, at = chance.permutation(np.arange(0, length, BLOCK_ROWS)), 0
-    for group in np.array_split(starts, len(starts) // _BLOCKS or 1):  # whose blocks take turns to give a random row
-        rows = chance.permuted(np.arange(BLOCK_ROWS)[:, None] + group, axis=0)
-        rows = rows[rows < length]
-        order[at : at + len(rows)], at = rows, at + len(rows)
-    return order
+    return gather
 
 
-def read_batches(path: Any = PATH, seed: int = 0, part: int = 0, parts: int = 1) -> Iterator[tuple[Any, ...]]:
-    """One epoch, an array a key. With the same seed, each `part` of `parts` gives its own share."""
-    with h5py.File(path, "r") as file, open(path, "rb") as stream:
-        mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-        if READ_AHEAD:
-            _ = mapped[:: 2**16]
-        gatherers = [_gatherer(file[key], file, stream, mapped) for key in KEYS]
-        order = _order(len(file[KEYS[0]]), seed)
-        for start in range(part * BATCH_SIZE, len(order), parts * BATCH_SIZE):
-            rows = order[start : start + BATCH_SIZE].astype(np.int64)
+def _h5_reader(
+    columns: list[Any],
+    order: Any,
+    batch_size: int,
+    seed: int,
+    part: int,
+    parts: int,
+    by_offset: bool = _BY_OFFSET,
+    block_rows: int | None = _BLOCK_ROWS,
+    read_ahead: bool = _READ_AHEAD,
+) -> Iterator[tuple[Any, ...]]:
+    """Takes rows straight from the file, around HDF5."""
+    if block_rows:
+        groups = _h5_block_groups(order, block_rows, seed)
+        order = np.concatenate([(starts[numbers] + places).astype(order.dtype) for starts, numbers, places in groups])
+    with ExitStack() as stack:
+        opened = {}
+        for name in {column.file.filename for column in columns}:
+            stream = stack.enter_context(open(name, "rb"))
+            mapped = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+            if read_ahead and 4 * len(order) > len(columns[0].array):
+                _ = mapped[:: 2**16]
+            opened[name] = (stream, mapped)
+        gatherers = [_h5_gatherer(column, *opened[column.file.filename], by_offset) for column in columns]
+        for start in range(part * batch_size, len(order), parts * batch_size):
+            rows = order[start : start + batch_size].astype(np.int64)
             yield tuple(gather(rows) for gather in gatherers)

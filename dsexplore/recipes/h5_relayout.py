@@ -1,43 +1,76 @@
+import io
 import os
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import h5py
 import numpy as np
 
-LAYOUTS: dict[str, dict[str, Any]] = {}
-SOURCE: str = "data.h5"
-_PIECE_BYTES = 2**24  # copied at a time
+_LAYOUTS: dict[str, dict[str, Any]] = {}
+_SOURCE: str = "data.h5"
+_H5_PIECE_BYTES = 2**24  # copied at a time
 
 
-def _same(first: Any, second: Any) -> bool:
+class _H5Draft(io.FileIO):
+    """Keeps a failure to itself until `check`, as HDF5 crashes the process after a write that has failed."""
+
+    error: BaseException | None = None
+
+    def write(self, content: Any) -> int:
+        rest = memoryview(content).cast("B")
+        size = len(rest)
+        try:
+            while rest and not self.error:
+                rest = rest[super().write(rest) :]
+        except OSError as error:
+            self.error = error
+        return size
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = error
+            return 0
+
+    def check(self) -> None:
+        if self.error:
+            raise self.error
+
+
+def _h5_same(first: Any, second: Any) -> bool:
     if not first.dtype.hasobject:
         return first.tobytes() == second.tobytes()
     if first.dtype.names:
-        return all(_same(first[name], second[name]) for name in first.dtype.names)
-    return all(_same(np.asarray(a), np.asarray(b)) for a, b in zip(first.flat, second.flat, strict=True))
+        return all(_h5_same(first[name], second[name]) for name in first.dtype.names)
+    return all(_h5_same(np.asarray(a), np.asarray(b)) for a, b in zip(first.flat, second.flat, strict=True))
 
 
-def _pieces(array: Any, length: int) -> list[slice]:
+def _h5_pieces(array: Any, length: int) -> list[slice]:
     unit = array.chunks[0] if array.chunks else 1
-    step = unit * max(1, _PIECE_BYTES * len(array) // max(1, array.nbytes) // unit)
+    step = unit * max(1, _H5_PIECE_BYTES * len(array) // max(1, array.nbytes) // unit)
     return [slice(at, min(at + step, length)) for at in range(0, length, step)]
 
 
-def _copy_attributes(source: Any, target: Any) -> None:
+def _h5_copy_attributes(source: Any, target: Any) -> None:
     for name, value in source.attrs.items():
         target.attrs.create(name, value, dtype=source.attrs.get_id(name).dtype)
 
 
-def _rewrite(array: Any, group: Any, name: str, layout: dict[str, Any], length: int) -> None:
+def _h5_rewrite(array: Any, group: Any, name: str, layout: dict[str, Any], length: int, draft: _H5Draft) -> None:
     copy = group.create_dataset(name, (length, *array.shape[1:]), array.dtype, **layout)
-    for piece in _pieces(array, length):
+    for piece in _h5_pieces(array, length):
+        draft.check()
         copy[piece] = array[piece]
-    _copy_attributes(array, copy)
+    _h5_copy_attributes(array, copy)
 
 
-def _copy_group(source: Any, target: Any, layouts: dict[Any, Any], done: dict[Any, str]) -> None:
-    _copy_attributes(source, target)
+def _h5_copy_group(source: Any, target: Any, layouts: dict[Any, Any], done: dict[Any, str], draft: _H5Draft) -> None:
+    _h5_copy_attributes(source, target)
     for name in source:
+        draft.check()
         if not isinstance(link := source.get(name, getlink=True), h5py.HardLink):
             target[name] = link
         elif (item := source[name]).id in done:  # a second name for it
@@ -45,29 +78,78 @@ def _copy_group(source: Any, target: Any, layouts: dict[Any, Any], done: dict[An
         else:
             done[item.id] = f"{target.name.rstrip('/')}/{name}"
             if isinstance(item, h5py.Group):
-                _copy_group(item, target.create_group(name), layouts, done)
+                _h5_copy_group(item, target.create_group(name), layouts, done, draft)
             elif item.id in layouts:
-                _rewrite(item, target, name, layouts[item.id], len(item))
+                _h5_rewrite(item, target, name, layouts[item.id], len(item), draft)
             else:
                 source.copy(item, target, name)
 
 
-def relayout(destination: Any, source: Any = SOURCE, rows: int | None = None) -> None:
-    """Copy the file with its arrays in the new layout, and compare them. `rows` makes a sample of just those arrays."""
-    with h5py.File(source, "r") as old:
-        new = h5py.File(destination, "x", userblock_size=old.userblock_size)  # "x" never overwrites
+def _h5_write(old: Any, draft: _H5Draft, layouts: dict[str, Any], rows: int | None) -> None:
+    with h5py.File(draft, "w", userblock_size=old.userblock_size) as new:
+        if rows is None:
+            _h5_copy_group(old, new, {old[key].id: each for key, each in layouts.items()}, {old["/"].id: "/"}, draft)
+        else:
+            for key, layout in layouts.items():
+                _h5_rewrite(old[key], new, key, layout, rows, draft)
+    with open(old.filename, "rb") as theirs:
+        draft.seek(0)
+        draft.write(theirs.read(old.userblock_size))
+    draft.check()
+    with h5py.File(draft, "r") as new:
+        for key in layouts:
+            array = old[key]
+            copy = new[key]
+            for piece in _h5_pieces(array, len(copy)):
+                draft.check()
+                if not _h5_same(array[piece], copy[piece]):
+                    raise OSError(f"The copy of {key} differs from the original, so it was not kept.")
+
+
+@contextmanager
+def _h5_new_file(destination: str) -> Iterator[_H5Draft]:
+    """A file that gets its name once it is whole. On Linux it has none until then, so not even a kill leaves it."""
+    taken = FileExistsError(f"{destination} exists, and is never overwritten. Give another name.")
+    if os.path.lexists(destination):
+        raise taken
+    folder, name = os.path.split(os.path.abspath(destination))
+    partial = None
+    try:
+        os.stat("/proc/self/fd")
+        number = os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
+    except (AttributeError, OSError):
+        partial = os.path.join(folder, f"{name[:100]}.{os.urandom(4).hex()}.partial")
+        number = os.open(partial, os.O_CREAT | os.O_EXCL | os.O_RDWR | getattr(os, "O_BINARY", 0), 0o666)
+    try:
+        with _H5Draft(number, "r+") as draft:
+            yield draft
+            os.fsync(number)
+            if partial is None:  # given a descriptor, link follows the name in /proc
+                os.link(f"/proc/self/fd/{number}", destination, src_dir_fd=number)
+                return
         try:
-            with new:
-                if rows is None:
-                    _copy_group(old, new, {old[key].id: layout for key, layout in LAYOUTS.items()}, {old["/"].id: "/"})
-                for key, layout in LAYOUTS.items() if rows is not None else ():
-                    _rewrite(old[key], new, key, layout, rows or 0)
-            with open(source, "rb") as theirs, open(destination, "r+b") as ours:
-                ours.write(theirs.read(old.userblock_size))
-            with h5py.File(destination, "r") as new:
-                for key, array, copy in ((key, old[key], new[key]) for key in LAYOUTS):
-                    if not all(_same(array[piece], copy[piece]) for piece in _pieces(array, len(copy))):
-                        raise OSError(f"The copy of {key} differs from the original, so {destination} was removed.")
-        except BaseException:
-            os.remove(destination)
+            os.link(partial, destination)
+        except OSError:  # some file systems have no links
+            if os.path.lexists(destination):
+                raise taken from None
+            os.rename(partial, destination)
+    finally:
+        if partial and os.path.exists(partial):
+            os.remove(partial)
+
+
+def relayout(
+    destination: Any, source: Any = _SOURCE, rows: int | None = None, *, _layouts: dict[str, Any] = _LAYOUTS
+) -> None:
+    """Copy the file with its arrays in the new layout, and compare them. `rows` makes a sample of just those arrays."""
+    destination = os.fspath(destination)
+    # In a thread, as an interrupt inside a write would crash HDF5 too.
+    with h5py.File(source, "r") as old, _h5_new_file(destination) as draft, ThreadPoolExecutor(1) as thread:
+        try:
+            thread.submit(_h5_write, old, draft, _layouts, rows).result()
+        except BaseException as error:
+            if isinstance(draft.error, OSError):
+                problem = f"{destination} could not be written: {draft.error.strerror}. Free some space, and try again."
+                raise OSError(draft.error.errno, problem) from None
+            draft.error = error  # which ends the thread
             raise

@@ -129,9 +129,8 @@ class Hooks:
                         self._inside = False
                     # A list or a mask may be changed once the read is over, and a result must not be kept alive.
                     is_plain = (type(index) is slice or type(index) is int) and not origin.tracked.has_objects
-                    self._waiting.append(
-                        (origin, is_new, index, conversion, None if is_plain else result, began, ended, before, after)
-                    )
+                    asked = (is_new, () if index is None else index, conversion, self._loaders.fetches)
+                    self._waiting.append((origin, asked, None if is_plain else result, began, ended, before, after))
                     if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
                         self._add_up()
                 return result
@@ -143,10 +142,10 @@ class Hooks:
     def _add_up(self) -> None:
         self._waiting.reverse()
         while self._waiting:
-            origin, is_new, index, conversion, result, began, ended, before, after = self._waiting.pop()
+            origin, asked, result, began, ended, before, after = self._waiting.pop()
             # The counter counts the reading of itself.
             fetched = _rchar(after) - _rchar(before) - len(before) if before else None
-            origin.add(is_new, () if index is None else index, conversion, result, began, ended - began, fetched)
+            origin.add(asked, result, began, ended - began, fetched)
 
     def _new_counter(self) -> int:
         for ended in self._counters.keys() - {each.native_id for each in threading.enumerate()}:

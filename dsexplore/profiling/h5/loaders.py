@@ -19,7 +19,6 @@ class Loader(NamedTuple):
     drop_last: bool = False
     shuffle: str | None = None
     length: int | None = None  # of an epoch, in samples
-    is_by_sample: bool = False  # the dataset is asked for one sample at a time
     is_iterable: bool = False
     odd_sampler: str = ""
 
@@ -29,9 +28,10 @@ NO_PASS: Pass = (None, 0)
 
 
 class Loaders(threading.local):
-    """`current` is the pass that this thread works for."""
+    """`current` is the pass that this thread works for, and `fetches` counts the batches that it has begun."""
 
     current = NO_PASS
+    fetches = 0
 
 
 class LoaderWatch:
@@ -46,6 +46,14 @@ class LoaderWatch:
     def _patch(self, module: Any) -> None:
         self._iterator_type = module._BaseDataLoaderIter
         self._patches.wrap(module._BaseDataLoaderIter, "__next__", self._wrapper)
+        self._patches.wrap(module._utils.fetch._MapDatasetFetcher, "fetch", self._counter)
+
+    def _counter(self, original: Any) -> Any:
+        def fetch(*arguments: Any, **options: Any) -> Any:
+            self.loaders.fetches += 1
+            return original(*arguments, **options)
+
+        return fetch
 
     def _wrapper(self, original: Any) -> Any:
         def next_batch(iterator: Any) -> Any:
@@ -79,17 +87,14 @@ def _describe(iterator: Any) -> Loader:
     from torch.utils import data
 
     sampler = iterator._index_sampler
-    dataset = iterator._dataset
-    while isinstance(dataset, data.Subset):
-        dataset = dataset.dataset
-    loader = Loader(is_by_sample=iterator._auto_collation and not hasattr(dataset, "__getitems__"))
+    loader = Loader(is_iterable=isinstance(iterator._dataset, data.IterableDataset))
     if iterator._auto_collation or isinstance(sampler, data.BatchSampler):
         if not _is_plain(sampler, data.BatchSampler):
             return loader._replace(odd_sampler=type(sampler).__name__)
         loader = loader._replace(batch_size=sampler.batch_size, drop_last=sampler.drop_last)
         sampler = sampler.sampler
-    if isinstance(dataset, data.IterableDataset):
-        return loader._replace(is_iterable=True)
+    if loader.is_iterable:
+        return loader
     if _is_plain(sampler, data.SequentialSampler):
         return loader._replace(shuffle="none", length=len(sampler))
     if _is_plain(sampler, data.RandomSampler):

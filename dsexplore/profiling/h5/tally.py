@@ -20,6 +20,9 @@ from dsexplore.usercode import Line
 SIEVE_BYTES = 64 * KIB  # the least that HDF5 reads from a contiguous array
 LARGE_BYTES = 256 * KIB
 
+# Whether a read is the first through its handle, its index, its conversion as for `view_of`, and its loader's batch.
+Asked = tuple[bool, Any, tuple[Any, Any] | None, int]
+
 
 class Tracked:
     """An array, with what is needed at each read worked out once."""
@@ -87,7 +90,8 @@ class Origin:
         self.tracked = tracked
         self._line = line
         self._place = (line, callers, current[0])
-        self._lane = (threading.get_native_id(), current[1])
+        self._thread = threading.get_native_id()
+        self._pass = current[1]
         self._plain_stream: int | None = None
         self.turn = 0  # how many reads it has made
         self.ratio = 0.0  # of bytes fetched to bytes requested, while its reads are large and steady
@@ -113,10 +117,8 @@ class Origin:
             streams[key] = self._log.add_stream(Stream(self.tracked.array, *self._place, view))
         return streams.get(key, NO_STREAM)
 
-    def add(
-        self, is_new: bool, index: Any, conversion: Any, result: Any, began: float, took: float, fetched: float | None
-    ) -> None:
-        """`is_new` says that this is the first read through its handle. `conversion` is as for `view_of`, or None."""
+    def add(self, asked: Asked, result: Any, began: float, took: float, fetched: float | None) -> None:
+        is_new, index, conversion, fetch = asked
         tracked = self.tracked
         shape, grid = tracked.shape, tracked.grid
         try:
@@ -141,7 +143,8 @@ class Origin:
         is_again = first // grid[0] == tracked.last // grid[0]
         is_missed = is_again and fetched > (chunk_rows - 0.5) * cells * tracked.chunk_bytes * tracked.array.packing
         figures = (began, took, requested, fetched, chunks, first > tracked.last, is_new, is_again, is_missed)
-        self._log.add_read(self._site(kind), self._stream(index, conversion), self._lane, rows, figures)
+        lane = (self._thread, self._pass, fetch)
+        self._log.add_read(self._site(kind), self._stream(index, conversion), lane, rows, figures)
         tracked.last = last
 
 

@@ -12,14 +12,14 @@ from dsexplore.profiling.h5.selections import Axis
 from dsexplore.profiling.h5.views import View
 from dsexplore.usercode import Line
 
-COLUMNS = ["stream", "thread", "turn", "at", "kind", "first", "last", "length", "offset"]
+COLUMNS = ["stream", "thread", "turn", "fetch", "at", "kind", "first", "last", "length", "offset"]
 MOST_STREAMS = 2000
 # Reads, and row numbers of lists and masks. A stream has its own limit so that one long loop leaves room for the next.
 STREAM_READS, STREAM_NUMBERS = 50_000, 2**19
 PROCESS_SHARES, MERGED_SHARES = 3, 8  # as many times that, in one process and in all together
 NO_STREAM = -1
 
-Lane = tuple[int, int]  # a thread, and the number of the pass over a DataLoader that it works for, or 0
+Lane = tuple[int, int, int]  # a thread; and in a DataLoader, the number of the pass and that of the thread's batch
 
 
 class Array(NamedTuple):

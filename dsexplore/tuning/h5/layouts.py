@@ -74,10 +74,20 @@ class H5Search(Search):
         with suppress(OutOfTime):
             super().confirm()
         self.deadline = self.end
+        self._compare_leader()
         if self.leader.ok:
             self._try_layouts()
             if self.plan.pattern.shuffle == "full":
                 self._try_blocks()
+
+    def _compare_leader(self) -> None:
+        """A baseline is compared only now, and only if it leads, as it may be a hundred times as slow as the rest."""
+        self.plan.exports_baseline = not self.plan.pattern.is_measured
+        while self.leader.ok and not self.verify(self.leader):
+            if self.leader is self.baseline:
+                self.baseline = self.leader = self.trials[0]
+                return
+            self._fall_back()
 
     def _timed(self, settings: Settings, **arguments: Any) -> tuple[Trial, Any]:
         if (left := self.deadline - time.monotonic()) < 2 * LAYOUT_SECONDS:
@@ -102,7 +112,11 @@ class H5Search(Search):
 
     def _candidates(self, rows: int) -> dict[str, dict[str, Any]]:
         plan = self.plan
-        with open(plan.pattern.path, "rb") as stream, h5py.File(stream, "r") as file:
+        if len(plan.pattern.paths) > 1:
+            message = "Each batch comes from several files, and relayout copies one."
+            self.findings.append(Finding("layouts-not-tried", "info", message, "Tune each file by itself for that."))
+            return {}
+        with open(plan.pattern.paths[0], "rb") as stream, h5py.File(stream, "r") as file:
             own = all(isinstance(file.get(each.name, getlink=True), h5py.HardLink) for each in plan.arrays)
             if not own or any(file[each.name].is_virtual for each in plan.arrays) or _has_references(file):
                 message = "This file holds references, or links to the arrays, which a copy would break."
@@ -125,13 +139,13 @@ class H5Search(Search):
 
     def _try_layouts(self) -> None:
         plan, settings = self.plan, dict(self.leader.settings)
-        rows = min(plan.rows, max(SAMPLE_BYTES // plan.row_bytes, 1))
+        rows = min(plan.file_rows, max(SAMPLE_BYTES // plan.row_bytes, 1))
         if "held_batches" in settings:  # as many passes over the sample as over the file
             settings["held_batches"] = math.ceil(settings["held_batches"] * rows / plan.rows)
         for name, layouts in self._candidates(rows).items():
             trial, speed = self._timed({**settings, "layouts": layouts}, sample_rows=rows)
             if trial.ok:
-                self.layouts.append((name, layouts, trial, speed.file_bytes * plan.rows // rows))
+                self.layouts.append((name, layouts, trial, speed.file_bytes * plan.file_rows // rows))
             elif name == CURRENT:
                 return
 
@@ -155,8 +169,12 @@ class H5Search(Search):
                 f"On a sample, the same reader is {trial.rows_per_second / rates[0]:.1f}× as fast in another layout: "
                 f"{chosen}. The arrays would take {format_bytes(size)}, against {format_bytes(layouts[0][3])}."
             )
-            fix = 'Run relayout("new.h5") from the exported code, and then read_batches("new.h5") or tune that file.'
-            findings.append(Finding("layout-pays", "info", message, fix, plan.pattern.path))
+            fix = 'Run relayout("new.h5") from the exported code, and then pass that file to read_batches as path=.'
+            if plan.pattern.in_turn or plan.pattern.needs_path:
+                fix = (
+                    'Run relayout("new.h5", source) from the exported code for each file, and pass the copies as path=.'
+                )
+            findings.append(Finding("layout-pays", "info", message, fix, plan.pattern.paths[0]))
         if plan.cold and not plan.was_cold:
             message = "The data is larger than the budget, but this system would not drop it from its page cache."
             findings.append(
@@ -164,4 +182,6 @@ class H5Search(Search):
             )
         runs = tuple(best if run is tuning.best else run for run in tuning.runs)
         baseline = best if tuning.best is tuning.baseline else tuning.baseline
-        return H5Tuning(runs, baseline, best, self.budget, findings, plan.pattern, table, chosen)
+        return H5Tuning(
+            runs, baseline, best, self.budget, findings, plan.pattern, table, chosen, comparisons=tuning.comparisons
+        )

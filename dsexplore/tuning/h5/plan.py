@@ -6,14 +6,19 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from dsexplore.processes.limits import available_bytes
 from dsexplore.processes.runner import Outcome
-from dsexplore.recipes import render
+from dsexplore.profiling.outputs import Batch, Output
 from dsexplore.shards.formats.base import Node
+from dsexplore.tuning.comparison import LEAST_SHUFFLED_ROWS, Comparison, compare
 from dsexplore.tuning.h5.drive import Speed, drive
+from dsexplore.tuning.h5.export import reader_code
 from dsexplore.tuning.h5.pattern import Pattern
+from dsexplore.tuning.h5.sameness import exported_output, own_output, own_rows
 from dsexplore.tuning.result import Settings, Trial
-from dsexplore.tuning.search import Ladder, Plan, Stage
+from dsexplore.tuning.search import Ladder, Observe, Plan, Stage
 from dsexplore.units import KIB, MIB
 
 PROCESS_BYTES = 64 * MIB  # Python, NumPy and h5py, with room for the pieces that pass through
@@ -22,26 +27,37 @@ PIECE_BYTES = 2 * MIB  # of a sweep, which stays in the processor's cache
 MOST_READ_BYTES = 64 * MIB
 SMALL_BYTES = 32 * MIB  # what the mapped reader holds in memory of an array that it cannot map
 COLD_STEP_GAIN = 1.25  # disks differ more from run to run than processors do
-BUILT_IN_FILTERS = {"gzip", "lzf", "szip", "shuffle", "fletcher32", "scaleoffset", "nbit"}
+COMPARED_ROWS, COMPARED_BYTES = 3000, 8 * MIB  # a fixed part of the rows, and never under two batches
 
 
 def row_bytes(array: Node) -> int:
     return max(1, math.prod((array.shape or ())[1:]) * array.dtype.itemsize)
 
 
+def _held_row_bytes(array: Node, astype: str | None) -> int:
+    """A row may pass through memory whole, and grows where it is converted to a wider type."""
+    if astype is None:
+        return row_bytes(array)
+    return max(row_bytes(array), math.prod((array.shape or ())[1:]) * np.dtype(astype).itemsize)
+
+
 class H5Plan(Plan):
-    preload: Sequence[str] = ("numpy.random", "dsexplore.tuning.h5.drive")
+    preload: Sequence[str] = ("numpy.random", "dsexplore.tuning.h5.drive", "dsexplore.tuning.h5.sameness")
     drive = staticmethod(drive)
 
-    def __init__(self, pattern: Pattern, arrays: Sequence[Node], rows: int, budget_bytes: int) -> None:
-        self.pattern, self.arrays, self.rows = pattern, arrays, rows
+    def __init__(self, pattern: Pattern, arrays: Sequence[Node], budget_bytes: int) -> None:
+        """`arrays` has one for each of the pattern's reads."""
+        self.pattern = pattern
+        self.arrays = arrays
         self.lead = max(arrays, key=row_bytes)
-        self.row_bytes = sum(map(row_bytes, arrays))
-        self.room = max(0, budget_bytes - PROCESS_BYTES - 4 * rows)
-        self.cold = rows * self.row_bytes > budget_bytes
-        self.payload = {"path": pattern.path, "rows": rows, "cold": self.cold}
-        self.constants = {"path": pattern.path, "keys": tuple(each.name for each in arrays)}
-        self.constants["batch_size"] = pattern.batch_size
+        self.file_rows = (self.lead.shape or (0,))[0]
+        self.wanted = range(self.file_rows) if pattern.rows is None or isinstance(pattern.rows, str) else pattern.rows
+        self.rows = len(self.wanted)
+        self.row_bytes = sum(map(_held_row_bytes, arrays, (read.view.astype for read in pattern.reads)))
+        self.room = max(0, budget_bytes - PROCESS_BYTES - 4 * self.rows)
+        self.cold = self.rows * sum(map(row_bytes, arrays)) > budget_bytes
+        self.payload = {"paths": list(pattern.paths), "rows": self.wanted, "length": self.rows, "cold": self.cold}
+        self._known_rows: Batch | None = None
         own = ("selection", "run_rows", "cache_bytes", "reopen")
         self.baseline = {"reader": "select", **{name: getattr(pattern, name) for name in own}}
         self.smallest = {**self.baseline, "cache_bytes": 0}
@@ -50,13 +66,36 @@ class H5Plan(Plan):
             self.step_gain = COLD_STEP_GAIN
 
     def code(self, settings: Settings) -> str:
-        values = {name: value for name, value in settings.items() if name not in ("reader", "layouts")}
-        code = render(f"h5_{settings['reader']}", {**self.constants, **values})
-        if layouts := settings.get("layouts"):
-            code = _joined(code, render("h5_relayout", {"layouts": layouts, "source": self.pattern.path}))
-        if any(set(array.filters) - BUILT_IN_FILTERS for array in self.arrays):
-            code = code.replace("import h5py\n", "import h5py\nimport hdf5plugin  # registers the file's filter\n", 1)
-        return code
+        return reader_code(self.pattern, self.arrays, settings)
+
+    def _compared_rows(self) -> Any:
+        """The first, the middle and the last of the user's rows, with a short batch unless that would be dropped."""
+        size = self.pattern.batch_size
+        batches = max(2, min(COMPARED_ROWS, COMPARED_BYTES // self.row_bytes) // size)
+        count = min(self.rows, batches * size + size // 2)
+        if self.pattern.drop_last and self.pattern.shuffle != "none":  # which rows are dropped is up to chance
+            count -= count % size
+        places = np.arange(count)
+        places += (self.rows - count) * (3 * places // count) // 2
+        return np.array([self.wanted[place] for place in places.tolist()], np.int64)
+
+    def compare(self, observe: Observe, settings: Settings) -> Comparison:
+        pattern = self.pattern
+        rows = self._compared_rows()
+        if self._known_rows is None:
+            reads = [read.spelled() for read in pattern.reads]
+            self._known_rows = observe(own_rows, reads=reads, rows=rows, batch_size=pattern.batch_size)
+        is_shuffled = pattern.shuffle != "none"
+        own = own_output(self._known_rows, rows, pattern.batch_size, is_shuffled, pattern.drop_last)
+        epochs, shares = observe(exported_output, settings, rows=rows)
+        if not is_shuffled:
+            comparison = compare(own, epochs, "same")
+        elif len(rows) // (pattern.run_rows or 1) >= LEAST_SHUFFLED_ROWS:
+            comparison = compare(own, epochs, "alike")
+        else:  # so few runs may come in the same order twice
+            comparison = compare(own, epochs, "any")
+        difference = comparison.difference or compare(Output(own.passes[:1]), shares, "any").difference
+        return Comparison(f"{comparison.covered}, and in two parts, against h5py", difference)
 
     def _whole_chunks(self, size_bytes: int) -> int:
         """Rows of about this size that end where chunks do."""
@@ -72,9 +111,13 @@ class H5Plan(Plan):
     def blocks(self) -> Settings:
         # No fewer blocks than the reader mixes, if the chunks allow it.
         rows = self._whole_chunks(min(BLOCK_BYTES, self.rows * row_bytes(self.lead) // 32))
-        return {"reader": "blocks", "block_rows": rows, "cache_bytes": 0}
+        return {"reader": "blocks", "block_rows": rows, "run_rows": None, "cache_bytes": 0}
 
     def stages(self) -> Sequence[Stage]:
+        if (self.pattern.run_rows or 1) > 1:  # the user's own runs of rows stay as they are
+            return [self._mapped, self._uncached, self._sweeps]
+        if self.pattern.shuffle == "none" and not isinstance(self.wanted, range):
+            return [self._mapped, self._uncached, self._sweeps]
         by_shuffle: dict[str, list[Stage]] = {
             "none": [self._mapped, self._uncached, self._slabs, self._other_cache, self._direct],
             "block": [self._mapped, lambda _: [[self.blocks()]], self._other_cache],
@@ -110,28 +153,30 @@ class H5Plan(Plan):
             return whole_rows and not array.filters and array.dtype.kind in "biufcS"
 
         if can_map(self.lead) and all(
-            can_map(each) or self.rows * row_bytes(each) <= SMALL_BYTES for each in self.arrays
+            can_map(each) or self.file_rows * row_bytes(each) <= SMALL_BYTES for each in self.arrays
         ):
             if self.pattern.shuffle == "none":  # for which the system reads ahead by itself
-                yield [{"reader": "mapped", "shuffle": False}]
+                yield [{"reader": "mapped", "by_offset": True}]
                 return
-            rows = self.blocks()["block_rows"] if self.pattern.shuffle == "block" else None
-            fits = os.path.getsize(self.pattern.path) < min(
-                available_bytes() / 2, 2 * self.rows * self.row_bytes + SMALL_BYTES
-            )
-            yield [{"reader": "mapped", "block_rows": rows, "read_ahead": fits}]
+            file_bytes = sum(map(os.path.getsize, self.pattern.paths))
+            fits = file_bytes < min(available_bytes() / 2, 2 * self.rows * self.row_bytes + SMALL_BYTES)
+            settings: Settings = {"reader": "mapped", "block_rows": None, "read_ahead": fits}
+            if self.pattern.shuffle == "block" and self.pattern.run_rows == 1:
+                settings.update(block_rows=self.blocks()["block_rows"], run_rows=None)
+            yield [settings]
 
     def _sweeps(self, _: Settings) -> Iterable[Ladder]:
         piece, size = self._whole_chunks(PIECE_BYTES), self.pattern.batch_size
         fit = int(0.9 * (self.room - 3 * piece * self.row_bytes) / (size * (self.row_bytes + 32)))
         batches = math.ceil(self.rows / size)
         if fit >= 1:  # in passes of equal size
-            yield [
-                {"reader": "sweeps", "held_batches": math.ceil(batches / math.ceil(batches / fit)), "read_rows": piece}
-            ]
+            held = math.ceil(batches / math.ceil(batches / fit))
+            if self.pattern.shuffle == "none":  # no row is read twice, so holding more gains little
+                held = min(held, math.ceil(MOST_READ_BYTES / (size * self.row_bytes)))
+            yield [{"reader": "sweeps", "held_batches": held, "read_rows": piece, "cache_bytes": 0}]
 
     def _large_cache(self, _: Settings) -> Iterable[Ladder]:
-        cache = int(min(1.1 * self.rows * row_bytes(self.lead), 0.8 * self.room / len(self.arrays)))
+        cache = int(min(1.1 * self.file_rows * row_bytes(self.lead), 0.8 * self.room / len(self.arrays)))
         if self.lead.chunks and cache > 2 * (self.pattern.cache_bytes or 8 * MIB):
             yield [{**self.baseline, "selection": "list", "cache_bytes": cache, "reopen": False}]
 
@@ -140,7 +185,7 @@ class H5Plan(Plan):
         self.was_cold &= speed.was_cold
         # A short run may not have filled the caches.
         cache = trial.settings.get("cache_bytes") or 0
-        caches = sum(min(cache, self.rows * row_bytes(array)) for array in self.arrays if array.chunks)
+        caches = sum(min(cache, self.file_rows * row_bytes(array)) for array in self.arrays if array.chunks)
         return dataclasses.replace(
             trial,
             rows_per_second=speed.rows_per_second,
@@ -148,11 +193,3 @@ class H5Plan(Plan):
             predicted=not speed.whole,
             extras={"cold": speed.was_cold},
         )
-
-
-def _joined(*modules: Any) -> str:
-    """Modules as one, with their imports at its top."""
-    heads, bodies = zip(*(module.partition("import numpy as np\n")[::2] for module in modules), strict=True)
-    lines = {line for head in heads for line in head.splitlines()} - {"", "import h5py"}
-    imports = "\n".join(sorted(lines, key=lambda line: (line.startswith("from"), line)))
-    return f"{imports}\n\nimport h5py\nimport numpy as np\n" + "\n".join(bodies)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from dsexplore.plots.trials import Ranking
 
 LAYOUT_COLUMNS = ["layout", "chunks", "compression", "rows_per_second", "file_bytes"]
+MOST_VARIABLES = 4
 SELECTIONS = {"list": "index lists", "mask": "masks", "slice": "slices", "row": "single rows"}
 
 
@@ -22,15 +23,20 @@ SELECTIONS = {"list": "index lists", "mask": "masks", "slice": "slices", "row": 
 class H5Tuning(Tuning):
     """`layouts` has a row for each layout that was tried on a sample, and `layout` names the one that pays, if any."""
 
-    derived = ("edit", "keys", "batch_size", "shuffle")
+    derived = ("edit", "keys", "compared", "batch_size", "shuffle", "required")
     onward = ("Next, measure the whole loader:", "dx.profile_loader(loader)")
-    _pattern: Pattern = field(default_factory=lambda: Pattern("", ()))
+    _pattern: Pattern = field(default_factory=lambda: Pattern(()))
     layouts: pd.DataFrame = field(default_factory=pd.DataFrame)
     layout: str | None = None
 
     @property
     def keys(self) -> Sequence[str]:
-        return list(self._pattern.keys or ())
+        return [read.key for read in self._pattern.reads]
+
+    @property
+    def required(self) -> list[str]:
+        """The arguments that the exported `read_batches` has to be given, as they are not known here."""
+        return self._pattern.required
 
     @property
     def batch_size(self) -> int:
@@ -45,13 +51,17 @@ class H5Tuning(Tuning):
         """The loop that takes the place of the user's own. Empty where theirs is as good."""
         if (self.best is self.baseline and self._pattern.is_measured and not self.layout) or not self.best.ok:
             return ""
-        names = ", ".join(key.rpartition("/")[2] for key in self.keys) + "," * (len(self.keys) == 1)
-        is_plain = (
-            all(key.rpartition("/")[2].isidentifier() for key in self.keys)
-            and not any(map(keyword.iskeyword, names.strip(",").split(", ")))
-            and len(self.keys) <= 4
-        )
-        return f"for {names if is_plain else 'batch'} in read_batches({'seed=epoch' * (self.shuffle != 'none')}): ..."
+        arguments = [f"{name}=..." for name in self.required]
+        if self.shuffle != "none" and self._pattern.reshuffles:
+            arguments.append("seed=epoch")
+        return f"for {self._variables()} in read_batches({', '.join(arguments)}): ..."
+
+    def _variables(self) -> str:
+        names = [key.rpartition("/")[2] for key in self.keys]
+        are_plain = all(name.isidentifier() and not keyword.iskeyword(name) for name in names)
+        if not are_plain or len(names) > MOST_VARIABLES or len(set(names)) < len(names):
+            return "batch"
+        return ", ".join(names) if len(names) > 1 else f"{names[0]},"
 
     def _label(self, trial: Trial) -> str:
         settings = trial.settings
@@ -61,14 +71,14 @@ class H5Tuning(Tuning):
             "blocks": lambda: f"shuffled blocks of {settings['block_rows']:,} rows",
             "sweeps": lambda: f"sweeps that collect {settings['held_batches'] * self.batch_size:,} rows",
             "mapped": lambda: (
-                "a mapped gather" + " of blocks" * bool(settings["block_rows"])
-                if settings.get("shuffle", True)
-                else "reads by file offset"
+                "reads by file offset"
+                if settings.get("by_offset")
+                else "a mapped gather" + " of blocks" * bool(settings["block_rows"])
             ),
         }[settings["reader"]]()
         if settings == self.baseline.settings:
             return words + " (current)" * self._pattern.is_measured
-        cache = settings.get("cache_bytes")
+        cache = None if settings["reader"] == "sweeps" else settings.get("cache_bytes")
         words += ", read_direct" * settings.get("read_direct", False)
         return words + ("" if cache is None else f", {format_bytes(cache)} of cache" if cache else ", no cache")
 
@@ -81,6 +91,8 @@ class H5Tuning(Tuning):
         if not best.ok:
             return super().verdict
         job = f"batches of {self.batch_size:,} with shuffle={self.shuffle!r}"
+        if isinstance(rows := self._pattern.rows, range):
+            job += f" and rows={rows!r}"
         if best is baseline:
             return f"For {job}, no reader beats plain {SELECTIONS[best.settings['selection']]}: {self._figures(best)}."
         gain = (
