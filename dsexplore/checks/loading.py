@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dsexplore.findings import Finding
 from dsexplore.shards.layout import Layout
-from dsexplore.sources.listing import walk
+from dsexplore.sources.walking import walk
 
 # A variable, and the module and name under which it is frozen at import.
 FROZEN = (
@@ -50,7 +50,9 @@ def unfinished(layout: Layout) -> Iterator[Finding]:
             path for pattern in ("*.incomplete", "*/*/*.incomplete") for path in above.glob(pattern) if path.is_dir()
         ]
     elif layout.style == "folder" and layout.kind != "folder":
-        folders = [Path(parent) for parent, _, _ in walk(layout.root) if parent.rstrip("/\\").endswith(".incomplete")]
+        folders = [
+            Path(parent) for parent, _, _ in walk(layout.root, []) if parent.rstrip("/\\").endswith(".incomplete")
+        ]
     else:
         folders = []
     for folder in folders:
@@ -75,7 +77,8 @@ def load_call(layout: Layout, split: str | None) -> str | None:
     if layout.style == "saved":
         return f"datasets.load_from_disk({root!r})"
     if layout.style == "snapshot":
-        return f"datasets.load_dataset(path={root!r}{f', name={layout.config!r}' * bool(layout.config)})"
+        arguments = {"path": root, "name": layout.config, "data_dir": layout.data_dir}
+        return f"datasets.load_dataset({', '.join(f'{name}={value!r}' for name, value in arguments.items() if value)})"
     if layout.style != "cache":
         return None
     dataset, config = _dataset_folder(Path(root)), Path(root).parent.parent.name

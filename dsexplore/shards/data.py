@@ -41,8 +41,6 @@ class Data:
         self.split = layout.choose(split)
         self.key = key = options.key
         self.shards = layout.shards(self.split, options)
-        for problem in layout.problems:
-            warnings.warn(str(problem), stacklevel=3)
         self._lead = self._first_readable()
         self.kind = layout.kind or self._lead.reader.kind
         if key is not None and not self._lead.reader.takes_key:

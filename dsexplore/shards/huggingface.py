@@ -4,17 +4,17 @@ import dataclasses
 import json
 import os
 import re
-from collections import defaultdict
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from dsexplore.errors import DamagedFileError, OptionError, SourceError, one_line
-from dsexplore.shards import media_folder
+from dsexplore.errors import DamagedFileError, OptionError, one_line
+from dsexplore.shards import folders
 from dsexplore.shards.formats import SIDE_KINDS, kind_by_name
+from dsexplore.shards.formats.folder import Root
 from dsexplore.shards.layout import Layout, Split
-from dsexplore.shards.selection import data_files, split_word, without_leftovers
+from dsexplore.shards.selection import without_leftovers
 from dsexplore.sources.files import File
-from dsexplore.sources.listing import files_in, walk
+from dsexplore.sources.walking import UnlistedError, aliases, walk
 from dsexplore.units import listed
 
 INFO, STATE, DICT = "dataset_info.json", "state.json", "dataset_dict.json"
@@ -27,9 +27,12 @@ NOT_DATASETS = re.compile(r".*\.incomplete|downloads|assets|(models|spaces)--.*"
 
 def layout_of(folder: str, config: str | None) -> Layout | None:
     """The layout of the one Hugging Face dataset at or below `folder`, or None if there is none."""
-    found, others = _find(folder)
+    problems: list[DamagedFileError] = []
+    found, others = _find(folder, problems)
     if not found:
         return None
+    # What cannot be listed beside the one dataset may be more of the data.
+    unlisted = [each for each in problems if config is None and _is_beside(each, found[0])]
     if others and config is None:
         raise OptionError(
             f"{folder} holds the dataset {_label(found[0], folder)} and also other data, such as {others[0]}. "
@@ -45,18 +48,12 @@ def layout_of(folder: str, config: str | None) -> Layout | None:
         raise OptionError(f"{folder} {problem}. Pass config= one of these, or a part that tells it apart: {labels}.")
     path = found[0]
     if _is_snapshot(path):
-        if config is None and (media := media_folder.of_folder(folder, path)):
-            return dataclasses.replace(media, style="snapshot")
-        return Layout(folder, repository(files_in(path), path, config), "hf", "snapshot", path, config=config)
+        layout = folders.layout_of(folder, Root(path), config, is_repository=True)
+        return dataclasses.replace(layout, style="snapshot", problems=[*unlisted, *layout.problems])
     if config is not None and config not in Path(path).absolute().parts:
         raise OptionError(f"{folder} has no dataset {config!r}, only {_label(path, folder)}. Leave config= out.")
-    reader = _Metadata()
-    names = os.listdir(path)
-    if DICT in names:
-        return Layout(folder, reader.saved_splits(path), "hf", "saved", path, reader.problems)
-    if STATE in names or any(SAVED_SHARD.fullmatch(name) for name in names):
-        return Layout(folder, dict([reader.saved(path)]), "hf", "saved", path, reader.problems)
-    return Layout(folder, reader.cache(path), "hf", "cache", path, reader.problems)
+    layout = _Metadata().layout(folder, path)
+    return dataclasses.replace(layout, problems=folders.not_shown_by_rows([*unlisted, *layout.problems], layout))
 
 
 def _is_snapshot(path: str) -> bool:
@@ -64,10 +61,14 @@ def _is_snapshot(path: str) -> bool:
     return parent.name == "snapshots" and parent.parent.name.startswith("datasets--")
 
 
-def _find(folder: str) -> tuple[list[str], list[str]]:
+def _is_beside(problem: DamagedFileError, dataset: str) -> bool:
+    return isinstance(problem, UnlistedError) and not Path(problem.path).is_relative_to(dataset)
+
+
+def _find(folder: str, problems: list[DamagedFileError]) -> tuple[list[str], list[str]]:
     """The datasets, and the data files that belong to none."""
     found, beside = [], []
-    for parent, folders, names in walk(folder):
+    for parent, inside, names in walk(folder, problems):
         shards = [name for name in names if name.endswith(".arrow")]
         has_data = any(SAVED_SHARD.fullmatch(name) or CACHED_SHARD.fullmatch(name) for name in shards)
         is_saved = any(SAVED_SHARD.fullmatch(name) for name in shards)
@@ -79,17 +80,21 @@ def _find(folder: str) -> tuple[list[str], list[str]]:
             or (STATE in names and is_saved)
         ):
             found.append(parent)
-            folders.clear()
+            inside.clear()
         elif len(Path(parent).relative_to(folder).parts) >= SEARCH_DEPTH:
-            folders.clear()
+            inside.clear()
         elif os.path.basename(parent) == "snapshots" and (main := Path(parent, "..", "refs", "main")).is_file():
             current = main.read_text(encoding="utf-8").strip()
-            folders[:] = [current] if current in folders else folders
+            inside[:] = [current] if current in inside else inside
         if found[-1:] != [parent]:
             beside.append(parent)
-        folders[:] = [name for name in folders if not NOT_DATASETS.fullmatch(name)]
-    paths = (os.path.join(parent, name) for parent in beside if found for name in next(walk(parent))[2])
-    return found, [path for path in paths if kind_by_name(path) not in (None, *SIDE_KINDS)]
+        inside[:] = [name for name in inside if not NOT_DATASETS.fullmatch(name)]
+    paths = (os.path.join(parent, name) for parent in beside if found for name in next(walk(parent, []))[2])
+    below = {path: Path(path).relative_to(folder).as_posix() for path in found}
+    twice = aliases(folder, below.values())
+    return [path for path in found if below[path] not in twice], [
+        path for path in paths if kind_by_name(path) not in (None, *SIDE_KINDS)
+    ]
 
 
 def _label(path: str, folder: str) -> str:
@@ -125,6 +130,19 @@ class _Metadata:
     def __init__(self) -> None:
         self.problems: list[DamagedFileError] = []
 
+    def layout(self, name: str, folder: str) -> Layout:
+        names = self._inside(folder)[1]
+        if DICT in names:
+            return Layout(name, self.saved_splits(folder), "hf", "saved", folder, self.problems)
+        if STATE in names or any(SAVED_SHARD.fullmatch(each) for each in names):
+            return Layout(name, dict([self.saved(folder)]), "hf", "saved", folder, self.problems)
+        return Layout(name, self.cache(folder), "hf", "cache", folder, self.problems)
+
+    def _inside(self, folder: str) -> tuple[list[str], list[str]]:
+        """The names of a folder's folders and files."""
+        _, inside, names = next(walk(folder, self.problems))
+        return inside, names
+
     def _broken(self, folder: str, name: str, cause: str) -> None:
         self.problems.append(DamagedFileError(os.path.join(folder, name), f"is broken ({cause})", code="bad-metadata"))
 
@@ -156,12 +174,12 @@ class _Metadata:
         return [os.path.join(folder, each) for each in present if stays_inside(folder, each, beside)]
 
     def saved_splits(self, folder: str) -> dict[str | None, Split]:
-        paths = self._paths(folder, DICT, (self._read(folder, DICT) or {}).get("splits"), next(walk(folder))[1])
+        paths = self._paths(folder, DICT, (self._read(folder, DICT) or {}).get("splits"), self._inside(folder)[0])
         layout: dict[str | None, Split] = {}
         for path in paths:
             if os.path.isdir(path):
                 layout[os.path.basename(path)] = self.saved(path)[1]
-            else:
+            elif not os.path.islink(path):  # of which the listing has told
                 self.problems.append(
                     DamagedFileError(path, f"does not exist, though {DICT} names it", code="missing-shard")
                 )
@@ -171,7 +189,7 @@ class _Metadata:
         state, info = self._read(folder, STATE) or {}, self._read(folder, INFO) or {}
         entries = state.get("_data_files")
         named = [_part(entry, "filename") for entry in entries] if isinstance(entries, list) else None
-        paths = self._paths(folder, STATE, named, sorted(filter(SAVED_SHARD.fullmatch, os.listdir(folder))))
+        paths = self._paths(folder, STATE, named, list(filter(SAVED_SHARD.fullmatch, self._inside(folder)[1])))
         name = state["_split"] if isinstance(state.get("_split"), str) else None
         stated = _part(info, "splits", name or os.path.basename(folder), "num_examples")
         return name, Split([File.at(path) for path in paths], _features(info), stated_rows=_count(stated))
@@ -179,7 +197,7 @@ class _Metadata:
     def cache(self, folder: str) -> dict[str | None, Split]:
         """Shards are named `<dataset>-<split>[-00000-of-00002].arrow`, beside the `cache-*.arrow` files of `map`."""
         info = self._read(folder, INFO) or {}
-        files = without_leftovers([File(name, 0) for name in next(walk(folder))[2]])
+        files = without_leftovers([File(name, 0) for name in self._inside(folder)[1]])
         present = [match for file in files if (match := NUMBERED.fullmatch(file.path))]
         stated = info["splits"] if isinstance(info.get("splits"), dict) else {}
         names = list(stated) or list(dict.fromkeys(match["stem"].rpartition("-")[2] for match in present))
@@ -213,25 +231,3 @@ def _count(value: Any) -> int | None:
 def _features(info: dict[str, Any]) -> dict[str, Any]:
     """Old shards do not carry their features."""
     return info["features"] if isinstance(info.get("features"), dict) else {}
-
-
-def repository(files: list[File], folder: str, config: str | None) -> dict[str | None, Split]:
-    """Configs are folders, and splits are told from names, as the Hub does where a repository does not say."""
-    configs: dict[str, dict[str | None, list[File]]] = defaultdict(lambda: defaultdict(list))
-    for file in data_files(files, folder):
-        relative = Path(file.path).relative_to(folder)
-        folders = [part for part in relative.parts[:-1] if part != "data" and not split_word(part)]
-        split = split_of(file, folder) or "train"
-        configs[folders[0] if folders else "default"][split].append(file)
-    if config not in configs and (config is not None or len(configs) > 1):
-        problem = f"has no config {config!r}" if config else f"holds {len(configs)} configs"
-        raise SourceError(f"{folder} {problem}. Pass config= one of: {listed(configs, 12)}.")
-    return {name: Split(files) for name, files in configs[config or next(iter(configs))].items()}
-
-
-def split_of(file: File, folder: str) -> str | None:
-    """The split that a file's path below the folder names, if any."""
-    numbered = NUMBERED.fullmatch(os.path.basename(file.path))
-    if numbered and numbered["total"] and numbered["stem"] != "data" and "-" not in numbered["stem"]:
-        return numbered["stem"]
-    return split_word(os.path.relpath(file.path, folder))

@@ -5,10 +5,13 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dsexplore.errors import DamagedFileError, OptionError, SourceError
+from dsexplore.findings import Finding
 from dsexplore.shards.formats.base import ReadOptions
-from dsexplore.shards.selection import split_word
+from dsexplore.shards.partitions import Partition
 from dsexplore.shards.shard import Shard
+from dsexplore.shards.splits import SPLIT_OF_WORD
 from dsexplore.sources.files import File
+from dsexplore.sources.walking import UnlistedError
 from dsexplore.units import listed
 
 
@@ -20,6 +23,7 @@ class Split:
     features: Mapping[str, Any] = field(default_factory=dict)
     part_rows: Sequence[int] = ()
     stated_rows: int | None = None  # which `save_to_disk` may have inherited from a larger dataset
+    partitions: Mapping[str, Partition] = field(default_factory=dict)  # by a file's path
 
 
 @dataclass(frozen=True)
@@ -31,9 +35,13 @@ class Layout:
     kind: str | None = None
     style: Literal["saved", "cache", "snapshot", "folder", "matched", "named", "live"] = "live"
     root: str = ""  # the folder that holds the files
-    problems: Sequence[DamagedFileError] = ()  # of the metadata, which the files were found without
-    config: str | None = None  # of a snapshot that has several
-    members: Callable[[], list[File]] = list  # the files of a folder of media, none of which is a shard
+    problems: Sequence[DamagedFileError] = ()  # of the listing and the metadata, which the files were found without
+    notes: Sequence[Finding] = ()  # on files that are no rows, and on what another library reads differently
+    left_out: Sequence[File] = ()  # the shards that are in no split
+    config: str | None = None  # as the README names it
+    other_configs: Sequence[str] = ()
+    data_dir: str = ""  # the folder that `config=` has picked, where no README names configs
+    members: Callable[[], list[File]] = list  # all files of a folder, or those of a glob of media
 
     @property
     def splits(self) -> list[str]:
@@ -45,12 +53,20 @@ class Layout:
             raise SourceError(f"{self.name} has no splits and so no rows. Save or load it again.")
         if split is None:
             return "train" if "train" in self.by_split else next(iter(self.by_split))
-        if str(split) not in self.by_split and (word := split_word(str(split))) in self.splits and str(split).isalpha():
+        if str(split) not in self.by_split and (word := SPLIT_OF_WORD.get(str(split).lower())) in self.splits:
             return word  # a folder named val is the split validation
+        if str(split) == "train" and not self.splits and self.style in ("folder", "matched"):
+            return None  # which `datasets` calls so
         if str(split) not in self.by_split:
             fix = f"Pass split= one of: {listed(self.splits, 30)}." if self.splits else "It has none: leave split= out."
             raise OptionError(f"{self.name} has no split {str(split)!r}. {fix}")
         return str(split)
+
+    def require_listed(self) -> None:
+        """Refuse a source whose files are known only in part."""
+        for problem in self.problems:
+            if isinstance(problem, UnlistedError):
+                raise problem
 
     def features(self, split: str | None) -> Mapping[str, Any]:
         return self.by_split[split].features
@@ -62,4 +78,8 @@ class Layout:
         parts = self.by_split[split].parts
         if not parts:
             raise SourceError(f"{self.name} has no data file{f' in split {split}' if split else ''}. Save it again.")
-        return [Shard.of_file(part, options) if isinstance(part, File) else part(options) for part in parts]
+        partitions = self.by_split[split].partitions
+        return [
+            Shard.of_file(part, options, partitions.get(part.path)) if isinstance(part, File) else part(options)
+            for part in parts
+        ]

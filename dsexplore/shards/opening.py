@@ -3,28 +3,32 @@
 import dataclasses
 import inspect
 import os
+import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 from typing import Any
 
-from dsexplore.errors import OptionError, SourceError, StorageError
+from dsexplore.errors import DamagedFileError, SourceError, StorageError
 from dsexplore.media import stem_names
 from dsexplore.optional import is_instance
 from dsexplore.secrets import redact
-from dsexplore.shards import hub, huggingface, media_folder
+from dsexplore.shards import folders, hub, huggingface, picked
 from dsexplore.shards.data import Data
 from dsexplore.shards.formats.base import ReadOptions
+from dsexplore.shards.formats.folder import Root
 from dsexplore.shards.formats.live import DatasetReader, StreamReader
 from dsexplore.shards.formats.objects import reader_for
 from dsexplore.shards.formats.song_folder import SongReader
 from dsexplore.shards.layout import Layout, Split
-from dsexplore.shards.selection import SPLIT_WORDS, data_files, kind_of
+from dsexplore.shards.selection import kind_of
 from dsexplore.shards.shard import Shard
+from dsexplore.shards.splits import SPLIT_OF_WORD
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import expand, files_in, not_found, path_order
 from dsexplore.sources.urls import NoObjectError, expand_url, is_url
+from dsexplore.sources.walking import UnlistedError
 from dsexplore.units import listed
 
 
@@ -66,7 +70,13 @@ def open(
     )
     if isinstance(source, Data):
         return Data(source._layout, split or source.split, options)
-    return Data(layout_of(source, config, storage_options), split, options)
+    layout = layout_of(source, config, storage_options)
+    layout.require_listed()
+    for problem in layout.problems:
+        warnings.warn(str(problem), stacklevel=2)
+    for note in layout.notes:
+        warnings.warn(f"{note.message} {note.fix}".strip(), stacklevel=2)
+    return Data(layout, split, options)
 
 
 def options_of(source: Any) -> ReadOptions:
@@ -101,32 +111,24 @@ def layout_of(
 
 
 def _local_layout(name: str, patterns: list[str], config: str | None, mixed: bool) -> Layout:
-    paths = [path for pattern in patterns for path in expand(pattern, len(patterns) == 1)]
-    if not any(os.path.lexists(path) for path, _ in paths):
+    problems: list[DamagedFileError] = []
+    paths = [path for pattern in patterns for path in expand(pattern, len(patterns) == 1, problems)]
+    if not problems and not any(os.path.lexists(path) for path, _ in paths):
         raise not_found(patterns[0])
-    folder = paths[0][0] if len(paths) == 1 and os.path.isdir(paths[0][0]) else None
-    if folder and (layout := huggingface.layout_of(folder, config)):
-        return layout
-    if config is not None:
-        raise OptionError(f"config= picks a dataset in a Hugging Face cache, which {name} is not. Leave it out.")
-    if folder and (layout := media_folder.of_folder(name, folder)):
-        return layout
-    files: dict[File, bool] = {}
-    for path, named in paths:
-        found = dict.fromkeys(files_in(path), False) if os.path.isdir(path) else {File.at(path): named}
-        files.update({file: named or files.get(file, False) for file, named in found.items()})
-    if not folder and files and (layout := media_folder.of_files(name, _common_folder(files), files)):
-        return layout
-    chosen = _chosen(files, name, mixed)
-    if folder:
-        layout = Layout(name, _by_name(chosen, folder), style="folder", root=folder)
-        return layout if mixed else with_songs(layout)
-    style: Any = "named" if all(files.values()) else "matched"
-    return Layout(name, {None: Split(chosen)}, style=style, root=_common_folder(chosen))
-
-
-def _common_folder(files: Iterable[File]) -> str:
-    return os.path.commonpath({os.path.dirname(os.path.abspath(file.path)) for file in files})
+    if len(paths) == 1 and os.path.isdir(folder := paths[0][0]):
+        layout = huggingface.layout_of(folder, config) or folders.layout_of(name, Root(folder), config, mixed)
+        layout = layout if mixed else with_songs(layout)
+    elif config is not None:
+        raise folders.no_configs(name)
+    else:
+        files: list[tuple[File, bool]] = []
+        for path, named in paths:
+            if os.path.isdir(path):
+                files += [(file, False) for file in files_in(path, problems)]
+            else:
+                files.append((File.at(path), named))
+        layout = picked.layout_of(name, files, mixed, problems)
+    return dataclasses.replace(layout, problems=[*folders.not_shown_by_rows(problems, layout), *layout.problems])
 
 
 def _hub_layout(name: str, config: str | None, options: Mapping[str, Any] | None) -> Layout:
@@ -162,7 +164,13 @@ def _joined(layouts: dict[str, Layout]) -> Layout:
         name: each.by_split[each.choose(name if name in each.by_split else None)] for name, each in layouts.items()
     }
     name, kinds = listed((each.name for each in layouts.values()), 3), {each.kind for each in layouts.values()}
-    layout = Layout(name, dict(splits.items()), kinds.pop() if len(kinds) == 1 else None)
+    layout = Layout(
+        name,
+        dict(splits.items()),
+        kinds.pop() if len(kinds) == 1 else None,
+        problems=[problem for each in layouts.values() for problem in each.problems],
+        notes=list(dict.fromkeys(note for each in layouts.values() for note in each.notes)),
+    )
     if any(each.style == "live" for each in layouts.values()):
         return layout
     roots = [each.root if is_url(each.root) else os.path.abspath(each.root) for each in layouts.values()]
@@ -171,26 +179,7 @@ def _joined(layouts: dict[str, Layout]) -> Layout:
         layout,
         style="named",
         root=root or "/",
-        members=lambda: [file for each in layouts.values() for file in each.members()],
-    )
-
-
-def _chosen(files: dict[File, bool], name: str, mixed: bool) -> list[File]:
-    """All that were named, and the data among those that were matched."""
-    matched = [file for file, named in files.items() if not named]
-    kept = set(data_files(matched, name, mixed) if matched or not files else [])
-    return [file for file, named in files.items() if named or file in kept]
-
-
-def _by_name(files: list[File], root: str) -> dict[str | None, Split]:
-    """Splits, where every file names one and they are not all the same."""
-    splits = defaultdict(list)
-    for file in files:
-        splits[huggingface.split_of(file, root)].append(file)
-    return (
-        {None: Split(files)}
-        if None in splits or len(splits) < 2
-        else {name: Split(each) for name, each in splits.items()}
+        members=lambda: [file for each in layouts.values() if each.kind == "folder" for file in each.members()],
     )
 
 
@@ -199,60 +188,95 @@ def _remote_layout(
 ) -> Layout:
     if not all(map(is_url, patterns)):
         raise SourceError(f"{name} mixes local paths and URLs. Write each path as file://path.")
-    files = dict(found for pattern in patterns for found in expand_url(pattern, options, len(patterns) == 1))
-    folders = [file.path.rpartition("/")[0].split("/") for file in files]
-    root = "/".join(os.path.commonprefix(folders))  # noqa: RUF071  (of lists, so by whole parts)
-    if is_repository := len(patterns) == 1 and hub.REPOSITORY.fullmatch(patterns[0]):
-        root = patterns[0].rstrip("/")
-    is_listed = config is None and not all(files.values())
-    if is_listed and (layout := media_folder.of_files(name, root, files)):
+    try:
+        found = [entry for pattern in patterns for entry in expand_url(pattern, options, len(patterns) == 1)]
+    except UnlistedError as error:
+        return Layout(name, {None: Split([])}, style="matched", root=name, problems=[error])
+    if _is_saved(found):
+        return _saved_layout(name, found, mixed)
+    if len(patterns) == 1 and (root := _one_folder([file for file, _ in found])):
+        return folders.layout_of(name, root, config, mixed, is_repository=bool(hub.REPOSITORY.fullmatch(patterns[0])))
+    if config is not None:
+        raise folders.no_configs(name)
+    return picked.layout_of(name, found, mixed)
+
+
+def _one_folder(files: list[File]) -> Root | None:
+    """The remote folder whose listing these files are, if so."""
+    places = [file.place for file in files if file.place]
+    if len(places) < len(files) or len({folder for folder, _ in places}) != 1:
+        return None
+    return Root(places[0][0], {below: file for (_, below), file in zip(places, files, strict=True)})
+
+
+def _is_saved(found: list[tuple[File, bool]]) -> bool:
+    """Whether remote files are what `save_to_disk` writes."""
+    names = {file.path.rpartition("/")[2] for file, _ in found}
+    return huggingface.STATE in names and any(map(huggingface.SAVED_SHARD.fullmatch, names))
+
+
+def _saved_layout(name: str, found: list[tuple[File, bool]], mixed: bool) -> Layout:
+    layout = dataclasses.replace(picked.layout_of(name, found, mixed), kind="hf")
+    if not any(file.path == f"{layout.root}/{huggingface.DICT}" for file, _ in found):
         return layout
-    if is_repository:
-        return Layout(name, huggingface.repository(list(files), root, config), "hf", "matched", root, config=config)
-    chosen = _chosen(files, name, mixed)
     splits: dict[str | None, list[File]] = defaultdict(list)
-    has_splits = any(file.path == f"{root}/{huggingface.DICT}" for file in files)  # as `save_to_disk` writes them
-    for file in chosen:
-        splits[file.path.split("/")[-2] if has_splits else None].append(file)
-    is_saved = any(file.path.endswith(f"/{huggingface.STATE}") for file in files)
-    by_split = {split: Split(parts) for split, parts in splits.items()}
-    return Layout(name, by_split, "hf" if is_saved else None, "named" if all(files.values()) else "matched", root)
+    for file in layout.files(None):
+        splits[file.path.split("/")[-2]].append(file)
+    return dataclasses.replace(layout, by_split={split: Split(files) for split, files in splits.items()})
 
 
-def layout_on_disk(source: Any, config: str | None, options: Mapping[str, Any] | None, or_live: bool = False) -> Layout:
-    """The layout of the files behind a source, also where that is a loaded dataset. `or_live` takes one with none."""
-    layout = source._layout if isinstance(source, Data) else None
-    if layout and layout.style != "live":
-        return layout_of(layout.root, mixed=True) if layout.style == "folder" else layout
+def layout_on_disk(
+    source: Any, config: str | None, options: Mapping[str, Any] | None, or_live: bool = False, in_part: bool = False
+) -> Layout:
+    """The layout of the files behind a source as they are now, also where that is a loaded dataset.
+
+    `or_live` takes a source with no files, and `in_part` one with a folder that cannot be listed.
+    """
     if is_instance(source, "datasets", "Dataset", "DatasetDict"):
         each = source.values() if isinstance(source, dict) else [source]
         source = list(dict.fromkeys(entry["filename"] for dataset in each for entry in dataset.cache_files)) or source
-    layout = layout or layout_of(source, config, options, mixed=True)
+    layout = _as_now(source._layout) if isinstance(source, Data) else layout_of(source, config, options, mixed=True)
     if layout.style == "live" and not or_live:
         raise SourceError(
             f"This {layout.name} has no files on disk. Name the folder or the files that it comes from, "
             "or check its rows with deep=True."
         )
+    if not in_part:
+        layout.require_listed()
     return layout
+
+
+def _as_now(layout: Layout) -> Layout:
+    """The files of data that was opened a while ago may have changed."""
+    if layout.style == "folder":
+        return layout_of(layout.root, layout.config, mixed=True)
+    by_split = {}
+    for name, split in layout.by_split.items():
+        parts = [part.again() if isinstance(part, File) and part.is_local else part for part in split.parts]
+        by_split[name] = dataclasses.replace(split, parts=parts)
+    return dataclasses.replace(layout, by_split=by_split)
 
 
 def with_songs(layout: Layout) -> Layout:
     """Where folders hold the stems of a song each, a folder is a row."""
-    root, files = layout.root, [file for split in layout.by_split for file in layout.files(split)]
-    files.sort(key=lambda file: path_order(os.path.dirname(file.path)))
-    folders = defaultdict(list)
-    for file in files:
-        folders[os.path.dirname(file.path)].append(file)
-    songs = sum(stem_names.are_one_song(stem_names.of_file(file.path) for file in each) for each in folders.values())
-    if layout.style != "folder" or 2 * songs <= len(folders) or kind_of(files) != SongReader.kind:
+    if layout.style != "folder":
+        return layout
+    by_split: dict[str | None, dict[str, list[File]]] = {split: defaultdict(list) for split in layout.by_split}
+    for split, songs in by_split.items():
+        for file in layout.files(split):
+            songs[os.path.dirname(file.path)].append(file)
+    groups = [files for songs in by_split.values() for files in songs.values()]
+    count = sum(stem_names.are_one_song(stem_names.of_file(file.path) for file in files) for files in groups)
+    if 2 * count <= len(groups) or kind_of([file for files in groups for file in files]) != SongReader.kind:
         return layout
 
-    def shard(folder: str, _options: ReadOptions) -> Shard:
-        name = os.path.relpath(folder, root).replace(os.sep, "/")
-        reader = SongReader(os.path.basename(os.path.abspath(root)) if name == "." else name, folders[folder])
-        return Shard(folder, sum(file.size_bytes or 0 for file in folders[folder]), lambda: reader)
+    def shard(folder: str, files: list[File], _options: ReadOptions) -> Shard:
+        name = os.path.relpath(folder, layout.root).replace(os.sep, "/")
+        reader = SongReader(os.path.basename(os.path.abspath(layout.root)) if name == "." else name, files)
+        return Shard(folder, sum(file.size_bytes or 0 for file in files), lambda: reader)
 
-    return dataclasses.replace(layout, by_split={None: Split([partial(shard, folder) for folder in folders])})
+    rows = {split: Split([partial(shard, *song) for song in songs.items()]) for split, songs in by_split.items()}
+    return dataclasses.replace(layout, by_split=rows)
 
 
 def _is_path(source: Any) -> bool:
@@ -262,7 +286,7 @@ def _is_path(source: Any) -> bool:
 def _is_split(name: Any, source: Any) -> bool:
     """Of an entry in a dict, which may else be a column such as "train_loss"."""
     is_dataset = _is_path(source) or hasattr(source, "columns") or is_instance(source, "datasets", "Dataset")
-    return is_dataset or any(str(name).lower() in words.split("|") for words in SPLIT_WORDS.values())
+    return is_dataset or str(name).lower() in SPLIT_OF_WORD
 
 
 def _paths_or_samples(source: Iterator[Any]) -> Any:

@@ -2,13 +2,15 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from dsexplore.errors import DamagedFileError, SourceError
 from dsexplore.shards.formats import KNOWN, SIDE_KINDS, detect, kind_by_name
 from dsexplore.shards.formats.base import ReadOptions
 from dsexplore.shards.formats.json import JsonReader
+from dsexplore.shards.splits import split_word
 from dsexplore.sources.compression import extension
 from dsexplore.sources.files import File
 from dsexplore.units import MIB, counted, listed
@@ -19,7 +21,8 @@ LEFTOVER = re.compile(
     r".*\.(lock|incomplete|part|tmp|crdownload)|_(common_)?metadata|cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow"
 )
 
-SPLIT_WORDS = {"train": "train|training", "validation": "validation|valid|val|dev", "test": "test|testing|eval"}
+# What `datasets` never takes for data.
+DESCRIPTIONS = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
 SETTINGS_FILES, SETTINGS_BYTES = 64, 16 * MIB  # among more JSON files, or in larger ones, no settings are looked for
 
 
@@ -27,22 +30,20 @@ class NoDataError(SourceError):
     """A folder or a glob has no file of any known format."""
 
 
-def split_word(path: str) -> str | None:
-    """The split that a word in the path names, if any."""
-    matches = (name for name, words in SPLIT_WORDS.items() if re.search(f"(?<![a-z])({words})(?![a-z])", path.lower()))
-    return next(matches, None)
-
-
 def _extension(file: File) -> str:
     return re.sub(r"\d{2,}", "0", extension(file.path))
 
 
-def _is_settings(file: File) -> bool:
-    """A small JSON file that is one object, and not named as a split is."""
+def is_document(file: File) -> bool:
+    """Whether it is a small JSON file that is one object, as settings and statistics are."""
     if _extension(file) == ".json" and (file.size_bytes or 0) < SETTINGS_BYTES:
         with suppress(DamagedFileError):
-            return not split_word(os.path.basename(file.path)) and JsonReader(file, ReadOptions()).is_document
+            return JsonReader(file, ReadOptions()).is_document
     return False
+
+
+def _is_settings(file: File) -> bool:
+    return not split_word(os.path.basename(file.path).lower()) and is_document(file)
 
 
 def _rank(kind: str, file: File) -> int:
@@ -65,9 +66,19 @@ def without_leftovers(files: list[File]) -> list[File]:
     return [file for file in files if not LEFTOVER.fullmatch(os.path.basename(file.path))]
 
 
-def data_files(files: list[File], name: str, mixed: bool = False) -> list[File]:
-    """Files with one extension count as one format, so a damaged shard stays in and a README stays out."""
-    files = without_leftovers(files) or files
+def is_beside_data(path: str) -> bool:
+    """Whether a file's name shows that it describes the data, or is left from its making."""
+    name = os.path.basename(path)
+    return name in DESCRIPTIONS or LEFTOVER.fullmatch(name) is not None
+
+
+def kinds_of(files: list[File], name: str, named: Collection[File] = ()) -> dict[File, str]:
+    """The data among the files of a folder or glob, each with its format. Those that are `named` are always data.
+
+    Files with one extension count as one format, so a damaged shard stays in and a README stays out.
+    """
+    kinds = {file: kind_by_name(file.path) or "" for file in named}
+    files = [file for file in files if not is_beside_data(file.path)] or without_leftovers(files) or files
     if not files:
         raise NoDataError(f"{name} holds no files. Check the path, or copy the data again.")
     groups = defaultdict(list)
@@ -79,16 +90,19 @@ def data_files(files: list[File], name: str, mixed: bool = False) -> list[File]:
     if best and len(groups.get(".json", ())) <= SETTINGS_FILES:
         tables = [(kind, [file for file in group if not _is_settings(file)]) for kind, group in found]
         found = [(kind, group) for kind, group in tables if group] or found
-    kinds: dict[str, list[File]] = defaultdict(list)
-    for kind, group in found:
-        kinds[kind] += group
-    if len(kinds) > 1 and not mixed:
-        counts = listed(counted(len(group), f"{kind} file") for kind, group in kinds.items())
-        example = max(kinds.values(), key=len)[0]
-        pattern = os.path.join(os.path.dirname(example.path), "*" + os.path.splitext(example.path)[1])
-        raise SourceError(f"{name} mixes formats: {counts}. Pick one with a glob, such as {pattern}")
+    kinds.update({file: kind for kind, group in found for file in group})
     if not kinds:
         names = listed((os.path.basename(file.path) for file in files), 3)
         raise NoDataError(f"{name} holds no {KNOWN} file, only {names}. Check the path.")
-    chosen = {file for group in kinds.values() for file in group}
-    return [file for file in files if file in chosen]
+    return kinds
+
+
+def require_one_kind(kinds: Mapping[File, str], name: str) -> None:
+    """Refuse files of several formats."""
+    counts = Counter(filter(None, kinds.values()))
+    if len(counts) > 1:
+        amounts = listed(counted(count, f"{kind} file") for kind, count in counts.items())
+        commonest = counts.most_common(1)[0][0]
+        example = next(file.path for file, kind in kinds.items() if kind == commonest)
+        pattern = os.path.join(os.path.dirname(example), "*" + os.path.splitext(example)[1])
+        raise SourceError(f"{name} mixes formats: {amounts}. Pick one with a glob, such as {pattern}")

@@ -9,6 +9,7 @@ from dsexplore.errors import DamagedFileError, DsexploreError, one_line
 from dsexplore.limits import too_deep
 from dsexplore.shards.formats import detect
 from dsexplore.shards.formats.base import NO_LIMIT, BadRow, Column, Node, Reader, ReadOptions, Row
+from dsexplore.shards.partitions import Partition
 from dsexplore.sources.files import File
 
 
@@ -35,13 +36,24 @@ class Place(NamedTuple):
 class Shard:
     """One file of a source, with its `path` and `size_bytes`."""
 
-    def __init__(self, path: str, size_bytes: int | None, make_reader: Callable[[], Reader]) -> None:
-        self.path, self.size_bytes, self._make_reader = path, size_bytes, make_reader
+    def __init__(
+        self,
+        path: str,
+        size_bytes: int | None,
+        make_reader: Callable[[], Reader],
+        file: File | None = None,
+        partition: Partition | None = None,
+    ) -> None:
+        self.path = path
+        self.size_bytes = size_bytes
+        self._make_reader = make_reader
+        self._file = file
+        self._partition = partition
         self.known_rows: int | None = None  # set once a count or a read has reached the end
 
     @classmethod
-    def of_file(cls, file: File, options: ReadOptions) -> "Shard":
-        return cls(file.path, file.size_bytes, lambda: detect(file, options)(file, options))
+    def of_file(cls, file: File, options: ReadOptions, partition: Partition | None = None) -> "Shard":
+        return cls(file.path, file.size_bytes, lambda: detect(file, options)(file, options), file, partition)
 
     def __repr__(self) -> str:
         return f"Shard(path={self.path!r}, size_bytes={self.size_bytes})"
@@ -54,7 +66,11 @@ class Shard:
     def columns(self, rows: list[Row] | None = None) -> list[Column]:
         """All columns, or those that show the given rows."""
         with naming_failures(self.path):
-            return self.reader.columns_of(rows) if rows else self.reader.columns()
+            columns = self.reader.columns_of(rows) if rows else self.reader.columns()
+        if self._partition is None:
+            return columns
+        stored = {column.key for column in columns}
+        return [*columns, *(column for column in self._partition.columns if column.key not in stored)]
 
     def tree(self, limit: int = NO_LIMIT) -> list[Node]:
         with naming_failures(self.path):
@@ -67,6 +83,7 @@ class Shard:
         with naming_failures(self.path):
             count = self.reader.count(limit)
         if count < limit:
+            self._require_unchanged(ask_remote=False)
             self.known_rows = count
         return count
 
@@ -90,11 +107,24 @@ class Shard:
                 if not preview and isinstance(row, BadRow):
                     raise row.error
                 at += 1
-                yield row
-        if at < stop and (at > start or not start):
-            self.known_rows = at
+                yield row if self._partition is None else self._with_partition(row)
+        if at < stop:
+            self._require_unchanged(ask_remote=stop == NO_LIMIT)
+            if at > start or not start:
+                self.known_rows = at
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         """Previews of the rows with these rising indices."""
         with naming_failures(self.path):
-            yield from self.reader.take(wanted)
+            yield from map(self._with_partition, self.reader.take(wanted))
+
+    def _with_partition(self, row: Row) -> Row:
+        if self._partition is not None and not isinstance(row, BadRow):
+            for key, value in self._partition.values.items():
+                row.setdefault(key, value)
+        return row
+
+    def _require_unchanged(self, ask_remote: bool) -> None:
+        """A file that is cut at a row's end while it is read would seem to end there. Asking a service costs."""
+        if self._file is not None and (ask_remote or self._file.is_local):
+            self._file.require_unchanged()

@@ -1,9 +1,11 @@
 """One file of a source, and the faults that files of every format share."""
 
 import os
+import platform
 import stat
-from dataclasses import dataclass
-from typing import BinaryIO, ClassVar
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import BinaryIO, ClassVar, NamedTuple
 
 from dsexplore.errors import DamagedFileError
 from dsexplore.units import MIB, format_bytes
@@ -12,21 +14,32 @@ BUFFER_BYTES = 16 * 1024  # spans several small tar members, yet wastes little o
 HEAD_BYTES = 1024  # holds every format's signature, and a whole Git LFS pointer
 
 
+class Modified(NamedTuple):
+    """When a file was last written. Another machine may have its own copy, with another time."""
+
+    host: str
+    time_ns: int
+
+
 @dataclass(frozen=True)
 class File:
-    """A file that a source names. It may be absent; reading it then says so."""
+    """A file that a source names. It may be absent, or have changed since; reading it then says so."""
 
     path: str
     size_bytes: int | None
+    modified: Modified | None = field(default=None, kw_only=True, repr=False, compare=False)
+    # For a file in the listing of a remote folder: that folder, and the path below it.
+    place: tuple[str, str] | None = field(default=None, kw_only=True, repr=False, compare=False)
     is_local: ClassVar[bool] = True
 
     @classmethod
     def at(cls, path: str) -> "File":
         """The local file at `path`."""
         try:
-            return cls(path, os.stat(path).st_size)
+            status = os.stat(path)
         except OSError:
             return cls(path, 0)
+        return cls(path, status.st_size, modified=Modified(platform.node(), status.st_mtime_ns))
 
     def again(self) -> "File":
         """The file as it is now."""
@@ -44,8 +57,10 @@ class File:
         """A seekable reader. `scattered` says that reads will be small and far apart, so that nothing reads ahead."""
         try:
             # Opening a named pipe would block for ever.
-            if not stat.S_ISREG(os.stat(self.path).st_mode):
+            status = os.stat(self.path)
+            if not stat.S_ISREG(status.st_mode):
                 raise DamagedFileError(self.path, "is not a regular file", "Name a data file.", "unreadable")
+            self._compare(status)
             stream = open(self.path, "rb", buffering=HEAD_BYTES if scattered else BUFFER_BYTES)  # noqa: SIM115
             if scattered and hasattr(os, "posix_fadvise"):
                 os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
@@ -59,6 +74,27 @@ class File:
         except OSError as error:
             problem = f"cannot be opened: {error.strerror}"
             raise DamagedFileError(self.path, problem, "Check its permissions.", "unreadable") from None
+
+    def require_unchanged(self) -> None:
+        """Call it where reading has met the file's end, which may not be the end that it had."""
+        if self.modified is None:
+            return
+        with suppress(OSError):  # a file that was removed while it was open has been read whole
+            self._compare(os.stat(self.path))
+
+    def _compare(self, status: os.stat_result) -> None:
+        if self.modified is None:
+            return
+        is_newer = self.modified.time_ns != status.st_mtime_ns and self.modified.host == platform.node()
+        if is_newer or status.st_size != self.size_bytes:
+            raise self.changed(status.st_size)
+
+    def changed(self, size: int) -> DamagedFileError:
+        """The error for a file that is not what it was, and now has this size."""
+        if size < (self.size_bytes or 0):
+            problem = f"has shrunk since it was opened, and ends {format_bytes((self.size_bytes or 0) - size)} early"
+            return DamagedFileError(self.path, problem, "Open it again.", "truncated")
+        return DamagedFileError(self.path, "has changed since it was opened", "Open it again.", "changed")
 
     def head(self) -> bytes:
         """The first bytes, unless they show that this is no data file at all."""

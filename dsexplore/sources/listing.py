@@ -4,7 +4,6 @@ import difflib
 import glob
 import os
 import re
-from collections.abc import Iterator
 
 from braceexpand import braceexpand
 
@@ -12,6 +11,8 @@ from dsexplore.errors import SourceError
 from dsexplore.limits import MAX_BRACE_NAMES
 from dsexplore.secrets import redact
 from dsexplore.sources.files import File
+from dsexplore.sources.walking import Problems, matching
+from dsexplore.sources.walking import walk as walk
 
 BRACE_PART = re.compile(r"\{(?:(-?\d+)\.\.(-?\d+)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d+))?\}|[{},]")
 
@@ -49,10 +50,11 @@ def expand_braces(pattern: str) -> list[str]:
         raise SourceError(f"{redact(pattern)} {problem}") from None
 
 
-def expand(pattern: str, must_exist: bool = True) -> list[tuple[str, bool]]:
+def expand(pattern: str, must_exist: bool = True, problems: Problems = None) -> list[tuple[str, bool]]:
     """The paths that one entry of a source stands for, each with whether it was named rather than matched.
 
-    A named path may be absent. A path that exists is taken as it is, whatever characters it holds.
+    A named path may be absent. A path that exists is taken as it is, whatever characters it holds. A folder
+    that cannot be listed raises, or goes into `problems`.
     """
     pattern = os.path.expanduser(pattern)
     if os.path.lexists(pattern):
@@ -60,9 +62,11 @@ def expand(pattern: str, must_exist: bool = True) -> list[tuple[str, bool]]:
     paths: list[tuple[str, bool]] = []
     for name in expand_braces(pattern):
         if glob.has_magic(name) and not os.path.lexists(name):
-            paths += [(path, False) for path in sorted(glob.glob(name, recursive=True), key=path_order)]
+            paths += [(path, False) for path in sorted(matching(name, problems), key=path_order)]
         else:
             paths.append((name, True))
+    if problems and not paths:
+        return []
     if not paths or (must_exist and not any(os.path.lexists(path) for path, _ in paths)):
         raise not_found(pattern)
     return paths
@@ -82,20 +86,7 @@ def not_found(pattern: str) -> SourceError:
     return SourceError(f"{pattern or repr(pattern)} {problem}. Check the path.{hint}")
 
 
-def walk(folder: str) -> Iterator[tuple[str, list[str], list[str]]]:
-    """`os.walk` in order, without hidden entries, through links but into each folder once."""
-    seen = set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        real = os.path.realpath(parent)
-        if real in seen:
-            folders.clear()
-            continue
-        seen.add(real)
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
-        yield parent, folders, sorted(name for name in names if not name.startswith("."))
-
-
-def files_in(folder: str) -> list[File]:
-    """Every visible file below a folder."""
-    paths = (os.path.join(parent, name) for parent, _, names in walk(folder) for name in names)
+def files_in(folder: str, problems: Problems = None) -> list[File]:
+    """Every visible file below a folder. What cannot be listed raises, or goes into `problems`."""
+    paths = (os.path.join(parent, name) for parent, _, names in walk(folder, problems) for name in names)
     return [File.at(path) for path in sorted(paths, key=path_order)]

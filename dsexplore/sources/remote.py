@@ -1,20 +1,22 @@
 """Files behind any fsspec URL: listed, read in small ranges, and with a short message for each way that fails."""
 
 import glob
+import os
 import re
 import time
 import uuid
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, TypeVar, cast
 
 import fsspec
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from dsexplore.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
 from dsexplore.secrets import redact
-from dsexplore.sources import s3
+from dsexplore.sources import s3, walking
 from dsexplore.sources.files import File
 from dsexplore.sources.ranges import RangeStream
 from dsexplore.units import KIB
@@ -110,11 +112,13 @@ class Storage:
 
     def file(self, url: str) -> "RemoteFile":
         """The file at a URL, absent or not."""
-        info = self._info(url)
-        return self._file(url, info["size"] if info else None)
+        return self._described(url, self._info(url))
 
-    def _file(self, url: str, size: int | None) -> "RemoteFile":
-        return RemoteFile(redact(url), size or 0, url, self, size is not None)
+    def _described(self, url: str, info: dict[str, Any] | None) -> "RemoteFile":
+        return self._file(url, info["size"], _version(info)) if info else self._file(url, None)
+
+    def _file(self, url: str, size: int | None, version: str | None = None) -> "RemoteFile":
+        return RemoteFile(redact(url), size or 0, url, self, size is not None, version)
 
     def _info(self, url: str) -> dict[str, Any] | None:
         with suppress(FileNotFoundError):
@@ -124,15 +128,23 @@ class Storage:
             return info
         return None
 
-    def _listed(self, url: str, action: Callable[[Any, str], dict[str, Any]]) -> list["RemoteFile"]:
+    def _listed(self, url: str, is_folder: bool = False) -> list["RemoteFile"]:
+        """The files below a folder, or those that a glob matches, in the order of `datasets`."""
+
         def listing(filesystem: Any, path: str) -> list[RemoteFile]:
-            found = action(filesystem, path)
+            found = _find(filesystem, path) if is_folder else _glob(filesystem, path)
             # Names come without the protocol and the host, which are all that the URL has before its path.
             before = url[: url.rfind(path.rstrip("/"))] if path.rstrip("/") in url else f"{url.partition('://')[0]}://"
             after = "::" + url.partition("::")[2] if "::" in url else ""
-            names = sorted(name for name, info in found.items() if info["type"] == "file")
-            visible = (name for name in names if not re.search(r"(^|/)(\.[^/]*|__MACOSX/.*|)$", name))
-            return [self._file(before + name + after, found[name].get("size") or 0) for name in visible]
+            folder = path.rstrip("/") if is_folder else re.split(r"[*?[]", path)[0].rpartition("/")[0]
+            shown = redact(before + folder)
+            files = []
+            for name in sorted(name for name, info in found.items() if info["type"] == "file"):
+                below = name.removeprefix(folder).lstrip("/")
+                if not walking.is_hidden(below):
+                    file = self._file(before + name + after, found[name].get("size") or 0, _version(found[name]))
+                    files.append(replace(file, place=(shown, below)) if is_folder else file)
+            return files
 
         with suppress(FileNotFoundError):
             return self.call(url, listing)
@@ -143,19 +155,17 @@ class Storage:
         known: dict[str, RemoteFile] = {}
         if len(urls) > LISTED_NAMES and not self.is_web:
             with suppress(StorageError):  # keys that may read but not list
-                known = {file.url: file for file in self._listed(urls[0].rpartition("/")[0] + "/*", _glob)}
+                known = {file.url: file for file in self._listed(urls[0].rpartition("/")[0] + "/*")}
 
         def one(url: str) -> list[tuple[RemoteFile, bool]]:
             if url in known:
                 return [(known[url], True)]
             if glob.has_magic(url.replace("?", "") if self.is_web else url):
-                return [(file, False) for file in self._listed(url, _glob)]
+                return [(file, False) for file in self._listed(url)]
             info = self._info(url)
             if info and info["type"] == "directory":
-                return [
-                    (file, False) for file in self._listed(url, lambda system, path: system.find(path, detail=True))
-                ]
-            return [(self._file(url, info["size"] if info else None), True)]
+                return [(file, False) for file in self._listed(url, is_folder=True)]
+            return [(self._described(url, info), True)]
 
         found = one(urls[0])  # alone, so that a service that is down fails once
         with ThreadPoolExecutor(16) as pool:
@@ -169,7 +179,37 @@ class Storage:
 
 
 def _glob(filesystem: Any, path: str) -> dict[str, Any]:
+    if isinstance(filesystem, LocalFileSystem):
+        return _on_disk(walking.matching(path))
     return filesystem.glob(path, detail=True)
+
+
+def _find(filesystem: Any, path: str) -> dict[str, Any]:
+    """fsspec's own walk, which object stores replace with one request, passes over a folder that it cannot list."""
+    if isinstance(filesystem, LocalFileSystem):
+        paths = [os.path.join(parent, name) for parent, _, names in walking.walk(path) for name in names]
+        return _on_disk(paths)
+    if filesystem.async_impl or type(filesystem).find is not fsspec.AbstractFileSystem.find:
+        return filesystem.find(path, detail=True)
+    found = {}
+    for info in filesystem.ls(path, detail=True):
+        if info["type"] != "directory":
+            found[info["name"]] = info
+        elif info["name"].rstrip("/") != path.rstrip("/"):
+            found.update(_find(filesystem, info["name"]))
+    return found
+
+
+def _on_disk(paths: list[str]) -> dict[str, Any]:
+    """For `file://`, where fsspec would pass over links."""
+    files = (File.at(path) for path in paths if not os.path.isdir(path))
+    return {make_path_posix(file.path): {"type": "file", "size": file.size_bytes} for file in files}
+
+
+def _version(info: Mapping[str, Any]) -> str | None:
+    """What an object store changes with an object's content. Web servers differ in it from mirror to mirror."""
+    tag = info.get("ETag") or info.get("etag")
+    return str(tag).strip('"') if tag and "url" not in info else None
 
 
 def _within(filesystem: Any, size: int) -> dict[str, float]:
@@ -184,6 +224,7 @@ class RemoteFile(File):
     url: str = field(repr=False)
     storage: Storage = field(repr=False, compare=False)
     exists: bool = True
+    version: str | None = field(default=None, repr=False, compare=False)
     identity: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False, compare=False)
     is_local = False
 
@@ -191,6 +232,12 @@ class RemoteFile(File):
         with suppress(SourceError):
             return self.storage.file(self.url)
         return self
+
+    def require_unchanged(self) -> None:
+        now = self.again()
+        is_rewritten = isinstance(now, RemoteFile) and now.version and self.version and now.version != self.version
+        if is_rewritten or now.size_bytes != self.size_bytes:
+            raise self.changed(now.size_bytes or 0)
 
     def beside(self, folder: str, name: str) -> File:
         return self.storage.file(f"{folder}/{name}")
@@ -208,4 +255,8 @@ class RemoteFile(File):
             data = self.storage.call(self.url, fetch)
         except FileNotFoundError:
             raise DamagedFileError(self.path, "no longer exists", code="missing-shard") from None
-        return data[start:] if len(data) == self.size_bytes else data  # a plain web server sends it all
+        if len(data) == self.size_bytes:  # a plain web server sends it all
+            return data[start:]
+        if len(data) != size:
+            self.require_unchanged()
+        return data

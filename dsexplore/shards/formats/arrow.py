@@ -57,8 +57,9 @@ class ArrowReader(FileReader):
         with file.open(scattered=True) as stream:
             self._footer = arrow_walk.footer_batches(stream, file.path, self._size) if self._is_file else None
         # A file that has lost its footer is read as the stream that it holds.
-        self._next = len(head) - len(head[8:].lstrip(b"\0")) & ~7 if self._is_file else 0
-        self._preamble: list[Message] = []  # the schema and the dictionaries
+        self._first = len(head) - len(head[8:].lstrip(b"\0")) & ~7 if self._is_file else 0
+        # Every thread writes the same into the same places of these, so they need no lock.
+        self._preamble: dict[int, Message] = {}  # the schema and the dictionaries, by where they start
         self._batches: list[Message] = []
         self._ends = [0]  # the number of rows before each batch, and after the last
 
@@ -74,28 +75,29 @@ class ArrowReader(FileReader):
             return False
         return message is not None and message.kind == arrow_walk.SCHEMA
 
-    def _messages(self, stream: BinaryIO) -> Iterator[Message]:
-        """Those that are not indexed yet."""
+    def _messages(self, stream: BinaryIO, known: int = 0) -> Iterator[Message]:
+        """Those after the first `known` batches."""
         path = self.file.path
         if self._footer is None:
+            position = self._batches[known - 1].end if known else self._first
             try:
-                yield from arrow_walk.walk(stream, path, self._size, self._next)
+                for found in arrow_walk.walk(stream, path, self._size, position):
+                    position = found.end
+                    yield found
             except DamagedFileError as error:
                 raise (
                     self.file.zeroed() if error.code == "corrupt" and self.file.tail(8) == bytes(8) else error
                 ) from None
             if self._is_file:
                 raise self.file.gone_footer()
-            stream.seek(self._next)
+            stream.seek(position)
             # Zeros read as the old end marker, so pyarrow would stop here and say nothing.
             if (end := stream.read(16)) not in (b"", self._marker) and not end.strip(b"\0"):
-                if self.file.zeros_from() <= self._next:
+                if self.file.zeros_from() <= position:
                     raise self.file.zeroed()
-                raise DamagedFileError(
-                    path, f"has zeros in place of its header at byte {self._next:,}", offset=self._next
-                )
+                raise DamagedFileError(path, f"has zeros in place of its header at byte {position:,}", offset=position)
             return
-        for start in self._footer[len(self._batches) :]:
+        for start in self._footer[known:]:
             message = arrow_walk.read_message(stream, path, self._size, start)
             if message is None or message.kind != BATCH:
                 raise DamagedFileError(path, f"has no batch at byte {start:,}, where its footer puts one", offset=start)
@@ -103,14 +105,15 @@ class ArrowReader(FileReader):
 
     def count(self, limit: int = NO_LIMIT) -> int:
         if self._ends[-1] < limit:
+            known = len(self._ends) - 1
             with self.file.open(scattered=True) as stream:
-                for message in self._messages(stream):
-                    self._next = message.end
+                for message in self._messages(stream, known):
                     if message.kind != BATCH:
-                        self._preamble.append(message)
+                        self._preamble[message.start] = message
                         continue
-                    self._batches.append(message)
-                    self._ends.append(self._ends[-1] + message.rows)
+                    self._batches[known : known + 1] = [message]
+                    self._ends[known + 1 : known + 2] = [self._ends[known] + message.rows]
+                    known += 1
                     if self._ends[-1] >= limit:
                         break
         return self._ends[-1]
@@ -120,7 +123,7 @@ class ArrowReader(FileReader):
         with self.file.open(scattered=True) as stream:
             if self._footer is not None:
                 return pa.ipc.open_file(stream, options=options).schema
-            first = self._preamble[:1] or [next(self._messages(stream))]
+            first = list(self._preamble.values())[:1] or [next(self._messages(stream))]
             return pa.ipc.open_stream(_Spliced(stream, first), options=options).schema
 
     @cached_property
@@ -137,7 +140,7 @@ class ArrowReader(FileReader):
         if self._footer is not None:
             return pa.ipc.open_file(source, options=options).get_batch(index)
         batch = self._batches[index]
-        messages = [message for message in self._preamble if message.start < batch.start]
+        messages = [message for message in list(self._preamble.values()) if message.start < batch.start]
         return pa.ipc.open_stream(_Spliced(source, [*messages, batch]), options=options).read_next_batch()
 
     def _whole(self, index: int) -> pa.RecordBatch:
@@ -197,7 +200,8 @@ class ArrowReader(FileReader):
             found.rows = sum(batch.rows for batch in self._batches if batch.end < edge)
             raise
         found.schema = types_by_column(self.schema())
-        found.unfinished = not self._is_file and self._next == self._size
+        end = max((message.end for message in [*self._preamble.values(), *self._batches[-1:]]), default=0)
+        found.unfinished = not self._is_file and end == self._size
         for index, message in enumerate(self._batches if deep else []):
             found.rows = self._ends[index]
             try:

@@ -2,7 +2,8 @@
 
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -15,19 +16,35 @@ from dsexplore.findings import Finding
 from dsexplore.media.audio import Link
 from dsexplore.shards.formats import detect
 from dsexplore.shards.formats.base import NO_LIMIT, BadRow, Column, FileReader, LineRow, Reader, ReadOptions, Row
+from dsexplore.sources import walking
 from dsexplore.sources.files import File
 from dsexplore.units import counted, listed
 
-MEDIA = {
-    **dict.fromkeys("jpg jpeg jfif png ppm pgm pbm webp gif bmp tif tiff avif jp2".split(), "image"),  # noqa: SIM905
-    **dict.fromkeys("wav flac mp3 ogg oga opus m4a aac aif aiff au sph wv".split(), "audio"),  # noqa: SIM905
-}
+IMAGES = "jpg jpeg jpe jfif png apng ppm pgm pbm pnm webp gif bmp dib tif tiff avif jp2 j2k jpx jpf tga pcx sgi dds psd"
+SOUNDS = "wav w64 rf64 flac mp3 ogg oga opus m4a aac aif aiff au caf sph nist voc wma wv"
+MEDIA = dict.fromkeys(IMAGES.split(), "image") | dict.fromkeys(SOUNDS.split(), "audio")
 FILE_COLUMNS = ("file_name", "filename", "file name", "file_path", "filepath", "file", "path")
 
 
 def medium(name: str) -> str | None:
     """Whether a file's name is that of an image or of audio."""
     return MEDIA.get(name[name.rfind(".") + 1 :].lower()) if "." in name else None
+
+
+def by_folder(paths: Iterable[str]) -> list[tuple[str, list[str]]]:
+    """Each folder of these paths, with the sorted names of its files."""
+    folders = defaultdict(list)
+    for path in sorted(paths):
+        folder, _, name = path.rpartition("/")
+        folders[folder].append(name)
+    return list(folders.items())
+
+
+def file_columns(keys: Sequence[str], column: str) -> dict[str, str]:
+    """For each column of file names in metadata, the column of media that it becomes."""
+    main = [key for known in FILE_COLUMNS for key in keys if key.lower() == known][:1]
+    further = {key: key.removesuffix("_file_name") for key in keys if key.endswith("_file_name")}
+    return dict.fromkeys(main, column) | further
 
 
 @dataclass(frozen=True)
@@ -41,7 +58,32 @@ class Root:
         return f"{self.path}/{name}" if self.remote else os.path.join(self.path, name.replace("/", os.sep))
 
     def file(self, name: str) -> File:
-        return self.remote[name] if self.remote else File.at(self.join(name))
+        if self.remote:
+            return self.remote.get(name) or next(iter(self.remote.values())).beside(self.path, name)
+        return File.at(self.join(name))
+
+    def has(self, name: str) -> bool:
+        return name in self.remote if self.remote else os.path.isfile(self.join(name))
+
+    def walk(self, problems: walking.Problems) -> Iterator[tuple[str, list[str]]]:
+        """Each folder below it, with the sorted names of its files."""
+        if self.remote:
+            yield from by_folder(self.remote)
+            return
+        for parent, _, names in walking.walk(self.path, problems):
+            yield parent[len(self.path) :].replace(os.sep, "/").strip("/"), names
+
+    @property
+    def _on_disk(self) -> str | None:
+        return self.path.removeprefix("file://") if not self.remote or self.path.startswith("file://") else None
+
+    def linked(self, folders: Iterable[str]) -> set[str]:
+        """Those of its folders that are reached through a link."""
+        return set() if self._on_disk is None else walking.linked(self._on_disk, folders)
+
+    def aliases(self, folders: Iterable[str]) -> set[str]:
+        """Those that are only a second name of another one among them."""
+        return set() if self._on_disk is None else walking.aliases(self._on_disk, folders)
 
     def value(self, name: str) -> dict[str, Any]:
         """A file as `datasets` stores one."""
@@ -84,7 +126,7 @@ class FolderReader(Reader):
 
 
 class MetadataReader(FolderReader):
-    """The rows of a `metadata.csv` or `.jsonl`. `belongs` picks those of one split, where the file serves several."""
+    """The rows of a metadata file. Where that serves several splits, `belongs` picks one's rows by their paths."""
 
     typed_by_value = True
 
@@ -94,25 +136,25 @@ class MetadataReader(FolderReader):
         names: Any,
         column: str,
         name: str,
+        file: File,
         options: ReadOptions,
-        belongs: Callable[[str], bool] | None,
+        belongs: Callable[[list[str]], list[int]] | None,
     ) -> None:
         super().__init__(root, names, column, {})
-        self._name, self._options, self._belongs = name, options, belongs
+        self._name = name
+        self._file = file
+        self._options = options
+        self._belongs = belongs
         self.description += f" with {posixpath.basename(name)}"
 
     @cached_property
     def _table(self) -> FileReader:
-        file = self._root.file(self._name)
-        return detect(file, self._options)(file, self._options)
+        return detect(self._file, self._options)(self._file, self._options)
 
     @cached_property
     def _file_columns(self) -> dict[str, str]:
-        """For each column of file names, the column of media that it becomes."""
         keys = [column.key for column in self._table.columns()]
-        main = [key for known in FILE_COLUMNS for key in keys if key.lower() == known][:1]
-        found = dict.fromkeys(main, self._column) | {key: key[:-10] for key in keys if key.endswith("_file_name")}
-        if not found:
+        if not (found := file_columns(keys, self._column)):
             problem = f"has no column file_name, only {listed(keys) or 'bad lines'}"
             fix = "Give that name to the column of paths, or open the file by itself."
             raise DamagedFileError(self._table.file.path, problem, fix, "bad-metadata")
@@ -123,8 +165,7 @@ class MetadataReader(FolderReader):
         if self._belongs is None:
             return None
         key = next(iter(self._file_columns))
-        names = (self._relative(row.get(key)) for row in self._table.rows())
-        return [at for at, name in enumerate(names) if self._belongs(name)]
+        return self._belongs([self._relative(row.get(key)) for row in self._table.rows()])
 
     def _relative(self, name: Any) -> str:
         """A name in the metadata as one below the root."""

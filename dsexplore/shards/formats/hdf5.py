@@ -87,13 +87,15 @@ class Hdf5Reader(FileReader):
         key = self.options.key
         keys = ["/" + name.strip("/") for name in ([key] if isinstance(key, str) else key or ["/"])]
         with self._open() as file:
-            self._by_name = any(_leaves_file(file, name) for name in keys)
+            if any(_leaves_file(file, name) for name in keys):  # never set back, as another thread may rely on it
+                self._by_name = True
         with self._open() as file:
             arrays = {name: item for key in keys for name, item in self._arrays_at(file, key).items()}
             if len({_length(item.shape) for item in arrays.values()}) > 1:
                 lengths = listed(f"{name} has {_length(item.shape):,}" for name, item in arrays.items())
                 raise OptionError(f"The keys of {self.file.path} differ in rows: {lengths}. Pick keys of one length.")
-            self._by_name |= any(item.is_virtual or item.external for item in arrays.values())
+            if any(item.is_virtual or item.external for item in arrays.values()):
+                self._by_name = True
             return [node_of(file, name, item, attributes=False) for name, item in arrays.items()]
 
     def _arrays_at(self, file: h5py.File, key: str) -> dict[str, h5py.Dataset]:

@@ -101,28 +101,36 @@ class TarReader(FileReader):
         if len(starts) >= limit:
             return len(starts)
         # The last known sample is walked again, as only its members tell where the next one starts.
-        known = len(starts)
-        found, key, extensions = max(0, known - 1), None, []
+        first = max(0, len(starts) - 1)
+        found = array("q")
+        try:
+            self._index(starts[first] if first else 0, limit - first, found)
+        finally:
+            # In one step, and the same from whichever thread: so it needs no lock, which could not go to a child.
+            starts[first : first + len(found)] = found
+        return first + len(found)
+
+    def _index(self, position: int, wanted: int, found: "array[int]") -> None:
+        """Add where each sample starts, from `position` on. What is found before any damage stays."""
+        key = None
+        extensions = []
         with self._open() as stream:
-            for name, start, _, _ in self._walk(stream, starts[-1] if known else 0):
+            for name, start, _, _ in self._walk(stream, position):
                 stem, dot, extension = name.partition(b".")
+                # `split_name` costs more than all the rest, so the usual name goes without it.
                 if not dot or not stem or stem[0] == 95 or stem[-1] == 47 or 47 in extension:
-                    if not (
-                        parts := split_name(name)
-                    ):  # which costs more than all the rest, so the usual name skips it
+                    if not (parts := split_name(name)):
                         continue
                     stem, extension = parts
                 extension = extension.lower()
                 if stem == key and extension not in extensions:
                     extensions.append(extension)
                     continue
-                key, extensions = stem, [extension]
-                found += 1
-                if found > len(starts):
-                    starts.append(start)
-                if found >= limit:
+                key = stem
+                extensions = [extension]
+                found.append(start)
+                if len(found) >= wanted:
                     break
-        return found
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         if start >= stop or (start and self.count(start + 1) <= start):
