@@ -223,7 +223,7 @@ def test_load_intact(tmp_path, suffix):
     assert not ast.parse(dx.check(folder).to_code()).body
     damaged(paths[0], DAMAGE["truncated"])
     count = "sum(len(file['x']) for file in load_intact())" if suffix == "h5" else "len(list(load_intact()))"
-    again = f"\nSTREAMING = True\nprint({count})" * (suffix == "parquet")
+    again = "\nprint(len(list(load_intact(streaming=True))))" if suffix == "parquet" else ""
     code = f"import os; os.environ['HF_HOME'] = {str(tmp_path / 'home')!r}\n{dx.check(folder).to_code()}\nprint({count}){again}"
     lines = run_python(code, without_dsexplore=True).splitlines()
     assert lines[0].startswith("Left out: 1 shard with about 100 rows") and set(lines[1::2]) == {"200"}

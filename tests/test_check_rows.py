@@ -253,7 +253,7 @@ def test_many_findings_fold_and_all_reach_the_export(tmp_path):
     names = exported(report, path=path, csv=__import__("csv"))
     with names["file"]:
         assert names["BAD_ROWS"] == bad == list(found.rows) and {text for text, _ in names["rows"]} == {"a"}
-    assert len(report.to_code().splitlines()) < 50
+    assert len(report.to_code().partition("\nimport ")[0].splitlines()) < 50
 
 
 def test_overlap_of_tables(tmp_path):

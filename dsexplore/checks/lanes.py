@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
-from dsexplore.checks.scan import ON_ROW, READING, Piece, file_of, key_of, scan
+from dsexplore.checks.scan import ON_ROW, READING, Piece, file_of, key_hash, key_of, scan
 from dsexplore.checks.tally import Example, Tally
 from dsexplore.errors import DsexploreError
 from dsexplore.processes import child
@@ -148,7 +148,9 @@ class _Lanes:
         if place.activity != READING:
             key, path = name_of(piece, place.row)
             example = Example(number, key, path, 0, f"ended the process that decoded it ({cause})")
-            tally.fault("undecodable", "", example, is_keyed=key is not None and bool(piece.shard.reader.key_column))
+            tally.fault("undecodable", "", example)
+            if key is not None and piece.shard.reader.key_column:
+                tally.key_hashes.append(key_hash(key))
             tally.rows, tally.crashed = 1, {number}
         if place.activity != ON_ROW:
             tally.stops.append(f"reading {piece.shard.path} from row {number:,} on ended its process ({cause})")

@@ -18,12 +18,12 @@ RARE, LEAST_ROWS = 0.1, 5  # a column is near-uniform if at most this share of i
 OPTIONAL = 0.25  # a text that is empty more often is meant to be
 SHOWN = 3
 KINDS = {"image": "an image", "array": "a list", "number": "a number", "boolean": "a boolean", "object": "an object"}
-SKIP = "Mend or remove it, or skip it with BAD_ROWS."
+SKIP = "Mend or remove it, or skip it with the export."
 # By code: what many such rows have in common, and what to do.
 WORDS = {
     "undecodable": ("cannot be decoded", SKIP),
     "missing-file": ("name a file that is absent", "Copy the file, or remove its row."),
-    "non-finite": ("hold NaN or infinity", "One such value makes the loss NaN. Fill it, or skip it with BAD_ROWS."),
+    "non-finite": ("hold NaN or infinity", "One such value makes the loss NaN. Fill it, or skip it with the export."),
     "empty-value": ("have an empty value", "Fill it, or skip the row."),
     "bad-line": ("do not parse", SKIP),
     "wrong-encoding": ("are in another encoding", SKIP),
@@ -41,19 +41,18 @@ class _Case:
     severity: Severity
     rows: list[int]
     examples: list[Example]
-    keys: list[str]
-    count: int
+    column: str
 
     @classmethod
-    def of(cls, code: str, severity: Severity, rows: Rows, cause: str) -> "_Case":
+    def of(cls, code: str, severity: Severity, rows: Rows, column: str, cause: str) -> "_Case":
         """In `cause`, a NUL stands for what each example says itself."""
         examples = [each._replace(cause=cause.replace("\0", each.cause)) for each in rows.examples]
-        return cls(code, severity, rows.numbers(), examples, rows.keys, rows.count)
+        return cls(code, severity, rows.numbers(), examples, column)
 
 
-def row_findings(scanned: Scanned) -> tuple[list[Finding], dict[str | None, list[str]]]:
-    """The findings, and by split the keys of the rows with an error."""
-    findings, keys = [], {}
+def row_findings(scanned: Scanned) -> list[Finding]:
+    """The findings. It also fills `scanned.errors`."""
+    findings = []
     for split, tally in scanned.tallies.items():
         where = f" of {split}" if len(scanned.layout.by_split) > 1 else ""
         columns: dict[tuple[str, str], dict[Any, Rows]] = defaultdict(dict)
@@ -64,9 +63,15 @@ def row_findings(scanned: Scanned) -> tuple[list[Finding], dict[str | None, list
         for case in cases:
             groups[case.code, case.severity].append(case)
         findings += [finding for group in groups.values() for finding in _folded(group, tally.rows, split, where)]
-        findings += [*_type_changes(columns, split, where), *_unchecked(scanned, split, where)]
-        keys[split] = sorted({key for case in cases if case.severity == "error" for key in case.keys})
-    return sorted(findings, key=lambda each: (each.row is None, str(each.split), each.row or 0)), keys
+        scanned.errors[split] = {}
+        for path, finding in _type_changes(columns, split, where):
+            findings.append(finding)
+            scanned.errors[split] |= dict.fromkeys(finding.rows, path)
+        findings += _unchecked(scanned, split, where)
+        for case in cases:
+            if case.severity == "error":
+                scanned.errors[split] |= dict.fromkeys(case.rows, case.column)
+    return sorted(findings, key=lambda each: (each.row is None, str(each.split), each.row or 0))
 
 
 def _called(column: str) -> str:
@@ -79,7 +84,7 @@ def _faults(tally: Tally, columns: dict[tuple[str, str], dict[Any, Rows]]) -> It
         total = sum(each.count for each in columns.get(("kind", column), {}).values())
         is_optional = code == "empty-text" and rows.count > max(1, OPTIONAL * total)
         code = "empty-value" if code == "empty-text" else code
-        yield _Case.of(code, "warning" if is_optional else "error", rows, f"{_called(column)} \0")
+        yield _Case.of(code, "warning" if is_optional else "error", rows, column, f"{_called(column)} \0")
 
 
 def _oddities(columns: dict[tuple[str, str], dict[Any, Rows]]) -> Iterator[_Case]:
@@ -93,24 +98,27 @@ def _oddities(columns: dict[tuple[str, str], dict[Any, Rows]]) -> Iterator[_Case
             if value == usual:
                 continue
             if name == "kind" and value == "bytes" and usual in ("image", "audio"):
-                yield _Case.of("undecodable", "error", rows, f"{column} is no {usual}, as {share} of the rows are")
+                cause = f"{column} is no {usual}, as {share} of the rows are"
+                yield _Case.of("undecodable", "error", rows, key, cause)
             elif not is_uniform:
                 continue
             elif name == "kind" and value == "null":
                 severity: Severity = "error" if usual in ("text", "image", "audio") else "warning"
-                yield _Case.of("empty-value", severity, rows, f"{column} has no value, though {share} of the rows do")
+                cause = f"{column} has no value, though {share} of the rows do"
+                yield _Case.of("empty-value", severity, rows, key, cause)
             elif name == "fields":
                 if value != OTHER and (absent := listed(sorted(usual - value))):
-                    yield _Case.of("odd-sample", "warning", rows, f"it lacks {absent}, which {share} of the rows have")
+                    cause = f"it lacks {absent}, which {share} of the rows have"
+                    yield _Case.of("odd-sample", "warning", rows, key, cause)
             elif name != "kind":
                 own, others = (
                     "unlike the rest" if each == OTHER else trait_text(name, each) for each in (value, usual)
                 )
                 cause = f"the {name.replace('channels', 'layout')} of {column} is {own}, where {share} are {others}"
-                yield _Case.of("odd-sample", "warning", rows, cause)
+                yield _Case.of("odd-sample", "warning", rows, key, cause)
             elif ("type", key) not in columns:
                 cause = f"{column} is {KINDS.get(value, value)}, where {share} are {KINDS.get(usual, usual)}"
-                yield _Case.of("odd-sample", "warning", rows, cause)
+                yield _Case.of("odd-sample", "warning", rows, key, cause)
 
 
 def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
@@ -130,7 +138,7 @@ def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
                 key = name_of(*scanned.locate(other, twin))[0]
                 cause = f"it equals row {twin:,}{f' ({key})' if key else ''} of {other}"
                 examples.append(Example(row, *name_of(*scanned.locate(split, row)), 0, cause))
-            yield _Case("split-overlap", "warning", shared[:, 0].tolist(), examples, [], len(shared))
+            yield _Case("split-overlap", "warning", shared[:, 0].tolist(), examples, "")
 
 
 def _named(example: Example, where: str) -> str:
@@ -160,15 +168,14 @@ def _folded(cases: list[_Case], total: int, split: str | None, where: str) -> It
     first = next(iter(examples.values()))
     common, fix = WORDS.get(code, (f"have the fault {code}", "Copy the file again."))
     if severity == "warning" and len(rows) > max(1, OPTIONAL * total) and code == "empty-value":
-        fix = "So many may be meant to be empty, and BAD_ROWS leaves them in."
+        fix = "So many may be meant to be empty, and the export leaves them in."
     if len(rows) <= FOLD and rows == tuple(examples):
         for each in examples.values():
             message = f"Row {_told(each, where)}."
             yield Finding(code, severity, message, each.fix or fix, each.path, each.row, **_fields(each, split))
         return
-    count = max(len(rows), *(case.count for case in cases))
     told = " ".join(f"Row {_told(each, '')}." for each in list(examples.values())[:SHOWN])
-    message = f"{count:,} of {counted(total, 'row')}{where} {common}. {told}"
+    message = f"{len(rows):,} of {counted(total, 'row')}{where} {common}. {told}"
     yield Finding(code, severity, message, first.fix or fix, first.path, first.row, **_fields(first, split, rows))
 
 
@@ -176,7 +183,9 @@ def _fields(example: Example, split: str | None, rows: tuple[int, ...] = ()) -> 
     return {"key": example.key, "split": split, "rows": rows or (example.row,)}
 
 
-def _type_changes(columns: dict[tuple[str, str], dict[Any, Rows]], split: str | None, where: str) -> Iterator[Finding]:
+def _type_changes(
+    columns: dict[tuple[str, str], dict[Any, Rows]], split: str | None, where: str
+) -> Iterator[tuple[str, Finding]]:
     """The rows at fault are those unlike the first, unless the first are themselves the rare ones."""
     changed = [(path, types) for (name, path), types in columns.items() if name == "type" and len(types) > 1]
     for path, types in changed:
@@ -191,7 +200,8 @@ def _type_changes(columns: dict[tuple[str, str], dict[Any, Rows]], split: str | 
             f"Row {_named(example, where)}: {path} is {second}, {before} {first} in row {since:,}. It is {counts}."
         )
         fix = WORDS["type-change"][1]
-        yield Finding("type-change", "error", message, fix, example.path, example.row, **_fields(example, split, odd))
+        fields = _fields(example, split, odd)
+        yield path, Finding("type-change", "error", message, fix, example.path, example.row, **fields)
 
 
 def _unchecked(scanned: Scanned, split: str | None, where: str) -> Iterator[Finding]:

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import as_completed
 from dataclasses import dataclass, field
-from itertools import accumulate
 from typing import Any
 
 import cloudpickle
@@ -36,6 +35,7 @@ from dsexplore.units import MIB
 SMALL_BYTES, SMALL_ROWS = 2 * MIB, 20_000  # without media, so little is done before a child could start
 LEAST_ROWS = 32  # of a piece
 EXECUTOR_TASKS, TASK_ROWS = 128, 500  # each starts a child of its own
+UNPARSED = ("bad-line", "wrong-encoding")
 COPIES = 6  # each child gets its own copy of data in memory, and sending it takes a few more
 
 
@@ -49,8 +49,15 @@ class Scanned:
     tallies: Tallies = field(default_factory=dict)
     damage: list[DamagedFileError] = field(default_factory=list)  # of shards that are no files
     uncounted: int = 0  # shards
+    has_damaged: bool = False  # whether any shard was left out
     failure: str = ""
     is_isolated: bool = True
+    errors: dict[str | None, dict[int, str]] = field(default_factory=dict)  # each bad row, with a column at fault
+
+    @property
+    def is_live(self) -> bool:
+        """Whether the rows are those of an object, and not of files."""
+        return self.layout.style == "live"
 
     def locate(self, split: str | None, row: int) -> tuple[Piece, int]:
         """The shard that holds a row, and the row's place in it."""
@@ -58,13 +65,10 @@ class Scanned:
         piece = wholes[bisect_right(wholes, row, key=lambda each: each.offset) - 1]
         return piece, row - piece.offset
 
-    def among_whole(self, split: str | None, rows: list[int]) -> list[int]:
-        """The numbers that rows have once the damaged shards are left out."""
-        wholes = self.wholes[split]
-        starts = dict(
-            zip((piece.offset for piece in wholes), accumulate((p.stop for p in wholes), initial=0), strict=False)
-        )
-        return [starts[piece.offset] + at for piece, at in (self.locate(split, row) for row in rows)]
+    def unparsed(self, split: str | None) -> list[int]:
+        """The rows that are lines of text which do not parse."""
+        faults = self.tallies[split].faults.items()
+        return sorted(row for topic, rows in faults if topic.name in UNPARSED for row in rows.numbers())
 
     def expected(self, split: str | None) -> int | None:
         """How many rows a split has, unless it is a stream."""
@@ -92,6 +96,7 @@ def check_rows(
         hints = {name: hint for name, each in layout.features(split).items() if (hint := _hint(name, each))}
         for shard in layout.shards(split, options) if layout.by_split[split].parts else []:
             known, is_whole = files.get(shard.path), shard.path not in left_out
+            scanned.has_damaged |= not is_whole
             is_clip = known is not None and (known.reader.kind if known.reader else medium(shard.path)) == "audio"
             try:
                 rows = 1 if is_clip else known.found.rows if known and is_whole else _count(shard, known)

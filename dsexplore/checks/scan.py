@@ -9,18 +9,25 @@ from typing import Any
 
 import numpy as np
 
-from dsexplore.checks.tally import FOLD, Example, Tally
+from dsexplore.checks.marks import Mark, identity_of, listed_file, mark_of
+from dsexplore.checks.tally import FOLD, Example, Rows, Tally
 from dsexplore.errors import DsexploreError
 from dsexplore.media.audio import Link
 from dsexplore.media.values import Unread, untensored
 from dsexplore.optional import is_instance
 from dsexplore.shards.facts import Facts, facts_of
 from dsexplore.shards.formats.base import BadRow, Reader, Row
+from dsexplore.shards.formats.folder import MetadataReader
+from dsexplore.shards.formats.objects import ObjectReader
 from dsexplore.shards.shard import Shard
+from dsexplore.units import MIB
 
 BLOCK_SECONDS = 0.5  # what an interrupt loses, and a crash has to repeat
 KEY_COLUMNS = ("__key__", "id", "key", "uid", "file_name", "name")
 KEY_CHARACTERS = 200
+# Sound rows are remembered ever further apart: all of the first 64, then 32 for each doubling of the rows.
+SOUND_BITS, SOUND_BYTES = 6, MIB  # of a larger row, only a shard's first is worth the digest
+COMMON_ROWS, COMMON_SHARE = 1000, 0.25  # a value that is empty more often than both is no error, and needs no mark
 JSON_TYPES = {str: "text", int: "a number", float: "a number", bool: "a boolean", list: "a list", dict: "an object"}
 # What a child is doing, in case that it dies of it: reading rows by the batch, making or decoding one row, or making
 # the next row of a stream, which cannot be passed by.
@@ -54,6 +61,12 @@ def key_of(row: Row) -> str | None:
     return next((str(path) for path in paths if path), None)
 
 
+def key_hash(key: str) -> int:
+    return int.from_bytes(
+        hashlib.blake2b(key.encode(errors="surrogatepass"), digest_size=8).digest(), "big", signed=True
+    )
+
+
 def file_of(row: Row, column: str, shard: Shard) -> str:
     """In a folder that is the row's own file."""
     values = [row.get(column), *row.values()] if shard.reader.kind in ("folder", "audio") else []
@@ -79,11 +92,11 @@ def scan(
             _tally_row(tally, piece, reader, piece.offset + at, row, hints, inspect)
             place[1], place[2] = at + 1, between
             if time.monotonic() > due:
-                yield tally
+                yield tally.packed()
                 place[0], tally, due = at + 1, Tally(), time.monotonic() + BLOCK_SECONDS
     except DsexploreError as error:
         tally.stops.append(str(error))
-    yield tally
+    yield tally.packed()
 
 
 def _tally_row(
@@ -92,13 +105,12 @@ def _tally_row(
     def example(column: str, cause: str = "", fix: str = "") -> Example:
         return Example(number, key_of(row), file_of(row, column, piece.shard), getattr(row, "line", 0), cause, fix)
 
-    def note(name: str, column: str, value: Any, cause: str = "") -> None:
+    def note(name: str, column: str, value: Any, cause: str = "") -> Rows:
         rows = tally.trait(name, column, value)
-        rows.add(number, is_bounded=True)
+        rows.add(number)
         if rows.count <= FOLD:
             rows.examples.append(example(column, cause))
-        if is_keyed and name == "kind" and value == "null":
-            rows.keys.append(row["__key__"])
+        return rows
 
     if isinstance(row, BadRow):
         error = row.error
@@ -106,20 +118,27 @@ def _tally_row(
         tally.stops += [f"{error.path} is a stream, which cannot go on after row {number:,}"] * row.is_last
         tally.rows += 1
         return
-    is_keyed, is_whole = reader.key_column is not None, True
+    is_whole = True
+    size_bytes = 0
+    doubts: list[tuple[str, Rows | None]] = []  # the columns that may be at fault; an empty one with its fellows
     for column, value in row.items():
         if column == reader.key_column:
             continue
         facts = inspect(value, hints[column])
+        size_bytes += facts.size_bytes
         if facts.fault:
             code = "empty-text" if facts.kind == "text" else facts.fault[0]
-            tally.fault(code, column, example(column, *facts.fault[1:]), is_keyed)
+            fellows = tally.fault(code, column, example(column, *facts.fault[1:]))
+            doubts.append((column, fellows if facts.kind == "text" else None))
         if facts.kind == "unreadable":
             is_whole = False
             continue
         # Whether bytes pass for text, and whether a list has numbers, can be chance.
         is_bytes = facts.kind in ("text", "binary") and not isinstance(value, str)
-        note("kind", column, "bytes" if is_bytes else "array" if facts.kind == "list" else facts.kind, facts.doubt)
+        kind = "bytes" if is_bytes else "array" if facts.kind == "list" else facts.kind
+        fellows = note("kind", column, kind, facts.doubt)
+        if kind in ("null", "bytes"):
+            doubts.append((column, fellows))
         for name, trait in facts.traits.items():
             note(name, column, trait)
         if reader.typed_by_value:
@@ -129,7 +148,30 @@ def _tally_row(
         note("fields", "", frozenset(row))
     if piece.hashes and is_whole and (digest := _digest(row, reader)) is not None:
         tally.hashes.extend((number, digest))
+    if reader.kind == "tar" or isinstance(reader, MetadataReader):
+        tally.key_hashes.append(key_hash(row["__key__"]))
+    if doubts and reader.runs_user_code and not reader.can_seek:
+        _mark_doubtful(tally, piece, number, row, doubts)
+    is_spread = number % (1 << max(0, number.bit_length() - SOUND_BITS)) == 0 and size_bytes <= SOUND_BYTES
+    if is_spread or number == piece.offset:
+        _mark_sound(tally, piece, number, row)
     tally.rows += 1
+
+
+def _mark_doubtful(tally: Tally, piece: Piece, number: int, row: Row, doubts: list[tuple[str, Rows | None]]) -> None:
+    """The user's own stream may never give the same row again."""
+    most = max(COMMON_ROWS, COMMON_SHARE * tally.rows)
+    columns = [column for column, fellows in doubts if fellows is None or fellows.count <= most]
+    if columns and identity_of(piece.shard.reader) and (mark := mark_of(row, piece.shard, columns)):
+        tally.marks[number] = mark
+
+
+def _mark_sound(tally: Tally, piece: Piece, number: int, row: Row) -> None:
+    reader = piece.shard.reader
+    if isinstance(reader, ObjectReader) and (path := listed_file(reader._source, number)):
+        tally.sound[number] = Mark(files=(("", path),))
+    elif identity_of(reader) in ("files", "contents") and (mark := mark_of(row, piece.shard)):
+        tally.sound[number] = mark._replace(files=tuple((name, str(path)) for name, path in mark.files))
 
 
 def _types(value: Any, path: str) -> dict[tuple[str, str], None]:

@@ -1,16 +1,20 @@
-"""What a pass over rows has seen, in a form that merges in any order and does not grow with sound rows."""
+"""What a pass over rows has seen, in a form that merges in any order and takes a few bits a row at most."""
 
+import zlib
 from array import array
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from dsexplore.checks.marks import Mark
 from dsexplore.usercode import Line
 
 FOLD = 10  # more findings of one kind fold into one
 MOST_VALUES = 200  # of one trait in one column; any further ones count together as `OTHER`
-MOST_RUNS = 20_000  # of one value of a trait. Its count stays exact, and so do the rows of every fault.
+FEW_RUNS = 16  # more are smaller as compressed bits
 OTHER = "something else"
 
 
@@ -36,30 +40,40 @@ class Topic(NamedTuple):
 
 @dataclass(slots=True)
 class Rows:
-    """Rows as runs, with the first few as examples. A fault also keeps the keys of its rows."""
+    """Every row, with the first few as examples. A scan adds them as runs, and then packs those that are many."""
 
     count: int = 0
     bounds: "array[int]" = field(default_factory=lambda: array("q"))
+    packed: list[tuple[int, bytes]] = field(default_factory=list)  # a first row, and a bit for each from there on
     examples: list[Example] = field(default_factory=list)
-    keys: list[str] = field(default_factory=list)
 
-    def add(self, row: int, is_bounded: bool) -> None:
+    def add(self, row: int) -> None:
         self.count += 1
         bounds = self.bounds
         if bounds and bounds[-1] == row:
             bounds[-1] += 1
-        elif not is_bounded or len(bounds) < 2 * MOST_RUNS:
+        else:
             bounds.extend((row, row + 1))
 
-    def merge(self, other: "Rows", is_bounded: bool) -> None:
+    def pack(self) -> None:
+        """For the runs of one scan, which rise and lie close together."""
+        if len(self.bounds) > 2 * FEW_RUNS:
+            lengths: Any = np.diff(np.frombuffer(self.bounds, np.int64))
+            bits = np.repeat(np.arange(len(lengths)) % 2 == 0, lengths)
+            self.packed.append((self.bounds[0], zlib.compress(np.packbits(bits).tobytes(), 1)))
+            self.bounds = array("q")
+
+    def merge(self, other: "Rows") -> None:
         self.count += other.count
-        if not is_bounded or len(self.bounds) < 2 * MOST_RUNS:
-            self.bounds += other.bounds
-            self.keys += other.keys
+        self.bounds += other.bounds
+        self.packed += other.packed
         self.examples = sorted(self.examples + other.examples, key=lambda example: example.row)[:FOLD]
 
     def numbers(self) -> list[int]:
-        return [row for run in zip(self.bounds[::2], self.bounds[1::2], strict=True) for row in range(*run)]
+        rows = [row for run in zip(self.bounds[::2], self.bounds[1::2], strict=True) for row in range(*run)]
+        for first, bits in self.packed:
+            rows += (first + np.flatnonzero(np.unpackbits(np.frombuffer(zlib.decompress(bits), np.uint8)))).tolist()
+        return rows
 
 
 @dataclass
@@ -70,15 +84,25 @@ class Tally:
     faults: dict[Topic, Rows] = field(default_factory=dict)
     traits: dict[Topic, Rows] = field(default_factory=dict)
     hashes: "array[int]" = field(default_factory=lambda: array("q"))
+    key_hashes: "array[int]" = field(default_factory=lambda: array("q"))  # where two rows can have one key
+    sound: dict[int, Mark] = field(default_factory=dict)  # some rows, by which the data is known again
+    marks: dict[int, Mark] = field(default_factory=dict)  # the doubtful rows of a stream, which is read only once
     crashed: set[int] = field(default_factory=set)
     stops: list[str] = field(default_factory=list)  # why rows were left unchecked
     _values: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def fault(self, code: str, column: str, example: Example, is_keyed: bool = False) -> None:
+    def fault(self, code: str, column: str, example: Example) -> Rows:
         rows = self.faults.setdefault(Topic(code, column), Rows())
-        rows.add(example.row, is_bounded=False)
-        rows.examples += [example][: FOLD - len(rows.examples)]
-        rows.keys += [example.key] if is_keyed and example.key else []
+        rows.add(example.row)
+        if len(rows.examples) < FOLD:
+            rows.examples.append(example)
+        return rows
+
+    def packed(self) -> "Tally":
+        """Itself, at the end of a scan."""
+        for rows in (*self.faults.values(), *self.traits.values()):
+            rows.pack()
+        return self
 
     def trait(self, name: str, column: str, value: Hashable) -> Rows:
         """The rows that have this value."""
@@ -91,9 +115,12 @@ class Tally:
     def merge(self, other: "Tally") -> None:
         self.rows += other.rows
         self.hashes += other.hashes
+        self.key_hashes += other.key_hashes
+        self.sound |= other.sound
+        self.marks |= other.marks
         self.crashed |= other.crashed
         self.stops += other.stops
         for topic, rows in other.faults.items():
-            self.faults.setdefault(topic, Rows()).merge(rows, is_bounded=False)
+            self.faults.setdefault(topic, Rows()).merge(rows)
         for topic, rows in sorted(other.traits.items(), key=lambda item: -item[1].count):
-            self.trait(*topic).merge(rows, is_bounded=True)
+            self.trait(*topic).merge(rows)

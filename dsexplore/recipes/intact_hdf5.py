@@ -1,13 +1,12 @@
-import os
+from typing import Any as _Any
 
-import h5py
+import h5py as _h5py
 
-FOLDER: str = ""
-SHARDS: dict[str, list[str]] = {}
-LEFT_OUT: str = ""
+from dsexplore.recipes.intact_splits import _intact_splits
+
+_INTACT: dict[str, _Any] = {}
 
 
-def load_intact() -> list[h5py.File]:
-    """The whole files, open for reading."""
-    print(LEFT_OUT)
-    return [h5py.File(os.path.join(FOLDER, name), "r") for names in SHARDS.values() for name in names]
+def load_intact(*, _settings: dict[str, _Any] = _INTACT) -> _Any:
+    """The whole files, open for reading: a list, or a dict of splits."""
+    return _intact_splits(_settings, lambda shards: [_h5py.File(shard["path"], "r") for shard in shards])

@@ -1,19 +1,12 @@
-import os
-from typing import Any
+from typing import Any as _Any
 
-import numpy as np
+import numpy as _np
 
-FOLDER: str = ""
-SHARDS: dict[str, list[str]] = {}
-LEFT_OUT: str = ""
+from dsexplore.recipes.intact_splits import _intact_splits
+
+_INTACT: dict[str, _Any] = {}
 
 
-def load_intact() -> Any:
+def load_intact(*, _settings: dict[str, _Any] = _INTACT) -> _Any:
     """The arrays of the whole files, mapped where they lie: a list, or a dict of splits."""
-    print(LEFT_OUT)
-    splits = {
-        split: [np.load(os.path.join(FOLDER, name), mmap_mode="r") for name in names]
-        for split, names in SHARDS.items()
-        if names
-    }
-    return splits if len(SHARDS) > 1 else splits.popitem()[1]
+    return _intact_splits(_settings, lambda shards: [_np.load(shard["path"], mmap_mode="r") for shard in shards])
