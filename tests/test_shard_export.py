@@ -264,10 +264,11 @@ def test_a_generator_is_mended_or_else_its_workers_are_dropped(tmp_path, only_th
     generator = np.random.default_rng(0)
 
     def flip(sample):
-        return {**sample, "flipped": generator.random() < 0.5}
+        return {**sample, "flipped": generator.random() < 0.5, "rare": random.random() < 0.02, "x": torch.rand(2)}
 
     tuning = only_the_start(url, transform=flip)
-    assert tuning.best.settings["num_workers"] == 2 and "40 rows in each of 2 epochs" in tuning.compared
+    assert tuning.best.settings["num_workers"] == 2
+    assert tuning.compared.startswith("40 rows in each of 2 epochs, apart from their order; from the start")
 
     spoil(monkeypatch, "_shard_reseed([job.transform,", "_shard_reseed([")
     tuning = only_the_start(url, transform=flip)

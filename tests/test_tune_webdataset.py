@@ -141,7 +141,7 @@ def test_a_failing_command_and_a_signed_url(store, tmp_path):
 def test_a_weaker_shuffle_never_wins(tmp_path, monkeypatch):
     stages = ShardPlan.stages  # the buffer alone, as a chance win of another stage would change what it is halved in
     monkeypatch.setattr(ShardPlan, "stages", lambda plan: stages(plan)[-1:])
-    tuning = dx.tune_webdataset(write_shards(tmp_path, [500] * 2), batch_size=16, shuffle=16, seconds=20)
+    tuning = dx.tune_webdataset(write_shards(tmp_path, [500] * 2), batch_size=16, shuffle=16, seconds=60)
     floor = tuning.baseline.extras["mixing"] - 0.02
     assert (tuning.trials["mixing"] < floor).any()
     assert all((run.status == "rejected") == (run.extras["mixing"] < floor) for run in tuning.runs)

@@ -10,7 +10,8 @@ import re
 import socket
 import tarfile
 import tempfile
-from collections import deque
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,8 +22,8 @@ from typing import Any
 
 from dsexplore.media.values import PICKLES
 from dsexplore.processes.runner import start_method, trial_module
-from dsexplore.profiling.outputs import ABSENT, MARK_BYTES, Batch, Column, Output, Pass
-from dsexplore.randomness import generators, state_of
+from dsexplore.profiling.outputs import ABSENT, Batch, Column, Output, Pass
+from dsexplore.randomness import generators, set_seed, set_state, state_of
 from dsexplore.reach import walk
 from dsexplore.tuning.comparison import Comparison, Difference, Order, compare
 from dsexplore.tuning.result import Settings
@@ -75,8 +76,8 @@ class ShardComparer:
     def _reference(self, observe: Observe, is_raw: bool, shuffles: bool, skipped: int = 0) -> Output:
         key = (is_raw, shuffles, skipped)
         if key not in self._own:
-            job = {"batch_size": self.batch_size, "decode": self.decode, "shuffles": shuffles, "skipped": skipped}
-            self._own[key] = observe(by_webdataset, part=self.part, is_raw=is_raw, **job)
+            job: dict[str, Any] = {"part": self.part, "batch_size": self.batch_size, "decode": self.decode}
+            self._own[key] = observe(by_webdataset, is_raw=is_raw, shuffles=shuffles, skipped=skipped, **job)
         return self._own[key]
 
     def _alone(self, observe: Observe, settings: Settings, urls: Sequence[str]) -> Comparison:
@@ -146,51 +147,78 @@ def open_file_in(functions: dict[str, Any]) -> str | None:
 
 
 class _Watched:
-    """One of the user's functions. Each time that it draws on a generator of its own, the state before is noted."""
+    """One of the user's functions, with random numbers that depend on the sample alone, so that its values compare.
 
-    def __init__(self, function: Callable[..., Any], held: dict[str, Any], log: Path) -> None:
+    What it would have drawn is told by the state that each generator had. That goes to a file, as it may be a worker's.
+    """
+
+    def __init__(self, name: str, function: Callable[..., Any], log: Path) -> None:
+        self.name = name
         self.function = function
-        self.held = deque(held.values())  # which the export does not look into: it has to find them by itself
         self.log = log
-
-    def _marks(self) -> list[bytes]:
-        states = (state_of(generator) for generator in self.held)
-        contents = (state.numpy().tobytes() if hasattr(state, "numpy") else pickle.dumps(state) for state in states)
-        return [hashlib.sha256(content).digest()[:MARK_BYTES] for content in contents]
+        self.calls = 0
+        self.held: dict[str, Any] = {}
 
     def __call__(self, *arguments: Any) -> Any:
-        before = self._marks()
+        self.calls += 1
+        if self.calls <= 2:  # the first call may make a generator
+            self.held = generators({self.name: self.function})
+        real = {name: state_of(generator) for name, generator in self.held.items()}
+        for generator in self.held.values():
+            set_seed(generator, _seed_for(arguments))
+        seeded = {name: _mark(state_of(generator)) for name, generator in self.held.items()}
         result = self.function(*arguments)
-        for at, (old, new) in enumerate(zip(before, self._marks(), strict=True)):
-            if old != new:
-                with self.log.open("a") as file:
-                    file.write(f"{at} {old.hex()}\n")
+        for name, generator in self.held.items():
+            has_drawn = _mark(state_of(generator)) != seeded[name]
+            set_state(generator, real[name])
+            if has_drawn:
+                _draw_on(generator)
+                with self.log.open("a", encoding="utf-8") as file:
+                    file.write(f"{_mark(real[name])} {name}\n")
         return result
 
 
+def _seed_for(arguments: tuple[Any, ...]) -> int:
+    """By the key of a transform's sample, or the content of a decoder's member. No collator's values are compared."""
+    given = arguments[-1]
+    if isinstance(given, dict):
+        given = given["__key__"].encode(errors="backslashreplace")
+    return zlib.crc32(given) if isinstance(given, bytes) else 0
+
+
+def _mark(state: Any) -> str:
+    content = state.numpy().tobytes() if hasattr(state, "numpy") else pickle.dumps(state)
+    return hashlib.sha256(content).hexdigest()
+
+
+def _draw_on(generator: Any) -> None:
+    import torch
+
+    if isinstance(generator, torch.Generator):
+        torch.rand(1, generator=generator)
+    else:
+        generator.random()
+
+
 class _Draws:
-    """`functions` are the user's, and note their draws in a file, as workers cannot hand them back."""
+    """`functions` are the user's, watched."""
 
     def __init__(self, payload: dict[str, Any]) -> None:
-        self.functions = {name: payload[name] for name in FUNCTIONS}
-        everyones = generators({})  # which torch seeds in each worker
-        self._held = {name: each for name, each in generators(self.functions).items() if name not in everyones}
         self._log = Path(tempfile.mkdtemp()) / "draws"
         self._log.touch()
-        if self._held:
-            self.functions = {name: self._watch(function) for name, function in self.functions.items()}
+        self.functions = {name: self._watch(name, payload[name]) for name in FUNCTIONS}
 
-    def _watch(self, value: Any) -> Any:
+    def _watch(self, name: str, value: Any) -> Any:
         if isinstance(value, list):
-            return [self._watch(each) for each in value]
-        return _Watched(value, self._held, self._log) if callable(value) else value
+            return [self._watch(name, each) for each in value]
+        return _Watched(name, value, self._log) if callable(value) else value
 
     def read(self) -> dict[str, list[bytes]]:
-        lines = [line.split() for line in self._log.read_text().splitlines()]
-        return {
-            name: [bytes.fromhex(mark) for number, mark in lines if int(number) == at]
-            for at, name in enumerate(self._held)
-        }
+        marks = defaultdict[str, list[bytes]](list)
+        for line in self._log.read_text(encoding="utf-8").splitlines():
+            mark, _, name = line.partition(" ")
+            marks[name].append(bytes.fromhex(mark))
+        return dict(marks)
 
 
 def _describe(collate: Callable[..., Any] | None, samples: list[Any]) -> Batch:

@@ -1,27 +1,18 @@
 """What an exported shard loader holds, and what has to be passed back to it."""
 
-import ast
 from collections.abc import Mapping
 from typing import Any
 
-from dsexplore.recipes import render
+from dsexplore.checks.assembling import assemble
 from dsexplore.secrets import PUBLIC_OPTIONS, has_secret
 from dsexplore.sources import s3
 
-PARTS = ("shard_tars", "shard_ranks", "shard_seeds")  # the recipes that the loader imports, and its export includes
 S3_VARIABLES = {"key": "AWS_ACCESS_KEY_ID", "secret": "AWS_SECRET_ACCESS_KEY", "token": "AWS_SESSION_TOKEN"}
 
 
 def render_loader(settings: Mapping[str, Any]) -> str:
-    """The loader and its parts as one module, with their imports merged at its top."""
-    imports: set[str] = set()
-    bodies = []
-    for text in [render("shard_loader", settings), *(render(part, {}) for part in PARTS)]:
-        nodes = [node for node in ast.parse(text).body if isinstance(node, ast.Import | ast.ImportFrom)]
-        imports.update(line for line in map(ast.unparse, nodes) if "dsexplore" not in line)
-        bodies.append(text.split("\n", nodes[-1].end_lineno or 0)[-1].strip())
-    lines = sorted(imports, key=lambda line: (line.startswith("from"), line.split()[1]))
-    return "\n".join(lines) + "\n\n" + "\n\n\n".join(bodies) + "\n"
+    """The loader, with the recipes that it imports, as one module."""
+    return assemble({"shard_loader": settings})
 
 
 def divide_options(options: Mapping[str, Any], is_s3: bool) -> tuple[dict[str, Any], dict[str, str]]:

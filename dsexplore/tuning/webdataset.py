@@ -47,7 +47,9 @@ MIXING_SLACK = 0.02
 OPENING_SHARE = 0.05  # of a worker's time, that opening shards may take
 COMPARED_SECONDS = 0.3  # of one process's work in an epoch, and of opening shards
 COMPARED_BYTES = 64 * MIB
-LEAST_COMPARED_ROWS, MOST_COMPARED_ROWS, MOST_COMPARED_SHARDS = 24, 2000, 16
+LEAST_COMPARED_ROWS = 24
+MOST_COMPARED_ROWS = 1000
+MOST_COMPARED_SHARDS = 16
 
 
 @dataclass(frozen=True, repr=False, eq=False)
