@@ -1,5 +1,9 @@
 """What a tuning takes from a profile: it is what the loop had, or it is asked for."""
 
+import _thread
+import itertools
+import threading
+
 import h5py
 import numpy as np
 import pytest
@@ -93,6 +97,7 @@ LOOPS = {
     "masks": (cut(ORDER), by_mask, (64, "full", 1, "all")),
     "masks in order": (cut(IN_ORDER), by_mask, (64, "none", None, "all")),
     "sorted single rows": (cut(ORDER), sorted_rows, (64, "full", 1, "all")),
+    "two epochs of them": (cut(ORDER) + cut(shuffled(ROWS, 1)), sorted_rows, (64, "full", 1, "all")),
     "part of sorted single rows": (cut(ORDER)[:4], sorted_rows, (64, "full", 1, None)),
     "rows of each array in turn": (cut(ORDER)[:4], rows_of_each, (64, "full", 1, None)),
     "rows of each in order": (cut(IN_ORDER)[:4], rows_of_each, (64, "none", None, None)),
@@ -149,10 +154,11 @@ def test_a_true_shuffle_is_never_doubted(path, seed):
     assert facts(pattern)[:3] == (size, "full", 1)
 
 
-def test_a_dropped_last_batch_stays_dropped(path):
+@pytest.mark.parametrize("read", [by_list, sorted_rows])
+def test_a_dropped_last_batch_stays_dropped(path, read):
     epochs = [rows for seed in range(3) for rows in cut(shuffled(ROWS, seed))[:-1]]
-    batches = list(exported(pattern_of(profile_of(path, epochs)))())
-    assert [len(y) for _, y in batches] == [64] * (ROWS // 64)
+    batches = list(exported(pattern_of(profile_of(path, epochs, read)))())
+    assert [len(batch[0]) for batch in batches] == [64] * (ROWS // 64)
 
 
 @pytest.mark.parametrize("train", [shuffled(1536), ORDER[:1500]], ids=["the tail", "a random split"])
@@ -263,7 +269,7 @@ def test_files_that_are_mixed_are_refused(path, other):
     both = data.ConcatDataset([Rows(path, ROWS), Rows(other, ROWS)])
     with dx.profile_h5() as profile:
         list(zip(range(4), data.DataLoader(both, 32, shuffle=True), strict=False))
-    with pytest.raises(dx.OptionError, match=r"dx\.tune\(loader\)"):
+    with pytest.raises(dx.OptionError, match="mixes the rows of 2 files"):
         dx.tune(profile)
 
 
@@ -313,6 +319,18 @@ def test_loaders_that_no_reader_imitates(path):
     ]:
         with pytest.raises(dx.OptionError, match=message):
             of_loader(loader)
+
+
+def test_an_interrupt_at_any_moment_leaves_a_true_pattern(path):
+    for attempt in range(10):
+        with h5py.File(path) as file, dx.profile_h5() as profile:
+            x, y = file["x"], file["y"]
+            for count, row in enumerate(itertools.cycle(ORDER.tolist())):
+                x[row], y[row]
+                if count == 400:
+                    threading.Timer(attempt / 1000, _thread.interrupt_main).start()
+        pattern = pattern_of(profile, batch_size=8)
+        assert (len(pattern.reads), pattern.shuffle) == (2, "full")
 
 
 def test_a_trace_that_is_cut_claims_no_more_than_it_has(path, monkeypatch):

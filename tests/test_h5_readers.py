@@ -207,6 +207,25 @@ def test_relayout_keeps_the_rest_and_never_overwrites(tmp_path, monkeypatch, has
     assert sorted(os.listdir(tmp_path)) == ["a.h5", "b.h5"]
 
 
+@pytest.mark.parametrize("is_virtual", [False, True])
+def test_relayout_does_not_cut_relative_links(tmp_path, is_virtual):
+    with h5py.File(tmp_path / "labels.h5", "w") as labels, h5py.File(tmp_path / "a.h5", "w") as file:
+        labels["y"] = file["x"] = [1, 2]
+        if is_virtual:
+            layout = h5py.VirtualLayout((2,), "i8")
+            layout[:] = h5py.VirtualSource("labels.h5", "y", (2,))
+            file.create_virtual_dataset("g/y", layout)
+        else:
+            file["g/y"] = h5py.ExternalLink("labels.h5", "y")
+    (tmp_path / "elsewhere").mkdir()
+    relayout = relayout_of(tmp_path / "a.h5", {"x": {}})
+    with pytest.raises(ValueError, match=r"refers to labels\.h5"):
+        relayout(tmp_path / "elsewhere" / "b.h5")
+    relayout(tmp_path / "b.h5")
+    with h5py.File(tmp_path / "b.h5") as file:
+        assert file["g/y"][:].tolist() == [1, 2]
+
+
 @pytest.fixture
 def relayout_code(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:

@@ -77,8 +77,8 @@ class Patches:
             while self._layers:
                 owner, name, layer, below = self._layers.pop()
                 _undone[layer] = below
-                while (top := vars(owner).get(name)) in _undone:
-                    setattr(owner, name, _undone.pop(top))
+                while vars(owner).get(name) in _undone:
+                    setattr(owner, name, _undone.pop(vars(owner)[name]))
         self._awaited.clear()
         with suppress(ValueError):
             sys.meta_path.remove(self)

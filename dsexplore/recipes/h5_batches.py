@@ -66,7 +66,7 @@ def _h5_order(rows: Any, length: int, run_rows: int | None, seed: int) -> Any:
     if isinstance(rows, slice):
         rows = range(length)[rows]
     if isinstance(rows, range) and 0 <= rows.start <= rows.stop <= length and rows.step > 0:
-        order = np.arange(rows.start, rows.stop, rows.step, np.min_scalar_type(length))
+        order = np.arange(rows.start, rows.stop, rows.step, dtype=np.min_scalar_type(length))
     else:
         order = np.asarray(rows)
         if order.dtype == bool and order.shape == (length,):

@@ -85,6 +85,20 @@ def _h5_copy_group(source: Any, target: Any, layouts: dict[Any, Any], done: dict
                 source.copy(item, target, name)
 
 
+def _h5_neighbours(group: Any, seen: set[Any]) -> Iterator[str]:
+    """The other files that links and virtual arrays name, which HDF5 looks for beside this one."""
+    seen.add(group.id)
+    for name in group:
+        link = group.get(name, getlink=True)
+        item = group[name] if isinstance(link, h5py.HardLink) else None
+        if isinstance(link, h5py.ExternalLink):
+            yield link.filename
+        elif isinstance(item, h5py.Group) and item.id not in seen:
+            yield from _h5_neighbours(item, seen)
+        elif isinstance(item, h5py.Dataset) and item.is_virtual:
+            yield from (each.file_name for each in item.virtual_sources() if each.file_name != ".")
+
+
 def _h5_write(old: Any, draft: _H5Draft, layouts: dict[str, Any], rows: int | None) -> None:
     with h5py.File(draft, "w", userblock_size=old.userblock_size) as new:
         if rows is None:
@@ -143,6 +157,14 @@ def relayout(
 ) -> None:
     """Copy the file with its arrays in the new layout, and compare them. `rows` makes a sample of just those arrays."""
     destination = os.fspath(destination)
+    folders = [os.path.dirname(os.path.realpath(each)) for each in (source, destination)]
+    if rows is None and folders[0] != folders[1]:
+        with h5py.File(source, "r") as old:
+            relative = [name for name in _h5_neighbours(old["/"], set()) if not os.path.isabs(name)]
+        if relative:
+            raise ValueError(
+                f"{source} refers to {relative[0]}, which a copy elsewhere loses. Write it in {folders[0]}."
+            )
     # In a thread, as an interrupt inside a write would crash HDF5 too.
     with h5py.File(source, "r") as old, _h5_new_file(destination) as draft, ThreadPoolExecutor(1) as thread:
         try:

@@ -1,5 +1,6 @@
 """Wraps the reads of h5py, in this process and in the workers that it starts."""
 
+import math
 import os
 import re
 import sys
@@ -16,7 +17,7 @@ from h5py._objects import phil
 from dsexplore.profiling.h5.journal import Journal
 from dsexplore.profiling.h5.loaders import NO_PASS, LoaderWatch, Pass
 from dsexplore.profiling.h5.log import Log
-from dsexplore.profiling.h5.tally import Origin, Tracked
+from dsexplore.profiling.h5.tally import ROW_INDEXES, Origin, Tracked
 from dsexplore.profiling.patches import Patches
 from dsexplore.usercode import Line, is_user_file
 
@@ -128,7 +129,7 @@ class Hooks:
                     finally:
                         self._inside = False
                     # A list or a mask may be changed once the read is over, and a result must not be kept alive.
-                    is_plain = (type(index) is slice or type(index) is int) and not origin.tracked.has_objects
+                    is_plain = type(index) in ROW_INDEXES and not origin.tracked.has_objects
                     asked = (is_new, () if index is None else index, conversion, self._loaders.fetches)
                     self._waiting.append((origin, asked, None if is_plain else result, began, ended, before, after))
                     if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
@@ -141,11 +142,18 @@ class Hooks:
 
     def _add_up(self) -> None:
         self._waiting.reverse()
-        while self._waiting:
-            origin, asked, result, began, ended, before, after = self._waiting.pop()
-            # The counter counts the reading of itself.
-            fetched = _rchar(after) - _rchar(before) - len(before) if before else None
-            origin.add(asked, result, began, ended - began, fetched)
+        began = math.inf
+        try:
+            while self._waiting:
+                origin, asked, result, began, ended, before, after = self._waiting[-1]
+                self._waiting.pop()
+                # The counter counts the reading of itself.
+                fetched = _rchar(after) - _rchar(before) - len(before) if before else None
+                origin.add(asked, result, began, ended - began, fetched)
+        except KeyboardInterrupt:
+            self.log.trace.cut(began)
+            self._waiting.reverse()
+            raise
 
     def _new_counter(self) -> int:
         for ended in self._counters.keys() - {each.native_id for each in threading.enumerate()}:
@@ -170,7 +178,7 @@ class Hooks:
 
 def _user_frame(new_dtype: Any) -> tuple[Any, tuple[Any, Any] | None]:
     """The user's frame that reads, and the conversion that h5py's `astype`, `fields` or `asstr` makes on the way."""
-    frame: Any = sys._getframe(2)
+    frame: Any = sys._getframe(3)  # past the hook, and the layer that `Patches` puts around it
     wrapper = None
     while frame.f_back and not is_user_file(frame.f_code.co_filename):
         if frame.f_globals is H5PY_GLOBALS and frame.f_code.co_name == "__getitem__":

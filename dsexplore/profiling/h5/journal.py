@@ -13,8 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from dsexplore.profiling.h5.log import Log, Site
-from dsexplore.profiling.h5.selections import Axis
-from dsexplore.profiling.h5.trace import Lane, Stream
+from dsexplore.profiling.h5.trace import Stream
 
 MOST_BYTES = 2**21  # of changes, before the file starts again from the log as it is then
 WHOLE = "whole"  # a file that a worker removes when it cannot write, which needs no room
@@ -39,9 +38,9 @@ class Journal:
         self._write("add_stream", stream)
         return self._log.add_stream(stream)
 
-    def add_read(self, site: int, stream: int, lane: Lane, rows: Axis, figures: tuple[Any, ...]) -> None:
-        self._write("add_read", site, stream, lane, tuple(rows), figures)  # a plain tuple pickles five times as fast
-        self._log.add_read(site, stream, lane, rows, figures)
+    def add_read(self, read: tuple[float, ...], indices: Any) -> None:
+        self._write("add_read", read, indices)
+        self._log.add_read(read, indices)
 
     def _write(self, *change: Any) -> None:
         if self._written > MOST_BYTES:

@@ -1,6 +1,5 @@
 """`dx.profile_h5`: records the h5py reads of any block of code."""
 
-import itertools
 import threading
 import time
 from contextlib import ExitStack, suppress
@@ -51,7 +50,7 @@ class H5Recorder(Recorder[H5Profile]):
             seconds = REPEAT_SECONDS if self._stopped else 0.01
 
     def _record(self, notes: list[Finding]) -> H5Profile:
-        found, totals, sample, trace = log.merge(itertools.chain([self._hooks.log], worker_logs(self._folder)))
+        found, totals, sample, trace = log.merge(self._hooks.log, worker_logs(self._folder))
         if not (self._folder / WHOLE).exists():
             message = "Some reads of workers were not recorded, as the temporary folder is full."
             fix = "Free some space there, or set TMPDIR to another folder, and profile again."

@@ -13,12 +13,13 @@ from dsexplore.profiling.h5.loaders import Pass
 from dsexplore.profiling.h5.log import Log, Site
 from dsexplore.profiling.h5.selections import ALL, KINDS, OTHER, Axis, across, along
 from dsexplore.profiling.h5.trace import MOST_STREAMS, NO_STREAM, Array, Stream
-from dsexplore.profiling.h5.views import WHOLE_ROWS, View, view_of
+from dsexplore.profiling.h5.views import View, view_of
 from dsexplore.units import KIB
 from dsexplore.usercode import Line
 
 SIEVE_BYTES = 64 * KIB  # the least that HDF5 reads from a contiguous array
 LARGE_BYTES = 256 * KIB
+ROW_INDEXES = (slice, int, np.int64)  # that take whole rows, and cannot be changed after the read
 
 # Whether a read is the first through its handle, its index, its conversion as for `view_of`, and its loader's batch.
 Asked = tuple[bool, Any, tuple[Any, Any] | None, int]
@@ -92,7 +93,7 @@ class Origin:
         self._place = (line, callers, current[0])
         self._thread = threading.get_native_id()
         self._pass = current[1]
-        self._plain_stream: int | None = None
+        self._latest: tuple[Any, int] = (None, NO_STREAM)  # columns, and their stream
         self.turn = 0  # how many reads it has made
         self.ratio = 0.0  # of bytes fetched to bytes requested, while its reads are large and steady
 
@@ -103,12 +104,18 @@ class Origin:
         return sites[self._line, kind]
 
     def _stream(self, index: Any, conversion: tuple[Any, Any] | None) -> int:
-        if conversion or type(index) is tuple or isinstance(index, str):
-            converted, wrapper = conversion or (None, None)
-            return self._stream_of(view_of(index, len(self.tracked.shape), self.tracked.dtype, converted, wrapper))
-        if self._plain_stream is None:
-            self._plain_stream = self._stream_of(WHOLE_ROWS)
-        return self._plain_stream
+        """Most reads take the same columns as the one before, which saves working out their view."""
+        columns = index[1:] if type(index) is tuple else ()
+        first = index[0] if type(index) is tuple and index else index
+        is_simple = not conversion and first is not Ellipsis and not isinstance(first, str)
+        is_simple = is_simple and (not columns or all(type(part) in ROW_INDEXES for part in columns))
+        if is_simple and columns == self._latest[0]:
+            return self._latest[1]
+        converted, wrapper = conversion or (None, None)
+        stream = self._stream_of(view_of(index, len(self.tracked.shape), self.tracked.dtype, converted, wrapper))
+        if is_simple:
+            self._latest = (columns, stream)
+        return stream
 
     def _stream_of(self, view: View) -> int:
         streams = self.tracked.streams
@@ -122,13 +129,13 @@ class Origin:
         tracked = self.tracked
         shape, grid = tracked.shape, tracked.grid
         try:
-            if type(index) is slice or type(index) is int:
+            if type(index) in ROW_INDEXES:
                 rows, values, cells = along(index, shape[0], grid[0]), tracked.row_values, tracked.row_cells
             else:
                 rows, values, cells = across(index, shape, grid)
         except (ValueError, TypeError, IndexError, ZeroDivisionError):  # a scalar, a region, a mask of every value
             rows, values, cells = Axis(OTHER if shape else ALL, 0, 0, 1, 1), int(np.size(result)), 1
-        kind, first, last, length, chunk_rows, _ = rows
+        kind, first, last, length, chunk_rows, indices = rows
         requested = length * values * tracked.item_bytes + (_objects_bytes(result) if tracked.has_objects else 0)
         if not tracked.is_counted:
             if is_new:
@@ -142,9 +149,10 @@ class Origin:
         chunks = chunk_rows * cells
         is_again = first // grid[0] == tracked.last // grid[0]
         is_missed = is_again and fetched > (chunk_rows - 0.5) * cells * tracked.chunk_bytes * tracked.array.packing
-        figures = (began, took, requested, fetched, chunks, first > tracked.last, is_new, is_again, is_missed)
-        lane = (self._thread, self._pass, fetch)
-        self._log.add_read(self._site(kind), self._stream(index, conversion), lane, rows, figures)
+        source = (self._site(kind), self._stream(index, conversion), self._thread, self._pass, fetch, began, took)
+        amounts = (kind, first, last, length, chunk_rows, requested, fetched, chunks)
+        read = (*source, *amounts, first > tracked.last, is_new, is_again, is_missed)
+        self._log.add_read(read, None if last - first + 1 == length else indices)
         tracked.last = last
 
 

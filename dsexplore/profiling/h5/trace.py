@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from dsexplore.profiling.h5.loaders import Loader
-from dsexplore.profiling.h5.selections import Axis
 from dsexplore.profiling.h5.views import View
 from dsexplore.usercode import Line
 
@@ -16,10 +15,9 @@ COLUMNS = ["stream", "thread", "turn", "fetch", "at", "kind", "first", "last", "
 MOST_STREAMS = 2000
 # Reads, and row numbers of lists and masks. A stream has its own limit so that one long loop leaves room for the next.
 STREAM_READS, STREAM_NUMBERS = 50_000, 2**19
-PROCESS_SHARES, MERGED_SHARES = 3, 8  # as many times that, in one process and in all together
+MOST_VALUES, MOST_NUMBERS = 3 * STREAM_READS * len(COLUMNS), 3 * STREAM_NUMBERS  # in one process: 12 MiB each
+MERGED = 3  # times as much, for all processes together
 NO_STREAM = -1
-
-Lane = tuple[int, int, int]  # a thread; and in a DataLoader, the number of the pass and that of the thread's batch
 
 
 class Array(NamedTuple):
@@ -64,36 +62,46 @@ class Trace:
             self._room.append([STREAM_READS, STREAM_NUMBERS])
         return self.streams.get(stream, NO_STREAM)
 
-    def _holds(self, shares: int) -> bool:
-        return len(self._reads) >= shares * STREAM_READS * len(COLUMNS) or len(self._numbers) >= shares * STREAM_NUMBERS
+    def add_reads(self, reads: dict[str, Any], listed: dict[int, Any]) -> None:
+        """`reads` has a column for each of the log's figures, and `listed` the rows of those that are no slices."""
+        table = np.column_stack([*(reads[name] for name in COLUMNS[:-2]), reads["rows"], np.full(len(reads["at"]), -1)])
+        for stream in np.unique(reads["stream"]).astype(int).tolist():
+            places = np.flatnonzero(reads["stream"] == stream)
+            times = reads["at"][places]
+            if stream == NO_STREAM:
+                self.lost_at = min(self.lost_at, times[0])
+                continue
+            self.seconds[stream] += reads["seconds"][places].sum()
+            room = self._room_for(stream)
+            if room < len(places):
+                self.ends[stream] = min(self.ends[stream], times[room])
+            self._keep(stream, table, places[:room], listed)
 
-    def add_read(self, stream: int, lane: Lane, rows: Axis, began: float, took: float) -> None:
-        if stream == NO_STREAM:
-            self.lost_at = min(self.lost_at, began)
-            return
-        self.seconds[stream] += took
-        if began >= self.ends[stream]:
-            return
-        room = self._room[stream]
-        if room[0] <= 0 or room[1] <= 0 or self._holds(PROCESS_SHARES):
-            self.ends[stream] = began
-            return
-        room[0] -= 1
-        kind, first, last, length, _, indices = rows
-        offset = -1
-        if indices is not None and last - first + 1 != length:
-            offset = len(self._numbers)
-            self._numbers.frombytes(indices.astype(np.int64).tobytes())
-            room[1] -= length
-        self._reads.extend((stream, *lane, began, kind, first, last, length, offset))
+    def cut(self, at: float) -> None:
+        """An interrupt has lost reads from this time on. With a gap in it, the trace would show another order."""
+        self.ends = [min(end, at) for end in self.ends]
+
+    def _room_for(self, stream: int) -> int:
+        """In reads."""
+        reads, numbers = self._room[stream]
+        is_full = numbers <= 0 or len(self._reads) >= MOST_VALUES or len(self._numbers) >= MOST_NUMBERS
+        return 0 if is_full else reads
+
+    def _keep(self, stream: int, table: Any, places: Any, listed: dict[int, Any]) -> None:
+        self._room[stream][0] -= len(places)
+        for place in listed.keys() & places.tolist():
+            table[place, -1] = len(self._numbers)
+            self._numbers.frombytes(listed[place].astype(np.int64).tobytes())
+            self._room[stream][1] -= len(listed[place])
+        self._reads.frombytes(table[places].tobytes())
 
     def absorb(self, other: "Trace") -> None:
         """Add the trace of another process."""
         numbers = np.array([self.add_stream(stream) for stream in other.streams], int)
         reads = np.array(other._reads).reshape(-1, len(COLUMNS))
         reads[:, 0] = numbers[reads[:, 0].astype(int)]
-        is_full = self._holds(MERGED_SHARES)
-        first_at = reads[0, COLUMNS.index("at")] if len(reads) else math.inf
+        is_full = len(self._reads) >= MERGED * MOST_VALUES or len(self._numbers) >= MERGED * MOST_NUMBERS
+        first_at = reads[:, COLUMNS.index("at")].min(initial=math.inf)
         self.lost_at = min(self.lost_at, other.lost_at, first_at if NO_STREAM in numbers else math.inf)
         for number, seconds, end in zip(numbers, other.seconds, other.ends, strict=True):
             if number != NO_STREAM:

@@ -44,7 +44,6 @@ class _Rows:
 
 def habit_of(traced: Traced, meetings: dict[int, Any], given_size: int | None) -> Habit:
     """`meetings` is as in `Loop`. `given_size` is the user's word for the batch size."""
-    traced = traced.where((traced.reads["at"] < traced.end) & (traced.reads["length"] > 0))
     loader = traced.stream.loader or Loader()
     seen = _in_batches(traced, meetings)
     epoch = _first_epoch(seen)
@@ -81,9 +80,19 @@ def _in_batches(traced: Traced, meetings: dict[int, Any]) -> _Rows:
         by_turn = _numbered(by_read, labels)
         if len(np.unique(_first_epoch(by_turn).batches)) > 1:
             return by_turn
-    if not by_read.has_batches and (size := _sorted_batch_size(_first_epoch(by_read))):
-        return _numbered(by_read, np.arange(len(threads)) // size)
-    return by_read
+    return by_read if by_read.has_batches else _in_sorted_batches(by_read)
+
+
+def _in_sorted_batches(seen: _Rows) -> _Rows:
+    epoch = _first_epoch(seen)
+    size = _sorted_batch_size(epoch)
+    if size is None:
+        return seen
+    count = len(epoch.rows)
+    if count < len(seen.rows) and seen.rows[count] > seen.rows[count - 1]:
+        count -= count % size  # the next epoch began with rows that this one had dropped
+    epochs, places = np.divmod(np.arange(len(seen.rows)), count)
+    return _numbered(seen, epochs * count + places // size)
 
 
 def _numbered(seen: _Rows, labels: Any) -> _Rows:

@@ -82,7 +82,6 @@ class H5Search(Search):
 
     def _compare_leader(self) -> None:
         """A baseline is compared only now, and only if it leads, as it may be a hundred times as slow as the rest."""
-        self.plan.exports_baseline = not self.plan.pattern.is_measured
         while self.leader.ok and not self.verify(self.leader):
             if self.leader is self.baseline:
                 self.baseline = self.leader = self.trials[0]
@@ -150,6 +149,7 @@ class H5Search(Search):
                 return
 
     def result(self) -> H5Tuning:
+        self.plan.exports_baseline = not self.plan.pattern.is_measured  # not sooner: see `_compare_leader`
         tuning, plan, layouts = super().result(), self.plan, self.layouts
         best, findings = tuning.best, [*tuning.findings, *plan.pattern.notes]
         table = pd.DataFrame(

@@ -67,10 +67,16 @@ class Loop:
     siblings: list[Traced] = field(default_factory=list)  # the lead's reads in other files
     others: list[Traced] = field(default_factory=list)  # the rows that other loops read
 
+    def has_in_a_sibling(self, other: Traced) -> bool:
+        """Whether this is what one of the steps reads in another of the loop's files."""
+        is_of_a_step = any(other.place == each.place for each in self.steps)
+        return is_of_a_step and any(other.stream.array.file == each.stream.array.file for each in self.siblings)
+
 
 def loop_of(trace: Trace, is_wanted: Callable[[str], bool] | None) -> Loop:
     """`is_wanted` tells the keys that the user has asked for. Then the loop's other arrays need not fit."""
     table = trace.reads()
+    table = table[(table["length"] > 0) & (table["at"] < np.array(trace.ends)[table["stream"]])]
     groups = table.groupby("stream").indices
     streams = [
         Traced(stream, table.iloc[groups.get(number, [])], trace.seconds[number], trace.ends[number], trace)
@@ -111,10 +117,10 @@ def _gather(whole: Traced, streams: list[Traced]) -> Loop:
         if each.is_of_rows and (meetings := _meetings(lead, in_pass)):
             loop.steps.append(in_pass)
             loop.meetings = max(loop.meetings, meetings, key=_largest_gap)
-        elif each.place != lead.place:
+        elif each.place != lead.place or not len(in_pass.reads):
             loop.others.append(each)
         elif each.stream.view == lead.stream.view:
-            loop.siblings.append(each)
+            loop.siblings.append(in_pass)
         else:
             raise OptionError(
                 f"The reads of {lead} take other columns or types from one to the next, as random crops do. "
@@ -177,10 +183,12 @@ def _checksums(rows: Any) -> Any:
 def _refuse_strays(loop: Loop) -> None:
     """Reads between the lead's own that take other rows belong to its batches, and an export would leave them out."""
     lead = loop.lead
-    times = lead.reads["at"].to_numpy()
-    strays = []
-    whole_arrays = []
+    times = lead.reads["at"][lead.reads["length"].cumsum() <= len(lead.distinct)].to_numpy()  # of its first epoch
+    strays: list[Traced] = []
+    whole_arrays: list[Traced] = []
     for each in loop.others:
+        if loop.has_in_a_sibling(each):
+            continue
         is_near = each.stream.loader == lead.stream.loader and each.stream != lead.stream
         during = each.where(each.reads["at"].between(times[0], times[-1]) & is_near)
         if len(during.reads):
@@ -192,7 +200,9 @@ def _refuse_strays(loop: Loop) -> None:
         return
     breaks = np.unique(np.searchsorted(times, np.concatenate([each.reads["at"] for each in strays])))
     in_its_loader = any(lead.stream.loader and each.reads["turn"].isin(lead.reads["turn"]).any() for each in strays)
-    if in_its_loader or 2 * len(breaks) >= _rounds(lead) - 1:  # fewer are a validation now and then
+    is_by_row = lead.reads["length"].max() == 1  # so its batches may be of any size
+    # A few breaks are a validation now and then.
+    if in_its_loader or 2 * len(breaks) >= len(times) - 1 or (is_by_row and len(breaks) > 1):
         keys = list(dict.fromkeys(each.stream.array.key for each in loop.steps))
         raise OptionError(
             f"The loop that reads {lead} also reads {strays[0]}, and takes other rows there. An exported reader "
@@ -200,14 +210,10 @@ def _refuse_strays(loop: Loop) -> None:
         )
 
 
-def _rounds(lead: Traced) -> int:
-    """At most as many as the lead has batches. Single rows may come in batches of any size, so few breaks count."""
-    return len(lead.reads) if lead.reads["length"].max() > 1 else min(len(lead.reads), 4)
-
-
 def visits(loop: Loop) -> list[str]:
-    """The files of the lead and its siblings, once for each time that the loop came to them."""
-    every = [loop.lead, *loop.siblings]
+    """The files of the lead and its siblings, once for each time that one thread came to them."""
+    thread = loop.lead.reads["thread"].iloc[0]
+    every = [each.where(each.reads["thread"] == thread) for each in (loop.lead, *loop.siblings)]
     times = np.concatenate([each.reads["at"] for each in every])
     numbers = np.repeat(np.arange(len(every)), [len(each.reads) for each in every])[np.argsort(times)]
     return [every[number].stream.array.file for number, _ in itertools.groupby(numbers.tolist())]

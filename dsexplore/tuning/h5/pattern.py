@@ -154,7 +154,7 @@ def _with_siblings(pattern: Pattern, loop: Loop, habit: Habit, was_ended: bool) 
         return replace(pattern, rows=None, needs_path=True)
     visited = visits(loop)
     files = tuple(dict.fromkeys(visited))
-    is_steady = visited == list(files) * (len(visited) // len(files))
+    is_steady = len(files) > len(loop.siblings) and visited == list(files) * (len(visited) // len(files))
     is_alike = all(each.shuffle == habit.shuffle and each.batch_size in (habit.batch_size, None) for each in habits)
     if was_ended or not is_steady or not is_alike or len(pattern.paths) > 1:
         return replace(pattern, needs_path=True)
@@ -178,8 +178,7 @@ def _with_other_loops(pattern: Pattern, loop: Loop) -> Pattern:
 
 
 def _other_jobs(pattern: Pattern, loop: Loop) -> list[Traced]:
-    places = {each.place for each in loop.steps if each.stream != loop.lead.stream}  # their reads in the other files
-    others = [each for each in loop.others if each.place not in places]
+    others = [each for each in loop.others if not loop.has_in_a_sibling(each)]
     return [each for each in others if len(each.rows) > GLANCE_BATCHES * pattern.batch_size]
 
 

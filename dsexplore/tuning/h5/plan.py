@@ -10,13 +10,12 @@ import numpy as np
 
 from dsexplore.processes.limits import available_bytes
 from dsexplore.processes.runner import Outcome
-from dsexplore.profiling.outputs import Batch, Output
 from dsexplore.shards.formats.base import Node
-from dsexplore.tuning.comparison import LEAST_SHUFFLED_ROWS, Comparison, compare
+from dsexplore.tuning.comparison import Comparison
 from dsexplore.tuning.h5.drive import Speed, drive
 from dsexplore.tuning.h5.export import reader_code
 from dsexplore.tuning.h5.pattern import Pattern
-from dsexplore.tuning.h5.sameness import exported_output, own_output, own_rows
+from dsexplore.tuning.h5.sameness import Job, compare_with_h5py
 from dsexplore.tuning.result import Settings, Trial
 from dsexplore.tuning.search import Ladder, Observe, Plan, Stage
 from dsexplore.units import KIB, MIB
@@ -27,7 +26,7 @@ PIECE_BYTES = 2 * MIB  # of a sweep, which stays in the processor's cache
 MOST_READ_BYTES = 64 * MIB
 SMALL_BYTES = 32 * MIB  # what the mapped reader holds in memory of an array that it cannot map
 COLD_STEP_GAIN = 1.25  # disks differ more from run to run than processors do
-COMPARED_ROWS, COMPARED_BYTES = 3000, 8 * MIB  # a fixed part of the rows, and never under two batches
+COMPARED_ROWS, COMPARED_BYTES = 1500, 8 * MIB  # a fixed part of the rows, and never under two batches
 
 
 def row_bytes(array: Node) -> int:
@@ -57,7 +56,6 @@ class H5Plan(Plan):
         self.room = max(0, budget_bytes - PROCESS_BYTES - 4 * self.rows)
         self.cold = self.rows * sum(map(row_bytes, arrays)) > budget_bytes
         self.payload = {"paths": list(pattern.paths), "rows": self.wanted, "length": self.rows, "cold": self.cold}
-        self._known_rows: Batch | None = None
         own = ("selection", "run_rows", "cache_bytes", "reopen")
         self.baseline = {"reader": "select", **{name: getattr(pattern, name) for name in own}}
         self.smallest = {**self.baseline, "cache_bytes": 0}
@@ -81,21 +79,9 @@ class H5Plan(Plan):
 
     def compare(self, observe: Observe, settings: Settings) -> Comparison:
         pattern = self.pattern
-        rows = self._compared_rows()
-        if self._known_rows is None:
-            reads = [read.spelled() for read in pattern.reads]
-            self._known_rows = observe(own_rows, reads=reads, rows=rows, batch_size=pattern.batch_size)
-        is_shuffled = pattern.shuffle != "none"
-        own = own_output(self._known_rows, rows, pattern.batch_size, is_shuffled, pattern.drop_last)
-        epochs, shares = observe(exported_output, settings, rows=rows)
-        if not is_shuffled:
-            comparison = compare(own, epochs, "same")
-        elif len(rows) // (pattern.run_rows or 1) >= LEAST_SHUFFLED_ROWS:
-            comparison = compare(own, epochs, "alike")
-        else:  # so few runs may come in the same order twice
-            comparison = compare(own, epochs, "any")
-        difference = comparison.difference or compare(Output(own.passes[:1]), shares, "any").difference
-        return Comparison(f"{comparison.covered}, and in two parts, against h5py", difference)
+        reads = [read.spelled() for read in pattern.reads]
+        job = Job(reads, self._compared_rows(), pattern.batch_size, pattern.run_rows, pattern.drop_last)
+        return observe(compare_with_h5py, settings, job=job)
 
     def _whole_chunks(self, size_bytes: int) -> int:
         """Rows of about this size that end where chunks do."""

@@ -1,31 +1,66 @@
-"""In a child: what h5py itself gives for some rows, and what an exported reader gives for them."""
+"""In a child: holds what an exported reader gives for some rows against what h5py itself gives."""
 
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dsexplore.processes.runner import trial_module
 from dsexplore.profiling.outputs import Batch, Column, Output, Pass
+from dsexplore.tuning.comparison import LEAST_SHUFFLED_ROWS, Comparison, Order, compare
 from dsexplore.units import MIB
 
 CACHE_BYTES = 16 * MIB
 
 
-def own_rows(payload: dict[str, Any], reads: Sequence[dict[str, Any]], rows: Any, batch_size: int) -> Batch:
-    """The rows in rising order, by h5py with the user's own selections. It shares no code with the exported readers."""
-    os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
+class Job(NamedTuple):
+    """The user's loop over a fixed part of their rows. `run_rows` is as in the recipe of `read_batches`."""
+
+    reads: Sequence[dict[str, Any]]
+    rows: Any
+    batch_size: int
+    run_rows: int | None
+    drop_last: bool
+
+
+def compare_with_h5py(payload: dict[str, Any], job: Job) -> Comparison:
+    """Over two epochs, and over one in which two parts each give their share."""
+    os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads
+    read_batches = trial_module().read_batches  # which also registers the file's filter
+
+    def batches(**options: Any) -> list[Batch]:
+        return [Batch.of(batch) for batch in read_batches(payload["paths"], rows=job.rows, **options)]
+
+    known = _own_rows(payload["paths"], job)
+    own = [_own_epoch(known, job, epoch) for epoch in range(2)]
+    epochs = [Pass(batches(seed=epoch), epoch=epoch) for epoch in range(2)]
+    shares = Pass([*batches(part=0, parts=2), *batches(part=1, parts=2)])
+    whole = compare(Output(own), Output(epochs), _order(job))
+    difference = whole.difference or compare(Output(own[:1]), Output([shares]), "any").difference
+    return Comparison(f"{whole.covered}, and in two parts, against h5py", difference)
+
+
+def _order(job: Job) -> Order:
+    if job.run_rows is None:
+        return "same"
+    if len(job.rows) // job.run_rows < LEAST_SHUFFLED_ROWS:  # so few runs may come in the same order twice
+        return "any"
+    return "alike"
+
+
+def _own_rows(paths: Sequence[str], job: Job) -> Batch:
+    """The rows in rising order, read with the user's own selections. This shares no code with the exported readers."""
     import h5py
 
     pieces = []
-    rising = np.sort(rows)
+    rising = np.sort(job.rows)
     with ExitStack() as stack:
-        files = [stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES)) for path in payload["paths"]]
-        views = [_view(files[read.get("file", 0)][read["key"]], read) for read in reads]
-        for at in range(0, len(rising), batch_size):
-            some = rising[at : at + batch_size]
+        files = [stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES)) for path in paths]
+        views = [_view(files[read.get("file", 0)][read["key"]], read) for read in job.reads]
+        for at in range(0, len(rising), job.batch_size):
+            some = rising[at : at + job.batch_size]
             for run in np.split(some, np.flatnonzero(np.diff(some) != 1) + 1):
                 span = slice(int(run[0]), int(run[-1]) + 1)
                 pieces.append(Batch.of(tuple(view[(span, *columns)] for view, columns in views)))
@@ -52,16 +87,12 @@ def _index(part: Any) -> Any:
     return slice(*part[1:]) if part[0] == "slice" else list(part[1])
 
 
-def own_output(known: Batch, rows: Any, batch_size: int, is_shuffled: bool, drop_last: bool) -> Output:
-    """Two epochs of a plain loop over the rows that `own_rows` gave."""
-    passes = []
-    for epoch in range(2):
-        places = np.argsort(np.argsort(rows))
-        if is_shuffled:
-            places = np.random.default_rng(epoch).permutation(places)
-        batches = [_picked(known, places[at : at + batch_size]) for at in range(0, len(places), batch_size)]
-        passes.append(Pass([batch for batch in batches if batch.size == batch_size or not drop_last], epoch=epoch))
-    return Output(passes)
+def _own_epoch(known: Batch, job: Job, epoch: int) -> Pass:
+    places = np.argsort(np.argsort(job.rows))
+    if job.run_rows:
+        places = np.random.default_rng(epoch).permutation(places)
+    batches = [_picked(known, places[at : at + job.batch_size]) for at in range(0, len(places), job.batch_size)]
+    return Pass([batch for batch in batches if batch.size == job.batch_size or not job.drop_last], epoch=epoch)
 
 
 def _picked(known: Batch, places: Any) -> Batch:
@@ -70,16 +101,3 @@ def _picked(known: Batch, places: Any) -> Batch:
         for name, column in known.columns.items()
     }
     return Batch(len(places), columns)
-
-
-def exported_output(payload: dict[str, Any], rows: Any) -> tuple[Output, Output]:
-    """Two epochs, and one in which two parts each give their share."""
-    os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"
-    read_batches = trial_module().read_batches
-
-    def batches(**options: Any) -> list[Batch]:
-        return [Batch.of(batch) for batch in read_batches(payload["paths"], rows=rows, **options)]
-
-    epochs = [Pass(batches(seed=epoch), epoch=epoch) for epoch in range(2)]
-    shares = Pass([*batches(part=0, parts=2), *batches(part=1, parts=2)])
-    return Output(epochs), Output([shares])

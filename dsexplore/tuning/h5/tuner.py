@@ -78,7 +78,7 @@ def _with_keys(pattern: Pattern, keys: Sequence[str]) -> Pattern:
 
 def _arrays(pattern: Pattern) -> list[Node]:
     """One for each read."""
-    found = {}
+    found: dict[tuple[int, str], Node] = {}
     for number, path in enumerate(pattern.paths):
         keys = list(dict.fromkeys(read.key for read in pattern.reads if read.file == number))
         found |= {(number, array.name): array for array in _opened(path, keys)[1]}
