@@ -11,6 +11,7 @@ from support import write_tar
 from test_formats import ROWS, WRITERS, number
 
 import dsexplore as dx
+from dsexplore.demo.storage import BUCKET
 
 
 @pytest.fixture(params=WRITERS)
@@ -102,3 +103,15 @@ def test_threads_build_one_long_index(tmp_path, quick_switches, kind):
         with getattr(pa.ipc, f"new_{kind}")(str(path), table.schema) as writer:
             writer.write_table(table, 4)
     assert_safe_in_threads(path, 1000, 5)
+
+
+def test_an_object_that_is_rewritten_at_the_same_size(store):
+    path = f"{BUCKET}/changes/a.csv"
+    store.filesystem.pipe_file(path, b"x,y\n1,2\n")
+    sources = [f"s3://{path}", f"s3://{BUCKET}/changes"]
+    opened = [dx.open(source, storage_options=store.options) for source in sources]
+    assert [list(data) for data in opened] == [[{"x": 1, "y": 2}]] * 2
+    store.filesystem.pipe_file(path, b"x,y\n3,4\n")
+    for data in opened:
+        with pytest.raises(dx.DamagedFileError, match="has changed"):
+            list(data)

@@ -7,7 +7,7 @@ import shutil
 
 import pytest
 from layouts import files_of, of_datasets, of_ours, random_paths, seeds, tables
-from support import codes, finding
+from support import codes, finding, run_python
 from test_classes import pictures
 from test_sources import saved
 
@@ -121,3 +121,24 @@ def test_globs_equal_those_of_python(tmp_path, monkeypatch, seed):
     for pattern in ("*", "*/", "**/*.jsonl", "./*/*", "a/**/c*", ".*/*", "*/.*", "[a-e]*/b/?.jsonl", "no/*", "a/../*"):
         for start in ("", f"{tmp_path}/"):
             assert sorted(matching(start + pattern)) == sorted(glob.glob(start + pattern, recursive=True))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_real_permissions():
+    code = """
+        import os, sys, tempfile, dsexplore as dx
+        with tempfile.TemporaryDirectory() as root:
+            for name in "ab":
+                os.mkdir(f"{root}/{name}")
+                with open(f"{root}/{name}/1.jsonl", "w") as file:
+                    file.write('{"n": 1}')
+            dx.check(root)  # so that all is imported
+            user = os.geteuid()
+            os.chmod(root, 0o755)
+            for mode in (0, 0o444, 0o111):
+                os.chmod(f"{root}/b", mode)
+                os.seteuid(user or 65534)
+                print({each.code for source in (root, f"{root}/*/*.jsonl") for each in dx.check(source).findings})
+                os.seteuid(user)
+            os.chmod(f"{root}/b", 0o755)"""
+    assert run_python(code).splitlines() == ["{'unreadable'}"] * 3

@@ -116,6 +116,14 @@ def test_configs_are_picked_as_datasets_picks_them(tmp_path):
     assert codes(dx.check(root, config="a")) == ["missing-shard"]
 
 
+@pytest.mark.parametrize("present", [[], ["train/a.jsonl"], ["train/a.jpg"]])
+def test_a_stated_split_with_no_file_is_an_error(tmp_path, present):
+    stated = [{"split": split, "path": f"{split}/*"} for split in ("train", "test")]
+    write(tables(tmp_path, present), {"README.md": card([{"config_name": "default", "data_files": stated}])})
+    report = dx.check(tmp_path)
+    assert codes(report) == ["missing-shard"] * (2 - len(present)) and "test/*" in report.findings[-1].message
+
+
 def test_a_folder_of_a_snapshot_serves_as_a_config(tmp_path):
     root = tables(tmp_path / SNAPSHOT, ["en/train.jsonl", "en/test.jsonl", "fr/train.jsonl"])
     assert of_ours(root, config="en") == (of_datasets(root, data_dir="en"), "")

@@ -1,6 +1,7 @@
 import gzip
 import io
 import pickle
+import random
 import tarfile
 
 import numpy as np
@@ -9,7 +10,7 @@ import webdataset
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
-from support import write_tar
+from support import codes, write_tar
 
 import dsexplore as dx
 from dsexplore.shards.formats.tar_walk import walk
@@ -30,6 +31,22 @@ def test_samples_are_those_of_webdataset(tmp_path_factory, members, dialect):
     data = dx.open(path)
     assert [data[index] for index in range(len(expected))] == list(data) == expected
     assert len(dx.open(path)) == len(expected)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_samples_are_grouped_as_in_webdataset_or_the_check_says_otherwise(tmp_path, seed):
+    chance = random.Random(seed)
+    names = []
+    for _ in range(5):
+        folder = chance.choice(["", "./", "d/", "v1.0/", "__meta__/", "d/__x__/"])
+        stem = chance.choice(["a", "b", "_c", "a.b", "a", "b", "._a", ".h"])
+        names += [folder + stem + end for end in chance.sample([".cls", ".TXT", ".left.jpg", ""], chance.randint(1, 3))]
+    path = write_tar(tmp_path / "a.tar", {name: name.encode() for name in names})
+    samples = webdataset.WebDataset([str(path)], shardshuffle=False, empty_check=False)
+    expected = [{k: v for k, v in each.items() if k not in ("__url__", "__local_path__")} for each in samples]
+    data = dx.open(path)
+    assert (list(data) != expected) == ("macos-members" in codes(dx.check(path)))
+    assert [data[index] for index in range(len(data))] == list(data)
 
 
 def test_a_ustar_prefix_joined_archives_and_macos_litter(tmp_path):

@@ -15,6 +15,7 @@ from dsexplore.shards.splits import Division
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import files_in
 from dsexplore.sources.walking import UnlistedError
+from dsexplore.units import listed
 
 FEW_CONFIGS = 64  # with more, asking each of them for each file would take long
 
@@ -59,9 +60,10 @@ def layout_of(name: str, root: Root, config: str | None, mixed: bool = False, is
     try:
         layout = media_folder.of_folder(name, root, listing, chosen) or _of_shards(name, root, listing, chosen, mixed)
     except NoDataError:
-        if not any(isinstance(problem, UnlistedError) for problem in listing.problems):
+        if chosen.patterns is None and not any(isinstance(each, UnlistedError) for each in listing.problems):
             raise
-        layout = Layout(name, {None: Split([])})
+        layout = Layout(name, dict.fromkeys(chosen.patterns or [None], Split([])))
+    problems += _empty_splits(root, chosen, layout)
     is_media = layout.kind == "folder"
     if is_repository:
         by_split = {split or "train": parts for split, parts in layout.by_split.items()}
@@ -78,6 +80,14 @@ def layout_of(name: str, root: Root, config: str | None, mixed: bool = False, is
         other_configs=[other.name or "" for other in configs if other is not chosen],
         members=partial(files_in, root.path, []) if root.remote is None else list(root.remote.values()).copy,
     )
+
+
+def _empty_splits(root: Root, config: Config, layout: Layout) -> Iterator[DamagedFileError]:
+    """As where only a part of a repository was downloaded."""
+    for split, patterns in (config.patterns or {}).items():
+        if not layout.by_split[split].parts:
+            problem = f"puts {listed(patterns, 3)} into the split {split}, but that matches no data file"
+            yield DamagedFileError(root.join(card.README), problem, "Copy those files too.", "missing-shard")
 
 
 def _is_data(path: str, is_media: bool) -> bool:

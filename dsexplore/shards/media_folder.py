@@ -84,9 +84,10 @@ def of_files(name: str, root: Root, files: Mapping[str, File]) -> Layout | None:
     if _is_clips(media, parts):
         return None
     _share_metadata(media, division, parts)
-    places = {os.fsencode(path): at for at, path in enumerate(files)}
+    given = np.array([os.fsencode(path) for path in files])
+    order = given.argsort(kind="stable")
     for part in parts.values():
-        part.names = np.array(sorted(part.names.tolist(), key=places.__getitem__))
+        part.names = given[np.sort(order[np.searchsorted(given, part.names, sorter=order)])]
     return dataclasses.replace(_layout(name, media, parts), style="matched", members=list(files.values()).copy)
 
 
@@ -156,12 +157,14 @@ def _divide(media: _Media, config: Config) -> Division:
     if config.patterns is not None:
         by_name = set(media.folders)
     elif any(splits.split_word(name) for folder in media.folders for name in config.below(folder).split("/")):
-        by_name = media.folders.keys() & {f"{config.folder}data"}
+        by_name = {f"{config.folder}data"}
     else:
-        by_name = media.folders.keys() & {*media.worded, f"{config.folder}data", ""}
+        by_name = {*media.worded, f"{config.folder}data"}
+    if len(media.folders) > 1:
+        by_name.add("")  # a message has no other name for the files at the top
     paths = list(media.metadata)
     for folder, names in media.folders.items():
-        if folder in by_name or not folder:
+        if folder in by_name:
             paths += map(os.fsdecode, names.tolist())
         else:
             paths.append(f"{folder}/")
@@ -185,15 +188,19 @@ def _joined(arrays: Iterable[Any]) -> Any:
 
 
 def _parts(media: _Media, division: Division) -> dict[str | None, _Part]:
-    folders = {split: _files_of(media, division.paths(split)) for split in division.groups}
+    grouped = {split: [_files_of(media, group) for group in groups] for split, groups in division.groups.items()}
+    folders = {
+        split: groups[0] if len(groups) == 1 else _files_of(media, division.paths(split))
+        for split, groups in grouped.items()
+    }
     aliases = {alias for own in folders.values() for alias in media.root.aliases(own)}
     labels = classes.labels_of({split: list(own) for split, own in folders.items()}, aliases)
     parts = {}
-    for split, groups in division.groups.items():
+    for split, groups in grouped.items():
         twice = _repeated(media.root, folders[split], labels[split]) if aliases else set()
         runs = []
         for group in groups:
-            runs.append(_joined(names for folder, names in _files_of(media, group).items() if folder not in twice))
+            runs.append(_joined(names for folder, names in group.items() if folder not in twice))
             runs[-1].sort(kind="stable")
         parts[split] = _Part(
             runs[0] if len(runs) == 1 else _joined(runs),
@@ -274,8 +281,9 @@ def _layout(name: str, media: _Media, parts: Mapping[str | None, _Part]) -> Layo
         shards: list[Callable[[ReadOptions], Shard]] = [
             partial(_metadata_shard, media, parts, split, path) for path in part.metadata
         ]
-        reader = FolderReader(root, part.names, media.column, part.labels)
-        by_split[split] = Split(shards or [partial(_folder_shard, root.path, reader)])
+        if not shards and len(part.names):
+            shards = [partial(_folder_shard, root.path, FolderReader(root, part.names, media.column, part.labels))]
+        by_split[split] = Split(shards)
     problem = "has no column file_name, so its values are not shown"
     fix = "Give that name to its column of paths."
     problems = [DamagedFileError(root.join(path), problem, fix, "metadata-unused") for path in media.unused]

@@ -32,8 +32,8 @@ IMPOSSIBLE_ZEROS = {
     "flac": 4096,
 }
 SAMPLE_NAME = re.compile(rb"((?:.*/|)[^.]+)\.([^/]*)", re.DOTALL)
-# webdataset's own metadata, and what macOS adds to an archive.
-NOT_A_SAMPLE = re.compile(rb"__[^/]*__($|/)|(.*/|)\.(_[^/]*|DS_Store)$", re.DOTALL)
+METADATA = re.compile(rb"__[^/]*__($|/)")  # webdataset's own
+LITTER = re.compile(rb"(.*/|)\.(_[^/]*|DS_Store)$", re.DOTALL)  # what macOS adds to an archive
 
 
 def split_name(name: bytes) -> tuple[bytes, bytes] | None:
@@ -41,7 +41,7 @@ def split_name(name: bytes) -> tuple[bytes, bytes] | None:
     dot = name.find(b".", name.rfind(b"/") + 1)
     if dot > 0 and name[dot - 1] != 47 and name[0] != 95:  # the usual name: not hidden, and not starting with "_"
         return name[:dot], name[dot + 1 :].lower()
-    match = None if NOT_A_SAMPLE.match(name) else SAMPLE_NAME.fullmatch(name)
+    match = None if METADATA.match(name) or LITTER.match(name) else SAMPLE_NAME.fullmatch(name)
     return (match[1], match[2].lower()) if match else None
 
 
@@ -174,6 +174,8 @@ class TarReader(FileReader):
                     last = name, body, size
                     if parts := split_name(name):
                         samples.add(_text(parts[0]), _text(parts[1]))
+                    elif SAMPLE_NAME.fullmatch(name) and not METADATA.match(name):
+                        samples.add_litter(_text(name))
                     for at in range(0, size if deep else 0, 4 * MIB):
                         stream.read(min(4 * MIB, size - at))
             if last and self._is_zeroed(*last):

@@ -22,6 +22,7 @@ class Samples:
         self._apart: list[str] = []
         self._repeated: list[str] = []
         self._doubled: list[str] = []
+        self._litter = ""
 
     def add(self, key: str, extension: str) -> None:
         if key != self.key or extension in self.extensions:
@@ -30,6 +31,10 @@ class Samples:
             self.count, self.key = self.count + 1, key
         self.extensions.append(extension)
         self.members[extension] += 1
+
+    def add_litter(self, name: str) -> None:
+        """A member that is no data, but which webdataset takes for a sample."""
+        self._litter = self._litter or name
 
     def _close(self) -> None:
         if self.key is not None:
@@ -62,6 +67,12 @@ class Samples:
                 f"{counted(len(set(self._apart)), 'sample')} are not adjacent ({listed(self._apart, 3)})."
             )
             yield Finding("members-not-adjacent", "warning", message, "Pack it again with `tar --sort=name`.", path)
+        if self._litter:
+            message = (
+                f"In {path}, members that macOS has added are passed over, such as {self._litter}. "
+                "webdataset takes them for samples, which also break up the real ones."
+            )
+            yield Finding("macos-members", "warning", message, "Pack it again with COPYFILE_DISABLE=1 set.", path)
         if self._repeated:
             message = f"In {path}, {counted(len(self._repeated), 'key')} come again ({listed(self._repeated, 3)})."
             message += " webdataset raises where they are adjacent, as here." * bool(self._doubled)
