@@ -91,7 +91,7 @@ def test_workers_that_restart():
         slow = loader(faulty.Blocks(rows=48), worker_init_fn=faulty.start_slowly, **options)
         return [each.fix for each in dx.profile_loader(slow).findings if each.code == "workers-restart"]
 
-    assert found() == ["Pass persistent_workers=True."] and found(persistent_workers=True) == []
+    assert ["persistent_workers=True" in fix for fix in found()] == [True] and found(persistent_workers=True) == []
 
 
 def test_an_indices_mapping():

@@ -9,7 +9,7 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import linux_only
+from support import codes, linux_only
 from torch.utils import data
 
 import dsexplore as dx
@@ -36,24 +36,20 @@ def assert_whole(folder):
 
 
 @linux_only
-@pytest.mark.parametrize(
-    "call",
-    [
-        lambda loader: dx.check(loader, seconds=8),
-        lambda loader: dx.tune(loader, seconds=12),  # whose trials run out of time in the middle of a batch
-    ],
-    ids=["check", "tune"],
-)
-def test_workers_finish_the_sample_in_hand(tmp_path, call):
-    call(data.DataLoader(caching(tmp_path), batch_size=32, num_workers=2, shuffle=True))
+def test_workers_finish_the_sample_in_hand(tmp_path):
+    dx.check(data.DataLoader(caching(tmp_path), batch_size=8, num_workers=2, shuffle=True), seconds=10)
     assert_whole(tmp_path)
 
 
 @linux_only
 @pytest.mark.parametrize(
     "call",
-    [lambda dataset: dx.check(data.DataLoader(dataset, batch_size=32)), lambda dataset: dx.check(dataset, deep=True)],
-    ids=["loader", "rows"],
+    [
+        lambda dataset: dx.check(data.DataLoader(dataset, batch_size=32)),
+        lambda dataset: dx.check(dataset, deep=True),
+        lambda dataset: dx.tune(data.DataLoader(dataset, batch_size=32, num_workers=2), seconds=600),
+    ],
+    ids=["loader", "rows", "tuner"],
 )
 def test_an_interrupt_waits_for_the_sample_in_hand(tmp_path, call):
     def interrupt():
@@ -62,7 +58,7 @@ def test_an_interrupt_waits_for_the_sample_in_hand(tmp_path, call):
         os.kill(os.getpid(), signal.SIGINT)
 
     threading.Thread(target=interrupt, daemon=True).start()
-    assert not call(caching(tmp_path)).ok
+    assert {"not-checked", "interrupted"} & set(codes(call(caching(tmp_path))))
     assert_whole(tmp_path)
 
 

@@ -89,6 +89,7 @@ class _Lanes:
         self._pieces = pieces
         self._directory = directory
         self._budget = budget_bytes(None) // count
+        self._runners: list[Runner] = []
         self._folders: list[Path] = []
         self._stalled: set[int] = set()
         self._moved: dict[int, tuple[_Place, float]] = {}
@@ -98,6 +99,7 @@ class _Lanes:
         """The number of a new lane. The first holds a file for each piece, which a child takes by deleting it."""
         lane = len(self._folders)
         runner.start(seconds=0)  # from here on, its supervisor clears up after a kill
+        self._runners.append(runner)
         self._folders.append(runner.scratch)
         self._clear(lane)
         if lane == 0:
@@ -167,6 +169,8 @@ class _Lanes:
     def stop(self) -> None:
         for folder in self._folders:
             (folder / "stop").touch()
+        for runner in self._runners:
+            runner.finish_samples()
         for pid in filter(None, (self._place(lane).pid for lane in list(self._moved))):
             child.kill_tree(pid, has_group=False)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from dsexplore.findings import Finding
 from dsexplore.optional import is_instance
-from dsexplore.profiling.anatomy import is_stream, parts, torch_loader
+from dsexplore.profiling.anatomy import is_stream, needs_new_workers, parts, torch_loader
 from dsexplore.profiling.recording import Usage
 from dsexplore.units import counted, format_seconds, listed
 
@@ -42,15 +42,17 @@ def restart_findings(loader: Any, batches: pd.DataFrame, epoch_batches: int | No
     inner = torch_loader(loader)
     if inner is None or not inner.num_workers or inner.persistent_workers or is_stream(loader):
         return
-    if len(batches) < 2 or not epoch_batches:
+    if len(batches) < 2 or not epoch_batches or needs_new_workers(loader):
         return
     pace = (batches["wait_seconds"] + batches["step_seconds"]).iloc[1:].mean()
     start = batches["wait_seconds"].iloc[0] - inner.num_workers * pace  # less the making of the first batch
     if len(batches) > 2 * inner.num_workers and start >= LEAST_RESTART_SECONDS:
         share = start / (start + epoch_batches * pace)
         message = f"The workers restart each epoch. That takes {format_seconds(start)}, {share:.0%} of the epoch."
-        fix = "Pass persistent_workers=True."
-        fix += " Your dataset's set_epoch then no longer reaches them." * hasattr(inner.dataset, "set_epoch")
+        fix = (
+            "Pass persistent_workers=True, if your loop never changes the dataset between epochs. "
+            "The export of dx.tune(loader) is safe either way."
+        )
         if share >= LEAST_SHARE:
             yield Finding("workers-restart", "warning", message, fix)
 
