@@ -21,6 +21,7 @@ def test_the_export_fits_and_gives_the_same_rows(numbers, tmp_path):
     tuning = dx.tune(numbers, function=lambda row, size: {"blob": bytes([row["n"]]) * size}, **options)
     assert sorted(tmp_path.rglob("*")) == before and tuning.baseline.status == "over budget" and tuning.best.ok
     assert tuning.baseline.settings == {"writer_batch_size": 1000, "num_proc": None}
+    assert tuning.compared.startswith("a part of")
     use = f"""
 import datasets, re
 numbers = datasets.load_from_disk({str(tmp_path / "numbers")!r})
@@ -41,11 +42,11 @@ def test_workers_win_where_the_function_waits(numbers):
 
 def test_workers_that_change_the_rows_are_rejected(numbers):
     def centred(batch):
-        time.sleep(0.007 * len(batch["n"]))
         return {"n": [n - batch["n"][0] for n in batch["n"]]}
 
-    tuning = dx.tune_map(numbers, centred, batched=True, seconds=30)
-    assert not tuning.edit and "rows-differ" in codes(tuning) and set(tuning.trials["batch_size"]) == {1000}
+    tuning = dx.tune_map(numbers, centred, batched=True, num_proc=12, memory_budget="360MiB")
+    assert tuning.baseline.status == "over budget" and not tuning.edit and set(tuning.trials["batch_size"]) == {1000}
+    assert "num_proc=6 was dropped" in finding(tuning, "other-data").message
 
 
 def test_batch_size_changes_only_where_asked(numbers):

@@ -108,7 +108,7 @@ def test_the_limit_on_one_column():
             yield {"clip": {"bytes": bytes([1]) * 31_750_000, "path": None}}
 
     features = Features(clip={"bytes": Value("binary"), "path": Value("string")})
-    tuning = dx.tune(job, features=features, rows=150, memory_budget="1000GiB", seconds=8)
+    tuning = dx.tune(job, features=features, rows=150, memory_budget="1000GiB", seconds=12)
     assert (
         "'clip'" in finding(tuning, "column-overflow").message
         and "67 or less" in finding(tuning, "column-overflow").fix

@@ -2,12 +2,12 @@
 
 import dataclasses
 import inspect
+import itertools
 import os
 import sys
 import tempfile
 import types
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, cast
@@ -18,13 +18,18 @@ from dsexplore.errors import OptionError
 from dsexplore.findings import Finding
 from dsexplore.processes.probes import own_peak_bytes
 from dsexplore.processes.runner import trial_module
+from dsexplore.profiling.outputs import Output
+from dsexplore.profiling.patches import Method, Patches
+from dsexplore.tuning.builds import parts
 from dsexplore.tuning.builds.audio import FORMS, Clip, Cost, cost_of
+from dsexplore.tuning.builds.caches import downloads_like, spare_caches
 from dsexplore.tuning.builds.result import BuildTuning
 from dsexplore.tuning.builds.search import BuildPlan, BuildSearch
 from dsexplore.tuning.builds.survey import LATE_IMPORTS, Survey, take_survey
-from dsexplore.tuning.builds.tap import Point, build_folder, build_one_batch
-from dsexplore.tuning.result import Trial
-from dsexplore.tuning.search import OutOfTime, search
+from dsexplore.tuning.builds.tap import Point, build_folder, build_one_batch, only_ours
+from dsexplore.tuning.comparison import Comparison
+from dsexplore.tuning.result import Settings, Trial
+from dsexplore.tuning.search import Observe, OutOfTime, search
 from dsexplore.units import format_bytes, format_seconds, require_positive
 
 STORAGE_SECONDS = 5.0  # kept back for the comparison of audio forms, but no more than a sixth of the search
@@ -41,32 +46,68 @@ def is_builder(job: Any) -> bool:
     )
 
 
-def _build(payload: dict[str, Any]) -> Any:
-    """In a child: the rendered recipe, with a cache of its own."""
+def _preparing(job: Any) -> dict[str, Any]:
+    """In a child: the arguments of `download_and_prepare` that keep a builder out of the user's cache."""
+    import datasets
+
+    # datasets 3 looks for the file of the class's module, and a class that was sent here has none.
+    home = sys.modules.setdefault(job.__module__, types.ModuleType(job.__module__))
+    stand_in = Path(tempfile.gettempdir(), "dsexplore_job.py")
+    stand_in.touch()
+    vars(home).setdefault("__file__", str(stand_in))
+    theirs = getattr(job, "_cache_downloaded_dir", datasets.config.DOWNLOADED_DATASETS_PATH)
+    config = datasets.DownloadConfig(
+        cache_dir=downloads_like(theirs),
+        use_etag=False,
+        token=getattr(job, "token", None),
+        storage_options=getattr(job, "storage_options", None) or {},
+    )
+    output_dir = os.path.join(build_folder(), "output")  # a builder's own __init__ may ignore cache_dir
+    return {"download_config": config, "output_dir": output_dir, "verification_mode": "no_checks"}
+
+
+def _build(payload: dict[str, Any], own: bool = False) -> Any:
+    """In a child: the rendered recipe or the user's own call, with a cache of its own."""
     import datasets
 
     datasets.disable_progress_bars()
-    job, options = payload["job"], {**payload["options"], "cache_dir": build_folder()}
-    if is_builder(job):
-        # datasets 3 looks for the file of the class's module, and a class that was sent here has none.
-        home = sys.modules.setdefault(job.__module__, types.ModuleType(job.__module__))
-        (stand_in := Path(tempfile.gettempdir(), "dsexplore_job.py")).touch()
-        vars(home).setdefault("__file__", str(stand_in))
-        # The runs share one folder of downloads, which starts with links to what the user has downloaded before.
-        downloads = Path(tempfile.gettempdir()).parent / "downloads"
-        theirs = Path(getattr(job, "_cache_downloaded_dir", datasets.config.DOWNLOADED_DATASETS_PATH))
-        with suppress(OSError):
-            downloads.mkdir()
-            for file in theirs.iterdir():
-                if file.is_file() and file.suffix not in (".lock", ".incomplete", ".json"):
-                    os.symlink(file.absolute(), downloads / file.name)
-        settings = {name: getattr(job, name, None) for name in ("token", "storage_options")}
-        config = datasets.DownloadConfig(cache_dir=str(downloads), use_etag=False, **settings)
-        config.storage_options = config.storage_options or {}
-        # A builder's own __init__ may ignore cache_dir.
-        output_dir = os.path.join(build_folder(), "output")
-        options.update(download_config=config, output_dir=output_dir, verification_mode="no_checks")
-    return trial_module().build_dataset(job, **options)
+    spare_caches()
+    job = payload["job"]
+    options = {**payload["options"], "cache_dir": build_folder()}
+    preparing = _preparing(job) if is_builder(job) else {}
+    if not own:
+        return trial_module().build_dataset(job, **options, **preparing)
+    if not is_builder(job):
+        return datasets.Dataset.from_generator(job, **options)
+    builder = job(**options) if isinstance(job, type) else job
+    builder.download_and_prepare(**preparing)
+    return builder.as_dataset()
+
+
+def _watch(payload: dict[str, Any], part: Sequence[int], own: bool) -> Output:
+    """In a child: a whole build of these rows of the first split, and of the first row of each other split."""
+    from datasets import GeneratorBasedBuilder
+
+    wanted = itertools.chain([part], itertools.repeat([0]))
+
+    def prepare_part(original: Method, builder: Any, *arguments: Any, **options: Any) -> None:
+        rows = next(wanted)
+        generate = builder._generate_examples
+
+        def generate_part(**gen_kwargs: Any) -> Iterator[Any]:
+            examples = itertools.islice(generate(**gen_kwargs), rows[-1] + 1)
+            return (example for row, example in enumerate(examples) if row in rows)
+
+        builder._generate_examples = generate_part
+        original(builder, *arguments, **options)
+        builder._generate_examples = generate
+
+    Patches().wrap(GeneratorBasedBuilder, "_prepare_split", only_ours("_output_dir", prepare_part))
+    parts.seed_generators(payload["job"], payload["options"])
+    parts.seed_new_generators()
+    parts.end_batches_as_in_whole(part)
+    built = _build(payload, own)
+    return parts.output_of(list(built.values()) if isinstance(built, Mapping) else [built])
 
 
 def _cost(payload: dict[str, Any], form: str, clips: list[Clip]) -> tuple[Cost, int]:
@@ -77,12 +118,18 @@ class WriterPlan(BuildPlan):
     recipe = "writer"
 
     def __init__(self, job: Any, rows: int | None, options: dict[str, Any]) -> None:
-        self.payload, self.rows, self.constants = {"job": job, "options": options, "rows": rows}, rows, {}
+        self.payload = {"job": job, "options": options, "rows": rows}
+        self.rows = rows
+        is_instance = is_builder(job) and not isinstance(job, type)
+        # gen_kwargs may hold credentials, and features have no literal, so neither is written into the code.
+        self.constants = {"build_required": tuple(options), "needs_instance": is_instance}
         self.baseline = {"writer_batch_size": None}  # the survey finds what `datasets` makes of that
         has_audio = "Audio(" in repr(options.get("features") or getattr(getattr(job, "info", None), "features", None))
         if has_audio and not version("datasets").startswith("3."):  # which encodes without torch
             self.preload = (*self.preload, *LATE_IMPORTS)
-        self.edit_forms = BUILDER_FORMS if is_builder(job) else [("", "{}")]
+        # A size that was passed to the builder outranks that of its class.
+        has_own_size = is_instance and job._writer_batch_size != job.DEFAULT_WRITER_BATCH_SIZE
+        self.edit_forms = BUILDER_FORMS if is_builder(job) and not has_own_size else [("", "{}")]
 
     @staticmethod
     def survey(payload: dict[str, Any], span_seconds: float) -> Survey:
@@ -92,21 +139,35 @@ class WriterPlan(BuildPlan):
     def probe(payload: dict[str, Any], rows: int) -> Point:
         return build_one_batch(lambda: _build(payload), rows, writes=rows)
 
+    def compare(self, observe: Observe, settings: Settings) -> Comparison:
+        part = parts.part_for_types(self.forecast.survey, settings[self.lever])
+        return parts.compare_runs(
+            lambda: observe(_watch, part=part, own=True),
+            lambda: observe(_watch, settings, part=part, own=False),
+            parts.FEATURES_FIX,
+        )
+
 
 class WriterSearch(BuildSearch):
-    comparing = False
+    weighs_audio = False
     storage = pd.DataFrame()
 
     @property
     def left(self) -> float:
-        has_audio = self.forecast is not None and bool(self.forecast.survey.clips) and not self.comparing
-        return super().left - has_audio * min(STORAGE_SECONDS, self.seconds / 6)
+        has_audio = self.forecast is not None and bool(self.forecast.survey.clips) and not self.weighs_audio
+        return super().left - (min(STORAGE_SECONDS, self.seconds / 6) if has_audio else 0)
 
     def confirm(self) -> None:
+        super().confirm()
+        self._weigh_audio()
+
+    def _weigh_audio(self) -> None:
         """Compare the ways to store the job's audio, at the user's own batch size."""
         if not self.forecast or not (clips := self.forecast.survey.clips):
             return
-        self.comparing, forecast, rows = True, self.forecast, []
+        self.weighs_audio = True
+        forecast = self.forecast
+        rows = []
         size, held = self.plan.baseline["writer_batch_size"], forecast.survey.held
         typical = sum(held) / len(held) / held[0]  # the clips are from the first row
         base = min((point.filled_bytes - point.held_bytes for point in forecast.points), default=forecast.survey_peak)

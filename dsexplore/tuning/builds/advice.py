@@ -65,12 +65,12 @@ def on_forecast(forecast: Forecast, baseline: Trial, best: Trial, lever: str, se
         single = "A single row is too much: even" if best.settings[lever] == 1 else "Even"
         message = f"{single} with {lever}={best.settings[lever]} the job {best.reason}."
         found.append(Finding("over-budget", "error", message, SMALLER_ROWS))
-    elif not best.ok:
+    elif best.status not in ("ok", "rejected"):  # another finding says why it was rejected
         found.append(Finding("no-trial-finished", "error", f"No setting passed: {best.reason}.", SMALLER_ROWS))
     if (row := survey.settled[0]) and not baseline.ok:
         message = (
             f"With no features, the first batch fixes each type, and column {survey.settled[1]!r} needs a wider one "
-            f"after {counted(row, 'row')}. Smaller batches would fail."
+            f"after {counted(row, 'row')}. Smaller batches would fail, or give another type."
         )
         found.append(Finding("types-inferred", "warning", message, "Pass features=, and tune again."))
     return found + _doubts(forecast, size, settled)

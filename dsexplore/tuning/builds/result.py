@@ -33,7 +33,9 @@ class BuildTuning(Tuning):
     def edit(self) -> str:
         """The smallest change to the user's code, such as "DEFAULT_WRITER_BATCH_SIZE = 10"."""
         changes = self._changes(self.best)
-        return self._forms[0][1].format(as_arguments(changes), **changes) if changes and self._forms else ""
+        if not (self.best.ok and changes and self._forms):
+            return ""
+        return self._forms[0][1].format(as_arguments(changes), **changes)
 
     def _figures(self, trial: Trial) -> str:
         seen = "all" if self.surveyed_rows == self.rows else "a sample of"
@@ -45,6 +47,8 @@ class BuildTuning(Tuning):
         best, baseline, budget = self.best, self.baseline, format_bytes(self.budget_bytes)
         if best.status == "failed":
             return "The job fails at any batch size." if not self._curve else "No trial finished."
+        if best.status == "rejected":
+            return f"There is no code to offer: what fits {budget} {best.reason}."
         if not best.ok:
             return super().verdict
         if not self.edit:

@@ -10,10 +10,11 @@ from typing import Any
 from dsexplore.findings import Finding
 from dsexplore.tuning.builds import advice
 from dsexplore.tuning.builds.forecast import Forecast
+from dsexplore.tuning.builds.parts import part_for_types
 from dsexplore.tuning.builds.result import BuildTuning
 from dsexplore.tuning.builds.survey import Survey
 from dsexplore.tuning.builds.tap import Point
-from dsexplore.tuning.result import Settings, Trial
+from dsexplore.tuning.result import Settings, Trial, as_arguments
 from dsexplore.tuning.search import OutOfTime, Plan, Search
 from dsexplore.units import MIB, format_bytes
 
@@ -22,6 +23,7 @@ SMALL_BATCH_BYTES = 8 * MIB  # below this, the batch grows eightfold at each ste
 SETTLED_BYTES, SETTLED_SHARE = 100 * MIB, 0.06  # smaller batches mislead, however well two forecasts agree
 LARGE_BATCH_BYTES = 1024 * MIB  # from here on, a larger trial only costs time
 CLOSING_SECONDS = 0.5  # to end the last child and remove its files
+COMPARING_RUNS, COMPARING_SHARE = 3, 1 / 2  # the user's own call may run twice; at most this of the search's time
 MARGIN = 0.12  # of the batch's part of a forecast: later batches peak a little higher than the first
 
 
@@ -38,6 +40,10 @@ class BuildPlan(Plan, ABC):
     sizes: Sequence[int] | None = None
     rows: int | None
     edit_forms: Sequence[tuple[str, str]]  # a caption, and code with {} for the changed settings
+    # The search sets these before it compares anything.
+    forecast: Forecast
+    budget: int
+    seconds: float
 
     @staticmethod
     @abstractmethod
@@ -61,18 +67,37 @@ class BuildPlan(Plan, ABC):
         """Of the whole job."""
         return forecast.peak_bytes(settings[self.lever])
 
+    def changed(self, settings: Settings) -> set[str]:
+        """The names of the settings that are not the user's own."""
+        return {name for name, value in settings.items() if value != self.baseline[name]}
+
+    def comparing_seconds(self) -> float:
+        """About how long the rows of one run of a comparison take."""
+        survey = self.forecast.survey
+        return (part_for_types(survey, self.baseline[self.lever])[-1] + 1) * survey.row_seconds
+
 
 class BuildSearch(Search):
     plan: BuildPlan
     forecast: Forecast | None = None
     settled = False
+    run_seconds = 0.0  # of the smallest build, from the start of its process
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.built: dict[int, Point] = {}
+        self.spoilers: list[tuple[set[str], str]] = []  # the settings whose change was refused, and why
 
     @property
     def left(self) -> float:
-        return self.deadline - time.monotonic() - CLOSING_SECONDS
+        """The time for measuring, without that which the comparison will need."""
+        left = self.deadline - time.monotonic() - CLOSING_SECONDS
+        if self.forecast is None or self.compared or self.refused or self.predict(self.plan.baseline).ok:
+            return left
+        needed = COMPARING_RUNS * (self.run_seconds + self.plan.comparing_seconds())
+        return left - min(needed, COMPARING_SHARE * self.seconds)
 
     def explore(self) -> None:
-        self.built: dict[int, Point] = {}
         if self._survey():
             self._grow()
             size = self.choose().settings[self.plan.lever]
@@ -81,7 +106,22 @@ class BuildSearch(Search):
                 self._build(size)
 
     def confirm(self) -> None:
-        """Memory, unlike speed, is the same from run to run."""
+        """Memory, unlike speed, is the same from run to run, so only the data is left to compare."""
+        if self.forecast:
+            self.offer()
+
+    def offer(self) -> Trial:
+        """What fits and gives the user's data, or else the smallest."""
+        while (trial := self.choose()).ok and not self.verify(trial):
+            pass  # `predict` now rejects it
+        return trial
+
+    def verify(self, trial: Trial) -> bool:
+        changed = self.plan.changed(trial.settings)
+        if not changed or super().verify(trial):
+            return True
+        self.spoilers.append((changed, self.refused[as_arguments(trial.settings)]))
+        return False
 
     def _survey(self) -> bool:
         plan, span = self.plan, min(SURVEY_SECONDS, SURVEY_SHARE * self.seconds)
@@ -96,6 +136,9 @@ class BuildSearch(Search):
         self.runner.preload(survey.imports)
         plan.baseline = {**plan.baseline, plan.lever: plan.baseline[plan.lever] or survey.default_size}
         self.forecast = Forecast(survey, outcome.peak_bytes, len(survey.held) if survey.complete else plan.rows)
+        plan.forecast = self.forecast
+        plan.budget = self.budget
+        plan.seconds = self.seconds
         return True
 
     def _affords(self, size: int) -> bool:
@@ -126,7 +169,9 @@ class BuildSearch(Search):
 
     def _build(self, size: int) -> bool:
         assert self.forecast
+        began = time.monotonic()
         trial, outcome = self.attempt(self.plan.probing(size), "search", self.left, self.plan.probe, rows=size)
+        self.run_seconds = self.run_seconds or time.monotonic() - began
         if trial.status == "timed out":
             raise OutOfTime
         if not trial.ok:
@@ -161,17 +206,31 @@ class BuildSearch(Search):
             predicted=not (point and alone and point.rows == forecast.rows),
             extras={"measured_bytes": point.peak_bytes if point and alone else math.nan, "runs_out_at_row": row},
         )
-        budget, overflow = format_bytes(self.budget), forecast.overflow(size)
         if self._padded(peak) > self.budget:
-            reason = f"would reach {format_bytes(peak)}, {'over' if peak > self.budget else 'too near'} the budget of "
-            return dataclasses.replace(
-                trial, status="over budget", reason=reason + budget + f", at about row {row or 0:,}" * (row is not None)
-            )
-        if overflow and overflow[0] not in forecast.survey.divisible:
-            return dataclasses.replace(trial, status="rejected", reason=f"column {overflow[0]!r} would pass 2 GiB")
-        if size <= forecast.survey.settled[0]:
-            return dataclasses.replace(trial, status="rejected", reason="its first batch would fix too narrow a type")
+            nearness = "over" if peak > self.budget else "too near"
+            reason = f"would reach {format_bytes(peak)}, {nearness} the budget of {format_bytes(self.budget)}"
+            if row is not None:
+                reason += f", at about row {row:,}"
+            return dataclasses.replace(trial, status="over budget", reason=reason)
+        if reason := self._objection(settings):
+            return dataclasses.replace(trial, status="rejected", reason=reason)
         return dataclasses.replace(trial, status="ok", reason="")
+
+    def _objection(self, settings: Settings) -> str:
+        """Why settings that fit in memory cannot be offered."""
+        assert self.forecast
+        survey = self.forecast.survey
+        size = settings[self.plan.lever]
+        changed = self.plan.changed(settings)
+        overflow = self.forecast.overflow(size)
+        if overflow and overflow[0] not in survey.divisible:
+            return f"would put over 2 GiB into column {overflow[0]!r}"
+        if self.plan.lever in changed and size <= survey.settled[0]:
+            return "would fix too narrow a type with its first batch"
+        if as_arguments(settings) in self.compared:
+            return ""
+        # Another value of the same setting could pass on a part only by luck.
+        return next((reason for names, reason in self.spoilers if names <= changed), "")
 
     def ladder(self, settings: Settings) -> list[Trial]:
         """The forecast for each size up to the user's own."""
@@ -200,11 +259,23 @@ class BuildSearch(Search):
     def extra_findings(self, best: Trial) -> list[Finding]:
         return []
 
+    def _if_compared(self, best: Trial) -> Trial:
+        """The time, or an interrupt, may end the search before the comparison."""
+        if not best.ok or not self.plan.changed(best.settings) or as_arguments(best.settings) in self.compared:
+            return best
+        reason = "was not compared with your own call, as the search ended first"
+        message = f"{as_arguments(best.settings)} should fit, and is not offered: it {reason}."
+        self.findings.append(Finding("not-compared", "warning", message, "Run it again, with a larger seconds=."))
+        self.spoilers.append((self.plan.changed(best.settings), reason))
+        return self.predict(best.settings)
+
     def result(self) -> BuildTuning:
         plan, forecast = self.plan, self.forecast
         if forecast is None:
             return BuildTuning((self.baseline,), self.baseline, self.baseline, self.budget, self.findings)
-        ladder, (best, others) = self.ladder(plan.baseline), self.outcome()
+        best, others = self.outcome()
+        best = self._if_compared(best)
+        ladder = self.ladder(plan.baseline)
         best = next((trial for trial in ladder if trial == best), best)
         runs = list({id(trial): trial for trial in (*ladder, *others, best)}.values())
         findings = advice.on_forecast(forecast, ladder[-1], best, plan.lever, self.settled)
@@ -215,6 +286,7 @@ class BuildSearch(Search):
             best,
             self.budget,
             [*findings, *self.extra_findings(best), *self.findings],
+            comparisons=self.compared,
             lever=plan.lever,
             surveyed_rows=len(forecast.survey.held),
             rows=forecast.rows,

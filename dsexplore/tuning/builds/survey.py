@@ -18,6 +18,7 @@ from dsexplore.tuning.builds.tap import Enough, only_ours, tap
 from dsexplore.units import MIB
 
 MOST_ROWS = 20_000  # more add nothing to the spread of sizes
+MOST_KINDS = 32  # of rows, by their types; a dict with free keys has no end of them
 LEAST_GROWTH_BYTES = 48 * MIB  # allocators take memory in steps of several MiB
 LATE_IMPORTS = ("torch", "torchcodec.encoders")  # which `datasets` loads at the first row of audio
 
@@ -38,6 +39,7 @@ class Survey:
     growth_bytes: float = 0.0  # a row, with no batch held
     # Without features, the first batch fixes the types. This is the row and the column that a batch has to reach.
     settled: tuple[int, str] = (0, "")
+    telling_rows: list[int] = field(default_factory=list)  # in that batch, the first with each set of types
     faults: list[Fault] = field(default_factory=list)
     clips: list[Clip] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
@@ -73,6 +75,21 @@ def _growth(memory: list[int]) -> float:
     return 2 * rise / len(memory) if rise >= LEAST_GROWTH_BYTES / 2 and min(np.diff(floors)) > rise / 4 else 0.0
 
 
+def _settled(kinds: Sequence[tuple[int, Any]]) -> tuple[int, str]:
+    """The last of these rows that widens the type of a column, and that column."""
+    settled = (0, "")
+    schema = kinds[0][1]
+    for row, kind in kinds[1:]:
+        try:
+            wider = pa.unify_schemas([schema, kind], promote_options="permissive")
+        except pa.ArrowException:  # what `datasets` makes of such a mix is left to the comparison
+            continue
+        if changed := [old.name for old in schema if wider.field(old.name).type != old.type]:
+            settled = (row, changed[0])
+        schema = wider
+    return settled
+
+
 class _Surveyor:
     def __init__(self, job: Any, seconds: float, rows: int | None, positions: Sequence[int] | None) -> None:
         self.survey, self.witness = Survey(own_bytes()), Witness(job)
@@ -80,7 +97,7 @@ class _Surveyor:
         self.memory: list[int] = []
         self.writer: Any = None
         self.table: Any = None
-        self.schema: Any = None
+        self.kinds: list[tuple[int, Any]] = []  # each schema of a row in the first batch, after its first row
         self.began = self.first = time.perf_counter()
 
     @property
@@ -149,14 +166,17 @@ class _Surveyor:
                 survey.spans.setdefault(name, [0] * count).append(span)
                 if _is_text(column.type) and isinstance(value, dict) and not hasattr(value.get(name), "type"):
                     survey.divisible.add(name)
-        if infers and self.schema is not None and count < survey.default_size and table.schema != self.schema:
-            try:
-                wider = pa.unify_schemas([self.schema, table.schema], promote_options="permissive")
-            except pa.ArrowException:
+        in_first_batch = self.row < survey.default_size and len(survey.splits) < 2
+        if infers and in_first_batch:
+            self.note_kind(table.schema)
+
+    def note_kind(self, schema: Any) -> None:
+        for at, (row, kind) in enumerate(self.kinds):
+            if kind == schema:
+                self.kinds[at] = (min(row, self.row), kind)
                 return
-            if changed := [old.name for old in self.schema if wider.field(old.name).type != old.type]:
-                survey.settled, self.schema = (count, changed[0]), wider
-        self.schema = self.schema or table.schema
+        if len(self.kinds) < MOST_KINDS:
+            self.kinds.append((self.row, schema))
 
 
 def take_survey(
@@ -178,6 +198,10 @@ def take_survey(
     survey.faults += surveyor.witness.doubts
     survey.growth_bytes = _growth(surveyor.memory)
     survey.imports = [name for name in LATE_IMPORTS if name in absent and name in sys.modules]
+    kinds = sorted(surveyor.kinds, key=lambda entry: entry[0])
+    survey.telling_rows = [row for row, _ in kinds]
+    if kinds and (survey.complete or not positions):  # in a sample, a kind may first come in a row that was left out
+        survey.settled = _settled(kinds)
     if positions:
         survey.sort(positions)
     return survey
