@@ -114,7 +114,7 @@ def _readings(
 
 def _reading(shard: Examined, reader: type[FileReader], options: ReadOptions) -> dict[str, Any]:
     if reader is tar.TarReader:
-        return {"sample_name": tar.SAMPLE_NAME.pattern, "no_sample": tar.NOT_A_SAMPLE.pattern}
+        return {"sample_name": tar.SAMPLE_NAME.pattern, "no_sample": tar.METADATA.pattern + b"|" + tar.LITTER.pattern}
     if reader is JsonReader:
         return {"form": _json_form(JsonReader(shard.file, options)), "key": options.key, "encoding": options.codec}
     if reader is csv.CsvReader:
