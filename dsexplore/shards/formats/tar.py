@@ -34,6 +34,7 @@ IMPOSSIBLE_ZEROS = {
 SAMPLE_NAME = re.compile(rb"((?:.*/|)[^.]+)\.([^/]*)", re.DOTALL)
 METADATA = re.compile(rb"__[^/]*__($|/)")  # webdataset's own
 LITTER = re.compile(rb"(.*/|)\.(_[^/]*|DS_Store)$", re.DOTALL)  # what macOS adds to an archive
+NOT_A_SAMPLE = re.compile(METADATA.pattern + b"|" + LITTER.pattern, re.DOTALL)
 
 
 def split_name(name: bytes) -> tuple[bytes, bytes] | None:
@@ -41,7 +42,7 @@ def split_name(name: bytes) -> tuple[bytes, bytes] | None:
     dot = name.find(b".", name.rfind(b"/") + 1)
     if dot > 0 and name[dot - 1] != 47 and name[0] != 95:  # the usual name: not hidden, and not starting with "_"
         return name[:dot], name[dot + 1 :].lower()
-    match = None if METADATA.match(name) or LITTER.match(name) else SAMPLE_NAME.fullmatch(name)
+    match = None if NOT_A_SAMPLE.match(name) else SAMPLE_NAME.fullmatch(name)
     return (match[1], match[2].lower()) if match else None
 
 
