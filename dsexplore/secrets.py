@@ -62,7 +62,8 @@ _TELLING = r"(?:secret|passw(?:or)?d|credentials?|signature|(?:access|api|accoun
 _TELLING_OPTION = re.compile(r"(?i)-[upb]|--(?:user|.*(?:secret|token|pass|key|bearer|auth|cookie|credential).*)")
 _TELLING_ARGUMENT = re.compile(rf"(?i)((?<!pad_)(?<!os_)(?<!unk_)(?<!mask_){_TELLING}(?:_key|_id)?=){_WORD}")
 _TELLING_HEADER = re.compile(
-    r"(?i)(?<![\w./-])((?:[\w-]+-)?(?:authorization|cookie): *|(?:x-[\w-]+|[\w-]+-(?:key|token|secret|auth)): *"
+    r"(?i)(?<![\w./-])((?:[\w-]+-)?(?:authorization|cookie): *"
+    r"|(?:x-\w+-[\w-]+|[\w-]+-(?:key|token|secret|auth)): *"
     r"""|bearer (?=\S{8}))(?:(?:bearer|basic|token) )?[^\s'"\\]+(?<![.,)])"""
 )
 

@@ -126,6 +126,7 @@ def test_no_name_is_needed():
         "Pass num_workers=4, or start Python with OMP_NUM_THREADS=1.",
         "tokenizer.pad_token = tokenizer.eos_token, or pad_token='<pad>' and max_tokens=512",
         "A smoking pipe: colour=brown. Is a=b? Write to me@host.invalid.",
+        "The class x-ray: 30 rows, and https://host.invalid/page#top?",
         "data/year=2020/LABEL=cat/a.parquet has key='rows'",
         "s3://bucket/split=train/shard-?.tar and hf://datasets/owner/name@main/a.tar",
         "pipe:s3cmd -q -c ~/.s3cfg get s3://bucket/year=2020/{0..3}.tar -",
