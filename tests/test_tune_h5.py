@@ -74,7 +74,7 @@ print({(x.shape, x.dtype.name) for x in batches}, order.max() <= 3000, (np.diff(
     ("right", "wrong"),
     [
         ("rows % run * width]", "rows % run // 2 * width]"),
-        ("range(part * batch_size, len", "range(0, len"),
+        ("range(part * size, len", "range(0, len"),
     ],
     ids=["values", "parts"],
 )

@@ -52,7 +52,7 @@ class _H5Column:
 
     def take(self, rows: Any) -> Any:
         """Any rows, in any order."""
-        if (np.diff(rows) == 1).all():
+        if isinstance(rows, range) or (np.diff(rows) == 1).all():
             return self[rows[0] : rows[-1] + 1]
         rising = np.sort(rows)
         if rising[-1] - rising[0] < 4 * len(rows):

@@ -8,8 +8,9 @@ import h5py
 import numpy as np
 
 from dsexplore.recipes.h5_mixing import _h5_block_groups
+from dsexplore.recipes.h5_pieces import _h5_share
 
-_BY_OFFSET: bool = False  # plain reads for consecutive rows, which are faster than page faults
+_BY_OFFSET: bool = False  # the rows are in order, so no array needs to be held in memory
 _BLOCK_ROWS: int | None = None  # mixes whole blocks of this many rows
 _READ_AHEAD: bool = False  # first brings the file into the page cache in order, which is quicker than at random
 _H5_SMALL_BYTES = 2**25  # an array that cannot be mapped is held in memory up to this size
@@ -66,8 +67,8 @@ def _h5_gatherer(column: Any, stream: Any, mapped: mmap.mmap, by_offset: bool) -
         return batch
 
     def gather(rows: Any) -> Any:
-        if by_offset and (np.diff(rows) == 1).all():
-            raw = read(int(rows[0]), len(rows))
+        if isinstance(rows, range):  # which come faster by plain reads than by page faults
+            raw = read(rows.start, len(rows))
         else:
             raw = windows[starts[rows // run] + rows % run * width]
         values = raw.view(dtype).reshape(-1, *shape)
@@ -103,6 +104,5 @@ def _h5_reader(
                 _ = mapped[:: 2**16]
             opened[name] = (stream, mapped)
         gatherers = [_h5_gatherer(column, *opened[column.file.filename], by_offset) for column in columns]
-        for start in range(part * batch_size, len(order), parts * batch_size):
-            rows = order[start : start + batch_size].astype(np.int64)
+        for rows in _h5_share(order, batch_size, part, parts):
             yield tuple(gather(rows) for gather in gatherers)

@@ -1,6 +1,7 @@
 """Joins the recipes of one reader into the module that is measured and exported."""
 
 import ast
+import re
 from collections.abc import Sequence
 
 from dsexplore.recipes import render
@@ -16,8 +17,7 @@ LIBRARIES = ("h5py", "hdf5plugin", "numpy")
 def reader_code(pattern: Pattern, arrays: Sequence[Node], settings: Settings) -> str:
     own = {name: value for name, value in settings.items() if name not in ("reader", "layouts", *OF_EVERY_READER)}
     modules = [render(f"h5_{settings['reader']}", own), _front(pattern, settings)]
-    if "_h5_block_groups" in modules[0]:
-        modules.insert(0, render("h5_mixing", {}))
+    modules[:0] = [render(name, {}) for name in re.findall(r"^from dsexplore\.recipes\.(\w+)", modules[0], re.M)]
     if layouts := settings.get("layouts"):
         modules.append(render("h5_relayout", {"layouts": layouts, "source": pattern.paths[0]}))
     if any(set(array.filters) - BUILT_IN_FILTERS for array in arrays):
