@@ -129,12 +129,14 @@ def test_a_step_that_changes_the_dataset_keeps_it_in_the_main_process():
     assert not tune(data.DataLoader(dataset, 4), step=step).edit
 
 
-@pytest.mark.parametrize("splits", [True, False])
-def test_a_stream_gets_more_workers_only_if_it_shares_itself_out(splits):
+@pytest.mark.parametrize(
+    ("splits", "length", "seen"), [(True, 60, ""), (False, 60, "180 rows in epoch 1"), (False, 10**6, "are new ones")]
+)
+def test_a_stream_gets_more_workers_only_if_it_shares_itself_out(splits, length, seen):
     class Stream(data.IterableDataset):
         def __iter__(self):
             info = data.get_worker_info()
-            rows = range(info.id, 60, info.num_workers) if info and splits else range(60)
+            rows = range(info.id, length, info.num_workers) if info and splits else range(length)
             return ((torch.arange(1 + row % 7) + row, random.random()) for row in rows)
 
     def pad(samples):
@@ -142,7 +144,7 @@ def test_a_stream_gets_more_workers_only_if_it_shares_itself_out(splits):
 
     tuning = tune(data.DataLoader(Stream(), 4, collate_fn=pad))
     assert bool(tuning.edit) == splits
-    assert splits or "180 rows in epoch 1, and not 60" in finding(tuning, "other-data").message
+    assert splits or seen in finding(tuning, "other-data").message
 
 
 def test_kept_workers_serve_a_look_in_the_middle_of_an_epoch(folder):
