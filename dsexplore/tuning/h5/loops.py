@@ -43,12 +43,20 @@ class Traced:
     def is_of_rows(self) -> bool:
         return bool(self.stream.array.shape) and not np.isin(self.reads["kind"], (ALL, COLUMNS, OTHER)).all()
 
+    @cached_property
+    def span(self) -> tuple[float, float]:
+        """The times of its first read and its last."""
+        times = self.reads["at"].to_numpy()
+        return times[0], times[-1]
+
     @property
     def place(self) -> tuple[Any, ...]:
         """The same for the reads of one line, whichever file and columns they take."""
         return self.stream.array.key, self.stream.callers, self.stream.loader
 
     def where(self, is_kept: Any) -> "Traced":
+        if is_kept.all():
+            return self
         return Traced(self.stream, self.reads[is_kept], self.seconds, self.end, self.trace)
 
     def __str__(self) -> str:
@@ -142,6 +150,9 @@ def _largest_gap(meetings: dict[int, Any]) -> int:
 def _meetings(lead: Traced, other: Traced) -> dict[int, Any]:
     """For each thread, the counts of rows at which both had read the same ones. Empty unless they keep in step."""
     if not set(other.reads["thread"]) & set(lead.reads["thread"]):
+        return {}
+    is_apart = other.span[0] > lead.span[1] or other.span[1] < lead.span[0]
+    if is_apart and not _is_one_batch(lead, other):
         return {}
     end = min(lead.end, other.end)
     found = {}
