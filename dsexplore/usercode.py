@@ -60,6 +60,12 @@ def is_user_file(file: str) -> bool:
     return not (is_compiled or file.startswith(LIBRARY_FOLDERS) or LIBRARY_PARTS & set(file.split(os.sep)))
 
 
+def is_user_module(name: str) -> bool:
+    """A notebook, a script, or a module that is not installed."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return name == "__main__" or bool(file and is_user_file(file))
+
+
 def innermost(frames: Iterable[tuple[FrameType, int]]) -> Line | None:
     """The first of these frames that is the user's, as `traceback.walk_stack` gives them."""
     for frame, number in frames:

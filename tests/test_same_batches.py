@@ -147,6 +147,24 @@ def test_a_stream_gets_more_workers_only_if_it_shares_itself_out(splits, length,
     assert splits or seen in finding(tuning, "other-data").message
 
 
+@pytest.mark.parametrize("moves_on", [False, True])
+def test_a_sampler_that_torch_calls_twice_may_shuffle_but_not_skip(moves_on):
+    class Buckets:
+        start = 0
+
+        def __len__(self):
+            return 10
+
+        def __iter__(self):
+            rows = random.sample(range(self.start, self.start + 40), 40)
+            self.start += 40 * moves_on
+            return iter([rows[at : at + 4] for at in range(0, 40, 4)])
+
+    tuning = tune(data.DataLoader(range(400), batch_sampler=Buckets()))
+    assert bool(tuning.edit) != moves_on
+    assert not moves_on or "yield from" in finding(tuning, "other-data").fix
+
+
 def test_kept_workers_serve_a_look_in_the_middle_of_an_epoch(folder):
     job = Job(folder, Traits(order="stored"))
     code = tune(job.loader).to_code()

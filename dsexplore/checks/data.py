@@ -10,11 +10,11 @@ from typing import Any
 from dsexplore.checks import loading, series, verdict, webdataset
 from dsexplore.checks.damage import against_metadata, damage_finding, plain_finding
 from dsexplore.checks.files import Examined, Task, examine_all
-from dsexplore.checks.manifest import Entry, all_files, mismatch, read_manifest, relative
+from dsexplore.checks.intact import SplitResult
+from dsexplore.checks.manifest import Entry, mismatch, read_manifest, relative
 from dsexplore.checks.report import Report, by_severity
 from dsexplore.checks.row_findings import row_findings
 from dsexplore.checks.rows import Scanned, check_rows
-from dsexplore.checks.verdict import SplitResult
 from dsexplore.errors import DamagedFileError, OptionError
 from dsexplore.findings import Finding
 from dsexplore.optional import is_instance
@@ -24,7 +24,10 @@ from dsexplore.shards import opening
 from dsexplore.shards.formats.folder import FolderReader, medium
 from dsexplore.shards.huggingface import INFO
 from dsexplore.shards.layout import Layout
+from dsexplore.shards.selection import without_leftovers
 from dsexplore.sources.files import File
+from dsexplore.sources.walking import UnlistedError
+from dsexplore.units import counted, listed
 from dsexplore.usercode import name_of
 
 
@@ -62,7 +65,7 @@ def check_data(
         raise OptionError(
             f"The manifest {manifest} does not exist. Check its path, or write one with dx.write_manifest."
         )
-    layout = opening.layout_on_disk(source, config, storage_options, or_live=deep and manifest is None)
+    layout = opening.layout_on_disk(source, config, storage_options, or_live=deep and manifest is None, in_part=True)
     # A loaded dataset may be shuffled or filtered, so its rows are its own and not those of its files.
     is_loaded = deep and is_instance(source, "datasets", "Dataset", "DatasetDict")
     of_rows = opening.layout_of(source) if is_loaded else opening.with_songs(layout) if deep else layout
@@ -70,6 +73,8 @@ def check_data(
     findings = [
         plain_finding(each, "warning" if each.code == "metadata-unused" else "error") for each in layout.problems
     ]
+    strays = layout.left_out if split is None else []
+    findings += _notable(layout, deep)
     findings += loading.unfinished(layout)
     entries: dict[str, Entry] | None = None
     try:
@@ -86,11 +91,13 @@ def check_data(
         Task(file, False, deep, hash=relative(file, layout) in (entries or {}))
         for file in _other_files(layout, entries)
     ]
+    tasks += [Task(file, hash=relative(file, layout) in (entries or {}), options=options) for file in strays]
     examined = {each.file.path: each for each in examine_all(tasks, executor, "Checking")}
     if entries is not None:
         findings += _compare(list(examined.values()), entries, layout)
-    others = (examined[task.file.path] for task in tasks[len(shards) :])
-    findings += [plain_finding(each.damage) for each in others if each.damage]
+    others = (examined[path] for path in dict.fromkeys(task.file.path for task in tasks[len(shards) :]))
+    told = {problem.path for problem in layout.problems if problem.code != "bad-metadata"}
+    findings += [plain_finding(each.damage) for each in others if each.damage and each.file.path not in told]
 
     results = {name: _judge(layout, name, [examined[file.path] for file in layout.files(name)]) for name in splits}
     findings += [finding for result in results.values() for finding in result.findings]
@@ -99,20 +106,41 @@ def check_data(
         findings += [gap for gap in series.gaps([file.path for file in shards]) if gap.path not in named]
     if layout.kind == "hf":
         findings += loading.late_variables()
-    scanned, keys = None, dict[str | None, list[str]]()
+    scanned = None
     if deep or layout.kind == "folder":
         whole = {each.file.path for result in results.values() for each in result.whole}
-        chosen = (
-            list(of_rows.by_split)
-            if split is None or (not is_loaded and not of_rows.splits)
-            else [of_rows.choose(split)]
-        )
+        chosen = list(of_rows.by_split) if split is None else [of_rows.choose(split)]
         scanned = check_rows(of_rows, chosen, options, examined, examined.keys() - whole, deep, executor)
-        of_each_row, keys = row_findings(scanned)
+        of_each_row = row_findings(scanned)
         findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *of_each_row]
-    covered = verdict.coverage(deep, entries is not None, scanned)
+    covered = verdict.coverage(deep, entries is not None, scanned) + _beyond_coverage(layout, len(strays))
     typed = _as_typed(source, {"config": config, **dataclasses.asdict(options)}, bool(storage_options))
-    return remember(verdict.report(layout, results, by_severity(findings), covered, split, scanned, keys, typed))
+    has_loaded_splits = is_instance(source, "datasets", "DatasetDict") and len(source) > 1 and not layout.splits
+    call = verdict.Call(typed, split, options, has_loaded_splits)
+    return remember(verdict.report(layout, results, by_severity(findings), covered, scanned, call))
+
+
+def _notable(layout: Layout, deep: bool) -> list[Finding]:
+    """The notes that are findings. The others only go into the coverage.
+
+    A lone split beside other shards may be chance, as `test_tone.wav` is, and is no alarm if they get the same check.
+    """
+    is_chance = not deep and bool(layout.left_out) and layout.splits in (["test"], ["validation"])
+    return [note for note in layout.notes if note.severity != "info" and not (is_chance and note.code == "left-out")]
+
+
+def _beyond_coverage(layout: Layout, strays: int) -> str:
+    """What the source holds beside the rows that were checked, and where other libraries give other rows."""
+    sentences = []
+    if any(isinstance(problem, UnlistedError) for problem in layout.problems):
+        sentences.append("Nor was anything checked in what could not be listed.")
+    if left_out := [note.message for note in layout.notes if note.code == "left-out"]:
+        extent = f"Only the structure of {counted(strays, 'file')} among them was" if strays else "They were not"
+        sentences += [*left_out, f"{extent} checked."]
+    if layout.other_configs:
+        sentences.append(f"Of the configs, only {layout.config} was checked, and not {listed(layout.other_configs)}.")
+    sentences += [note.message for note in layout.notes if note.severity == "info"]
+    return "".join(f" {sentence}" for sentence in sentences)
 
 
 def _as_typed(source: Any, options: dict[str, Any], has_storage_options: bool) -> str:
@@ -136,8 +164,8 @@ def _other_files(layout: Layout, entries: dict[str, Entry] | None) -> list[File]
     if not entries and layout.style != "snapshot":
         return []
     shards = {relative(file, layout) for split in layout.by_split for file in layout.files(split)}
-    names = list(entries or [relative(file, layout) for file in all_files(layout)])
-    members = layout.members() if entries else []
+    names = list(entries or [relative(file, layout) for file in without_leftovers(layout.members())])
+    members = layout.members() if entries and layout.kind == "folder" else []
     names = list(dict.fromkeys([*names, *(relative(file, layout) for file in members if medium(file.path))]))
     sibling = next((file for split in layout.by_split for file in layout.files(split)), [*members, File("", 0)][0])
     files = [sibling.beside(layout.root, name) for name in names if name not in shards]

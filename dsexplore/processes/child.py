@@ -25,11 +25,12 @@ from typing import Any
 import psutil
 
 from dsexplore.errors import one_line
+from dsexplore.processes import gate
+from dsexplore.processes.gate import FOLDER_VARIABLE
 from dsexplore.usercode import raised_at
 
 POLL_SECONDS = 0.01
 WHOLE_WRITE_BYTES = 4096  # a kill does not cut a write within one page
-FOLDER_VARIABLE = "DSEXPLORE_RUN_FOLDER"
 BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {module} import main; main()"
 
 
@@ -83,6 +84,22 @@ def note(value: Any) -> None:
             file.write(content)
 
 
+def leave(folder: Path, kind: str, value: Any) -> None:
+    """In any process of a run: add a value to those of its kind."""
+    with (folder / f"{os.getpid()}.{kind}").open("ab") as file:
+        file.write(pickle.dumps(value))
+
+
+def left(folder: Path, kind: str) -> list[Any]:
+    """The values of this kind, from all processes."""
+    values = []
+    for path in sorted(folder.glob(f"*.{kind}")):
+        with suppress(Exception), path.open("rb") as file:  # it ends, perhaps where a kill has cut it
+            while True:
+                values.append(pickle.load(file))
+    return values
+
+
 def main() -> None:
     role, folder = sys.argv[2], Path(sys.argv[3])
     if role == "run":
@@ -121,6 +138,7 @@ def _supervise(scratch: Path, forks: bool) -> None:
             publish(folder / "exit", status)
             process = None
     if process:
+        gate.close_all(folder)
         kill_tree(process.pid, has_group=forks)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
@@ -144,6 +162,8 @@ class _Fork:
 def _run(folder: Path) -> None:
     """Call the function, publish what came of it, and wait to be ended together with any workers."""
     try:
+        from dsexplore.processes.shipping import receive  # with NumPy, which other children of ours do without
+
         log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         os.dup2(log, 1)
         os.dup2(log, 2)
@@ -151,8 +171,7 @@ def _run(folder: Path) -> None:
         os.environ["TMPDIR"] = os.environ[FOLDER_VARIABLE] = tempfile.tempdir = str(folder)
         function, arguments, start_method = pickle.loads((folder / "call").read_bytes())
         multiprocessing.set_start_method(start_method, force=True)
-        with (folder.parent / "payload").open("rb") as file:
-            payload = pickle.load(file)
+        payload = receive(folder.parent / "payload")
         sys.path.insert(0, str(folder))  # for the module under trial, which spawned workers import again
         publish(folder / "result", (function(payload, **arguments), None))
     except BaseException as error:

@@ -18,13 +18,14 @@ from typing import Any, Literal
 import cloudpickle
 import psutil
 
-from dsexplore.processes import child
+from dsexplore.processes import child, gate
 from dsexplore.processes.meter import REST_FACTOR, MemoryMeter, Reading
 from dsexplore.processes.shipping import ship
 from dsexplore.units import GIB, format_bytes, format_seconds
 from dsexplore.usercode import TRIAL_MODULE, Line
 
 Status = Literal["ok", "failed", "timed out", "over budget", "rejected", "interrupted"]
+FINISHING_SHARE = 1.1  # of its budget, that a run may take while it finishes the samples in hand
 POLL_SECONDS = 0.02  # a run overshoots its budget by what it can allocate in this time
 LONGEST_POLL_SECONDS, FILL_RATE = 0.25, 4 * GIB  # the second is about the most that can be filled in a second
 
@@ -67,7 +68,8 @@ class Runner:
     """
 
     def __init__(self, payload: dict[str, Any], preload: Sequence[str] = ()) -> None:
-        self._payload, self._preload = payload, preload
+        self._payload = payload
+        self._preload: Sequence[str] = ["dsexplore.processes.shipping", *preload]
         self._portable = not child.has_groups()
         self._forks = sys.platform == "linux" and not self._portable  # macOS's libraries do not survive a fork
         self._supervisor: subprocess.Popen[bytes] | None = None
@@ -90,6 +92,11 @@ class Runner:
         """Name more libraries that every later run will import."""
         self._preload = [*self._preload, *libraries]
         child.publish(self.scratch / "preload", self._preload)
+
+    def finish_samples(self) -> None:
+        """Before killing a run that another thread watches: wait for the samples in hand, and let it start no more."""
+        with suppress(KeyboardInterrupt):
+            gate.close_all(self.scratch / str(self._runs))
 
     def _end_supervisor(self) -> None:
         if supervisor := self._supervisor:
@@ -171,6 +178,9 @@ class Runner:
         except KeyboardInterrupt:
             status, reason = "interrupted", "interrupted"
         finally:
+            readings = meter.readings()
+            with suppress(KeyboardInterrupt):  # a second interrupt ends it at once
+                gate.close_all(folder, may_wait=lambda: _room(meter, int(FINISHING_SHARE * budget_bytes)) >= 0)
             child.kill_tree(pid, has_group=self._forks)
             for orphan in seen.values():  # the workers of a run that crashed, where no group holds them
                 if orphan.is_running():
@@ -179,7 +189,7 @@ class Runner:
             _remove_shared_files([pid, *seen])
             note = pickle.loads((folder / "note").read_bytes()) if (folder / "note").exists() else None
             shutil.rmtree(folder, ignore_errors=True)
-        return Outcome(status, value, reason, details, meter.readings(), line, note)
+        return Outcome(status, value, reason, details, readings, line, note)
 
 
 def _room(meter: MemoryMeter, budget_bytes: int) -> int:

@@ -1,42 +1,29 @@
-"""Pickles the user's objects for a child process, those from notebook cells included."""
+"""The one way to send the user's objects to a child process, those from notebook cells included."""
 
 import marshal
-import mmap
+import pickle
 import sys
 import types
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
-import numpy as np
 
 from dsexplore.errors import OptionError, one_line
-from dsexplore.optional import is_instance
+from dsexplore.processes.stand_ins import stand_in
+from dsexplore.usercode import is_user_module
 
-
-def _reopen_hdf5(filename: str, name: str | None) -> Any:
-    import h5py
-
-    file = h5py.File(filename, "r")
-    return file if name is None else file[name]
-
-
-def _reopen_memmap(filename: str, dtype: Any, offset: int, shape: tuple[int, ...], order: Any, writable: bool) -> Any:
-    return np.memmap(filename, dtype, "c" if writable else "r", offset, shape, order)  # "c" never writes to the file
-
-
-def _generator(device: str, state: bytes) -> Any:
-    import torch
-
-    return torch.Generator(device).set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+# In a child: the classes and functions of the user's notebook or script. Batches refer to their classes by name.
+NAMED: dict[str, Any] = {}
 
 
 class _Shipper(cloudpickle.Pickler):
-    """Sends open arrays by name, and notes which libraries the child will need."""
+    """Notes which modules the child will need, and what the notebook or script defines."""
 
     def __init__(self, file: Any) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
+        self.named: dict[str, Any] = {}
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.ModuleType):
@@ -45,35 +32,48 @@ class _Shipper(cloudpickle.Pickler):
             return marshal.loads, (marshal.dumps(value),)
         elif isinstance(value, type | types.FunctionType):
             self.modules.add(value.__module__)
-        elif is_instance(value, "torch.utils.data", "DataLoader"):  # without its live workers
-            return object.__new__, (type(value),), {**vars(value), "_iterator": None}
-        elif is_instance(value, "torch", "Generator"):  # which old releases cannot pickle
-            return _generator, (str(value.device), value.get_state().numpy().tobytes())
-        elif is_instance(value, "h5py", "File"):
-            return _reopen_hdf5, (value.filename, None)
-        elif is_instance(value, "h5py", "Dataset", "Group"):
-            return _reopen_hdf5, (value.file.filename, value.name)
-        elif (
-            isinstance(value, np.memmap) and isinstance(value.base, mmap.mmap) and value.filename and value.mode != "c"
-        ):
-            order = "C" if value.flags.c_contiguous else "F"
-            return _reopen_memmap, (value.filename, value.dtype, value.offset, value.shape, order, value.mode != "r")
+            name = value.__name__
+            if value.__module__ == "__main__" and vars(sys.modules["__main__"]).get(name) is value:
+                self.named[name] = value
+        elif reduced := stand_in(value):
+            return reduced
         return super().reducer_override(value)
 
 
 def ship(payload: dict[str, Any], path: Path) -> list[str]:
-    """Write the payload, and return the installed libraries that it refers to."""
+    """Write the payload, and return the libraries that a child will import for it."""
     with path.open("wb") as file:
         shipper = _Shipper(file)
         try:
             shipper.dump(payload)
+            shipper.dump(dict(shipper.named))
         except Exception as error:
             raise OptionError(
                 f"The {_culprit(payload)} cannot be sent to a child process ({one_line(error)}). "
-                "Keep a path in place of an open file, lock or connection, and open it on first use."
+                "Keep a path or settings in place of an open connection or a running generator, "
+                "and open it on first use."
             ) from error
-    files = {name: getattr(sys.modules.get(name), "__file__", None) or "" for name in shipper.modules}
-    return sorted(name for name, file in files.items() if "site-packages" in file or "dist-packages" in file)
+    return _libraries(shipper.modules)
+
+
+def receive(path: Path) -> dict[str, Any]:
+    """In a child: what `ship` wrote."""
+    with path.open("rb") as file:
+        reader = pickle.Unpickler(file)
+        payload = reader.load()
+        NAMED.update(reader.load())
+    vars(sys.modules["__main__"]).update(NAMED)
+    return payload
+
+
+def _libraries(modules: set[str]) -> list[str]:
+    """Those among the modules, and those that the user's modules among them have imported."""
+    names = set(modules)
+    for name in filter(is_user_module, modules - {"__main__"}):
+        for value in vars(sys.modules[name]).values():
+            if isinstance(value, types.ModuleType | type | types.FunctionType):
+                names.add(value.__name__ if isinstance(value, types.ModuleType) else value.__module__)
+    return sorted(name for name in names if name in sys.modules and not is_user_module(name))
 
 
 def _culprit(payload: dict[str, Any]) -> str:

@@ -1,12 +1,7 @@
 """What a loader is made of, found without running any of it."""
 
-import functools
-import logging
 import mmap
-import random
 import sys
-import types
-from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -14,21 +9,29 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsexplore.optional import is_instance
+from dsexplore.reach import PLAIN, walk
 from dsexplore.units import MIB
-from dsexplore.usercode import is_user_file
+from dsexplore.usercode import is_user_module
 
-MOST_OBJECTS = 5000  # in one walk, which then takes a few milliseconds
-FIRST_ITEMS = 32  # of a container: enough for a list of transforms, and the rest of a list of samples is alike
 LEAST_HOARD_ITEMS, LEAST_HOARD_BYTES = 10_000, 16 * MIB  # a worker's own start copies about as much
 HOARD_PROBES = 200
-PLAIN = (str, bytes, int, float, type(None), types.ModuleType, logging.Logger)
+ORDERING = ("sampler", "batch_sampler")  # the attributes that lead from a loader to what sets its order
+EPOCH_NAMES = ("epoch", "current_epoch", "cur_epoch")
+
+
+def wrapped_loader(thing: Any) -> str | None:
+    """The attribute in which a wrapper, such as one that moves batches to a device, holds its one DataLoader."""
+    held = getattr(thing, "__dict__", {})
+    names = [name for name, value in held.items() if is_instance(value, "torch.utils.data", "DataLoader")]
+    return names[0] if len(names) == 1 else None
 
 
 def parts(thing: Any) -> Iterator[Any]:
     """A loader, and the loaders, datasets and pipeline stages inside it."""
     held = getattr(thing, "__dict__", {})
-    if "base_dataloader" in held:  # Accelerate's wrapper passes for a DataLoader, and leaves the work to this one
-        yield from parts(held["base_dataloader"])
+    wrapped = wrapped_loader(thing)
+    if wrapped and "_iterator" not in held:  # Accelerate's wrapper passes for a DataLoader, but does not do the work
+        yield from parts(held[wrapped])
         return
     yield thing
     inner = held.get("pipeline", held.get("datasets", [held["dataset"]] if "dataset" in held else []))
@@ -60,80 +63,47 @@ def sent_to_workers(loader: Any) -> dict[str, Any]:
     return {"loader": loader} if inner is None else {name: getattr(inner, name) for name in names}
 
 
-def walk(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The objects within reach, nearest first, each with a name such as "dataset.transform.rng".
-
-    That includes the variables that the user's own functions refer to.
-    """
-    pending, seen = deque(roots.items()), dict[int, Any]()
-    while pending and len(seen) < MOST_OBJECTS:
-        name, value = pending.popleft()
-        # Some proxies hide even their class, and `isinstance` would raise.
-        if id(value) not in seen and not isinstance(value, PLAIN) and hasattr(value, "__class__"):
-            seen[id(value)] = value  # kept, so that its id is not used again
-            yield name, value
-            pending += _members(name, value)
-
-
-def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, types.FunctionType):
-        yield from _variables(value) if is_user_file(value.__code__.co_filename) else ()
-    elif isinstance(value, types.MethodType):
-        yield from ((name, value.__self__), (name, value.__func__))
-    elif isinstance(value, functools.partial):
-        yield from ((name, value.func), (f"{name}.args", value.args), (f"{name}.keywords", value.keywords))
-    elif isinstance(value, dict | list | tuple):
-        items = dict.items(value) if isinstance(value, dict) else enumerate(value)
-        yield from ((f"{name}[{key!r}]", item) for key, item in islice(items, FIRST_ITEMS))
-    elif is_instance(value, "pandas", "DataFrame"):
-        objects = (at for at, kind in enumerate(value.dtypes) if kind == np.dtype("O"))
-        yield from ((f"{name}[{value.columns[at]!r}]", value.iloc[:, at].to_numpy()) for at in objects)
-    elif not isinstance(value, type):
-        yield from ((f"{name}.{key}", item) for key, item in list(getattr(value, "__dict__", {}).items()))
-        for kind in filter(lambda kind: is_user_module(kind.__module__), type(value).__mro__):
-            yield from ((f"{name}.{key}", item) for key, item in vars(kind).items())
-
-
-def _variables(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
-    code = function.__code__
-    for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-        if cell != types.CellType():
-            yield name, cell.cell_contents
-    for inner in [code, *(each for each in code.co_consts if isinstance(each, types.CodeType))]:
-        yield from ((name, function.__globals__[name]) for name in inner.co_names if name in function.__globals__)
-
-
-def is_user_module(name: str) -> bool:
-    """A notebook, a script, or a module that is not installed."""
-    file = getattr(sys.modules.get(name), "__file__", None)
-    return name == "__main__" or bool(file and is_user_file(file))
-
-
-def generators(roots: dict[str, Any]) -> dict[str, Any]:
-    """The global random generators, and those within reach."""
-    found = {"Python's global generator": random, "NumPy's global generator": np.random}
-    if torch := sys.modules.get("torch"):
-        found["torch's global generator"] = torch.default_generator
-    for name, value in walk(roots):
-        is_kind = isinstance(value, random.Random | np.random.Generator | np.random.RandomState)
-        if (is_kind and not isinstance(value, random.SystemRandom)) or is_instance(value, "torch", "Generator"):
-            found[f"`{name}`"] = value
+def orderers(loader: Any) -> list[Any]:
+    """The samplers that set a loader's order, however they are nested."""
+    found: list[Any] = []
+    pending = [torch_loader(loader)]
+    while pending:
+        held = getattr(pending.pop(), "__dict__", {})
+        inner = [held[name] for name in ORDERING if held.get(name) is not None]
+        inner = [sampler for sampler in inner if not any(sampler is each for each in found)]
+        found += inner
+        pending += inner
     return found
 
 
-def state_of(generator: Any) -> Any:
-    """The state of any of `generators`."""
-    if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+def rank_count(loader: Any) -> int:
+    """How many ranks share the data, as far as the loader's sampler or stream knows."""
+    counts = [getattr(sampler, "num_replicas", 1) for sampler in orderers(loader)]
+    counts += [getattr(getattr(part, "_distributed", None), "world_size", 1) for part in parts(loader)]
+    return max((count for count in counts if isinstance(count, int)), default=1)
 
 
-def set_state(generator: Any, state: Any) -> None:
-    """Put back what `state_of` gave."""
-    if isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = state
-    else:
-        (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
+def epoch_holders(loader: Any) -> Iterator[tuple[Any, str]]:
+    """The objects that a training loop tells the epoch, each with "set_epoch" or the attribute that it sets."""
+    roots = {**sent_to_workers(loader), "loader": loader, "samplers": orderers(loader)}
+    for _, value in walk(roots):
+        if isinstance(value, type):
+            continue
+        held = getattr(value, "__dict__", {})
+        if hasattr(type(value), "set_epoch"):
+            yield value, "set_epoch"
+        elif is_user_module(type(value).__module__):
+            yield from ((value, name) for name in EPOCH_NAMES if type(held.get(name)) is int)
+
+
+def needs_new_workers(loader: Any) -> bool:
+    """Whether the number of the epoch goes to something of which persistent workers would keep an old copy.
+
+    A stream of `datasets` shares that number with its workers, and a sampler is never in one.
+    """
+    in_workers = {id(value) for _, value in walk(sent_to_workers(loader))}
+    holders = (holder for holder, _ in epoch_holders(loader) if id(holder) in in_workers)
+    return not all(is_instance(holder, "datasets", "IterableDataset") for holder in holders)
 
 
 class Hoard(NamedTuple):

@@ -1,29 +1,25 @@
-"""Copies a loader to a child process, with what a forked worker would inherit: open files, locks and counters."""
+"""The one way to copy a loader, in this process or for a child. The copy keeps its class and its wrappers."""
 
-import io
-import multiprocessing
+import copy
+import multiprocessing.reduction
 import os
-import pickle
 import sys
-import tempfile
-import threading
 import types
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
-from multiprocessing import managers, sharedctypes, synchronize
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
+import cloudpickle
 
-from dsexplore.errors import OptionError, one_line
 from dsexplore.optional import is_instance
 from dsexplore.processes.runner import Runner, start_method
-from dsexplore.processes.shipping import _Shipper
-from dsexplore.profiling.anatomy import is_user_module, sent_to_workers, torch_loader, walk
+from dsexplore.processes.stand_ins import handle_path
+from dsexplore.profiling.anatomy import ORDERING, sent_to_workers, torch_loader, wrapped_loader
+from dsexplore.reach import walk
+from dsexplore.usercode import is_user_module
 
-FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.BufferedWriter, io.FileIO)
 IMPORT_SECONDS = 120  # libraries on a cold network disk can take a minute
+PRELOAD = ("dsexplore.profiling.copies", "dsexplore.profiling.fetching")
 
 
 def worker_method(loader: Any) -> str | None:
@@ -34,143 +30,97 @@ def worker_method(loader: Any) -> str | None:
     return inner.multiprocessing_context.get_start_method() if inner.multiprocessing_context else start_method()
 
 
-def handle_path(value: Any) -> str | None:
-    """The path of a file that is open for reading, or of an HDF5 or npz object. None for anything else."""
-    if is_instance(value, "h5py", "File", "Group", "Dataset"):
-        return value.file.filename if value.id.valid else None
-    if is_instance(value, "numpy.lib.npyio", "NpzFile"):
-        return handle_path(value.fid)
-    if isinstance(value, FILES) and not value.closed and value.readable():
-        name = getattr(value, "name", None)
-        return os.path.abspath(name) if isinstance(name, str | os.PathLike) and os.path.isfile(name) else None
-    return None
+def has_script() -> bool:
+    """Whether a spawned process can run the main module again, which it cannot for a notebook."""
+    return os.path.isfile(getattr(sys.modules["__main__"], "__file__", None) or "")
 
 
-def _reopen(path: str, options: dict[str, Any], position: int | None) -> Any:
-    file = open(path, **options)  # noqa: SIM115 - it is the dataset's to close
-    file.close() if position is None else file.seek(position)
-    return file
+def twin(loader: Any) -> Any:
+    """The same loader with workers, samplers and streams of its own, so that the original's epochs go on undisturbed.
+
+    A dataset with an index is shared, and so is anything that holds no DataLoader and is no stream of torch's.
+    """
+    return _twin(loader, {}) if torch_loader(loader) is not None or _is_stream(loader) else loader
 
 
-def _lock(is_held: bool) -> Any:
-    lock = threading.Lock()
-    if is_held:
-        lock.acquire()
-    return lock
+def _is_stream(value: Any) -> bool:
+    return is_instance(value, "torch.utils.data", "IterableDataset")
 
 
-def _shared(kind: str, *arguments: Any) -> Any:
-    if kind in ("list", "dict"):
-        return getattr(multiprocessing.Manager(), kind)(*arguments)
-    return getattr(multiprocessing.get_context("spawn"), kind)(*arguments)  # these serve any kind of worker
+def _twin(original: Any, made: dict[int, Any]) -> Any:
+    if id(original) in made:
+        return made[id(original)]
+    # What closes its files when it goes would close the original's.
+    if not hasattr(original, "__dict__") or hasattr(type(original), "__del__") or callable(original):
+        return original
+    try:
+        made[id(original)] = double = object.__new__(type(original))
+    except TypeError:  # it extends a built-in type, as a sampler that is a list does
+        return copy.copy(original)
+    for name, value in vars(original).items():
+        if name == "pipeline" and type(value) is list:
+            value = [_twin(stage, made) for stage in value]
+        elif name in (*ORDERING, wrapped_loader(original)) or _is_stream(value):
+            value = _twin(value, made)
+        elif type(value) is list and not _is_stream(original):  # a sampler may shuffle its own in place
+            value = list(value)
+        vars(double)[name] = value
+    if "_iterator" in vars(double) and is_instance(double, "torch.utils.data", "DataLoader"):
+        double._iterator = None
+    return double
 
 
-class _Copier(_Shipper):
-    """`named` collects what the notebook or script defines, as batches refer to their classes by name."""
-
-    def __init__(self, file: Any) -> None:
-        super().__init__(file)
-        self.named: dict[str, Any] = {}
-
-    def reducer_override(self, value: Any) -> Any:
-        if isinstance(value, type | types.FunctionType):
-            if value.__module__ == "__main__" and _is_global(value):
-                self.named[value.__name__] = value
-        elif is_instance(value, "accelerate.state", "GradientState"):  # it has weak references to every used loader
-            return type(value), ()
-        elif stand_in := _file_stand_in(value) or _lock_stand_in(value):
-            return stand_in
-        return super().reducer_override(value)
+def set_workers(loader: Any, **settings: Any) -> None:
+    """Give a copy other settings, also those that a DataLoader refuses to change once it is built."""
+    held = vars(torch_loader(loader))
+    held.update(settings)
+    if not held["num_workers"]:
+        held.update(timeout=0, persistent_workers=False)
 
 
-def _is_global(value: Any) -> bool:
-    return getattr(sys.modules["__main__"], value.__name__, None) is value
-
-
-def _file_stand_in(value: Any) -> Any:
-    if is_instance(value, "numpy.lib.npyio", "NpzFile") and (path := handle_path(value)):
-        return np.load, (path, None, value.allow_pickle)
-    if not isinstance(value, FILES):
-        return None
-    is_text = isinstance(value, io.TextIOWrapper)
-    options = {"encoding": value.encoding, "errors": value.errors} if isinstance(value, io.TextIOWrapper) else {}
-    if path := handle_path(value):
-        position = 0
-        with suppress(OSError):  # a text file does not say while a loop reads it
-            position = value.tell()
-        buffering = 0 if isinstance(value, io.FileIO) else -1
-        return _reopen, (path, {"mode": "r" if is_text else "rb", "buffering": buffering, **options}, position)
-    if value.closed or not value.readable():  # the copy must not write to the user's log
-        return _reopen, (os.devnull, {"mode": "w" if is_text else "wb", **options}, None if value.closed else 0)
-    return None
-
-
-def _lock_stand_in(value: Any) -> Any:
-    module = type(value).__module__
-    if module == "_thread":
-        makers = {"RLock": (threading.RLock, ()), "_local": (threading.local, ())}
-        return (_lock, (value.locked(),)) if hasattr(value, "locked_lock") else makers.get(type(value).__name__)
-    if not module.startswith("multiprocessing."):
-        return None
-    if isinstance(value, synchronize.Lock | synchronize.RLock | synchronize.Event):
-        return _shared, (type(value).__name__,)
-    if isinstance(value, sharedctypes.Synchronized):
-        return _shared, ("Value", type(value.get_obj()), value.value)
-    if isinstance(value, sharedctypes.SynchronizedArray):
-        return _shared, ("Array", value.get_obj()._type_, value[:])
-    if isinstance(value, managers.ListProxy | managers.DictProxy):
-        return _shared, (type(content := value._getvalue()).__name__, content)
-    return None
-
-
-def _libraries(modules: set[str]) -> list[str]:
-    """Those that the loader refers to, and those that the user's modules among them have imported."""
-    names = set(modules)
-    for name in filter(is_user_module, modules - {"__main__"}):
-        for value in vars(sys.modules[name]).values():
-            if isinstance(value, types.ModuleType | type | types.FunctionType):
-                names.add(value.__name__ if isinstance(value, types.ModuleType) else value.__module__)
-    return sorted(name for name in names if name in sys.modules and not is_user_module(name))
-
-
-@contextmanager
-def copy_runner(loader: Any, preload: Sequence[str]) -> Iterator[tuple[Runner, Path]]:
-    """A runner whose functions get their loader from `load_copy(payload)`, and a scratch folder."""
+def packed(loader: Any) -> dict[str, Any]:
+    """A runner's payload, from which `unpacked` gives the loader."""
     # A fork skips `__getstate__`, so a handle which that leaves out reaches the workers all the same.
-    owners = [value for _, value in walk(sent_to_workers(loader))] if worker_method(loader) == "fork" else []
     handles = [
         (owner, name, value)
-        for owner in owners
+        for _, owner in walk(sent_to_workers(loader))
         if is_user_module(type(owner).__module__)
         for name, value in getattr(owner, "__dict__", {}).items()
         if handle_path(value)
     ]
     torch = sys.modules.get("torch")
     settings = torch and (torch.get_num_threads(), torch.multiprocessing.get_sharing_strategy())
-    with tempfile.TemporaryDirectory(prefix="dsx-") as folder:
-        with (path := Path(folder) / "loader").open("wb") as file:
-            copier = _Copier(file)
-            try:
-                copier.dump((loader, handles))
-                copier.dump(dict(copier.named))
-            except Exception as error:
-                raise OptionError(f"The loader cannot be copied to a child process ({one_line(error)}).") from error
-        with Runner({"path": path, "torch": settings}, [*preload, *_libraries(copier.modules)]) as runner:
-            runner.start(IMPORT_SECONDS)
-            yield runner, Path(folder)
+    return {"loader": loader, "handles": handles, "torch": settings, "has_script": has_script()}
 
 
-def load_copy(payload: dict[str, Any]) -> Any:
-    """In a run: the loader. The payload gets `named`, which a spawned worker needs too."""
+@contextmanager
+def copy_runner(loader: Any, preload: Sequence[str]) -> Iterator[Runner]:
+    """A runner that is ready, and whose functions get their loader from `unpacked(payload)`."""
+    with Runner(packed(loader), [*preload, *PRELOAD]) as runner:
+        runner.start(IMPORT_SECONDS)
+        yield runner
+
+
+def unpacked(payload: dict[str, Any]) -> Any:
+    """In a run: the loader, in a process that is set up as the user's."""
+    for owner, name, value in payload["handles"]:
+        vars(owner)[name] = value
     if payload["torch"]:
         import torch
 
+        from dsexplore.profiling.fetching import finish_samples
+
         torch.set_num_threads(payload["torch"][0])
         torch.multiprocessing.set_sharing_strategy(payload["torch"][1])
-    with payload["path"].open("rb") as file:
-        reader = pickle.Unpickler(file)
-        (loader, handles), payload["named"] = reader.load(), reader.load()
-    vars(sys.modules["__main__"]).update(payload["named"])
-    for owner, name, value in handles:
-        vars(owner)[name] = value
-    return loader
+        finish_samples()
+    if payload["has_script"]:  # which a spawned worker of the user's imports, and one of ours cannot
+        multiprocessing.reduction.ForkingPickler.reducer_override = _by_value  # type: ignore[method-assign]
+    return payload["loader"]
+
+
+def _by_value(_: Any, value: Any) -> Any:
+    is_code = isinstance(value, type | types.FunctionType)
+    is_spawning = multiprocessing.context.get_spawning_popen() is not None
+    if is_code and is_spawning and value.__module__ == "__main__" and "<" not in value.__qualname__:
+        return cloudpickle.loads, (cloudpickle.dumps(value),)
+    return NotImplemented

@@ -20,7 +20,7 @@ import pandas as pd
 from dsexplore.errors import OptionError
 from dsexplore.processes.limits import budget_bytes
 from dsexplore.profiling.anatomy import torch_loader
-from dsexplore.profiling.copies import copy_runner, load_copy
+from dsexplore.profiling.copies import copy_runner, set_workers, unpacked
 from dsexplore.secrets import redact
 from dsexplore.usercode import PACKAGE, Line, is_user_file
 
@@ -62,7 +62,7 @@ class _Call(NamedTuple):
 
 def break_down(loader: Any, batch_seconds: float) -> Breakdown:
     """Measure a loader that takes up to `batch_seconds` to make a batch."""
-    with copy_runner(loader, [__name__, "pyinstrument"]) as (runner, _):
+    with copy_runner(loader, [__name__, "pyinstrument"]) as runner:
         seconds = SPARE_SECONDS + 2 * HANDOVERS * batch_seconds
         outcome = runner.run(_measure, seconds=seconds, budget_bytes=budget_bytes(None))
     if outcome.status == "interrupted":
@@ -88,7 +88,7 @@ def _become_worker(loader: Any, made: list[Any]) -> None:
         made[:] = [collate(samples)]
         return made[0]
 
-    vars(loader).update(num_workers=0, timeout=0, persistent_workers=False, pin_memory=False, collate_fn=collating)
+    set_workers(loader, num_workers=0, pin_memory=False, collate_fn=collating)
     if workers:
         module = torch.utils.data._utils.worker
         module._worker_info = module.WorkerInfo(id=0, num_workers=workers, seed=0, dataset=loader.dataset)
@@ -146,7 +146,7 @@ def _clocked() -> Iterator[Counter[Any]]:
 def _measure(payload: dict[str, Any]) -> tuple[dict[tuple[str, str, int], Counter[int]], dict[str, float]]:
     from pyinstrument import Profiler
 
-    loader, made, handovers = load_copy(payload), list[Any](), list[float]()
+    loader, made, handovers = unpacked(payload), list[Any](), list[float]()
     if (inner := torch_loader(loader)) is not None:
         _become_worker(inner, made)
     batches, channel = _endless(loader), multiprocessing.get_context().Queue()

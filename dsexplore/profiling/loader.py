@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,11 +12,13 @@ from dsexplore.errors import OptionError, one_line
 from dsexplore.findings import Finding
 from dsexplore.processes.limits import available_bytes
 from dsexplore.profiling.causes import restart_findings
+from dsexplore.profiling.copies import twin
 from dsexplore.profiling.growth import Settling
 from dsexplore.profiling.loader_profile import LoaderProfile, Subject
 from dsexplore.profiling.payload import payload_bytes, tensors
 from dsexplore.profiling.recording import MEMORY_COLUMNS, CoreLog, MemoryLog
 from dsexplore.progress import progress
+from dsexplore.randomness import OwnRandomness
 from dsexplore.units import counted, require_positive
 
 __all__ = ["MEMORY_COLUMNS", "epoch_batches", "profile_loader", "require_step", "wait_for_gpu"]
@@ -59,11 +62,13 @@ def profile_loader(
     waits, steps, cores = list[float](), list[float](), CoreLog()
     memory = MemoryLog(loader)
     notes, stage, room, gives_tensors, settling = [], "loader", None, False, Settling()
-    with memory, ThreadPoolExecutor(1) as helper, progress("Profiling", batches, "batch") as bar:
+    # A step trains, so its draws are the user's own. Without one, a seeded run goes on as if nothing had happened.
+    randomness = OwnRandomness({"loader": loader}).swapped() if step is None else nullcontext()
+    with randomness, memory, ThreadPoolExecutor(1) as helper, progress("Profiling", batches, "batch") as bar:
         length, next_mark = epoch_batches(loader), max(1, memory.workers)
         try:
             cores.begin()
-            for batch in (iterator := iter(loader)):
+            for batch in (iterator := iter(twin(loader))):
                 waits.append(cores.end())
                 steps.append(0.0)
                 count, is_last = len(waits), len(waits) >= batches or len(waits) == length

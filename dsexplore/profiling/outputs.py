@@ -29,7 +29,7 @@ def fingerprint(value: Any) -> bytes:
 def _pieces(value: Any, depth: int) -> Iterator[bytes]:
     yield _kind(value).encode()
     if isinstance(value, bytes | bytearray):
-        yield b"%d:%b" % (len(value), value)
+        yield f"{len(value)}:".encode() + value
     elif isinstance(value, SCALARS):
         yield ascii(value).encode()
     elif (array := _plain_array(value)) is not None:
@@ -92,7 +92,7 @@ def _members(value: Any) -> Iterable[tuple[Any, Any]]:
         return [(each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value)]
     if getattr(value, "__dict__", None) and not callable(value):
         return vars(value).items()
-    has_own_text = type(value).__repr__ is not object.__repr__ and not callable(value)  # else it holds an address
+    has_own_text = not callable(value) and " at 0x" not in repr(value)  # an address differs from run to run
     return [("text", repr(value))] if has_own_text else []
 
 
@@ -142,9 +142,10 @@ class Batch:
 def _column(value: Any) -> Column:
     if isinstance(value, list | tuple):
         return Column(frozenset(map(_kind, value)), tuple(map(fingerprint, value)))
-    rows = _plain_array(value) if _is_dense_tensor(value) else value
-    has_rows = isinstance(rows, np.ndarray) and rows.ndim
-    return Column(frozenset([_kind(value)]), tuple(map(fingerprint, rows if has_rows else [value])))
+    rows: Any = _plain_array(value) if _is_dense_tensor(value) else value
+    if not isinstance(rows, np.ndarray) or not rows.ndim:
+        rows = [value]
+    return Column(frozenset([_kind(value)]), tuple(map(fingerprint, rows)))
 
 
 @dataclass(frozen=True)

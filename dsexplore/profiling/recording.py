@@ -49,6 +49,11 @@ class MemoryLog(MemoryMeter):
         self._batch_size, self._forks = getattr(inner, "batch_size", None) or 1, worker_method(loader) == "fork"
         self._hoard = largest_hoard(loader) if self._forks else None
         self._rows: list[tuple[int, int, int, int]] = []
+        self._waiting = {worker.pid for worker in getattr(getattr(inner, "_iterator", None), "_workers", ())}
+
+    def _list(self) -> list[int]:
+        """A twin of the loader is measured, so the persistent workers that the original has would count twice."""
+        return [pid for pid in super()._list() if pid not in self._waiting]
 
     def note(self, batch: int, batch_bytes: int, iterator: Any, is_last: bool) -> None:
         """The memory as this batch arrives."""

@@ -1,7 +1,7 @@
 """Whether exported code gives the data that the user's own code gives. Every tuner asks before it offers a winner."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ from dsexplore.units import counted, listed
 Order = Literal["same", "alike", "any"]
 Aspect = Literal["columns", "types", "batch size", "rows", "values", "order", "draws"]
 DRAWS_SLACK = 0.1  # where the user's own draws repeat, the count of different ones may be off by this share
-LEAST_VARIETY = 0.5  # of the user's different values, in a column whose values cannot be compared one by one
+LEAST_VARIETY = 0.6  # of the user's different values, in a column whose values cannot be compared one by one
 LEAST_SHUFFLED_ROWS = 10  # fewer can come in the same order twice by chance
 
 
@@ -41,8 +41,8 @@ class CannotCompare(Exception):
 def compare(own: Output, other: Output, order: Order = "same", again: Callable[[], Output] | None = None) -> Comparison:
     """Hold an export's output against the user's own. Their passes pair up in turn.
 
-    `again` gives the output of a second run of the user's own code, and is called only where values differ. A column that
-    differs between those two, as one with unseeded noise does, is then compared by its type and variety alone.
+    `again` gives the output of a second run of the user's own code, and is called only where values differ. A column
+    that differs between those two, as one with unseeded noise does, is then compared by its type and variety alone.
     """
     found = next(_differences(own, other, order, varying=set()), None)
     varying = set[str]()
@@ -63,7 +63,11 @@ def _differences(own: Output, other: Output, order: Order, varying: set[str]) ->
     yield from _sizes(own, other, order)
     yield from _draws(own, other)
     yield from _values(own, other, order, varying)
-    yield from _variety(own, other, varying if order == "same" or _is_whole(own, other) else set(own.kinds))
+    if order != "any":
+        for name in sorted(varying):
+            yield from _variety(own, other, [name])
+    if order != "same":  # where rows cannot be paired, a row that comes twice still shows
+        yield from _variety(own, other, _row_columns(own, set()))
     if order == "alike":
         yield from _shuffles(own, other, varying)
 
@@ -118,7 +122,7 @@ def _draws(own: Output, other: Output) -> Iterator[Difference]:
             yield Difference("draws", f"{found:.0%} of the draws on {name} are new ones, and not {expected:.0%}")
 
 
-def _distinct_share(marks: Sequence[bytes]) -> float:
+def _distinct_share(marks: Sequence[Hashable]) -> float:
     return len(set(marks)) / len(marks) if marks else 1.0
 
 
@@ -164,12 +168,12 @@ def _values(own: Output, other: Output, order: Order, varying: set[str]) -> Iter
             yield Difference("values", f"{counted(count, 'row')} pair up other values of {listed(together)}{where}")
 
 
-def _variety(own: Output, other: Output, columns: set[str]) -> Iterator[Difference]:
-    for name in sorted(columns):
-        expected = _distinct_share([mark for each in own.passes for mark in each.marks(name)])
-        found = _distinct_share([mark for each in other.passes for mark in each.marks(name)])
-        if found <= LEAST_VARIETY * expected:
-            yield Difference("draws", f"{found:.0%} of the values of {name!r} are new ones, and not {expected:.0%}")
+def _variety(own: Output, other: Output, columns: Sequence[str]) -> Iterator[Difference]:
+    expected = _distinct_share([row for each in own.passes for row in _rows(each, columns)])
+    found = _distinct_share([row for each in other.passes for row in _rows(each, columns)])
+    if found <= LEAST_VARIETY * expected:
+        names = listed(map(repr, columns))
+        yield Difference("draws", f"{found:.0%} of the values of {names} are new ones, and not {expected:.0%}")
 
 
 def _shuffles(own: Output, other: Output, varying: set[str]) -> Iterator[Difference]:

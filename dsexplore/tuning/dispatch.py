@@ -9,6 +9,7 @@ import h5py
 
 from dsexplore.errors import OptionError
 from dsexplore.optional import is_instance
+from dsexplore.profiling.anatomy import torch_loader
 from dsexplore.profiling.h5.profile import H5Profile
 from dsexplore.shards.data import Data
 from dsexplore.shards.formats import kind_by_name
@@ -36,7 +37,7 @@ def _is_hdf5(target: Any) -> bool:
 
 def tuner_for(target: Any) -> Callable[..., Tuning]:
     """The tuner that takes this target."""
-    if is_instance(target, "torch.utils.data", "DataLoader"):
+    if torch_loader(target) is not None:
         return tune_loader
     if is_instance(target, "datasets", "Dataset", "DatasetDict"):
         return tune_map

@@ -20,6 +20,8 @@ class Timing:
     batch_bytes: int
     startup_seconds: float
     whole: bool
+    batch_rows: float = 1
+    epoch_batches: int | None = None
 
 
 def batch_rows(batch: Any) -> int:
@@ -43,6 +45,9 @@ def time_loader(
 
     For what is no DataLoader, `shape` gives its workers, whether they persist, and about how many batches it has.
     """
+    from dsexplore.profiling.fetching import finish_samples
+
+    finish_samples()
     workers, persistent, length = shape or (loader.num_workers, loader.persistent_workers, epoch_batches(loader))
     burst = max(1, workers)
     began = time.perf_counter()
@@ -83,13 +88,14 @@ def time_loader(
     if epochs:
         later = epochs[1:] or [epochs[0] - (spawn * persistent if restart is None else max(spawn, startup - restart))]
         seconds = epochs[0] + (EPOCHS - 1) * sum(later) / len(later)
-        return Timing(EPOCHS * (epoch_rows or rows) / seconds, size, startup, whole=True)
+        return Timing(EPOCHS * (epoch_rows or rows) / seconds, size, startup, True, rows / count, count)
     last = len(times) // burst * burst
     pace = (times[last - 1] - times[burst - 1]) / (last - burst) if last > burst else (times[-1] - spawn) / len(times)
     # A worker that runs ahead makes later rounds look quicker than the cores allow, which the first round does not.
     pace = max(pace, (times[-1] - startup) / len(times))
     if length is None:
-        return Timing(rows / count / pace, size, startup, whole=False)
+        return Timing(rows / count / pace, size, startup, False, rows / count)
     first = times[-1] + max(0, length - len(times)) * pace
     seconds = EPOCHS * first - (EPOCHS - 1) * spawn * persistent
-    return Timing(EPOCHS * (epoch_rows or rows / count * max(length, count)) / seconds, size, startup, whole=False)
+    rate = EPOCHS * (epoch_rows or rows / count * max(length, count)) / seconds
+    return Timing(rate, size, startup, False, rows / count, length)

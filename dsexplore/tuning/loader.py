@@ -5,21 +5,31 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dsexplore.errors import OptionError
 from dsexplore.findings import Finding
 from dsexplore.optional import is_instance, require
 from dsexplore.processes.limits import core_count
-from dsexplore.processes.runner import Outcome, start_method, trial_module
+from dsexplore.processes.runner import Outcome, start_method
+from dsexplore.profiling.anatomy import is_stream, needs_new_workers, torch_loader
+from dsexplore.profiling.copies import packed
 from dsexplore.profiling.loader import epoch_batches, require_step
-from dsexplore.profiling.payload import leaves
-from dsexplore.tuning.epochs import Timing, time_loader
+from dsexplore.reach import walk
+from dsexplore.recipes import render
+from dsexplore.recipes.pruning import prune
+from dsexplore.tuning.comparison import CannotCompare, Comparison
+from dsexplore.tuning.epochs import Timing
 from dsexplore.tuning.result import Settings, Trial, Tuning, as_arguments
-from dsexplore.tuning.search import Ladder, Plan, Stage, search
+from dsexplore.tuning.search import Ladder, Observe, Plan, Stage, search
+
+if TYPE_CHECKING:
+    from dsexplore.tuning.loader_sameness import Sameness
 
 DEFAULT_PREFETCH = 2  # torch's own
 MOST_WORKERS = 64  # or twice the cores: a loader that waits on storage gains from far more workers than cores
+EXPORT = "%dsexplore export"
+MENDS = {"reopens": "opens the dataset's files again", "reseeds": "seeds the dataset's random generators anew"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -37,17 +47,37 @@ class WorkerTuning(Tuning):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LoaderTuning(WorkerTuning):
-    """A tuning whose settings are arguments of DataLoader."""
+    """A tuning whose settings are arguments of DataLoader. `mends` is what each worker of the best has to do first."""
 
     onward = ("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")
+    mends: str = ""
+    call: str = "make_loader(dataset)"
+
+    @property
+    def edit(self) -> str:
+        """The smallest change. Where the arguments alone would change the data, it cannot be pasted as it is."""
+        return f"{super().edit} with a worker_init_fn" if self.mends else super().edit
 
     @property
     def training_arguments(self) -> dict[str, Any]:
         """The best settings as arguments of `transformers.TrainingArguments`."""
+        if self.mends:
+            raise OptionError(
+                f"These settings keep your data only if each worker {self.mends}, which TrainingArguments cannot say. "
+                "Return the loader of tuning.to_code() from your Trainer's get_train_dataloader."
+            )
         return {f"dataloader_{name}": value for name, value in self.best.settings.items()}
 
-    def _other_forms(self) -> list[tuple[str, str]]:
-        return [("With a Hugging Face Trainer:", f"TrainingArguments(..., {as_arguments(self.training_arguments)})")]
+    def _next_steps(self) -> list[tuple[str, str]]:
+        if not self.best.ok or not self.edit:
+            return super()._next_steps()
+        export = f"the measured code in a new cell (tuning.to_code() gives it as text), and call {self.call}:"
+        if self.mends:
+            return [(f"The settings alone would change your data: each worker also {self.mends}. Get {export}", EXPORT)]
+        keeps_workers = self._changes(self.best).get("persistent_workers")
+        caption = "The edit, if your loop never changes the dataset between epochs:" if keeps_workers else "The edit:"
+        trainer = f"TrainingArguments(..., {as_arguments(self.training_arguments)})"
+        return [(caption, self.edit), ("With a Hugging Face Trainer:", trainer), (f"Or get {export}", EXPORT)]
 
 
 def with_workers(settings: Settings, count: int) -> Settings:
@@ -91,38 +121,75 @@ def with_full_queue(trial: Trial, outcome: Outcome) -> Trial:
 
 class LoaderPlan(Plan):
     recipe = "loader"
-    preload: Sequence[str] = ("torch.utils.data", "dsexplore.tuning.loader")
+    preload: Sequence[str] = ("torch.utils.data", "dsexplore.tuning.loader_runs")
     result_type = LoaderTuning
 
     def __init__(self, loader: Any, step: Callable[[Any], Any] | None, workers: Sequence[int] | None) -> None:
         torch = require("torch", "torch")
-        self.loader, self.has_gpu = loader, torch.cuda.is_available()
-        self.iterable = isinstance(loader.dataset, torch.utils.data.IterableDataset)
-        unchanged, objects = _take_apart(loader, torch.utils.data)
-        self.constants = {
-            "unchanged": unchanged,
-            "required": tuple(objects),
-            "was_persistent": loader.persistent_workers,
-        }
+        from dsexplore.tuning.loader_arguments import take_apart
+        from dsexplore.tuning.loader_runs import time_export
+
+        inner = torch_loader(loader)
+        self.loader = loader
+        self.parts = take_apart(loader)
+        self.drive = time_export  # type: ignore[method-assign]
+        self.has_gpu = torch.cuda.is_available()
+        self.payload = {**packed(loader), "step": step}
         if step is not None and "torch._dynamo" in sys.modules:  # which an optimizer imports at its first step
             self.preload = (*self.preload, "torch._dynamo")
-        self.method = unchanged.get("multiprocessing_context") or start_method()
-        process = {"threads": torch.get_num_threads(), "sharing": torch.multiprocessing.get_sharing_strategy()}
-        # The loader itself stays here: once it has persistent workers, it cannot be pickled.
-        self.payload = {"dataset": loader.dataset, **objects, "step": step, "process": process}
+        context = inner.multiprocessing_context
+        self.method = context.get_start_method() if context else start_method()
         names = ("num_workers", "prefetch_factor", "persistent_workers", "pin_memory")
-        self.baseline = {name: getattr(loader, name) for name in names}
-        self.keeps_workers = self.iterable and workers is None
-        if workers is not None:
-            self.counts = sorted(workers)
-        elif self.iterable:  # each worker makes whole batches of its own share, so their number changes the batches
-            self.counts = [0, 1] if loader.num_workers <= 1 else [loader.num_workers]
-        else:
-            self.counts = worker_counts(epoch_batches(loader))
-        if loader.num_workers and loader.worker_init_fn is not None:  # which no main process would call
-            self.counts = [count for count in self.counts if count] or [loader.num_workers]
+        self.baseline = {name: getattr(inner, name) for name in names}
+        self.keeps_workers = is_stream(loader) and workers is None
+        self.counts = _counts(inner, workers)
         fewest = with_workers(self.baseline, self.counts[0])
         self.smallest = {**fewest, "prefetch_factor": 1} if self.counts[0] else fewest
+        self.timing: Timing | None = None  # of the first trial that got through
+        self.sameness: Sameness | None = None
+        self.unread = ""  # why there is no `sameness`
+
+    def mends(self, settings: Settings) -> dict[str, bool]:
+        """What each worker has to do first, so that these settings give the user's data."""
+        if self.sameness is None or not settings["num_workers"] or settings == self.baseline:
+            return dict.fromkeys(MENDS, False)
+        return {
+            "reopens": self.sameness.has_open_files and self.method == "fork" and sys.platform == "linux",
+            "reseeds": self.sameness.has_lone_generators,
+        }
+
+    def code(self, settings: Settings) -> str:
+        constants = {"unchanged": self.parts.plain, "required": tuple(self.parts.objects), "inner": self.parts.inner}
+        mends = self.mends(settings)
+        switches = {
+            **mends,
+            "mends": any(mends.values()),
+            "watches": settings["persistent_workers"] and not self.baseline["persistent_workers"],
+            "copies": self.parts.needs_copy,
+        }
+        return prune(render(self.recipe, {**constants, **settings}), switches)
+
+    def study(self, observe: Observe, seconds: float) -> None:
+        from dsexplore.tuning.loader_sameness import Sameness
+
+        shares_out = (
+            is_stream(self.loader) and len({max(1, n) for n in [*self.counts, self.baseline["num_workers"]]}) > 1
+        )
+        try:
+            self.sameness = Sameness(self.loader, self.payload["step"], observe, self.timing, seconds, shares_out)
+        except CannotCompare as error:
+            self.unread = str(error)
+
+    def compare(self, observe: Observe, settings: Settings) -> Comparison:
+        if self.sameness is None:
+            raise CannotCompare(self.unread)
+        changes_workers = any(settings[name] != self.baseline[name] for name in ("num_workers", "persistent_workers"))
+        return self.sameness.compare(settings, changes_workers)
+
+    def details(self, best: Trial) -> dict[str, Any]:
+        passed = "".join(f", {name}=…" for name in self.parts.objects)
+        mends = [MENDS[name] for name, is_needed in self.mends(best.settings).items() if is_needed]
+        return {"mends": " and ".join(mends), "call": f"make_loader(dataset{passed})"}
 
     def stages(self) -> Sequence[Stage]:
         return [self._workers, self._persistence, self._more_workers, prefetch_ladders, self._pinning]
@@ -135,37 +202,15 @@ class LoaderPlan(Plan):
         return islice(self._workers(best), int(best["persistent_workers"]))
 
     def _persistence(self, best: Settings) -> Iterable[Ladder]:
-        dataset = self.loader.dataset
-        # Workers that stay alive keep their own copy of the dataset, which `set_epoch` would no longer reach.
-        has_epoch = hasattr(dataset, "set_epoch") and not is_instance(dataset, "datasets", "IterableDataset")
-        if best["num_workers"] and not has_epoch:
+        if best["num_workers"] and not needs_new_workers(self.loader) and not self.parts.needs_copy:
             yield [{**best, "persistent_workers": True}]
 
     def _pinning(self, best: Settings) -> Iterable[Ladder]:
         if self.has_gpu:
             yield [{**best, "pin_memory": not best["pin_memory"]}]
 
-    @staticmethod
-    def drive(payload: dict[str, Any], least_seconds: float, most_seconds: float) -> Timing:
-        import torch
-
-        process, step = payload.pop("process"), payload.pop("step")
-        torch.set_num_threads(process["threads"])
-        torch.multiprocessing.set_sharing_strategy(process["sharing"])
-        loader = trial_module().make_loader(**payload)
-        if step is None and torch.cuda.is_available():  # pinning pays only in the copy to the GPU
-            torch.cuda.init()
-
-            def step(batch: Any) -> Any:
-                return [leaf.cuda(non_blocking=True) for leaf in leaves(batch) if torch.is_tensor(leaf)]
-
-        if step is not None:  # a first step imports and compiles, which is no cost of the loader
-            for batch in islice(trial_module().make_loader(**payload, persistent_workers=False), 1):
-                step(batch)
-        known = loader.batch_size and not loader.drop_last and epoch_batches(loader.sampler)
-        return time_loader(loader, step, known or None, least_seconds, most_seconds)
-
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
+        self.timing = self.timing or outcome.value
         return with_full_queue(trial, outcome)
 
     def findings(self, trials: Sequence[Trial]) -> list[Finding]:
@@ -183,44 +228,20 @@ class LoaderPlan(Plan):
             )
             fix = "Move each class and function that the loader uses into a .py file, import them, and use no lambda."
             findings.append(Finding("spawn-unsafe", "warning", message, fix))
-        if type(self.loader).__iter__.__module__ != "torch.utils.data.dataloader":
-            message = f"{type(self.loader).__name__} iterates in its own way; the trials used a plain DataLoader."
-            findings.append(Finding("loader-subclass", "warning", message, "Make the edit where you build the loader."))
         return findings
 
 
-def _take_apart(loader: Any, data: Any) -> tuple[Settings, dict[str, Any]]:
-    """The arguments that build this loader again: plain values, and objects."""
-    plain: Settings = {}
-    objects = {"worker_init_fn": loader.worker_init_fn, "generator": loader.generator}
-    if loader.collate_fn is not (data.default_convert if loader.batch_sampler is None else data.default_collate):
-        objects["collate_fn"] = loader.collate_fn
-    sampler = loader.sampler
-    whole = getattr(sampler, "data_source", None) is loader.dataset
-    if loader.batch_size is None and loader.batch_sampler is not None:
-        objects["batch_sampler"] = loader.batch_sampler
+def _counts(loader: Any, workers: Sequence[int] | None) -> list[int]:
+    """The numbers of workers to try."""
+    if workers is not None:
+        counts = sorted(workers)
+    elif is_stream(loader):  # each worker makes whole batches of its own share, so their number changes the batches
+        counts = [0, 1] if loader.num_workers <= 1 else [loader.num_workers]
     else:
-        plain["batch_size"] = loader.batch_size and int(loader.batch_size)
-        if type(sampler) is data.RandomSampler and whole and _is_plain_shuffle(sampler, loader):
-            plain["shuffle"] = True
-        elif not isinstance(loader.dataset, data.IterableDataset) and not (
-            type(sampler) is data.SequentialSampler and whole
-        ):
-            objects["sampler"] = sampler
-    context = loader.multiprocessing_context
-    optional = {
-        "drop_last": loader.drop_last,
-        "timeout": loader.timeout,
-        "multiprocessing_context": context and context.get_start_method(),
-    }
-    plain.update({name: value for name, value in optional.items() if value})
-    if not getattr(loader, "in_order", True):
-        plain["in_order"] = False
-    return plain, {name: value for name, value in objects.items() if value is not None}
-
-
-def _is_plain_shuffle(sampler: Any, loader: Any) -> bool:
-    return not sampler.replacement and len(sampler) == len(loader.dataset) and sampler.generator is loader.generator
+        counts = worker_counts(epoch_batches(loader))
+    if loader.num_workers and loader.worker_init_fn is not None:  # which no main process would call
+        return [count for count in counts if count] or [loader.num_workers]
+    return counts
 
 
 def tune_loader(
@@ -231,14 +252,14 @@ def tune_loader(
     memory_budget: int | str | None = None,
     seconds: float = 60,
 ) -> Tuning:
-    """Find faster settings for a DataLoader, by trials in child processes. Batches and their order stay the same.
+    """Find faster settings for a DataLoader, by trials in child processes. Only those that give its data can win.
 
     `step(batch)` is the training step; trials run a copy of it. `workers` lists the numbers of workers to try.
 
     >>> tuning = dx.tune_loader(loader, memory_budget="4GiB")
     >>> print(tuning.to_code())
     """
-    if not is_instance(loader, "torch.utils.data", "DataLoader"):
+    if torch_loader(loader) is None:
         raise OptionError(
             f"A {type(loader).__name__} is not a torch DataLoader. Pass DataLoader(dataset, batch_size=…)."
         )

@@ -77,6 +77,10 @@ class Plan:
         """The module that a trial runs."""
         return render(self.recipe, {**self.constants, **settings})
 
+    def details(self, best: Trial) -> dict[str, Any]:
+        """The fields that `result_type` has beyond those of every tuning."""
+        return {}
+
     def findings(self, trials: Sequence[Trial]) -> list[Finding]:
         """What this tuner has to say beyond the search's own findings."""
         return []
@@ -316,7 +320,9 @@ class Search:
             findings.append(Finding("baseline-failed", "warning", message, "Make the edit below."))
         runs = tuple(self.trials) or (baseline,)
         findings = [*self.plan.findings(runs), *findings]
-        return self.plan.result_type(runs, baseline, best, self.budget, findings, comparisons=self.compared)
+        return self.plan.result_type(
+            runs, baseline, best, self.budget, findings, comparisons=self.compared, **self.plan.details(best)
+        )
 
 
 def _rate(trial: Trial) -> float:

@@ -1,10 +1,8 @@
 """A loader's batches, as the model gets them."""
 
-import copy
 import threading
 from collections import Counter, deque
 from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import islice
 from typing import Any
 
@@ -13,8 +11,10 @@ import traitlets
 from dsexplore.errors import OptionError, one_line
 from dsexplore.markup import render_html
 from dsexplore.media.audio import to_wav
-from dsexplore.profiling.anatomy import generators, parts, set_state, state_of, torch_loader
+from dsexplore.profiling.anatomy import parts, torch_loader
+from dsexplore.profiling.copies import set_workers, twin
 from dsexplore.profiling.loader import epoch_batches
+from dsexplore.randomness import OwnRandomness
 from dsexplore.secrets import redact
 from dsexplore.units import counted, format_bytes
 from dsexplore.widgets import batch_views
@@ -22,19 +22,6 @@ from dsexplore.widgets.base import STATIC, Widget, script
 
 KEPT_BATCHES = 4  # to go back to
 IDLE_SECONDS = 120  # after which the workers end, as a widget in an old cell would keep them for ever
-
-
-def _twin(loader: Any) -> Any:
-    """The same loader with workers of its own, so that an epoch which is under way goes on undisturbed."""
-    twin = object.__new__(type(loader))
-    vars(twin).update(vars(loader))
-    if "base_dataloader" in vars(twin):
-        twin.base_dataloader = _twin(loader.base_dataloader)
-    elif "_iterator" in vars(twin):
-        vars(twin).update(_iterator=None, persistent_workers=False)
-    elif "pipeline" in vars(twin):
-        twin.pipeline = [_twin(each) if torch_loader(each) is not None else copy.copy(each) for each in loader.pipeline]
-    return twin
 
 
 class Batches(Widget):
@@ -51,28 +38,16 @@ class Batches(Widget):
 
     def __init__(self, loader: Any, page_size: int = 10, sample_rate: int | None = None) -> None:
         super().__init__()
-        self.page_size, self.sample_rate, self._loader = page_size, sample_rate, _twin(loader)
+        self.page_size, self.sample_rate, self._loader = page_size, sample_rate, twin(loader)
+        if torch_loader(self._loader) is not torch_loader(loader):
+            set_workers(self._loader, persistent_workers=False)  # so that `stop` ends them
         self._size = getattr(next(parts(loader)), "batch_size", None)
-        self._generators = list(generators({"loader": self._loader}).values())
-        self._states = [*map(state_of, self._generators)]
+        self._randomness = OwnRandomness({"loader": self._loader})
         self._iterator: Iterator[Any] | None = None
         self._kept: deque[tuple[int, int, Any]] = deque(maxlen=KEPT_BATCHES)
         self._pass, self._count, self._at = 0, 0, -1
         self._lock, self._timer = threading.RLock(), threading.Timer(0, self.stop)
         self.next_batch()
-
-    @contextmanager
-    def _own_randomness(self) -> Iterator[None]:
-        """Looking draws on a copy of each random state, so that a seeded run stays what it was."""
-        theirs = [*map(state_of, self._generators)]
-        try:
-            for generator, state in zip(self._generators, self._states, strict=True):
-                set_state(generator, state)
-            yield
-        finally:
-            self._states = [*map(state_of, self._generators)]
-            for generator, state in zip(self._generators, theirs, strict=True):
-                set_state(generator, state)
 
     def _fetch(self) -> Any:
         for _ in range(2):
@@ -92,7 +67,7 @@ class Batches(Widget):
             if self._at == len(self._kept) - 1:
                 self._timer.cancel()
                 try:
-                    with self._own_randomness():
+                    with self._randomness.swapped():
                         batch = self._fetch()
                 except BaseException as error:
                     self.stop()

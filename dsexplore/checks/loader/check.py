@@ -43,7 +43,6 @@ def is_loader(target: Any) -> bool:
 
 class _Check:
     runner: Runner
-    folder: Path
 
     def __init__(self, loader: Any, world_size: int, seconds: float) -> None:
         self.loader, self.seconds, self.order = loader, seconds, Order(loader, world_size)
@@ -60,7 +59,7 @@ class _Check:
 
     def _watched(self, function: Any, share: float, **arguments: Any) -> Ending:
         """A run with this share of the time that is left."""
-        seconds, folder = share * (self.deadline - time.monotonic()), Path(tempfile.mkdtemp(dir=self.folder))
+        seconds, folder = share * (self.deadline - time.monotonic()), Path(tempfile.mkdtemp(dir=self.runner.scratch))
         deadline = time.monotonic() + max(seconds - STACK_SECONDS, seconds / 2)
         outcome = self._run(function, seconds, folder=folder, deadline=deadline, **arguments)
         return Ending(outcome, Traces(folder), deadline, seconds, self.order.workers, self.order.is_stream)
@@ -155,16 +154,15 @@ class _Check:
             self.uncovered.append("anything else, until that is mended")
             return
         try:
-            with copy_runner(self.loader, [RUNS]) as (self.runner, self.folder):
+            with copy_runner(self.loader, [RUNS]) as self.runner:
                 self.deadline = time.monotonic() + self.seconds
                 run = self._own_epochs()
                 bar.update()
                 if run:
                     self._healthy(run, bar)
         except OptionError as error:
-            fix = "Keep a path or settings in place of an open connection or a generator, and open it on first use."
             self.findings += hazards.unmeasured_handle_findings(self.loader)
-            self.findings.append(Finding("not-checked", "error", redact(str(error)), fix))
+            self.findings.append(Finding("not-checked", "error", redact(str(error)), "Then check it again."))
             self.uncovered.append("anything that needs a run")
 
 

@@ -4,7 +4,6 @@ import io
 import os
 import pickle
 import shutil
-import sys
 import types
 from collections import defaultdict
 from collections.abc import Iterator
@@ -16,8 +15,10 @@ from dsexplore.checks.loader.traces import Draws, Traces
 from dsexplore.errors import one_line
 from dsexplore.findings import Finding
 from dsexplore.optional import is_instance
-from dsexplore.profiling.anatomy import sent_to_workers, torch_loader, walk
-from dsexplore.profiling.copies import handle_path, worker_method
+from dsexplore.processes.stand_ins import handle_path
+from dsexplore.profiling.anatomy import sent_to_workers, torch_loader
+from dsexplore.profiling.copies import has_script, worker_method
+from dsexplore.reach import walk
 from dsexplore.units import counted, format_bytes, listed
 
 SHARED_FOLDER = "/dev/shm"
@@ -35,17 +36,12 @@ class _Trial(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         self.last = value
         is_code = isinstance(value, type | types.FunctionType)
-        if is_code and value.__module__ == "__main__" and not _has_script() and "<" not in value.__qualname__:
+        if is_code and value.__module__ == "__main__" and not has_script() and "<" not in value.__qualname__:
             raise pickle.PicklingError("a new process cannot import it")
         is_bulk = is_instance(value, "torch", "Tensor") or is_instance(value, "pyarrow", "Buffer")
         is_bulk = is_bulk or (isinstance(value, np.ndarray) and value.dtype != "O")
         # Their locks and queues do reach a spawned worker, though nothing else may pickle them.
         return (tuple, ()) if is_bulk or type(value).__module__.startswith("multiprocessing.") else NotImplemented
-
-
-def _has_script() -> bool:
-    """Whether a spawned process can run the main module again, which it cannot for a notebook."""
-    return os.path.isfile(getattr(sys.modules["__main__"], "__file__", None) or "")
 
 
 def spawn_findings(loader: Any) -> Iterator[Finding]:

@@ -1,6 +1,5 @@
 """In a child process: runs a loader or its dataset, and notes what comes out."""
 
-import hashlib
 import multiprocessing.connection
 import multiprocessing.process
 import multiprocessing.reduction
@@ -8,16 +7,12 @@ import os
 import re
 import sys
 import time
-import types
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
-import psutil
-import torch
 from torch.utils import data
 
 from dsexplore.checks.loader.traces import Epoch, Run
@@ -25,11 +20,14 @@ from dsexplore.checks.loader.watch import Watch
 from dsexplore.errors import one_line
 from dsexplore.processes.child import note
 from dsexplore.processes.probes import best_probe
-from dsexplore.profiling.anatomy import parts, torch_loader
-from dsexplore.profiling.copies import load_copy, worker_method
+from dsexplore.profiling.anatomy import torch_loader
+from dsexplore.profiling.copies import set_workers, unpacked, worker_method
+from dsexplore.profiling.fetching import WorkerStart
 from dsexplore.profiling.growth import Settling, growth_per_batch
 from dsexplore.profiling.loader import epoch_batches
-from dsexplore.profiling.payload import leaves, payload_bytes
+from dsexplore.profiling.outputs import fingerprint
+from dsexplore.profiling.payload import payload_bytes
+from dsexplore.profiling.probes import FilePositions, become_rank, start_epoch
 from dsexplore.profiling.recording import MemoryLog
 from dsexplore.usercode import raised_at
 
@@ -43,17 +41,10 @@ LAST_SECONDS = 1  # to end the workers and report
 _KEPT: list[Any] = []  # until the run is killed
 
 
-def fingerprint(item: Any) -> bytes:
+def _identity(item: Any) -> bytes:
     """By key where there is one, as augmentation changes the values."""
-    if isinstance(item, Mapping) and "__key__" in item:
-        item = [item["__key__"], item.get("__url__")]
-    digest = hashlib.blake2b(digest_size=8)
-    for leaf in leaves(item):
-        leaf = leaf.detach().cpu().double().numpy() if torch.is_tensor(leaf) else leaf
-        digest.update(
-            leaf.tobytes() if hasattr(leaf, "tobytes") else leaf if isinstance(leaf, bytes) else repr(leaf).encode()
-        )
-    return digest.digest()
+    has_key = isinstance(item, Mapping) and "__key__" in item
+    return fingerprint([item["__key__"], item.get("__url__")] if has_key else item)
 
 
 def _labels(batch: Any) -> list[int]:
@@ -69,20 +60,12 @@ def _labels(batch: Any) -> list[int]:
 
 
 def _copy(payload: dict[str, Any]) -> Any:
-    """The loader, ready to start its workers in any way."""
-    loader = load_copy(payload)
+    loader = unpacked(payload)
     # torch's handler would raise a worker's death at any line of ours. Its loop notices that too, if it looks often.
-    data._utils.signal_handling._SIGCHLD_handler_set, data._utils.MP_STATUS_CHECK_INTERVAL = True, 0.2
-
-    def by_value(_: Any, value: Any) -> Any:
-        is_code = isinstance(value, type | types.FunctionType)
-        is_lost = is_code and (value.__module__ == "__main__" or "<" in value.__qualname__)
-        return (cloudpickle.loads, (cloudpickle.dumps(value),)) if is_lost else NotImplemented
-
-    if worker_method(loader) not in (None, "fork"):  # a spawned worker would import the user's script, but not ours
-        multiprocessing.reduction.ForkingPickler.reducer_override = by_value  # type: ignore[method-assign]
+    data._utils.signal_handling._SIGCHLD_handler_set = True
+    data._utils.MP_STATUS_CHECK_INTERVAL = 0.2
     if worker_method(loader):
-        torch_loader(loader).prefetch_factor = min(MOST_PREFETCH, torch_loader(loader).prefetch_factor)
+        set_workers(loader, prefetch_factor=min(MOST_PREFETCH, torch_loader(loader).prefetch_factor))
     return loader
 
 
@@ -101,30 +84,6 @@ def _epoch(loader: Any, epoch: Epoch, see: Callable[[Any, Any], bool]) -> Epoch:
     return epoch
 
 
-def _become(loader: Any, rank: int, world_size: int) -> None:
-    """Answer as this rank would, by the variables of torchrun and by torch.distributed, with no group to join."""
-    if world_size > 1:
-        os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
-        answers = {"is_initialized": True, "get_rank": rank, "get_world_size": world_size}
-        for name, answer in answers.items():
-            setattr(torch.distributed, name, lambda *_, answer=answer, **__: answer)
-        for part in parts(loader):
-            if split := getattr(part, "_distributed", None):  # left by `datasets.distributed.split_dataset_by_node`
-                split.rank, split.world_size = rank, world_size
-
-
-def _inherited_files() -> dict[int, tuple[str, int]]:
-    """The files that are open for reading, with their positions, by descriptor."""
-    files = {}
-    for file in psutil.Process().open_files():
-        with suppress(OSError):
-            if getattr(file, "mode", "r") in ("r", "r+"):
-                at_end = os.lseek(file.fd, 0, os.SEEK_CUR) == os.fstat(file.fd).st_size
-                # One byte beyond the end reads the same, and a worker that reads to the end cannot leave it there.
-                files[file.fd] = file.path, os.lseek(file.fd, at_end, os.SEEK_CUR)
-    return files
-
-
 def _inherited_hdf5() -> set[int]:
     if (h5py := sys.modules.get("h5py")) is None:
         return set()
@@ -139,11 +98,15 @@ class _Observer:
     def __init__(self, loader: Any, watch: Watch) -> None:
         self.loader, self.run, self.deadline = loader, Run(length=epoch_batches(loader)), watch.deadline
         forks, inner = worker_method(loader) == "fork", torch_loader(loader)
-        self.files = _inherited_files() if forks else {}
+        self.files = FilePositions()
+        self.run.moved_files = self.files.moved
+        if forks:
+            self.files.add_open_files()
         watch.hdf5_files = _inherited_hdf5() if forks else set()
         self.timeout = getattr(inner, "timeout", 0)
         if inner is not None:  # without its own timeout, which would end a hang before the stack is written
-            watch.init, inner.worker_init_fn, inner.timeout = inner.worker_init_fn, watch, 0
+            watch.init = WorkerStart(inner.worker_init_fn)
+            set_workers(loader, worker_init_fn=watch, timeout=0)
         self.board, self.settling = watch.install(getattr(inner, "dataset", None), None), Settling()
         parent = os.getppid() if best_probe().is_forked(os.getpid()) else None
         self.memory, self.next_note = MemoryLog(loader, parent), 1
@@ -157,19 +120,13 @@ class _Observer:
         multiprocessing.process.BaseProcess.start = start_noted  # type: ignore[method-assign,assignment]
 
     def _look_at_files(self) -> None:
-        for descriptor, (path, position) in self.files.items():
-            with suppress(OSError):
-                if path not in self.run.moved_files and os.lseek(descriptor, 0, os.SEEK_CUR) != position:
-                    self.run.moved_files.add(path)
-                    note(self.run)
+        if self.files.look():
+            note(self.run)
 
     def epoch(self, seconds: float) -> Epoch:
         """The first is given the time to end. A later one runs only as far as it is compared."""
         number, epoch, end = len(self.run.epochs), Epoch(), 0.0
-        samplers: list[Any] = [getattr(torch_loader(self.loader), name, None) for name in ("sampler", "batch_sampler")]
-        for part in [self.loader, *samplers, *parts(self.loader)]:
-            if hasattr(part, "set_epoch"):
-                part.set_epoch(number)
+        start_epoch(self.loader, number)
         labels_left = 0 if number else MOST_LABELS
 
         def see(batch: Any, iterator: Any) -> bool:
@@ -179,7 +136,7 @@ class _Observer:
             if self.timeout and now - self.board.doing.since > self.timeout:
                 raise RuntimeError(f"DataLoader timed out after {self.timeout} seconds")
             if epoch.count <= COMPARED_BATCHES:
-                epoch.marks.append(fingerprint(batch))
+                epoch.marks.append(_identity(batch))
                 self._look_at_files()
             if labels_left > 0:
                 epoch.labels.append(_labels(batch))
@@ -221,8 +178,8 @@ def epochs(
 ) -> Run:
     """An epoch for each of `budgets`, in seconds, while they go well and there is time for another."""
     loader = _copy(payload)
-    _become(loader, rank, world_size)
-    observer = _Observer(loader, Watch(folder, deadline, payload["named"], probes=len(budgets) > 1))
+    become_rank(loader, rank, world_size)
+    observer = _Observer(loader, Watch(folder, deadline, probes=len(budgets) > 1))
     for seconds in budgets:
         if observer.epoch(seconds).error or time.monotonic() + 2 * observer.board.doing.slowest_seconds > deadline:
             break
@@ -239,7 +196,7 @@ def singly(payload: dict[str, Any], folder: Path, deadline: float, indices: list
     else:
         options |= {"batch_sampler": batches}
     replay = data.DataLoader(loader.dataset, num_workers=min(1, loader.num_workers), collate_fn=id, **options)
-    observer = _Observer(replay, Watch(folder, deadline, payload["named"], probes=False))
+    observer = _Observer(replay, Watch(folder, deadline, probes=False))
     observer.epoch(deadline - time.monotonic())
     return observer.run
 
@@ -270,7 +227,7 @@ class _Marked(data.IterableDataset):
             self.init(info.id)
         marks, sent = [], time.monotonic()
         for item in self.dataset:
-            marks.append(fingerprint(item))
+            marks.append(_identity(item))
             if len(marks) == 256 or time.monotonic() - sent > 0.1:
                 yield info.id, watched.asked, marks
                 marks, sent = [], time.monotonic()
@@ -281,7 +238,11 @@ def by_worker(payload: dict[str, Any], budget_seconds: float) -> list[Epoch]:
     """What the dataset yields in the loader's workers and, if that ends in time, in a single one."""
     loader = torch_loader(_copy(payload))
     marked, found = _Marked(loader.dataset, loader.worker_init_fn), list[Epoch]()
-    options = {"collate_fn": tuple, "multiprocessing_context": loader.multiprocessing_context}
+    options = {
+        "collate_fn": tuple,
+        "worker_init_fn": WorkerStart(None),
+        "multiprocessing_context": loader.multiprocessing_context,
+    }
 
     def see(bundle: Any, _: Any) -> bool:
         found[-1].marks.append(tuple(bundle))

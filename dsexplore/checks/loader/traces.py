@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 import pandas as pd
 
 from dsexplore.findings import Finding
+from dsexplore.processes.child import leave, left
 from dsexplore.units import KIB
 from dsexplore.usercode import Line
 
@@ -112,8 +113,7 @@ class Board:
 
     def leave(self, kind: str, value: Any) -> None:
         """Add a value to those of its kind."""
-        with self._stem.with_suffix(f".{kind}").open("ab") as file:
-            file.write(pickle.dumps(value))
+        leave(self._stem.parent, kind, value)
 
 
 class Traces:
@@ -122,16 +122,9 @@ class Traces:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
-    def _read(self, path: Path) -> list[Any]:
-        values = []
-        with suppress(Exception), path.open("rb") as file:  # it ends, perhaps where a kill has cut it
-            while True:
-                values.append(pickle.load(file))
-        return values
-
     def left(self, kind: str) -> list[Any]:
         """The values of this kind, from all processes."""
-        return [value for path in sorted(self._folder.glob(f"*.{kind}")) for value in self._read(path)]
+        return left(self._folder, kind)
 
     def doings(self) -> dict[int, Doing]:
         """The last post of each process."""

@@ -1,11 +1,8 @@
 """In a run and its workers: follows each sample through the dataset and the collator."""
 
-import hashlib
 import multiprocessing.queues
 import numbers
 import os
-import pickle
-import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -21,8 +18,10 @@ from torch.utils import data
 from dsexplore.checks.loader.collating import fresh, odd_one
 from dsexplore.checks.loader.traces import Board, Draws, Fault, Stage
 from dsexplore.errors import one_line
-from dsexplore.profiling.anatomy import generators, state_of
+from dsexplore.profiling.fetching import reads_batches
+from dsexplore.profiling.outputs import fingerprint
 from dsexplore.profiling.payload import leaves, payload_bytes, tensors
+from dsexplore.randomness import generators, state_of
 from dsexplore.usercode import raised_at
 
 PROBES, PROBE_SECONDS = 8, 0.25  # an augmentation that is applied half the time then draws in nearly every run
@@ -37,13 +36,11 @@ class Watch:
 
     folder: Path
     deadline: float
-    named: dict[str, Any]
     init: Callable[[int], Any] | None = None
     probes: bool = True
     hdf5_files: set[int] = field(default_factory=set)  # the ids of those that are open before the workers fork
 
     def __call__(self, worker: int) -> None:
-        vars(sys.modules["__main__"]).update(self.named)
         board = self.install(data.get_worker_info().dataset, worker)
 
         def unsendable(error: Exception, _: Any) -> None:
@@ -92,14 +89,6 @@ def _watch_hdf5(board: Board, inherited: set[int]) -> None:
         setattr(h5py.Dataset, name, watched(getattr(h5py.Dataset, name)))
 
 
-def _reads_batches(dataset: Any) -> bool:
-    """A Subset only passes `__getitems__` on, so over a plain dataset each sample can be followed."""
-    method = getattr(type(dataset), "__getitems__", None)
-    if method is not None and method is getattr(data.Subset, "__getitems__", None):
-        return _reads_batches(dataset.dataset)
-    return bool(getattr(dataset, "__getitems__", None))
-
-
 class _Fetcher:
     """Wraps torch's fetcher for one epoch, and stands in for the dataset and the collator that this calls."""
 
@@ -113,7 +102,13 @@ class _Fetcher:
         self._index: Any = None
         self._generators: dict[str, Any] = {}
         self._draws = Draws(board.doing.worker, time.monotonic(), defaultdict(set))
-        self.__getitems__ = self._read_batch if not is_stream and _reads_batches(dataset) else None
+        self.__getitems__ = self._read_batch if not is_stream and reads_batches(dataset) else None
+
+    def __getattr__(self, name: str) -> Any:
+        """torchdata's workers read the state of torch's fetcher."""
+        if "plain" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.plain, name)
 
     def fetch(self, index: Any) -> Any:
         if self._probes and not self._is_stream and not self._count:
@@ -140,9 +135,7 @@ class _Fetcher:
     def _note_draws(self) -> None:
         self._generators = self._generators or generators({"dataset": self._dataset, "collate_fn": self._collate})
         for name, generator in self._generators.items():
-            state = state_of(generator)
-            state = state.numpy().tobytes() if torch.is_tensor(state) else pickle.dumps(state)
-            self._draws.states[name].add(hashlib.blake2b(state, digest_size=8).digest())
+            self._draws.states[name].add(fingerprint(state_of(generator)))
 
     def _doing(self, stage: Stage, index: Any, function: Callable[..., Any], *arguments: Any) -> Any:
         self._board.post(stage, index)

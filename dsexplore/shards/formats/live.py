@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+from dsexplore.randomness import OwnRandomness
 from dsexplore.shards.formats.arrow_values import columns_of_schema, rows_of_batch
 from dsexplore.shards.formats.base import NO_LIMIT, Column, Reader, Row, chunk_rows
 
@@ -37,6 +38,7 @@ class StreamReader(Reader):
     def __init__(self, dataset: Any) -> None:
         dataset = dataset.with_format(None)
         self._dataset = dataset.decode(False) if dataset.features else dataset
+        self._randomness = OwnRandomness({"dataset": self._dataset})  # its `map` may draw
 
     def columns(self) -> list[Column]:
         return self.columns_of([] if self._dataset.features else list(self.rows(0, 1)))
@@ -50,4 +52,4 @@ class StreamReader(Reader):
         return sum(1 for _ in self.rows(0, limit))
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        return islice(self._dataset, start, stop)
+        return islice(self._randomness.iterate(self._dataset), start, stop)

@@ -9,6 +9,8 @@ from typing import Any
 
 from dsexplore.errors import DamagedFileError, one_line
 from dsexplore.optional import is_instance
+from dsexplore.processes import gate
+from dsexplore.randomness import OwnRandomness
 from dsexplore.shards.formats.base import CHUNK_ROWS, NO_LIMIT, BadRow, Column, Reader, Row, unique_keys
 from dsexplore.usercode import raised_at
 
@@ -71,13 +73,21 @@ class ObjectReader(Reader):
         return BadRow(damage, code_line=raised_at(error))
 
 
-class IndexedReader(ObjectReader):
+class CodeReader(ObjectReader):
+    """Its samples come from the user's code, whose draws must not change the order of a seeded run."""
+
     runs_user_code = True
 
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self._randomness = OwnRandomness({"dataset": source})
+
+
+class IndexedReader(CodeReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         for at in range(start, min(stop, self.count())):
             try:
-                row = as_row(self._sample(at))
+                row = as_row(self._randomness.call(gate.through, self._sample, at))
             except Exception as error:
                 row = self._failed(at, error)
             yield row
@@ -96,10 +106,9 @@ class ColumnsReader(IndexedReader):
         return {name: getattr(column, "iloc", column)[row] for name, column in self._source.items()}
 
 
-class IteratedReader(ObjectReader):
+class IteratedReader(CodeReader):
     """An iterator can be gone through only once, so the samples that it has given are kept."""
 
-    runs_user_code = True
     can_count = can_seek = False
 
     def __init__(self, source: Any) -> None:
@@ -112,7 +121,7 @@ class IteratedReader(ObjectReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         at = 0
         try:
-            for sample in islice(self._source, stop):
+            for sample in islice(self._randomness.iterate(gate.items(self._source)), stop):
                 if at >= start:
                     yield as_row(sample)
                 at += 1
