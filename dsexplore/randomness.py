@@ -19,7 +19,10 @@ def generators(roots: dict[str, Any]) -> dict[str, Any]:
     found = {"Python's global generator": random, "NumPy's global generator": np.random}
     if torch := sys.modules.get("torch"):
         found["torch's global generator"] = torch.default_generator
+    known = [random.random.__self__, np.random.rand.__self__, *found.values()]  # type: ignore[attr-defined]
     for name, value in walk(roots):
+        if any(value is each for each in known):
+            continue
         is_kind = isinstance(value, random.Random | np.random.Generator | np.random.RandomState)
         if (is_kind and not isinstance(value, random.SystemRandom)) or is_instance(value, "torch", "Generator"):
             found[f"`{name}`"] = value

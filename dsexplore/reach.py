@@ -38,6 +38,8 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _variables(value) if is_user_file(value.__code__.co_filename) else ()
     elif isinstance(value, types.MethodType):
         yield from ((name, value.__self__), (name, value.__func__))
+    elif isinstance(value, types.BuiltinMethodType):
+        yield name, value.__self__
     elif isinstance(value, functools.partial):
         yield from ((name, value.func), (f"{name}.args", value.args), (f"{name}.keywords", value.keywords))
     elif isinstance(value, dict | list | tuple):

@@ -82,9 +82,12 @@ def test_the_flushes_of_map_workers_are_marked(tmp_path):
 
     dataset = datasets.Dataset.from_dict({"n": range(200)})
     with dx.profile_memory() as profile:
-        dataset.map(widen, num_proc=2, cache_file_name=str(tmp_path / "out.arrow"))
+        dataset.map(widen, False, num_proc=2, batch_size=None, cache_file_name=str(tmp_path / "out.arrow"))
     assert profile.batches["rows"].tolist() == [100, 100]
-    assert "dx.tune_map(dataset, widen, num_proc=2" in finding(profile, "writer-batch").fix
+    assert (
+        "dx.tune_map(dataset, widen, with_indices=False, num_proc=2, batch_size=None"
+        in finding(profile, "writer-batch").fix
+    )
 
 
 def test_the_limit_ends_the_block(system):

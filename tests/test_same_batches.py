@@ -179,7 +179,7 @@ def test_kept_workers_serve_a_look_in_the_middle_of_an_epoch(folder):
     assert rows == list(range(48))
     names = {}
     exec(code, names)
-    assert not [name for name in names if name.isupper() and not name.startswith("_")]
+    assert not [name for name in names if name != "make_loader" and not name.startswith("_")]
 
 
 def test_a_loader_that_holds_its_own_iterator_is_refused():

@@ -1,5 +1,6 @@
 """A made-up secret is planted in each way, and looked for in every form of every result."""
 
+import http.server
 import io
 import json
 import pickle
@@ -7,6 +8,7 @@ import random
 import shlex
 import string
 import subprocess
+import threading
 import traceback
 
 import pytest
@@ -215,6 +217,40 @@ def test_commands_that_differ_only_in_what_is_hidden_stay_apart(shard):
     shard.with_name("b.tar").write_bytes(shard.read_bytes()[:1100])
     for names in ("a,b", "b,a"):
         assert codes(dx.check(f"pipe:name={{{names}}}; cat {shard.parent}/$name.tar")) == ["truncated"]
+        commands = [f"pipe:name={name}; cat {shard.parent}/$name.tar" for name in names.split(",")]
+        assert codes(dx.check(commands)) == ["truncated"]
+
+
+def test_urls_that_differ_only_in_their_query_stay_apart(shard):
+    whole = shard.read_bytes()
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.body = whole[:1100] if self.path.endswith("cut") else whole
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(self.body)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(self.body)
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        urls = [f"http://127.0.0.1:{server.server_port}/a.tar?id={name}" for name in (f"{SECRET}cut", SECRET)]
+        reports = [dx.check(urls), dx.check(urls[::-1])]
+        server.shutdown()
+    assert [codes(report) for report in reports] == [["truncated"]] * 2 and SECRET not in forms(reports[0])
+
+
+def test_frames_and_tracebacks():
+    data = dx.open([{"url": f"{URL}?a={SECRET}"}] * 3)
+    assert URL in data.head().to_csv() and SECRET not in data.head().to_csv() + data.summary().to_csv()
+    assert SECRET not in forms(dx.profile_loader(DataLoader(Refused(), batch_size=8)))
+    for call in (lambda: dx.open(Refused())[5], lambda: dx.explore(DataLoader(Refused(), batch_size=8))):
+        with pytest.raises(dx.DsexploreError) as caught:
+            call()
+        assert SECRET not in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_cause_with_a_secret_is_not_chained():

@@ -270,7 +270,7 @@ def test_a_generator_is_mended_or_else_its_workers_are_dropped(tmp_path, only_th
     assert tuning.best.settings["num_workers"] == 2
     assert tuning.compared.startswith("40 rows in each of 2 epochs, apart from their order; from the start")
 
-    spoil(monkeypatch, "_shard_reseed([job.transform,", "_shard_reseed([")
+    spoil(monkeypatch, "_reseed([job.transform,", "_reseed([")
     tuning = only_the_start(url, transform=flip)
     assert tuning.best.ok and tuning.best.settings["num_workers"] == 0
     assert "draws" in finding(tuning, "other-data").message

@@ -1,4 +1,5 @@
 import ast
+import gc
 import json
 import time
 
@@ -139,6 +140,7 @@ def test_a_used_loader_with_persistent_workers_and_an_iterable_dataset():
 
 def scripted(monkeypatch, rate, batch_bytes=0, cost=1.0, comparing=0.0, **options):
     """The real search and plan on a clock and runs that follow a script, so that noise is ours to choose."""
+    gc.collect()  # a DataLoader that ends while the clock stands still would wait for its workers for ever
     clock, counts = [0.0], {}
 
     def run(self, function, *, code, seconds, **_):

@@ -91,7 +91,7 @@ def _reader(results: dict[str | None, SplitResult], findings: list[Finding]) -> 
     if len(readers) > 1:
         damaged = {kind_by_name(each.path or "") for each in findings if each.row is None}
         readers = {reader for reader in readers if reader.kind in damaged}
-    return next(iter(readers)) if len(readers) == 1 and next(iter(readers)).recipe else None
+    return next(iter(readers)) if len(readers) == 1 and next(iter(readers)).has_recipe else None
 
 
 def _readings(

@@ -17,7 +17,7 @@ from dsexplore.checks.files import Examined, Task, examine, executor_of
 from dsexplore.checks.lanes import INTERRUPTED, Tallies, scan_in_children, scan_on_worker
 from dsexplore.checks.scan import Inspect, Piece, decoded, scan
 from dsexplore.checks.tally import Example, Tally
-from dsexplore.errors import DamagedFileError, OptionError, one_line
+from dsexplore.errors import DamagedFileError, OptionError, one_line, safe_cause
 from dsexplore.media import audio, images
 from dsexplore.media.values import MEDIA
 from dsexplore.optional import is_instance
@@ -217,7 +217,9 @@ def _scan_on(executor: Any, pieces: list[Piece], size: int, advance: Callable[[i
     try:
         sent = [cloudpickle.dumps(bundle) for bundle in bundles]
     except Exception as error:
-        raise OptionError(f"The dataset cannot be sent to executor= ({one_line(error)}). Leave that out.") from error
+        raise OptionError(
+            f"The dataset cannot be sent to executor= ({one_line(error)}). Leave that out."
+        ) from safe_cause(error)
     tallies: Tallies = defaultdict(Tally)
     futures, failure, call = list[Any](), "", uuid.uuid4().hex
     try:

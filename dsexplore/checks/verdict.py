@@ -5,12 +5,13 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from dsexplore.checks import bad_rows, intact, loading
-from dsexplore.checks.assembling import assemble
 from dsexplore.checks.damage import NOT_DAMAGE
 from dsexplore.checks.intact import SplitResult
 from dsexplore.checks.report import Report
 from dsexplore.checks.rows import Scanned
 from dsexplore.findings import Finding
+from dsexplore.recipes import render
+from dsexplore.recipes.assembling import assemble
 from dsexplore.results import Table
 from dsexplore.shards.formats.base import ReadOptions
 from dsexplore.shards.layout import Layout
@@ -92,12 +93,12 @@ def _code(findings: list[Finding], scanned: Scanned | None, whole: intact.Intact
     recipes = {}
     exported = []
     if whole is not None:
-        recipes[whole.recipe] = {"intact": whole.settings}
+        recipes[whole.recipe] = render(whole.recipe, {"intact": whole.settings})
         exported.append("load_intact(), which loads the whole shards offline")
     if scanned is not None and scanned.errors:
         skipping = bad_rows.export(scanned, findings, None if scanned.is_live else whole)
         constants = skipping.constants + "\n"
-        recipes[skipping.recipe] = skipping.settings
+        recipes[skipping.recipe] = render(skipping.recipe, skipping.settings)
         if skipping.advice:
             exported.append(skipping.advice)
     return constants + assemble(recipes) if recipes else "", exported

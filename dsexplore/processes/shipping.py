@@ -9,7 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from dsexplore.errors import OptionError, one_line
+from dsexplore.errors import OptionError, one_line, safe_cause
 from dsexplore.processes.stand_ins import stand_in
 from dsexplore.usercode import is_user_module
 
@@ -52,7 +52,7 @@ def ship(payload: dict[str, Any], path: Path) -> list[str]:
                 f"The {_culprit(payload)} cannot be sent to a child process ({one_line(error)}). "
                 "Keep a path or settings in place of an open connection or a running generator, "
                 "and open it on first use."
-            ) from error
+            ) from safe_cause(error)
     return _libraries(shipper.modules)
 
 

@@ -8,7 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from dsexplore.errors import OptionError, one_line
+from dsexplore.errors import OptionError, one_line, safe_cause
 from dsexplore.findings import Finding
 from dsexplore.processes.limits import available_bytes
 from dsexplore.profiling.causes import restart_findings
@@ -96,7 +96,7 @@ def profile_loader(
             notes.append(Finding("interrupted", "info", message, "Run it again for the rest."))
         except Exception as error:
             at = len(waits) - (stage == "step")
-            if not at:  # there is nothing to keep, and the traceback is what helps
+            if not at and safe_cause(error):  # there is nothing to keep, and the traceback is what helps
                 raise
             message = f"The {stage} raised at batch {at:,}: {one_line(error)}"
             fix = "Run it in a plain loop for the whole traceback."

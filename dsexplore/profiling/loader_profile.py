@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from dsexplore.errors import OptionError
+from dsexplore.errors import OptionError, safe_cause
 from dsexplore.findings import Finding
 from dsexplore.profiling.anatomy import shard_count, torch_loader
 from dsexplore.profiling.causes import arrow_findings, thread_findings
@@ -121,7 +121,7 @@ class LoaderProfile(Result):
                 raise OptionError(
                     f"{error} Profile an object that can start again, such as a DataLoader and not a generator, "
                     "and see dx.check_loader(loader)."
-                ) from error
+                ) from safe_cause(error)
         return subject.breakdown
 
     @property

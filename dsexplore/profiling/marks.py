@@ -1,5 +1,6 @@
 """Marks each Arrow writer flush and loader batch of a block, in this process and in those that it forks."""
 
+import inspect
 import os
 import struct
 import sys
@@ -121,7 +122,8 @@ class Marks:
 
     def _map(self, original: Any) -> Any:
         def mapped(dataset: Any, function: Any = None, *arguments: Any, **options: Any) -> Any:
-            cell = _call("dx.tune_map", [name_of(dataset, "dataset"), _function_name(function)], options)
+            by_name = dict(zip(list(inspect.signature(original).parameters)[2:], arguments, strict=False))
+            cell = _call("dx.tune_map", [name_of(dataset, "dataset"), _function_name(function)], by_name | options)
             start = self._path.stat().st_size if self._path.exists() else 0
             try:
                 return original(dataset, function, *arguments, **options)
@@ -149,7 +151,7 @@ def _function_name(function: Any) -> str:
 
 def _call(function: str, arguments: list[str], options: dict[str, Any]) -> str:
     def spelled(name: str, value: Any) -> str:
-        if isinstance(value, bool | int) or (isinstance(value, str) and name != "value"):
+        if isinstance(value, bool | int | None) or (isinstance(value, str) and name != "value"):
             return repr(value)
         if variable := name_of(value, ""):
             return variable
@@ -158,7 +160,7 @@ def _call(function: str, arguments: list[str], options: dict[str, Any]) -> str:
         is_names = isinstance(value, list) and name.endswith("columns") and len(repr(value)) <= SHORT_REPR
         return repr(value) if is_names else "..."
 
-    named = [f"{name}={spelled(name, value)}" for name, value in options.items() if value and name != "desc"]
+    named = [f"{name}={spelled(name, value)}" for name, value in options.items() if name != "desc"]
     return f"{function}({', '.join([*arguments, *named])})"
 
 
@@ -168,7 +170,8 @@ def _builder_cell() -> str:
     builder = next((each.f_locals["self"] for each in frames if each.f_code.co_name == "_prepare_split_single"), None)
     if generator := getattr(getattr(builder, "config", None), "generator", None):
         options = {name: getattr(builder.config, name) for name in ("features", "gen_kwargs")}  # type: ignore[union-attr]
-        return _call("dx.tune", [_function_name(generator)], options)
+        given = {name: value for name, value in options.items() if value}
+        return _call("dx.tune", [_function_name(generator)], given)
     if hasattr(builder, "_generate_examples") and not type(builder).__module__.startswith("datasets."):
         return f"dx.tune({name_of(builder, type(builder).__name__)})"
     return ""

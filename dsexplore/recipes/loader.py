@@ -1,142 +1,79 @@
-import os
-import random
-import stat
-import types
-import zlib
-from collections import deque
-from collections.abc import Iterator
-from contextlib import suppress
-from typing import Any
+import functools as _functools
+import os as _os
+import zlib as _zlib
+from typing import Any as _Any
 
-import numpy as np
-import torch
-from torch.utils.data import DataLoader
+import numpy as _np
+import torch as _torch
+
+from dsexplore.recipes.reseeding import _reseed, _within
 
 _NUM_WORKERS: int = 0
 _PREFETCH_FACTOR: int | None = None
 _PERSISTENT_WORKERS: bool = False
 _PIN_MEMORY: bool = False
-_UNCHANGED: dict[str, Any] = {"batch_size": 1}
+_UNCHANGED: dict[str, _Any] = {"batch_size": 1}
 _REQUIRED: tuple[str, ...] = ()  # objects that the measured loader had, to pass by name
 _INNER: tuple[str, ...] = ()  # the attributes that lead from your loader to the DataLoader in it
-
 # Switches. The export has only the branches that they pick, and what those use.
 _REOPENS: bool = False
 _RESEEDS: bool = False
-_MENDS: bool = False
 _WATCHES: bool = False
 _COPIES: bool = False
 
 
-def _is_yours(file: str | None) -> bool:
-    return file is not None and "-packages" not in file and not file.startswith(os.path.dirname(os.__file__))
-
-
-def _held_by(value: Any) -> list[Any]:
-    if isinstance(value, dict | list | tuple):  # of many items a few, as the rest are alike
-        items = list(value.values()) if isinstance(value, dict) else value
-        return list(items[:: len(items) // 256 + 1])
-    if isinstance(value, types.FunctionType):
-        names = value.__code__.co_names if _is_yours(value.__code__.co_filename) else ()
-        return [*(value.__globals__.get(name) for name in names), *(value.__closure__ or ())]
-    if isinstance(value, types.ModuleType) and not _is_yours(vars(value).get("__file__")):
-        return []
-    if isinstance(value, type):
-        return [*vars(value).values(), *value.__bases__]
-    held = [*getattr(value, "__dict__", {}).values(), type(value)]
-    if isinstance(value, types.MethodType | types.CellType) or type(value).__name__ == "partial":
-        for name in ("__self__", "__func__", "cell_contents", "func", "args", "keywords"):
-            with suppress(AttributeError, ValueError):
-                held.append(getattr(value, name))
-    return held
-
-
-def _within(*roots: Any) -> Iterator[Any]:
-    """The objects that these hold, nearest first, with the variables that your own functions use."""
-    pending = deque(roots)
-    seen = set[int]()
-    while pending and len(seen) < 50_000:
-        value = pending.popleft()
-        if isinstance(value, str | bytes | int | float | None):
-            yield value
-        elif id(value) not in seen:
-            seen.add(id(value))
-            yield value
-            pending += _held_by(value)
-
-
-def _reopen_files() -> None:
+def _reopen_files(then: _Any, worker: int) -> None:
     """Forked workers share the position of each file that was open. This gives a worker positions of its own."""
     import fcntl
 
-    for descriptor in map(int, os.listdir("/proc/self/fd")):
-        if descriptor > 2 and os.path.exists(path := f"/proc/self/fd/{descriptor}"):
-            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (os.O_ACCMODE | os.O_APPEND)
-            if flags in (os.O_RDONLY, os.O_RDWR) and stat.S_ISREG(os.fstat(descriptor).st_mode):
-                own = os.open(path, flags)
-                os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
-                os.dup2(own, descriptor, inheritable=False)
-                os.close(own)
+    for descriptor in map(int, _os.listdir("/proc/self/fd")):
+        if descriptor > 2 and _os.path.isfile(path := f"/proc/self/fd/{descriptor}"):
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (_os.O_ACCMODE | _os.O_APPEND)
+            if flags in (_os.O_RDONLY, _os.O_RDWR):
+                own = _os.open(path, flags)
+                _os.lseek(own, _os.lseek(descriptor, 0, _os.SEEK_CUR), _os.SEEK_SET)
+                _os.dup2(own, descriptor, inheritable=False)
+                _os.close(own)
+    if then is not None:
+        then(worker)
 
 
-def _reseed(seed: int, *roots: Any) -> None:
-    """Each worker has a copy of every generator, and would draw what the others do. Equal generators stay equal."""
-    for value in _within(*roots):
-        if isinstance(value, np.random.Generator):
-            kind: Any = type(value.bit_generator)
-            value.bit_generator.state = kind([seed, value.integers(2**31)]).state
-        elif isinstance(value, np.random.RandomState):
-            value.seed([seed % 2**32, value.randint(2**31)])
-        elif isinstance(value, random.Random):
-            value.seed(seed + value.getrandbits(62))
-        elif isinstance(value, torch.Generator):
-            value.manual_seed(seed + int(torch.randint(2**31, (), generator=value)))
+def _reseed_worker(first: _Any, collate_fn: _Any, worker: int) -> None:
+    if first is not None:
+        first(worker)
+    info = _torch.utils.data.get_worker_info()
+    _reseed([info.dataset, collate_fn], info.seed)
 
 
-class _StartWorker:
-    def __init__(self, worker_init_fn: Any, collate_fn: Any) -> None:
-        self.worker_init_fn = worker_init_fn
-        self.collate_fn = collate_fn
-
-    def __call__(self, worker: int) -> None:
-        if _REOPENS:
-            _reopen_files()
-        if self.worker_init_fn is not None:
-            self.worker_init_fn(worker)
-        if _RESEEDS:
-            info = torch.utils.data.get_worker_info()
-            _reseed(info.seed, info.dataset, self.collate_fn)
-
-
-def _mark(value: Any) -> Any:
+def _change_mark(value: _Any) -> _Any:
     """Something that changes when the value does."""
-    if isinstance(value, torch.Tensor):
+    if isinstance(value, _torch.Tensor):
         return id(value), value.is_inference() or value._version
-    if isinstance(value, np.ndarray):
-        return id(value), zlib.crc32(value.flat[:: value.size // 2**20 + 1].tobytes()) if value.flags.writeable else 0
+    if isinstance(value, _np.ndarray) and value.flags.writeable and not isinstance(value, _np.memmap):
+        return id(value), _zlib.crc32(value.flat[:: value.size // 2**20 + 1].tobytes())
     if isinstance(value, dict | list | set):
-        return hash(tuple(map(id, value.values() if isinstance(value, dict) else value)))
+        return hash(tuple(map(id, dict.values(value) if isinstance(value, dict) else value)))
     return repr(value) if isinstance(value, str | int | float) else id(value)
 
 
-class _KeptWorkers(DataLoader):
+class _KeptWorkers(_torch.utils.data.DataLoader):
     """Keeps its workers from epoch to epoch, and still gives what new ones would."""
 
-    _marks: list[Any] | None = None
-    _iterator: Any
+    _marks: list[_Any] | None = None
+    _iterator: _Any
 
-    def __iter__(self) -> Any:
-        marks = [_mark(value) for value in _within(self.dataset, self.collate_fn, self.worker_init_fn)]
+    def __iter__(self) -> _Any:
+        marks = [_change_mark(value) for value in _within(self.dataset, self.collate_fn, self.worker_init_fn)]
         is_under_way = self._iterator is not None and self._iterator._rcvd_idx < self._iterator._send_idx
         if marks != self._marks or is_under_way:  # the workers have an old copy of the dataset, or are in use
             self._iterator = None
         elif self._iterator is not None:  # new workers draw a seed, and the shuffle depends on that draw
-            torch.empty((), dtype=torch.int64).random_(generator=self.generator)
+            _torch.empty((), dtype=_torch.int64).random_(generator=self.generator)
         self._marks = marks
         return super().__iter__()
 
 
-def _copy_with(loader: Any, inner: tuple[str, ...], changes: dict[str, Any]) -> Any:
+def _copy_with(loader: _Any, inner: tuple[str, ...], changes: dict[str, _Any]) -> _Any:
     """Without calling `__init__`, whose arguments only you know."""
     copy = object.__new__(type(loader))
     vars(copy).update(vars(loader))
@@ -147,31 +84,43 @@ def _copy_with(loader: Any, inner: tuple[str, ...], changes: dict[str, Any]) -> 
     return copy
 
 
-def make_loader(dataset: Any, **overrides: Any) -> Any:
+def make_loader(
+    dataset: _Any,
+    *,
+    num_workers: int = _NUM_WORKERS,
+    prefetch_factor: int | None = _PREFETCH_FACTOR,
+    persistent_workers: bool = _PERSISTENT_WORKERS,
+    pin_memory: bool = _PIN_MEMORY,
+    _unchanged: dict[str, _Any] = _UNCHANGED,
+    _required: tuple[str, ...] = _REQUIRED,
+    **overrides: _Any,
+) -> _Any:
     """The tuned loader. `overrides` are arguments of DataLoader."""
-    if missing := [name for name in _REQUIRED if name not in overrides]:
+    if missing := [name for name in _required if name not in overrides]:
         raise TypeError(f"Pass what the measured loader had: make_loader(dataset, {'=…, '.join(missing)}=…).")
-    options: dict[str, Any] = {"num_workers": _NUM_WORKERS, "pin_memory": _PIN_MEMORY}
-    if overrides.get("num_workers", _NUM_WORKERS):
-        options.update(prefetch_factor=_PREFETCH_FACTOR or 2, persistent_workers=_PERSISTENT_WORKERS)
+    options: dict[str, _Any] = {"num_workers": num_workers, "pin_memory": pin_memory}
+    if num_workers:
+        options.update(prefetch_factor=prefetch_factor or 2, persistent_workers=persistent_workers)
     else:  # DataLoader refuses these without workers
         options.update(prefetch_factor=None, persistent_workers=False, timeout=0, multiprocessing_context=None)
     if _COPIES:
         # `loader` is your own, whose class does more than a DataLoader. It stays as it is, and you get a copy.
-        inner = loader = overrides.pop("loader")
-        for name in _INNER:
-            inner = vars(inner)[name]
-        if inner.dataset is not dataset or overrides.keys() - options.keys():
+        loader = overrides.pop("loader")
+        own = _functools.reduce(getattr, _INNER, loader)
+        if own.dataset is not dataset or overrides:
             raise TypeError("The copy keeps the dataset and the other arguments of `loader`. Set them there.")
-        options = {"worker_init_fn": inner.worker_init_fn, "collate_fn": inner.collate_fn, **options, **overrides}
+        options.update(worker_init_fn=own.worker_init_fn, collate_fn=own.collate_fn)
     else:
-        options = {**_UNCHANGED, **options, **overrides}
+        options = {**_unchanged, **options, **overrides}
         if "sampler" in overrides:
             options.pop("shuffle", None)
-    if _MENDS:
-        options["worker_init_fn"] = _StartWorker(options.get("worker_init_fn"), options.get("collate_fn"))
+    if _REOPENS:
+        options["worker_init_fn"] = _functools.partial(_reopen_files, options.get("worker_init_fn"))
+    if _RESEEDS:
+        functions = options.get("worker_init_fn"), options.get("collate_fn")
+        options["worker_init_fn"] = _functools.partial(_reseed_worker, *functions)
     if _COPIES:
         return _copy_with(loader, _INNER, options)
     if _WATCHES:
         return _KeptWorkers(dataset, **options)
-    return DataLoader(dataset, **options)
+    return _torch.utils.data.DataLoader(dataset, **options)

@@ -14,6 +14,7 @@ import torch as _torch
 import torch.distributed as _dist
 import webdataset as _wds
 
+from dsexplore.recipes.reseeding import _reseed
 from dsexplore.recipes.shard_ranks import (
     _shard_find_rank,
     _shard_gather,
@@ -22,7 +23,6 @@ from dsexplore.recipes.shard_ranks import (
     _shard_pack,
     _shard_turns,
 )
-from dsexplore.recipes.shard_seeds import _shard_reseed
 from dsexplore.recipes.shard_tars import _shard_read
 
 _SHARDS: list[str] = []
@@ -227,7 +227,7 @@ class _ShardSamples(_torch.utils.data.IterableDataset):
         if info and not self.has_started:
             self.has_started = True
             _fsspec_asyn.reset_lock()  # older releases would wait for the event loop of the parent
-            _shard_reseed([job.transform, job.collate, job.decode], f"{seed} {rank} {worker}")
+            _reseed([job.transform, job.collate, job.decode], f"{seed} {rank} {worker}")
         chance = _random.Random(f"{seed} {rank} {worker}")
         samples = self._prepared(_shard_shuffled(self._stored(worker, workers), job.shuffle_buffer, chance))
         if job.batching == "webloader":

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsexplore.errors import DamagedFileError, OptionError
 from dsexplore.media.values import understand
+from dsexplore.secrets import redact_nested
 from dsexplore.shards.formats.arrow_values import with_feature
 from dsexplore.shards.formats.base import BadRow, Column, Node, ReadOptions, Row
 from dsexplore.shards.layout import Layout
@@ -121,7 +122,8 @@ class Data:
                     if not row.keys() <= columns.keys():
                         columns = {**columns, **{column.key: column for column in self._columns([row], shard)}}
                     # Summarised at once, as twenty rows of media may not fit in memory.
-                    rows.append({key: understand(value, columns[key].hint).summary for key, value in row.items()})
+                    summaries = {key: understand(value, columns[key].hint).summary for key, value in row.items()}
+                    rows.append({key: redact_nested(summary) for key, summary in summaries.items()})
             except DamagedFileError as error:
                 damage.append(error)
         if damage and len(rows) == len(bad):

@@ -27,7 +27,7 @@ from dsexplore.shards.shard import Shard
 from dsexplore.shards.splits import SPLIT_OF_WORD
 from dsexplore.sources.files import File
 from dsexplore.sources.listing import expand, files_in, not_found, path_order
-from dsexplore.sources.urls import NoObjectError, expand_url, is_url
+from dsexplore.sources.urls import NoObjectError, expand_url, is_url, told_apart
 from dsexplore.sources.walking import UnlistedError
 from dsexplore.units import listed
 
@@ -192,6 +192,7 @@ def _remote_layout(
         found = [entry for pattern in patterns for entry in expand_url(pattern, options, len(patterns) == 1)]
     except UnlistedError as error:
         return Layout(name, {None: Split([])}, style="matched", root=name, problems=[error])
+    found = told_apart(found)
     if _is_saved(found):
         return _saved_layout(name, found, mixed)
     if len(patterns) == 1 and (root := _one_folder([file for file, _ in found])):

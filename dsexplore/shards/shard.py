@@ -5,7 +5,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from dsexplore.errors import DamagedFileError, DsexploreError, one_line
+from dsexplore.errors import DamagedFileError, DsexploreError, one_line, safe_cause
 from dsexplore.limits import too_deep
 from dsexplore.shards.formats import detect
 from dsexplore.shards.formats.base import NO_LIMIT, BadRow, Column, Node, Reader, ReadOptions, Row
@@ -23,7 +23,7 @@ def naming_failures(path: str) -> Iterator[None]:
     except RecursionError:
         raise too_deep(path) from None
     except Exception as error:
-        raise DamagedFileError(path, f"cannot be read ({one_line(error)})") from error
+        raise DamagedFileError(path, f"cannot be read ({one_line(error)})") from safe_cause(error)
 
 
 class Place(NamedTuple):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsexplore.secrets import redact_nested
 from dsexplore.shards.facts import Facts, facts_of
 from dsexplore.shards.formats.base import BadRow, Column, Row
 from dsexplore.shards.sampling import Sample
@@ -93,7 +94,9 @@ class Summary:
             ]
             for each in self.columns
         ]
-        frame = pd.DataFrame(rows, pd.Index([each.column.name for each in self.columns], name="column"), header)
+        frame = pd.DataFrame(
+            redact_nested(rows), pd.Index([each.column.name for each in self.columns], name="column"), header
+        )
         frame.attrs.update(sampled=self.rows, note=self.note)
         return frame.astype({"distinct": "Int64", "min": float, "median": float, "max": float})
 

@@ -16,8 +16,9 @@ from dsexplore.songs.decoding import EncodedSource
 from dsexplore.songs.song import Song
 from dsexplore.songs.tracks import ArraySource, Source
 from dsexplore.sources.files import File
-from dsexplore.sources.listing import expand, walk
+from dsexplore.sources.listing import expand
 from dsexplore.sources.urls import expand_url, is_url
+from dsexplore.sources.walking import walk
 from dsexplore.units import counted, listed, require_positive
 
 MAX_STEMS, MAX_CHANNELS = 64, 8  # a folder with more files is a dataset, not a song

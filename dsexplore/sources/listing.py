@@ -9,10 +9,8 @@ from braceexpand import braceexpand
 
 from dsexplore.errors import SourceError
 from dsexplore.limits import MAX_BRACE_NAMES
-from dsexplore.secrets import redact
 from dsexplore.sources.files import File
-from dsexplore.sources.walking import Problems, matching
-from dsexplore.sources.walking import walk as walk
+from dsexplore.sources.walking import Problems, matching, walk
 
 BRACE_PART = re.compile(r"\{(?:(-?\d+)\.\.(-?\d+)|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d+))?\}|[{},]")
 
@@ -43,11 +41,11 @@ def expand_braces(pattern: str) -> list[str]:
     """Each name of a pattern such as train-{0000..0006}.tar."""
     try:
         if _name_count(pattern) > MAX_BRACE_NAMES:
-            raise SourceError(f"{redact(pattern)} names more than {MAX_BRACE_NAMES:,} files. Narrow the range.")
+            raise SourceError(f"{pattern} names more than {MAX_BRACE_NAMES:,} files. Narrow the range.")
         return list(braceexpand(pattern, escape=False))
     except (ValueError, RecursionError):
         problem = "has a brace without its partner. Write it as train-{0000..0006}.tar."
-        raise SourceError(f"{redact(pattern)} {problem}") from None
+        raise SourceError(f"{pattern} {problem}") from None
 
 
 def expand(pattern: str, must_exist: bool = True, problems: Problems = None) -> list[tuple[str, bool]]:

@@ -29,14 +29,6 @@ class PipeFile(File):
     def of(cls, url: str) -> "PipeFile":
         return cls(redact(url), None, url)
 
-    @classmethod
-    def each_of(cls, urls: list[str]) -> list["PipeFile"]:
-        """Commands that differ only in what is hidden get a number, as a path has to name one file."""
-        files = [cls.of(url) for url in urls]
-        if len({file.path for file in files}) == len(set(urls)):
-            return files
-        return [cls(f"pipe:[{at}] {file.path[5:]}", None, file.url) for at, file in enumerate(files)]
-
     def again(self) -> File:
         return PipeFile(self.path, None, self.url)
 

@@ -1,5 +1,6 @@
 """Files behind any fsspec URL: listed, read in small ranges, and with a short message for each way that fails."""
 
+import dataclasses
 import glob
 import os
 import re
@@ -230,7 +231,7 @@ class RemoteFile(File):
 
     def again(self) -> File:
         with suppress(SourceError):
-            return self.storage.file(self.url)
+            return dataclasses.replace(self.storage.file(self.url), path=self.path)
         return self
 
     def require_unchanged(self) -> None:

@@ -39,7 +39,7 @@ def time_loader(
     epoch_rows: int | None,
     least_seconds: float,
     most_seconds: float,
-    shape: tuple[int, bool, int] | None = None,
+    shape: tuple[int, bool, int | None] | None = None,
 ) -> Timing:
     """Run for at least `least_seconds` after start-up and a few rounds of the workers, or until `most_seconds`.
 

@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from dsexplore.errors import OptionError
 from dsexplore.findings import Finding
-from dsexplore.optional import is_instance, require
+from dsexplore.optional import require
 from dsexplore.processes.limits import core_count
 from dsexplore.processes.runner import Outcome, start_method
 from dsexplore.profiling.anatomy import is_stream, needs_new_workers, torch_loader
 from dsexplore.profiling.copies import packed
 from dsexplore.profiling.loader import epoch_batches, require_step
-from dsexplore.reach import walk
 from dsexplore.recipes import render
+from dsexplore.recipes.assembling import assemble
 from dsexplore.recipes.pruning import prune
 from dsexplore.tuning.comparison import CannotCompare, Comparison
 from dsexplore.tuning.epochs import Timing
@@ -163,11 +163,10 @@ class LoaderPlan(Plan):
         mends = self.mends(settings)
         switches = {
             **mends,
-            "mends": any(mends.values()),
             "watches": settings["persistent_workers"] and not self.baseline["persistent_workers"],
             "copies": self.parts.needs_copy,
         }
-        return prune(render(self.recipe, {**constants, **settings}), switches)
+        return prune(assemble({self.recipe: render(self.recipe, {**constants, **settings})}), switches)
 
     def study(self, observe: Observe, seconds: float) -> None:
         from dsexplore.tuning.loader_sameness import Sameness

@@ -23,7 +23,7 @@ from torch.utils import data
 from dsexplore.processes.child import leave, left
 from dsexplore.processes.runner import trial_module
 from dsexplore.processes.stand_ins import FILES, handle_path
-from dsexplore.profiling.anatomy import is_stream, sent_to_workers, torch_loader
+from dsexplore.profiling.anatomy import is_stream, torch_loader
 from dsexplore.profiling.copies import set_workers, unpacked
 from dsexplore.profiling.fetching import WorkerStart
 from dsexplore.profiling.loader import epoch_batches
@@ -240,7 +240,7 @@ def _passes(loader: Any, reading: Reading, after_each: Callable[[Any], None]) ->
 def _order_of(one: Pass, indices: list[Any]) -> Pass:
     batches = []
     for index in indices:
-        has_rows = isinstance(index, list) or getattr(index, "ndim", 0)
+        has_rows = isinstance(index, list) or getattr(index, "ndim", 0) > 0
         batches.append(Batch.of_samples([{"index": row} for row in (index if has_rows else [index])]))
     return dataclasses.replace(one, batches=batches)
 

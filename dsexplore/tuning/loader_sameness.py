@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from dsexplore.profiling.anatomy import rank_count, sent_to_workers, torch_loader
-from dsexplore.reach import walk
 from dsexplore.profiling.outputs import Output
+from dsexplore.reach import walk
 from dsexplore.tuning.comparison import CannotCompare, Comparison, Difference, Order, compare
 from dsexplore.tuning.epochs import Timing
 from dsexplore.tuning.loader_runs import Reading, Seen, read
@@ -47,7 +47,8 @@ class Sameness:
     """Reads the user's loader once, and holds any number of exports against that."""
 
     def __init__(
- self, loader: Any, step: Any, observe: Observe, timing: Timing | None, seconds: float, by_sample: bool) -> None:
+        self, loader: Any, step: Any, observe: Observe, timing: Timing | None, seconds: float, by_sample: bool
+    ) -> None:
         self._observe = observe
         self._has_workers = bool(torch_loader(loader).num_workers)
         world_size = rank_count(loader)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dsexplore.checks.assembling import assemble
+from dsexplore.recipes import render
+from dsexplore.recipes.assembling import assemble
 from dsexplore.secrets import PUBLIC_OPTIONS, has_secret
 from dsexplore.sources import s3
 
@@ -12,7 +13,7 @@ S3_VARIABLES = {"key": "AWS_ACCESS_KEY_ID", "secret": "AWS_SECRET_ACCESS_KEY", "
 
 def render_loader(settings: Mapping[str, Any]) -> str:
     """The loader, with the recipes that it imports, as one module."""
-    return assemble({"shard_loader": settings})
+    return assemble({"shard_loader": render("shard_loader", settings)})
 
 
 def divide_options(options: Mapping[str, Any], is_s3: bool) -> tuple[dict[str, Any], dict[str, str]]:

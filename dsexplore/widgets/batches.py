@@ -8,14 +8,13 @@ from typing import Any
 
 import traitlets
 
-from dsexplore.errors import OptionError, one_line
+from dsexplore.errors import OptionError, one_line, safe_cause
 from dsexplore.markup import render_html
 from dsexplore.media.audio import to_wav
 from dsexplore.profiling.anatomy import parts, torch_loader
 from dsexplore.profiling.copies import set_workers, twin
 from dsexplore.profiling.loader import epoch_batches
 from dsexplore.randomness import OwnRandomness
-from dsexplore.secrets import redact
 from dsexplore.units import counted, format_bytes
 from dsexplore.widgets import batch_views
 from dsexplore.widgets.base import STATIC, Widget, script
@@ -74,9 +73,9 @@ class Batches(Widget):
                     if not isinstance(error, Exception):
                         raise
                     raise OptionError(
-                        f"The loader fails at batch {self._count:,}: {redact(one_line(error))}. "
+                        f"The loader fails at batch {self._count:,}: {one_line(error)}. "
                         "dx.check(loader) names the sample and your line."
-                    ) from error
+                    ) from safe_cause(error)
                 self._kept.append((self._pass, self._count - 1, batch))
                 self._timer = threading.Timer(IDLE_SECONDS, self.stop)
                 self._timer.daemon = True

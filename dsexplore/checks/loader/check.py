@@ -23,7 +23,6 @@ from dsexplore.profiling.copies import copy_runner
 from dsexplore.profiling.growth import leak_finding
 from dsexplore.progress import progress
 from dsexplore.results import remember
-from dsexplore.secrets import redact
 from dsexplore.units import counted, listed, require_positive
 
 RUNS = "dsexplore.checks.loader.runs"
@@ -162,7 +161,7 @@ class _Check:
                     self._healthy(run, bar)
         except OptionError as error:
             self.findings += hazards.unmeasured_handle_findings(self.loader)
-            self.findings.append(Finding("not-checked", "error", redact(str(error)), "Then check it again."))
+            self.findings.append(Finding("not-checked", "error", str(error), "Then check it again."))
             self.uncovered.append("anything that needs a run")
 
 

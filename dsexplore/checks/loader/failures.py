@@ -8,7 +8,6 @@ from typing import Any
 from dsexplore.checks.loader.traces import Doing, Epoch, Fault, Run, Traces
 from dsexplore.findings import Finding
 from dsexplore.processes.runner import Outcome
-from dsexplore.secrets import redact
 from dsexplore.units import MIB, format_bytes, format_seconds, listed
 from dsexplore.usercode import Line, is_user_file
 
@@ -57,7 +56,7 @@ class Ending:
             return None
         main = [(pid, doing) for pid, doing in self.traces.doings().items() if doing.worker is None]
         if not main:
-            message = f"A copy of the loader did not load in a child process: {_stop(redact(self.outcome.reason))}"
+            message = f"A copy of the loader did not load in a child process: {_stop(self.outcome.reason)}"
             fix = "Keep a path in place of an open file or connection, and open it on first use."
             return Failure(Finding("not-checked", "error", message, fix))
         if self.outcome.status == "failed" and not self.outcome.details:
@@ -69,12 +68,12 @@ class Ending:
         fix = "Mend that line." if line else "Run it in a plain loop for the whole traceback."
         if self.outcome.status == "over budget":
             fix = "Use fewer workers or smaller batches; dx.profile_loader(loader) shows where the memory is."
-        return Failure(Finding("loader-error", "error", redact(message), fix))
+        return Failure(Finding("loader-error", "error", message, fix))
 
     def _raised(self, epoch: Epoch) -> Failure:
         faults: list[Fault] = self.traces.left("fault")
         if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
-            message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(redact(unsent.error))}"
+            message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(unsent.error)}"
             fix = "Put only tensors, arrays and plain values into a batch."
             return Failure(Finding("loader-hang", "error", message, fix))
         doings = self.traces.doings()
@@ -86,9 +85,9 @@ class Ending:
         what, row = self._what(fault.doing), self._row(fault.doing)
         if fault.doing.stage == "collate":
             message = f"The collator fails on {what}" + f": {fault.odd}" * bool(fault.odd)
-            message = redact(f"{message}. It raised {_stop(fault.error)}{_at(fault.line)}")
+            message = f"{message}. It raised {_stop(fault.error)}{_at(fault.line)}"
             return Failure(Finding("collate-error", "error", message, fault.fix or "Mend the collate_fn.", row=row))
-        message = redact(f"The dataset fails on {what} with {_stop(fault.error)}{_at(fault.line)}")
+        message = f"The dataset fails on {what} with {_stop(fault.error)}{_at(fault.line)}"
         return self._on_sample(fault.doing, "sample-error", message, self._mend(row))
 
     def _mend(self, row: int | None) -> str:
@@ -103,9 +102,7 @@ class Ending:
 
     def _death(self, pid: int, doing: Doing, cause: str) -> Failure:
         line = _users(self.traces.stack(pid))
-        message = redact(
-            f"{_who(doing)} {'was ' * cause.startswith('killed')}{cause} {self._during(doing)}.{_at(line)}"
-        )
+        message = f"{_who(doing)} {'was ' * cause.startswith('killed')}{cause} {self._during(doing)}.{_at(line)}"
         fix = self._mend(self._row(doing)) if doing.stage in ("sample", "samples", "item") else "Mend that line."
         if "SIGBUS" in cause and doing.stage == "collate" and doing.worker is not None:  # where newer torch raises
             fix = "Set num_workers=0, or enlarge /dev/shm, as with docker run --shm-size=8g."
@@ -135,7 +132,7 @@ class Ending:
                     "Give that call a timeout. If it waits for a lock, a thread or a connection, create that in the "
                     f"worker, on first use: a fork copies no threads. {SLOW}"
                 )
-                return self._on_sample(doing, "loader-hang", redact(message), fix)
+                return self._on_sample(doing, "loader-hang", message, fix)
             message = f"No batch came in {format_seconds(self.seconds)}; a buffer took in {format_bytes(risen)} more."
             return Failure(Finding("not-checked", "error", message, "Pass a larger seconds=."))
         if has_batches:

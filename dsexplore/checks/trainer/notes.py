@@ -9,7 +9,6 @@ from typing import Any
 from dsexplore.checks.report import by_severity
 from dsexplore.errors import one_line
 from dsexplore.findings import Finding
-from dsexplore.secrets import redact
 from dsexplore.units import listed
 from dsexplore.usercode import raised_at
 
@@ -64,4 +63,4 @@ def at(row: int | None, where: str) -> str:
 def raised(error: BaseException) -> str:
     """An exception and the user's line behind it, as whole sentences."""
     line = raised_at(error)
-    return redact(one_line(error)).rstrip(".") + "." + (f" Your line: {line}." if line else "")
+    return one_line(error).rstrip(".") + "." + (f" Your line: {line}." if line else "")

@@ -45,7 +45,7 @@ class _Spliced(io.RawIOBase):
 
 class ArrowReader(FileReader):
     kind = "arrow"
-    recipe = "intact_arrow"
+    has_recipe = True
     strict_schema = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:

@@ -123,7 +123,6 @@ class Structure:
     memory_bytes: int = 0  # what the rows would take once loaded, where that differs from the file's size
     doubts: list[DamagedFileError] = field(default_factory=list)  # what may be damage, or may be the data
     remarks: list[Finding] = field(default_factory=list)  # on a file that is whole
-    load_options: dict[str, Any] = field(default_factory=dict)  # with which `load_dataset` reads this text
 
 
 class Reader(ABC):
@@ -174,7 +173,7 @@ class Reader(ABC):
 class FileReader(Reader):
     """A reader of a file that it recognises by its content."""
 
-    recipe: ClassVar[str | None] = None  # that loads a list of such files
+    has_recipe: ClassVar[bool] = False  # recipes/intact_<kind>.py, which loads a list of such files
     needs_size: ClassVar[bool] = True  # and so cannot read a pipe
     strict_schema: ClassVar[bool] = False  # whether shards have to agree in it to be loaded together
 

@@ -241,14 +241,6 @@ class CsvReader(TextReader):
         ]
 
     def verify(self, found: Structure, deep: bool) -> None:
-        table, (start, dialect) = self._table, self._dialect
-        found.schema = {each.key: "number" if each.type in ("int", "float") else each.type for each in table.columns}
-        found.load_options = {
-            "path": "csv",
-            **{name: dialect[name] for name in ("delimiter", "skipinitialspace", "quoting")},
-            "encoding": self.options.codec,
-            "decimal": table.decimal or ".",
-            "skiprows": start.line,
-            **({} if table.header else {"column_names": list(found.schema)}),
-        }
+        columns = self._table.columns
+        found.schema = {each.key: "number" if each.type in ("int", "float") else each.type for each in columns}
         super().verify(found, deep)

@@ -42,7 +42,7 @@ class _Row(dict[str, Any]):
 class Hdf5Reader(FileReader):
     kind = "hdf5"
     takes_key = True
-    recipe = "intact_hdf5"
+    has_recipe = True
     _by_name = False
 
     @staticmethod

@@ -11,7 +11,7 @@ from typing import Any, Literal
 from dsexplore.errors import DamagedFileError, OptionError, one_line
 from dsexplore.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES, is_too_deep, over_limit, too_deep
 from dsexplore.shards.formats import is_named, may_be_text
-from dsexplore.shards.formats.base import Column, Row, Structure
+from dsexplore.shards.formats.base import Column, Row
 from dsexplore.shards.formats.text import (
     NOT_TEXT,
     SCHEMA_CHARACTERS,
@@ -214,8 +214,3 @@ class JsonReader(TextReader):
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
         return [Column(key, key) for key in {key: None for row in rows for key in row}]
-
-    def verify(self, found: Structure, deep: bool) -> None:
-        named = {"encoding": self.options.encoding, "field": None if self.options.key == "/" else self.options.key}
-        found.load_options = {"path": "json", **{name: value for name, value in named.items() if value}}
-        super().verify(found, deep)

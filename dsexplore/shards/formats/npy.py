@@ -18,7 +18,7 @@ SPAN_BYTES = 64 * KIB  # in Fortran order a row lies scattered, and one read tak
 
 class NpyReader(FileReader):
     kind = "npy"
-    recipe = "intact_npy"
+    has_recipe = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)

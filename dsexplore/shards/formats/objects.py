@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 from typing import Any
 
-from dsexplore.errors import DamagedFileError, one_line
+from dsexplore.errors import DamagedFileError, one_line, safe_cause
 from dsexplore.optional import is_instance
 from dsexplore.processes import gate
 from dsexplore.randomness import OwnRandomness
@@ -69,7 +69,7 @@ class ObjectReader(Reader):
     def _failed(self, row: int, error: Exception) -> BadRow:
         problem = f"raised on row {row:,} ({one_line(error)})"
         damage = DamagedFileError(f"<{self.description}>", problem, "Mend that sample, or skip it.", "undecodable")
-        damage.__cause__ = error
+        damage.__cause__ = safe_cause(error)
         return BadRow(damage, code_line=raised_at(error))
 
 
@@ -128,7 +128,7 @@ class IteratedReader(CodeReader):
         except Exception as error:
             failed = self._failed(at, error)
             if at < start:
-                raise failed.error from error
+                raise failed.error from safe_cause(error)
             failed.is_last = True
             yield failed
 

@@ -19,7 +19,7 @@ BUFFER_BYTES = 64 * KIB  # without a buffer, pyarrow reads a row group's whole c
 
 class ParquetReader(FileReader):
     kind = "parquet"
-    recipe = "intact_parquet"
+    has_recipe = True
     strict_schema = True
     _metadata: Any = None
 

@@ -53,7 +53,7 @@ def _text(name: bytes) -> str:
 class TarReader(FileReader):
     kind = "tar"
     needs_size = False
-    recipe = "intact_tar"
+    has_recipe = True
     key_column = "__key__"
 
     def __init__(self, file: File, options: ReadOptions) -> None:

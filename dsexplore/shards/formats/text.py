@@ -81,7 +81,7 @@ class TextReader(FileReader):
     """A record that does not parse still counts as a row, so that the rows after it keep their numbers."""
 
     needs_size = False
-    recipe = "intact_text"
+    has_recipe = True
     typed_by_value = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:

@@ -1,28 +1,27 @@
 """Joins the recipes of one reader into the module that is measured and exported."""
 
 import ast
-import re
 from collections.abc import Sequence
 
 from dsexplore.recipes import render
+from dsexplore.recipes.assembling import assemble
 from dsexplore.shards.formats.base import Node
 from dsexplore.tuning.h5.pattern import Pattern
 from dsexplore.tuning.result import Settings
 
 BUILT_IN_FILTERS = {"gzip", "lzf", "szip", "shuffle", "fletcher32", "scaleoffset", "nbit"}
 OF_EVERY_READER = ("run_rows", "cache_bytes")
-LIBRARIES = ("h5py", "hdf5plugin", "numpy")
 
 
 def reader_code(pattern: Pattern, arrays: Sequence[Node], settings: Settings) -> str:
     own = {name: value for name, value in settings.items() if name not in ("reader", "layouts", *OF_EVERY_READER)}
-    modules = [render(f"h5_{settings['reader']}", own), _front(pattern, settings)]
-    modules[:0] = [render(name, {}) for name in re.findall(r"^from dsexplore\.recipes\.(\w+)", modules[0], re.M)]
+    reader = f"h5_{settings['reader']}"
+    modules = {reader: render(reader, own), "h5_batches": _front(pattern, settings)}
     if layouts := settings.get("layouts"):
-        modules.append(render("h5_relayout", {"layouts": layouts, "source": pattern.paths[0]}))
+        modules["h5_relayout"] = render("h5_relayout", {"layouts": layouts, "source": pattern.paths[0]})
     if any(set(array.filters) - BUILT_IN_FILTERS for array in arrays):
-        modules.append("import hdf5plugin  # registers the file's filter\n")
-    return _joined(modules)
+        modules["filters"] = "import hdf5plugin\n"  # which registers the file's filter
+    return assemble(modules)
 
 
 def _front(pattern: Pattern, settings: Settings) -> str:
@@ -49,24 +48,3 @@ def _front(pattern: Pattern, settings: Settings) -> str:
         if getattr(target, "id", None) in unused:
             del lines[node.lineno - 1 : node.end_lineno]
     return "\n".join(lines) + "\n"
-
-
-def _joined(modules: Sequence[str]) -> str:
-    """Modules as one, with their imports at its top. What they import from each other is then in it."""
-    plain = set()
-    named: dict[str, set[str]] = {}
-    bodies = []
-    for module in modules:
-        lines = module.splitlines()
-        imports = [node for node in ast.parse(module).body if isinstance(node, ast.Import | ast.ImportFrom)]
-        for node in imports:
-            if isinstance(node, ast.Import):
-                plain.add(lines[node.lineno - 1])
-            elif node.module and not node.module.startswith("dsexplore"):
-                named.setdefault(node.module, set()).update(alias.name for alias in node.names)
-        bodies.append("\n".join(lines[imports[-1].end_lineno :]).strip())
-    libraries = sorted(line for line in plain if line.split()[1] in LIBRARIES)
-    standard = sorted(plain.difference(libraries))
-    standard += [f"from {module} import {', '.join(sorted(named[module]))}" for module in sorted(named)]
-    head = "\n".join([*standard, "", *libraries])
-    return "\n\n\n".join([head, *filter(None, bodies)]) + "\n"

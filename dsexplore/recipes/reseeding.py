@@ -1,0 +1,73 @@
+import collections as _collections
+import contextlib as _contextlib
+import functools as _functools
+import os as _os
+import random as _random
+import sys as _sys
+import types as _types
+from typing import Any as _Any
+
+import numpy as _np
+import torch as _torch
+
+
+def _is_your_module(module: _Any) -> bool:
+    file = vars(module).get("__file__") if module else None
+    if file is None:
+        return getattr(module, "__name__", "") == "__main__"
+    return "-packages" not in file and not file.startswith(_os.path.dirname(_os.__file__))
+
+
+def _held_by(value: _Any) -> list[_Any]:
+    if isinstance(value, dict | list | tuple):  # of many items a few, as the rest are alike
+        items = list(dict.values(value)) if isinstance(value, dict) else value
+        return list(items[:: len(items) // 256 + 1])
+    if isinstance(value, _types.FunctionType):
+        codes = [value.__code__, *(each for each in value.__code__.co_consts if isinstance(each, _types.CodeType))]
+        codes = codes if _is_your_module(_sys.modules.get(value.__module__)) else []
+        named = [value.__globals__.get(name) for code in codes for name in code.co_names]
+        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != _types.CellType()]
+        return [*named, *cells, value.__defaults__, value.__kwdefaults__]
+    if isinstance(value, _types.MethodType | _types.BuiltinMethodType):
+        return [value.__self__, getattr(value, "__func__", None)]
+    if isinstance(value, _functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, _types.ModuleType):
+        return list(vars(value).values()) if _is_your_module(value) else []
+    if isinstance(value, type):
+        return [*vars(value).values(), *value.__bases__] if _is_your_module(_sys.modules.get(value.__module__)) else []
+    with _contextlib.suppress(AttributeError):
+        return [*object.__getattribute__(value, "__dict__").values(), type(value)]
+    return []
+
+
+def _within(*roots: _Any) -> list[_Any]:
+    """The objects that these hold, nearest first, with the variables that your own functions use."""
+    pending = _collections.deque(roots)
+    found = []
+    seen = set[int]()
+    while pending and len(seen) < 50_000:
+        value = pending.popleft()
+        if isinstance(value, str | bytes | int | float | None):
+            found.append(value)
+        elif id(value) not in seen:
+            seen.add(id(value))
+            found.append(value)
+            pending += _held_by(value)
+    return found
+
+
+def _reseed(roots: list[_Any], seed: _Any) -> None:
+    """Each worker has a copy of every generator, and would draw what the others do. Equal generators stay equal."""
+
+    def fresh(draw: _Any) -> int:
+        return _random.Random(f"{seed} {draw}").getrandbits(32)
+
+    for value in _within(*roots):
+        if isinstance(value, _random.Random | _np.random.RandomState):
+            value.seed(fresh(value.random()))
+        elif isinstance(value, _np.random.Generator):
+            kind: _Any = type(value.bit_generator)
+            value.bit_generator.state = kind(fresh(value.random())).state
+        elif isinstance(value, _torch.Generator):
+            value.manual_seed(fresh(value.initial_seed()))
