@@ -4,7 +4,7 @@ import re
 import pytest
 from support import ROOT, run_python
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 WORD = re.compile(r"[a-z]+(-[a-z]+)*")
 # Where a call or a pair holds a finding's code: at this position, or under the keyword `code`.
 MAKERS = {
