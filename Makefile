@@ -12,6 +12,7 @@ lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-the-loop.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
 
 test: $(VENV)/.dev programs
+	$(BIN)/python -m compileall -q dsexplore  # once, for hundreds of child processes
 	sh scripts/run_tests.sh $(BIN)/pytest $(PYTEST_FLAGS)
 
 test-oldest: $(OLDEST)/.test

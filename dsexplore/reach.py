@@ -44,7 +44,10 @@ def _members(name: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from ((name, value.func), (f"{name}.args", value.args), (f"{name}.keywords", value.keywords))
     elif isinstance(value, dict | list | tuple):
         items = dict.items(value) if isinstance(value, dict) else enumerate(value)
-        yield from ((f"{name}[{key!r}]", item) for key, item in islice(items, FIRST_ITEMS))
+        # Each part of a concatenation may have a generator or an epoch of its own.
+        has_datasets = isinstance(value, list) and value and is_instance(value[0], "torch.utils.data", "Dataset")
+        most = MOST_OBJECTS if has_datasets else FIRST_ITEMS
+        yield from ((f"{name}[{key!r}]", item) for key, item in islice(items, most))
     elif is_instance(value, "pandas", "DataFrame"):
         objects = (at for at, kind in enumerate(value.dtypes) if kind == np.dtype("O"))
         yield from ((f"{name}[{value.columns[at]!r}]", value.iloc[:, at].to_numpy()) for at in objects)

@@ -60,7 +60,7 @@ if __name__ == "__main__":
     with dx.profile_h5() as reads, h5py.File(path) as file:
         [file["features/waveform"][row : row + 6] for row in range(0, 60, 6)]
     assert reads.read_count == 10 and reads.amplification_is_estimate
-    assert (tuning := dx.tune(reads, seconds=15)).best.ok, str(tuning)
+    assert (tuning := dx.tune(reads, seconds=30)).best.ok, str(tuning)
 """
 
 

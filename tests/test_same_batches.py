@@ -111,6 +111,23 @@ def test_a_generator_that_each_worker_would_make_alike_is_not_hidden():
     assert not tuning.edit and "`dataset.rng`" in finding(tuning, "other-data").message
 
 
+def test_each_of_many_concatenated_datasets_is_reseeded():
+    class Part(data.Dataset):
+        def __init__(self, seed):
+            self.rng = random.Random(seed)
+
+        def __len__(self):
+            return 1
+
+        def __getitem__(self, row):
+            return self.rng.random()
+
+    dataset, module = data.ConcatDataset([Part(seed) for seed in range(300)]), {}
+    exec(tune(data.DataLoader(dataset, 100, shuffle=True)).to_code(), module)
+    loader = module["make_loader"](dataset, persistent_workers=False)
+    assert len({draw for _ in range(2) for batch in loader for draw in batch.tolist()}) == 600
+
+
 def test_a_step_that_changes_the_dataset_keeps_it_in_the_main_process():
     class Replay:
         level = 0.0

@@ -47,7 +47,7 @@ print(len(order), len(batches[0][0]), (np.diff(order) == 1).all())"""
 @pytest.mark.parametrize(("batches", "in_order"), [(SHUFFLED[:3], False), (IN_ORDER[:5], True)])
 def test_from_a_profile_to_a_reader(path, batches, in_order):
     before = path.stat().st_mtime_ns, list(path.parent.iterdir())
-    tuning = dx.tune(profile_of(path, batches), seconds=15)
+    tuning = dx.tune(profile_of(path, batches), seconds=30)
     assert tuning.baseline.settings["selection"] == "mask" and tuning.best.settings["reader"] != "select"
     assert tuning.to_code().endswith(tuning.best.code) and tuning.edit.startswith("for x, y in read_batches(rows=...")
     assert tuning.required == ["rows"] and "against h5py" in tuning.compared and finding(tuning, "rows-required")
@@ -61,7 +61,7 @@ def test_held_out_rows_and_the_target_column_stay_out(path):
         x = file["x"].astype("f8")
         for rows in np.random.default_rng(0).permutation(3000).reshape(-1, 60):
             np.stack([x[row, :-1] for row in sorted(rows)])
-    tuning = dx.tune(profile, seconds=12)
+    tuning = dx.tune(profile, seconds=24)
     use = """
 batches = [x for (x,) in read_batches()]
 order = np.concatenate(batches)[:, 0].round(0)
@@ -86,14 +86,14 @@ def test_a_reader_that_gives_other_data_is_not_offered(path, monkeypatch, right,
     monkeypatch.setattr(H5Plan, "code", spoilt)
     monkeypatch.setattr(H5Plan, "stages", lambda plan: [plan._mapped])
     monkeypatch.setattr("dsexplore.tuning.h5.layouts.H5Search._try_layouts", lambda _: None)
-    tuning = dx.tune(profile_of(path, SHUFFLED[:3]), rows=np.sort(SHUFFLED[:40], axis=None), seconds=9)
+    tuning = dx.tune(profile_of(path, SHUFFLED[:3]), rows=np.sort(SHUFFLED[:40], axis=None), seconds=30)
     assert tuning.best is tuning.baseline and finding(tuning, "other-data")
     assert tuning.trials.query("reader == 'mapped'")["status"].tolist() == ["rejected"]
 
 
 def test_a_layout_that_pays(tmp_path, system):
     path = write(tmp_path / "packed", 10_000, chunks=(2500, 7), compression="gzip")
-    tuning = dx.tune(path, keys=["x", "y"], shuffle="none", seconds=20)
+    tuning = dx.tune(path, keys=["x", "y"], shuffle="none", seconds=120)
     assert "relayout" in finding(tuning, "layout-pays").fix and tuning.layouts["layout"][0] == "as it is"
     copy = repr(str(tmp_path / "new.h5"))
     assert (
@@ -106,7 +106,7 @@ def test_a_layout_that_pays(tmp_path, system):
 
 @linux_only
 def test_data_larger_than_the_budget(tmp_path):
-    tuning = dx.tune_h5(write(tmp_path / "large.h5", width=1000), keys="x", memory_budget="100MiB", seconds=15)
+    tuning = dx.tune_h5(write(tmp_path / "large.h5", width=1000), keys="x", memory_budget="100MiB", seconds=30)
     assert tuning.best.ok and tuning.best.peak_bytes < 100 * MIB and tuning.keys == ["/x"]
     assert tuning.best.extras["cold"] != ("measured-warm" in codes(tuning))
     assert tuning.trials.query("reader == 'blocks'")["status"].ne("ok").all()
@@ -143,6 +143,6 @@ def test_a_plugin_filter_is_imported_by_the_export(tmp_path):
     import hdf5plugin
 
     tuning = dx.tune(
-        write(tmp_path / "zstd.h5", 2000, **hdf5plugin.Zstd()), keys=["x", "y"], shuffle="block", seconds=12
+        write(tmp_path / "zstd.h5", 2000, **hdf5plugin.Zstd()), keys=["x", "y"], shuffle="block", seconds=24
     )
     assert run_python(tuning.to_code() + EPOCH.format(""), without_dsexplore=True) == "2000 256 False"

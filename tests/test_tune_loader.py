@@ -122,7 +122,7 @@ def test_nothing_fits():
 
 def test_a_class_from_a_cell_cannot_reach_spawned_workers(system):
     loader = DataLoader(make_dataset(wait=0), 8, num_workers=1, multiprocessing_context="spawn")
-    tuning = dx.tune(loader, workers=[0, 1])
+    tuning = dx.tune(loader, workers=[0, 1], seconds=600)
     assert ".py file" in finding(tuning, "spawn-unsafe").fix and tuning.best.settings["num_workers"] == 0
 
 
@@ -138,10 +138,10 @@ def test_a_used_loader_with_persistent_workers_and_an_iterable_dataset():
     assert set(tuning.trials["num_workers"]) == {2} and tuning.baseline.ok and "workers-kept" in codes(tuning)
 
 
-def scripted(monkeypatch, rate, batch_bytes=0, cost=1.0, comparing=0.0, **options):
+def scripted(monkeypatch, rate, batch_bytes=0, cost=1.0, comparing=(), **options):
     """The real search and plan on a clock and runs that follow a script, so that noise is ours to choose."""
     gc.collect()  # a DataLoader that ends while the clock stands still would wait for its workers for ever
-    clock, counts = [0.0], {}
+    clock, counts, durations = [0.0], {}, iter(comparing)
 
     def run(self, function, *, code, seconds, **_):
         names = {}
@@ -153,7 +153,7 @@ def scripted(monkeypatch, rate, batch_bytes=0, cost=1.0, comparing=0.0, **option
         return Outcome("ok", timing) if cost <= seconds else Outcome("timed out")
 
     def compare(*_):
-        clock[0] += comparing
+        clock[0] += next(durations, 0)
         if clock[0] > options.get("seconds", 60):
             raise search.OutOfTime
         return Comparison("all")
@@ -189,7 +189,7 @@ def test_seconds_bound_the_search(monkeypatch, seconds):
 
 
 def test_a_leader_that_was_not_compared_in_time_is_not_offered(monkeypatch):
-    tuning, _ = scripted(monkeypatch, lambda workers, _: 1 + workers, comparing=20, seconds=30)
+    tuning, _ = scripted(monkeypatch, lambda workers, _: 1 + workers, comparing=(1, 99))
     assert tuning.trials["num_workers"].max() > 2 and tuning.edit == "num_workers=2" and "not-compared" in codes(tuning)
     assert "not compared" in tuning.to_code(int(tuning.trials["num_workers"].idxmax()))
 

@@ -16,8 +16,8 @@ def start_epoch(loader: Any, number: int) -> None:
         if attribute == "set_epoch":
             with suppress(TypeError):  # it wants more than the number, which only the user's loop can give
                 holder.set_epoch(number)
-        else:
-            vars(holder)[attribute] = number
+        elif number:  # from wherever the user starts to count
+            vars(holder)[attribute] += 1
 
 
 def become_rank(loader: Any, rank: int, world_size: int) -> None:

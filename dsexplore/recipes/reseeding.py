@@ -36,6 +36,8 @@ def _held_by(value: _Any) -> list[_Any]:
         return list(vars(value).values()) if _is_your_module(value) else []
     if isinstance(value, type):
         return [*vars(value).values(), *value.__bases__] if _is_your_module(_sys.modules.get(value.__module__)) else []
+    if isinstance(value, _torch.utils.data.ConcatDataset):  # however many it has
+        return [*value.datasets, *vars(value).values(), type(value)]
     with _contextlib.suppress(AttributeError):
         return [*object.__getattribute__(value, "__dict__").values(), type(value)]
     return []

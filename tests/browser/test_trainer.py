@@ -13,4 +13,4 @@ def test_the_trainer_notebook(lab):
         expect(panel.locator(".dsx-batch .dsx-masked")).to_have_text(["<end>"] * 4)
         for name, part in {"trainer": reports.first, "mended": reports.nth(1), "silent": panel}.items():
             notebook.photograph(name, part)
-        expect(panel.locator(".dsx-code").last).to_contain_text("UNMASK_ENDS = True")
+        expect(panel.locator(".dsx-code").last).to_contain_text("'unmask_ends': True")

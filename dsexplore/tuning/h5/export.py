@@ -36,6 +36,7 @@ def _front(pattern: Pattern, settings: Settings) -> str:
         "cache_bytes": settings.get("cache_bytes"),
     }
     lines = render("h5_batches", values).splitlines()
+    lines.remove("from dsexplore.recipes.h5_select import _h5_reader")  # it stands for whichever reader is chosen
     if isinstance(pattern.rows, range):
         lines[lines.index('_ROWS: Any = "all"')] = f"_ROWS = {pattern.rows!r}"
     for name in pattern.required:
