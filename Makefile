@@ -24,7 +24,7 @@ test-install: $(VENV)/.dev programs
 	$(BIN)/pytest tests/install/test_install.py $(PYTEST_FLAGS)
 
 fuzz: $(VENV)/.dev
-	cd tests && $(BIN)/python -m fuzz.walks && $(BIN)/python -m fuzz.run 200
+	$(BIN)/python -m tests.fuzz.walks && $(BIN)/python -m tests.fuzz.run 200
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -33,7 +33,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports --no-logo
 
 bench: $(VENV)/.dev programs
-	$(BIN)/python tests/benchmarks/run.py $(ONLY)
+	$(BIN)/python -m tests.benchmarks.run $(ONLY)
 
 programs: $(VENV)/.dev
 	sh scripts/setup_programs.sh $(BIN)/python

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import dsexplore as dx
-from dsexplore.errors import DamagedFileError, DsexploreError
+from dsexplore.base.errors import DamagedFileError, DsexploreError
 
 READ_OPTIONS: dict[str, dict[str, Any]] = {
     "key": {"help": "the HDF5 array or the JSON list that has the rows"},

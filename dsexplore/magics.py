@@ -6,15 +6,15 @@ import os
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
-from importlib import import_module
 from typing import Any
 
 from IPython.core.error import UsageError
 from IPython.core.magic import Magics, line_cell_magic, magics_class, no_var_expand
 
-from dsexplore.errors import DsexploreError
-from dsexplore.secrets import redact
-from dsexplore.units import listed
+import dsexplore as dx
+from dsexplore.base.errors import DsexploreError
+from dsexplore.base.secrets import redact
+from dsexplore.base.units import listed
 
 USAGE = """%dsexplore TARGET [--split NAME] [--key NAME]   browse a source, or open a result's panel
 %dsexplore play TARGET [--sample-rate 44100]
@@ -24,13 +24,8 @@ USAGE = """%dsexplore TARGET [--split NAME] [--key NAME]   browse a source, or o
 %%dsexplore memory [NAME] [--limit 12GiB]      profile this cell, and keep the profile in NAME
 %%dsexplore h5 [NAME] [--seconds 30]
 TARGET is a path or a variable."""
-PROFILERS = {"memory": "profiling.memory", "h5": "profiling.h5.recorder"}
-COMMANDS = {
-    "explore": "widgets.dispatch",
-    "play": "widgets.player",
-    "check": "checks.dispatch",
-    "tune": "tuning.dispatch",
-}
+PROFILERS = ("memory", "h5")
+COMMANDS = ("explore", "play", "check", "tune")
 TEXT_OPTIONS = {"split", "key", "config"}  # `--split train` means the word, even beside a variable of that name
 SWITCHES = {"deep", "again"}  # they take no value, so the target may follow
 REFERENCE = (ast.Expression, ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
@@ -64,10 +59,10 @@ class DsexploreMagics(Magics):
                 return self._export(" ".join(words), flags)
             if not words:
                 raise UsageError(f"%dsexplore {command} needs a target.\n{USAGE}")
-            function = getattr(import_module(f"dsexplore.{COMMANDS[command]}"), command)
+            function = getattr(dx, command)
             target = self._target(words)
             options = {name: text if name in TEXT_OPTIONS else self._value(text) for name, text in flags.items()}
-            _refuse_unknown(options, _takers(function, target))
+            _refuse_unknown(options, _takers(command, target))
             return function(target, **options)
         except DsexploreError as error:
             raise UsageError(str(error)) from None
@@ -78,7 +73,7 @@ class DsexploreMagics(Magics):
         kind, name = [*words, f"{words[0]}_profile"][:2]
         if kind not in PROFILERS or len(words) > 2 or not name.isidentifier():
             raise UsageError(USAGE)
-        profiler = getattr(import_module(f"dsexplore.{PROFILERS[kind]}"), f"profile_{kind}")
+        profiler = getattr(dx, f"profile_{kind}")
         _refuse_unknown(flags, [profiler], skip=0)
         # Not `run_cell`, whose traceback would keep alive all that a stopped cell held. The blank line is the magic's.
         shell, source = self.shell, "\n" + self.shell.transform_cell(cell)
@@ -123,7 +118,7 @@ class DsexploreMagics(Magics):
         return text
 
     def _export(self, name: str, flags: dict[str, str]) -> None:
-        from dsexplore.results import latest
+        from dsexplore.report.results import latest
 
         _refuse_unknown(flags, [lambda _, again=False: None])
         try:
@@ -170,15 +165,15 @@ def _parse(line: str) -> tuple[list[str], dict[str, str]]:
     return words, {name: _unquoted(" ".join(parts)) if parts else "True" for name, parts in flags.items()}
 
 
-def _takers(function: Callable[..., Any], target: Any) -> list[Callable[..., Any]]:
+def _takers(command: str, target: object) -> list[Callable[..., Any]]:
     """The functions whose keyword arguments a command passes on."""
-    from dsexplore.checks.dispatch import check_for
-    from dsexplore.shards.opening import open
-    from dsexplore.tuning.dispatch import tuner_for
+    from dsexplore.verbs import function_for
 
-    if pick := {"tune": tuner_for, "check": check_for}.get(function.__name__):
-        return [pick(target)]
-    return [function, open] if function.__name__ == "explore" else [function]
+    if command == "check":
+        return [function_for("check", target)]
+    if command == "tune":
+        return [function_for("tune", target)]
+    return [dx.explore, dx.open] if command == "explore" else [dx.play]
 
 
 def _refuse_unknown(options: dict[str, Any], takers: list[Callable[..., Any]], skip: int = 1) -> None:

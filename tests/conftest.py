@@ -3,7 +3,8 @@ import shutil
 import sys
 
 import pytest
-from support import CORPUS, missing_program, write_s3cfg
+
+from tests.support import CORPUS, missing_program, write_s3cfg
 
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",

@@ -15,6 +15,8 @@ ROOT = Path(__file__).parents[1]
 CORPUS = Path(os.environ.get("DSEXPLORE_CORPUS", ROOT.parent / "shared" / "corpus"))
 MIB = 2**20
 alone = pytest.mark.alone
+slow = pytest.mark.slow
+stack = pytest.mark.stack
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="needs /proc and fork")
 
 

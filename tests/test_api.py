@@ -4,9 +4,9 @@ import inspect
 import re
 
 import pytest
-from support import ROOT
 
 import dsexplore as dx
+from tests.support import ROOT
 
 PAGE = (ROOT / "docs/api.md").read_text(encoding="utf-8")
 CALLS = dict(re.findall(r"^dx\.([\w.]+)(\(.*?\))$", re.sub(r"\n {4}", " ", PAGE), re.MULTILINE))

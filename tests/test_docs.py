@@ -2,7 +2,8 @@ import ast
 import re
 
 import pytest
-from support import ROOT, run_python
+
+from tests.support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 WORD = re.compile(r"[a-z]+(-[a-z]+)*")

@@ -9,10 +9,10 @@ import time
 import numpy as np
 import pytest
 import torch
-from support import codes, linux_only
 from torch.utils import data
 
 import dsexplore as dx
+from tests.support import codes, linux_only
 
 
 def caching(folder, rows=400):

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from support import linux_only
+from tests.support import linux_only
 
 # Every child imports it too. Libraries keep the names, as they know that this is Linux.
 SITE = """

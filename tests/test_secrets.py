@@ -13,13 +13,13 @@ import traceback
 
 import pytest
 import webdataset as wds
-from support import codes, linux_only, write_tar
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
-from dsexplore import progress
-from dsexplore.errors import one_line, safe_cause
-from dsexplore.secrets import has_secret, redact, redact_sources
+from dsexplore.base import progress
+from dsexplore.base.errors import one_line, safe_cause
+from dsexplore.base.secrets import has_secret, redact, redact_sources
+from tests.support import codes, linux_only, write_tar
 
 SECRET = "Zq7madeUP9x"
 URL = "https://host.invalid/d/a.tar"

@@ -20,10 +20,10 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base.errors import OptionError
 from dsexplore.demo.pictures import CLASSES, landscape
 from dsexplore.demo.sounds import RATE, SONG_RATE, band, melody, write_stem_file
 from dsexplore.demo.storage import ObjectStore
-from dsexplore.errors import OptionError
 from dsexplore.media.audio import to_wav
 
 __all__ = [

@@ -15,10 +15,10 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from dsexplore.errors import MissingDependencyError, SourceError
-from dsexplore.optional import require
-from dsexplore.processes.child import kill_tree
-from dsexplore.sources.listing import expand
+from dsexplore.base.errors import MissingDependencyError, SourceError
+from dsexplore.base.optional import require
+from dsexplore.measure.child import kill_tree
+from dsexplore.storage.listing import expand
 
 KEY, SECRET, BUCKET = "demo-key", "demo-secret", "demo"  # made up, and good for this server alone
 START_SECONDS = 90

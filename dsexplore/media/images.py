@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, JpegImagePlugin
 
-from dsexplore.errors import one_line
-from dsexplore.limits import MAX_PIXELS
+from dsexplore.base.errors import one_line
+from dsexplore.base.limits import MAX_PIXELS
 from dsexplore.media.audio import Opener
 
 MARKS = {"JPEG": (b"\xff\xda", b"\xff\xd9"), "PNG": (b"IDAT", b"IEND")}  # before the pixels, and after them

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
-from dsexplore.units import MIB
+from dsexplore.base.units import MIB
 
 MUSDB = ("mixture", "drums", "bass", "other", "vocals")
 MIXTURES = {"mixture", "mix", "mixed", "master", "linear_mixture"}

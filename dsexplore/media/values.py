@@ -12,11 +12,11 @@ from typing import Any, Literal, cast
 import numpy as np
 from PIL import Image
 
-from dsexplore.errors import one_line
-from dsexplore.limits import MAX_DEPTH, MAX_PIXELS, MAX_VALUE_BYTES, is_too_deep
+from dsexplore.base.errors import one_line
+from dsexplore.base.limits import MAX_DEPTH, MAX_PIXELS, MAX_VALUE_BYTES, is_too_deep
+from dsexplore.base.optional import is_instance
+from dsexplore.base.units import format_bytes
 from dsexplore.media import audio, images
-from dsexplore.optional import is_instance
-from dsexplore.units import format_bytes
 
 SHORT_LIST = 8  # up to here, numbers read better than a shape
 

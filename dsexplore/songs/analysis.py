@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dsexplore.base.units import MIB, listed
 from dsexplore.media import stem_names
 from dsexplore.songs.song import Song
-from dsexplore.units import MIB, listed
 
 BINS = 2**16  # a stem's waveform is kept at this resolution, however long it is
 BLOCK_BYTES = 4 * MIB  # small, as a window that is asked for meanwhile competes with the block in hand

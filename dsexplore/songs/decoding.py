@@ -8,10 +8,10 @@ from typing import Any
 
 import av
 
+from dsexplore.base.units import format_seconds
 from dsexplore.media import audio, stem_names
 from dsexplore.media.audio import Samples, codec_of
 from dsexplore.songs.tracks import Source, Track
-from dsexplore.units import format_seconds
 
 # Where a seek lands on an exact sample, and a short run-up gives the samples that decoding from zero would.
 EXACT_CONTAINERS = {"mov", "flac", "wav", "w64", "aiff", "au", "caf", "nistsphere", "mp3"}

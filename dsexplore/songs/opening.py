@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from dsexplore.errors import DamagedFileError, OptionError, SourceError, one_line
+from dsexplore.base.errors import DamagedFileError, OptionError, SourceError, one_line
+from dsexplore.base.secrets import redact
+from dsexplore.base.units import counted, listed, require_positive
 from dsexplore.media import audio, stem_names
 from dsexplore.media.values import SOUNDS, channels_last, understand
-from dsexplore.secrets import redact
 from dsexplore.songs.decoding import EncodedSource
 from dsexplore.songs.song import Song
 from dsexplore.songs.tracks import ArraySource, Source
-from dsexplore.sources.files import File
-from dsexplore.sources.listing import expand
-from dsexplore.sources.urls import expand_url, is_url
-from dsexplore.sources.walking import walk
-from dsexplore.units import counted, listed, require_positive
+from dsexplore.storage.files import File
+from dsexplore.storage.listing import expand
+from dsexplore.storage.urls import expand_url, is_url
+from dsexplore.storage.walking import walk
 
 MAX_STEMS, MAX_CHANNELS = 64, 8  # a folder with more files is a dataset, not a song
 RATE_COLUMNS = ("sample_rate", "sampling_rate", "sr", "sample_rate.id")

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from dsexplore.errors import OptionError
+from dsexplore.base.errors import OptionError
+from dsexplore.base.units import counted, listed
 from dsexplore.media.audio import Samples
 from dsexplore.songs.tracks import Source
-from dsexplore.units import counted, listed
 
 FILTER_REACH = 10  # of scipy's polyphase filter, in samples of the lower rate
 UNEQUAL_SECONDS = 0.001  # resampling alone can change a length by a sample

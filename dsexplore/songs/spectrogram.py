@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dsexplore.errors import DsexploreError
-from dsexplore.processes.limits import budget_bytes
-from dsexplore.processes.runner import Runner
+from dsexplore.base.errors import DsexploreError
+from dsexplore.measure.allowance import budget_bytes
+from dsexplore.measure.runner import Runner
 from dsexplore.songs.analysis import blocks
 from dsexplore.songs.song import Song
 

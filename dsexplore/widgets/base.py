@@ -8,9 +8,9 @@ from typing import Any
 import anywidget
 import traitlets
 
-from dsexplore.errors import one_line
-from dsexplore.markup import STYLE
-from dsexplore.secrets import redact_nested
+from dsexplore.base.errors import one_line
+from dsexplore.base.secrets import redact_nested
+from dsexplore.report.markup import STYLE
 
 STATIC = Path(__file__).parent / "static"
 

@@ -8,14 +8,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from dsexplore.base.optional import is_instance
+from dsexplore.base.units import format_bytes
+from dsexplore.data.formats.base import Column
+from dsexplore.measure.payload import payload_bytes
 from dsexplore.media import images
 from dsexplore.media.values import channels_last, understand
-from dsexplore.optional import is_instance
-from dsexplore.plots.arrays import envelope
-from dsexplore.profiling.payload import payload_bytes
-from dsexplore.shards.formats.base import Column
-from dsexplore.units import format_bytes
 from dsexplore.widgets import cells
+from dsexplore.widgets.array_plot import envelope
 
 MOST_FIELDS = 40
 MOST_PARTS = 8  # a longer list of arrays is a list of samples or of positions, not of fields

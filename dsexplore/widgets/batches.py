@@ -8,14 +8,14 @@ from typing import Any
 
 import traitlets
 
-from dsexplore.errors import OptionError, one_line, safe_cause
-from dsexplore.markup import render_html
+from dsexplore.base.errors import OptionError, one_line, safe_cause
+from dsexplore.base.units import counted, format_bytes
+from dsexplore.loader.copying import set_workers, twin
+from dsexplore.loader.profiling.profiler import epoch_batches
+from dsexplore.loader.structure import parts, torch_loader
+from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.media.audio import to_wav
-from dsexplore.profiling.anatomy import parts, torch_loader
-from dsexplore.profiling.copies import set_workers, twin
-from dsexplore.profiling.loader import epoch_batches
-from dsexplore.randomness import OwnRandomness
-from dsexplore.units import counted, format_bytes
+from dsexplore.report.markup import render_html
 from dsexplore.widgets import batch_views
 from dsexplore.widgets.base import STATIC, Widget, script
 

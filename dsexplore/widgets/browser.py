@@ -7,15 +7,15 @@ from contextlib import suppress
 
 import traitlets
 
-from dsexplore.errors import OptionError
-from dsexplore.markup import render_html
-from dsexplore.shards import opening
-from dsexplore.shards.data import Data
-from dsexplore.shards.search import search
-from dsexplore.shards.shard import Place
-from dsexplore.shards.summary import Bar, Chart, ColumnSummary, Summary, number_text, share_text
-from dsexplore.sources.urls import is_url
-from dsexplore.units import counted, format_bytes, listed
+from dsexplore.base.errors import OptionError
+from dsexplore.base.units import counted, format_bytes, listed
+from dsexplore.data import opening
+from dsexplore.data.data import Data
+from dsexplore.data.search import search
+from dsexplore.data.shard import Place
+from dsexplore.data.summary import Bar, Chart, ColumnSummary, Summary, number_text, share_text
+from dsexplore.report.markup import render_html
+from dsexplore.storage.urls import is_url
 from dsexplore.widgets.base import script
 from dsexplore.widgets.cells import View, cut
 from dsexplore.widgets.pages import SHOWN_COLUMNS, Pages

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dsexplore.errors import one_line
+from dsexplore.base.errors import one_line
+from dsexplore.base.secrets import redact_nested, redact_sources
+from dsexplore.data.formats.base import BadRow, Column, Node, Row
 from dsexplore.media import audio, images
 from dsexplore.media.values import Content, understand
-from dsexplore.secrets import redact_nested, redact_sources
-from dsexplore.shards.formats.base import BadRow, Column, Node, Row
 
 View = dict[str, Any]
 CELL_CHARACTERS, DETAIL_CHARACTERS = 160, 20_000
@@ -102,7 +102,7 @@ def cell(value: Any, column: Column) -> View:
 @_contained
 def detail(value: Any, column: Column) -> View:
     """A value in the inspector."""
-    from dsexplore.plots.arrays import envelope, plot_array
+    from dsexplore.widgets.array_plot import envelope, plot_array
 
     content = _understand(value, column)
     is_flat = isinstance(content.value, list) and not any(isinstance(item, list | dict) for item in content.value)

@@ -8,17 +8,17 @@ from contextlib import suppress
 
 import traitlets
 
-from dsexplore.checks.damage import glance
-from dsexplore.errors import DamagedFileError, DsexploreError, OptionError, SourceError
+from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError, SourceError
+from dsexplore.base.units import counted, format_bytes
+from dsexplore.data import opening
+from dsexplore.data.data import Data
+from dsexplore.data.formats.base import BadRow, Column, Row
+from dsexplore.data.paging import Pager
+from dsexplore.data.shard import Place
+from dsexplore.integrity.damage import glance
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import SOUNDS, Unread, understand
-from dsexplore.shards import opening
-from dsexplore.shards.data import Data
-from dsexplore.shards.formats.base import BadRow, Column, Row
-from dsexplore.shards.paging import Pager
-from dsexplore.shards.shard import Place
 from dsexplore.songs.opening import open_song
-from dsexplore.units import counted, format_bytes
 from dsexplore.widgets import cells
 from dsexplore.widgets.player import Playing
 

@@ -6,15 +6,14 @@ from typing import Any
 
 import traitlets
 
-from dsexplore.checks.report import Report
-from dsexplore.checks.verdict import OPEN_ROWS
-from dsexplore.errors import OptionError
+from dsexplore.base.errors import OptionError
+from dsexplore.base.secrets import redact_nested
+from dsexplore.data.formats.arrow_values import with_feature
+from dsexplore.data.formats.base import Column
+from dsexplore.integrity.report import DataReport
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import understand
-from dsexplore.results import SHOWN_FINDINGS, Result
-from dsexplore.secrets import redact_nested
-from dsexplore.shards.formats.arrow_values import with_feature
-from dsexplore.shards.formats.base import Column
+from dsexplore.report.results import SHOWN_FINDINGS, Result
 from dsexplore.widgets import cells
 from dsexplore.widgets.base import Widget, script
 
@@ -35,9 +34,7 @@ class Panel(Widget):
 
     def __init__(self, result: Result) -> None:
         self.result = result
-        self._scanned = result._scanned if isinstance(result, Report) else None
-        if isinstance(result, Report):  # that step is done
-            result = dataclasses.replace(result, steps=tuple(step for step in result.steps if step != OPEN_ROWS))
+        self._scanned = result._scanned if isinstance(result, DataReport) else None
         table = result._table()
         # Everything goes at once, so that choosing and exporting work while the kernel is busy.
         view = {

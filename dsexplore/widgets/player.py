@@ -9,14 +9,14 @@ import numpy as np
 import traitlets
 from PIL import Image
 
-from dsexplore.errors import OptionError, one_line
-from dsexplore.markup import render_html
+from dsexplore.base.errors import OptionError, one_line
+from dsexplore.base.units import MIB, counted, format_seconds, listed
 from dsexplore.media import audio, images, stem_names
+from dsexplore.report.markup import render_html
 from dsexplore.songs import spectrogram
 from dsexplore.songs.analysis import Analysis
 from dsexplore.songs.opening import open_song
 from dsexplore.songs.song import Song
-from dsexplore.units import MIB, counted, format_seconds, listed
 from dsexplore.widgets.base import Widget, script
 
 WINDOW_SECONDS, WINDOW_BYTES = 3, 3 * MIB  # the first sound waits for one window

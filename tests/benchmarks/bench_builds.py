@@ -3,11 +3,10 @@
 import shutil
 import time
 
-from builds import FEATURES, STEMS, real_build, rows_of
-from harness import report
-from support import MIB, run_python
-
 import dsexplore as dx
+from tests.benchmarks.harness import report
+from tests.builds.jobs import FEATURES, STEMS, real_build, rows_of
+from tests.support import MIB, run_python
 
 
 def bench_forecast(folder):

@@ -5,9 +5,9 @@ import shutil
 import numpy as np
 import psutil
 import pyarrow as pa
-from harness import ms, race, report
 
 import dsexplore as dx
+from tests.benchmarks.harness import ms, race, report
 
 
 def write(path, batches, rows, row_bytes):

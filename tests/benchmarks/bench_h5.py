@@ -5,10 +5,10 @@ import time
 
 import h5py
 import numpy as np
-from harness import ms, race, report
-from support import MIB, run_python
 
 import dsexplore as dx
+from tests.benchmarks.harness import ms, race, report
+from tests.support import MIB, run_python
 
 ROWS, BATCH, BUDGET = 200_000, 1024, 250 * MIB
 OPTIONS = {"keys": ["x"], "batch_size": BATCH, "memory_budget": BUDGET}

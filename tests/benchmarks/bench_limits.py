@@ -6,9 +6,10 @@ import json
 
 import numpy as np
 import pyarrow as pa
-from harness import ms, report
 from PIL import Image
-from support import MIB, run_python, write_tar
+
+from tests.benchmarks.harness import ms, report
+from tests.support import MIB, run_python, write_tar
 
 USE = """
     import json, re, sys, time, warnings, dsexplore as dx

@@ -5,10 +5,10 @@ import time
 from functools import partial
 
 import torch
-from harness import ms, race, report, seconds
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
+from tests.benchmarks.harness import ms, race, report, seconds
 
 GRID = [{"num_workers": 0}] + [
     {"num_workers": workers, "prefetch_factor": prefetch, "persistent_workers": persistent}

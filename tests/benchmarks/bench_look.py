@@ -8,11 +8,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import webdataset
-from harness import ms, race, report
 from PIL import Image
-from support import write_tar
 
 import dsexplore as dx
+from tests.benchmarks.harness import ms, race, report
+from tests.support import write_tar
 
 
 def pictures(count):

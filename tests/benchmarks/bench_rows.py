@@ -4,12 +4,12 @@ import subprocess
 import sys
 import time
 
-from harness import ms, race, report
 from PIL import Image
 
 import dsexplore as dx
 from dsexplore.demo.pictures import landscape
-from dsexplore.processes.meter import MemoryMeter
+from dsexplore.measure.meter import MemoryMeter
+from tests.benchmarks.harness import ms, race, report
 
 
 def jpegs(folder, count, size):

@@ -2,10 +2,10 @@ import statistics
 
 import numpy as np
 import stempeg
-from browser.lab import jupyterlab
-from harness import ms, race, report
 
 import dsexplore as dx
+from tests.benchmarks.harness import ms, race, report
+from tests.browser.lab import jupyterlab
 
 # An analyser hears from its first sample on, where a recorder has to load first.
 TAP = """

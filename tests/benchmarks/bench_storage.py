@@ -7,13 +7,13 @@ import numpy as np
 import soundfile
 import torch
 import webdataset as wds
-from harness import ms, race, report
-from proxy import Proxy
-from support import MIB, write_s3cfg, write_tar
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
 from dsexplore.demo.sounds import melody
+from tests.benchmarks.harness import ms, race, report
+from tests.storage.proxy import Proxy
+from tests.support import MIB, write_s3cfg, write_tar
 
 
 def bench_first_page(folder):

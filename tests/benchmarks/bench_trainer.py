@@ -4,9 +4,9 @@ import time
 import datasets
 import numpy as np
 import pyarrow as pa
-from harness import ms, race, report
 
 import dsexplore as dx
+from tests.benchmarks.harness import ms, race, report
 
 MODEL = "distilbert/distilgpt2"
 

@@ -7,15 +7,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-import harness
+from tests.benchmarks import harness
 
 if __name__ == "__main__":
     os.environ.update(HF_DATASETS_OFFLINE="1", HF_DATASETS_DISABLE_PROGRESS_BARS="1", AWS_EC2_METADATA_DISABLED="true")
     os.environ["PATH"] = os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"]
     warnings.filterwarnings("ignore", "This DataLoader will create")
-    sys.path.append(str(Path(__file__).parents[1]))
     for path in sorted(Path(__file__).parent.glob("bench_*.py")):
-        for name, function in vars(importlib.import_module(path.stem)).items():
+        for name, function in vars(importlib.import_module(f"{__package__}.{path.stem}")).items():
             if name.startswith("bench_") and any(word in f"{path.stem} {name}" for word in sys.argv[1:] or [""]):
                 with tempfile.TemporaryDirectory() as folder:
                     function(Path(folder))

@@ -1,6 +1,6 @@
 import pytest
 
-from browser.lab import jupyterlab
+from tests.browser.lab import jupyterlab
 
 
 @pytest.fixture(scope="package")

@@ -14,9 +14,9 @@ from pathlib import Path
 
 import nbformat
 from playwright.sync_api import Error, expect, sync_playwright
-from support import missing_program
 
-from dsexplore.processes.child import kill_tree
+from dsexplore.measure.child import kill_tree
+from tests.support import missing_program
 
 expect.set_options(timeout=30_000)
 IDLE = """() => {

@@ -1,7 +1,8 @@
 import json
 
 from playwright.sync_api import expect
-from support import ROOT
+
+from tests.support import ROOT
 
 
 def test_the_first_notebook_goes_round_the_loop(lab):

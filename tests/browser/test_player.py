@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from support import ROOT
 
-from browser.hearing import TAP, forget, recording
+from tests.browser.hearing import TAP, forget, recording
+from tests.support import ROOT
 
 RATE = 44_100
 # Each stem is a tone. The one of "clock" rises by 100 Hz every 10 s, and so tells the position.

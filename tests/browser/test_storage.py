@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
-from support import ROOT
+
+from tests.support import ROOT
 
 
 def test_the_object_storage_notebook(lab, store):  # `store`, so that it skips where there is no server

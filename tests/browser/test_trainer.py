@@ -1,5 +1,6 @@
 from playwright.sync_api import expect
-from support import ROOT
+
+from tests.support import ROOT
 
 
 def test_the_trainer_notebook(lab):

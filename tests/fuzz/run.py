@@ -1,4 +1,4 @@
-"""Damages files and uses them as a person would. Usage: python -m fuzz.run [CASES [FIRST_SEED [NAME…]]]
+"""Damages files and uses them as a person would. Usage: python -m tests.fuzz.run [CASES [FIRST_SEED [NAME…]]]
 
 Each case runs in a fork of this process, so a crash or a hang is reported with its seed. It exits 1 on any fault.
 """
@@ -17,8 +17,8 @@ from itertools import islice
 from pathlib import Path
 
 import dsexplore as dx
-from fuzz.damage import damaged, with_tar_checksums
-from fuzz.samples import SAMPLES
+from tests.fuzz.damage import damaged, with_tar_checksums
+from tests.fuzz.samples import SAMPLES
 
 HANG_SECONDS = 30
 MEMORY_BYTES = 16 * 2**30  # of address space: it guards the machine, and the peak is measured apart from it

@@ -10,7 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from PIL import Image
-from support import write_tar
+
+from tests.support import write_tar
 
 ROWS = 24
 

@@ -1,4 +1,4 @@
-"""Fuzzes the tar and Arrow header walks in memory, against tarfile and pyarrow. Usage: python -m fuzz.walks [CASES]"""
+"""Fuzzes the tar and Arrow header walks in memory, against tarfile and pyarrow. Usage: python -m tests.fuzz.walks [CASES]"""
 
 import io
 import random
@@ -11,10 +11,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from dsexplore.errors import DamagedFileError
-from dsexplore.shards.formats import arrow_walk, tar_walk
-from fuzz.damage import damaged, with_tar_checksums
-from fuzz.samples import SAMPLES
+from dsexplore.base.errors import DamagedFileError
+from dsexplore.data.formats import arrow_walk, tar_walk
+from tests.fuzz.damage import damaged, with_tar_checksums
+from tests.fuzz.samples import SAMPLES
 
 
 def walk_tar(content):

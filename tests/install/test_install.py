@@ -8,9 +8,10 @@ import sys
 import zipfile
 
 import pytest
-from browser.lab import jupyterlab
 from playwright.sync_api import expect
-from support import ROOT
+
+from tests.browser.lab import jupyterlab
+from tests.support import ROOT
 
 WITHOUT_EXTRAS = """
 import importlib.util, subprocess, sys

@@ -1,0 +1,1 @@
+"""What every floor shares: errors, units, limits and progress."""

@@ -1,0 +1,57 @@
+"""A plot of memory that grows while a cell runs.
+
+It is plain SVG: matplotlib would take from the block the very time and memory that are being measured.
+"""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from dsexplore.base.units import format_bytes, format_seconds
+from dsexplore.report.markup import render_html
+
+FRAME_SECONDS = 0.5
+POINTS = 300
+
+
+def _frame(readings: np.ndarray, limit_bytes: int | None) -> str:
+    times, memory = readings[:, 0] - readings[0, 0], readings[:, 1:4].sum(axis=1)
+    starts = np.arange(0, len(times), len(times) // POINTS + 1)
+    top = 1.08 * max(memory.max(), limit_bytes if limit_bytes and limit_bytes < 4 * memory.max() else 0)
+    across, up = 100 * times[starts] / (times[starts[-1]] or 1), 100 - 100 * np.maximum.reduceat(memory, starts) / top
+    caption = f"{format_bytes(memory[-1])} after {format_seconds(times[-1])}, at most {format_bytes(memory.max())}"
+    return render_html(
+        "live.html",
+        caption=caption + (f"; the limit is {format_bytes(limit_bytes)}" if limit_bytes else ""),
+        points=" ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, up, strict=True)),
+        limit=100 - 100 * limit_bytes / top if limit_bytes and limit_bytes < top else None,
+    )
+
+
+@contextmanager
+def live_plot(readings: Callable[[], np.ndarray], limit_bytes: int | None) -> Iterator[None]:
+    """In a notebook, shows the watcher's readings until the block ends. Elsewhere it does nothing."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if not hasattr(shell, "kernel"):
+        yield
+        return
+    from IPython.display import display
+
+    blank = {"text/html": "", "text/plain": ""}
+    handle, done = display(blank, raw=True, display_id=True), threading.Event()
+
+    def draw() -> None:
+        while not done.wait(FRAME_SECONDS):
+            handle.update({**blank, "text/html": _frame(readings(), limit_bytes)}, raw=True)
+
+    thread = threading.Thread(target=draw, name="dsexplore-live", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
+        handle.update(blank, raw=True)

@@ -1,0 +1,106 @@
+"""The record of a block's memory, and what it shows."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from dsexplore.base.units import MIB, counted, format_bytes, format_seconds
+from dsexplore.report.findings import Finding
+from dsexplore.report.results import Result, Step, Table
+
+if TYPE_CHECKING:
+    from dsexplore.report.canvas import Plot
+
+LEAST_BATCH_BYTES = 64 * MIB  # a writer that takes less is not worth tuning
+FILLING_SHARE = 0.5  # of the rise in memory, for a batch to be named as its cause
+FLUSH_COPIES = 2  # about as many as a flush makes of its batch
+TABLE_ROWS = 200
+
+
+@dataclass(frozen=True)
+class WriterBatch:
+    """The largest batch of any Arrow writer. `stored_bytes` is 0 if it was never written."""
+
+    rows: int
+    held_bytes: int
+    stored_bytes: int
+    processes: int  # that held such a batch at about the same time
+    tune_cell: str
+
+    @property
+    def memory_bytes(self) -> int:
+        return self.processes * (self.held_bytes + FLUSH_COPIES * self.stored_bytes)
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MemoryProfile(Result):
+    """What `dx.profile_memory` leaves. `samples` has a row a moment, `batches` a row a loader batch or writer flush."""
+
+    kind = "memory-profile"
+    derived = ("peak_bytes",)
+    samples: pd.DataFrame
+    batches: pd.DataFrame
+    limit_bytes: int | None = None
+    writer_batch: WriterBatch | None = None
+    notes: tuple[Finding, ...] = ()  # how the block ended
+
+    @property
+    def peak_bytes(self) -> int:
+        """The most memory seen at any moment."""
+        return int(self.samples["memory_bytes"].max())
+
+    @property
+    def _rise(self) -> int:
+        return self.peak_bytes - int(self.samples["memory_bytes"].iloc[0])
+
+    @property
+    def _culprit(self) -> WriterBatch | None:
+        batch = self.writer_batch
+        least = max(LEAST_BATCH_BYTES, FILLING_SHARE * self._rise)
+        return batch if batch and batch.rows > 1 and batch.memory_bytes >= least else None
+
+    @cached_property
+    def findings(self) -> list[Finding]:  # type: ignore[override]
+        if not (batch := self._culprit):
+            return list(self.notes)
+        where = f" in each of {batch.processes} processes" * (batch.processes > 1)
+        message = (
+            f"The Arrow writer's batch fills memory: it held {counted(batch.rows, 'row')}{where}, about "
+            f"{format_bytes(batch.held_bytes)}, and "
+            + ("copied them to write them." if batch.stored_bytes else "had not yet written them.")
+        )
+        setting = "batch_size" if "batched=True" in batch.tune_cell else "writer_batch_size"
+        fix = f"Pass a smaller {setting}=." + f" {batch.tune_cell} finds one that fits." * bool(batch.tune_cell)
+        return [*self.notes, Finding("writer-batch", "warning", message, fix)]
+
+    @property
+    def verdict(self) -> str:
+        at = self.samples["seconds"][self.samples["memory_bytes"].idxmax()]
+        return (
+            f"Memory peaks at {format_bytes(self.peak_bytes)} after {format_seconds(at)}, "
+            f"{format_bytes(self._rise)} more than at the start"
+        ) + (", and the Arrow writer's batch is the cause." if self._culprit else ".")
+
+    def plot(self) -> "Plot":
+        """Memory over time by main process, workers and shared, with the batches marked."""
+        from dsexplore.builds.profiling.plot import plot_timeline
+
+        return plot_timeline(self.samples, self.batches, self.limit_bytes)
+
+    def _table(self) -> Table | None:
+        rows = [
+            [source, format_seconds(at), f"{rows:,}", format_bytes(size), format_seconds(took), format_bytes(memory)]
+            for source, at, rows, size, took, memory in self.batches.head(TABLE_ROWS).itertuples(index=False)
+        ]
+        title = "Each batch" if len(rows) == len(self.batches) else f"The first {TABLE_ROWS} batches"
+        return Table(title, ["from", "at", "rows", "size", "took", "memory"], rows) if rows else None
+
+    def _next_steps(self, name: str) -> list[Step]:
+        if self._culprit and (cell := self._culprit.tune_cell):
+            budget = f', memory_budget="{format_bytes(self.limit_bytes)}")' if self.limit_bytes else ")"
+            return [Step("Next, find a batch size that fits:", cell.removesuffix(")") + budget)]
+        if (self.batches["source"] == "loader").any():
+            return [Step("Next, look at the loader alone, batch by batch:", "dx.profile_loader(loader)")]
+        return [Step("Next, see the moments of the peak:", f'{name}.samples.nlargest(5, "memory_bytes")')]

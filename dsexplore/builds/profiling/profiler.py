@@ -1,0 +1,115 @@
+"""`dx.profile_memory`: records the memory of any block of code."""
+
+import os
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from dsexplore.base.errors import OptionError
+from dsexplore.base.units import format_bytes, format_seconds, parse_bytes
+from dsexplore.builds.profiling.events import HOLDING, Marks
+from dsexplore.builds.profiling.live import live_plot
+from dsexplore.builds.profiling.profile import MemoryProfile, WriterBatch
+from dsexplore.measure import watcher
+from dsexplore.measure.meter import own_bytes
+from dsexplore.measure.patches import Patches
+from dsexplore.measure.recorder import Recorder, Stop
+from dsexplore.measure.scratch import held_in_memory
+from dsexplore.report.findings import Finding
+
+SILENT_SECONDS, SILENT_SHARE = 2.0, 0.01  # with no reading for longer than both at the end, the watcher had died
+
+
+class MemoryRecorder(Recorder[MemoryProfile]):
+    def __init__(self, limit_bytes: int | None) -> None:
+        super().__init__(can_stop=limit_bytes is not None)
+        self._limit = limit_bytes
+        self._refused = 0  # what a flush would have taken memory to
+
+    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack, scratch: ExitStack) -> None:
+        # The watcher removes the folder if this process is killed.
+        for name in ("readings", "marks"):
+            scratch.enter_context(held_in_memory(folder / name))
+        self._watcher = watcher.Watcher(folder, self._limit, self._stop)
+        cleanup.callback(self._watcher.close)
+        if self._limit and (now := self._watcher.memory_bytes()) >= self._limit:
+            raise OptionError(
+                f"limit= is {format_bytes(self._limit)}, and this process already holds {format_bytes(now)}. "
+                "The limit counts all of it, so give a higher one."
+            )
+        self._marks = Marks(folder, patches, self._may_flush)
+        cleanup.enter_context(live_plot(self._watcher.readings, self._limit))
+
+    def _may_flush(self, extra_bytes: int) -> bool:
+        if self._limit is None or os.getpid() != self._pid:
+            return True
+        if self._stopped:
+            return False
+        if (expected := max(own_bytes(), self._watcher.memory_bytes()) + extra_bytes) > self._limit:
+            self._stopped, self._refused = True, expected
+            time.sleep(2 * watcher.POLL_SECONDS)  # for a reading with the whole batch
+            raise Stop
+        return True
+
+    def _record(self, notes: list[Finding]) -> MemoryProfile:
+        samples = pd.DataFrame(self._watcher.readings(), columns=watcher.COLUMNS)
+        samples = samples.astype(dict.fromkeys(watcher.COLUMNS[1:], int))
+        samples["seconds"] = (samples["seconds"] - self._began).clip(lower=0)
+        samples.insert(1, "memory_bytes", samples[watcher.COLUMNS[1:4]].sum(axis=1))
+        marks = self._marks.table()
+        marks[["began", "seconds"]] -= self._began
+        if self._stopped:
+            notes.append(self._limit_finding())
+        silence = self._seconds - samples["seconds"].max()
+        if self._marks.has_lost_some or silence > max(SILENT_SECONDS, SILENT_SHARE * self._seconds):
+            message = "Part of the block was not recorded, as happens when the temporary folder is full."
+            fix = "Free some space there, or set TMPDIR to another folder, and profile again."
+            notes.append(Finding("record-incomplete", "warning", message, fix))
+        return MemoryProfile(
+            samples, _batches(marks, samples), self._limit, _largest_batch(marks, self._marks.tune_cell), tuple(notes)
+        )
+
+    def _limit_finding(self) -> Finding:
+        limit, after = format_bytes(self._limit or 0), format_seconds(self._seconds)
+        cause = f"memory passed the limit of {limit}"
+        if self._refused:
+            cause = f"writing a batch would take memory to {format_bytes(self._refused)} or more, past {limit}"
+        fix = "The rest of the block did not run. Have it hold less, or raise limit=."
+        return Finding("memory-limit", "error", f"The block was ended after {after}, as {cause}.", fix)
+
+
+def _batches(marks: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+    """A row a mark, with the most memory that was seen from its start to just after its end."""
+    marks = marks[marks["source"] != HOLDING].sort_values("seconds", ignore_index=True)
+    times, memory = samples["seconds"].to_numpy(), samples["memory_bytes"].to_numpy()
+    starts, ends = np.searchsorted(times, marks["began"]), np.searchsorted(times, marks["seconds"])
+    peaks = [memory[min(start, len(times) - 1) : end + 1].max() for start, end in zip(starts, ends, strict=True)]
+    return marks[["source", "seconds", "rows", "batch_bytes"]].assign(
+        took_seconds=marks["seconds"] - marks["began"], memory_bytes=np.array(peaks, int)
+    )
+
+
+def _largest_batch(marks: pd.DataFrame, tune_cell: str) -> WriterBatch | None:
+    if not marks["held_bytes"].any():
+        return None
+    # Of equals the last, which is the flush and not the wait for it.
+    largest = marks.loc[marks["held_bytes"][::-1].idxmax()]
+    peers = marks[marks["held_bytes"] >= largest["held_bytes"] / 2].groupby("process")["seconds"].agg(["min", "max"])
+    together = (peers["min"] - 1 <= largest["seconds"]) & (largest["seconds"] <= peers["max"] + 1)
+    rows, held, stored = (int(largest[name]) for name in ("rows", "held_bytes", "batch_bytes"))
+    return WriterBatch(rows, held, stored, int(together.sum()), tune_cell)
+
+
+def profile_memory(limit: int | str | None = None) -> MemoryRecorder:
+    """Record memory over time for a `with` block, child processes included, and mark each batch in it.
+
+    `limit` is bytes or text such as "12GiB". The block is ended when memory passes it, and the profile is kept.
+
+    >>> with dx.profile_memory(limit="12GiB") as profile:
+    ...     dataset = Dataset.from_generator(songs, features=features)
+    >>> profile.peak_bytes, profile.findings
+    """
+    return MemoryRecorder(None if limit is None else parse_bytes(limit, "limit"))

@@ -1,0 +1,1 @@
+"""The code that a build's tuning exports."""

@@ -1,0 +1,89 @@
+"""From a survey of the rows and a few short builds to the memory of the whole job, at any batch size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from dsexplore.base.units import GIB, MIB
+from dsexplore.builds.tuning.survey import Survey
+from dsexplore.builds.tuning.tap import Point
+
+OFFSET_LIMIT = 2 * GIB  # Arrow's offsets have 32 bits
+NOISE_BYTES = 16 * MIB  # builds that differ by less give no slope
+USUAL_COPIES = 3.5  # of a batch at its flush; the upper end of what is measured, and used until a slope is
+UNKNOWN_BATCHES = 100  # stands for a job of unknown length, whose heaviest batch grows very slowly with this number
+
+
+@dataclass
+class Forecast:
+    """Memory is a line over the bytes that a batch holds. `rows` is the length of the job, where it is known."""
+
+    survey: Survey
+    survey_peak: int
+    rows: int | None
+    points: list[Point] = field(default_factory=list)
+
+    def heaviest(self, values: Sequence[int], size: int) -> float:
+        """The largest sum over a batch: as seen, and where the survey saw only part of the job, as can be expected."""
+        sizes, size = np.array(values, float), min(size, self.rows or size)
+        starts = [start for start in self.survey.splits if 0 < start < len(sizes)]
+        seen = max(np.add.reduceat(part, np.arange(0, len(part), size)).max() for part in np.split(sizes, starts))
+        if self.survey.complete:
+            return float(seen)
+        # Sorted data has stretches of heavy rows, which the mean of all would hide.
+        stretches = np.array_split(sizes, min(8, len(sizes) // 8) or 1)
+        level = max(sizes.mean(), *(part.mean() - 2 * part.std() / math.sqrt(len(part)) for part in stretches))
+        spread = math.sqrt(np.mean([part.var() for part in stretches]))
+        batches = self.rows / size if self.rows else UNKNOWN_BATCHES
+        expected = size * level + spread * math.sqrt(2 * size * math.log(max(1, batches)))
+        return float(max(seen, min(expected, size * sizes.max())))
+
+    def held(self, size: int) -> float:
+        return self.heaviest(self.survey.held, size)
+
+    def first_batch(self, size: int) -> float:
+        """At most about what a short build of this size will hold."""
+        held = self.survey.held
+        return min(self.held(size), 1.1 * max(sum(held[:size]), size * sum(held) / len(held)))
+
+    def _line(self, held: float, name: str, usual: float, points: Sequence[Point]) -> float:
+        if not points:
+            return self.survey_peak + usual * max(0, held - max(self.survey.held))
+        across, up = np.array(sorted((point.held_bytes, getattr(point, name)) for point in points), float).T
+        up = np.maximum.accumulate(up)
+        if held <= across[-1]:
+            return float(np.interp(held, across, up))
+        # Costs that come once make the line steep at first, so the slope is that of its last stretch above the noise.
+        below = np.flatnonzero((up <= up[-1] - NOISE_BYTES) & (across < across[-1]))
+        slope = max(1.0, (up[-1] - up[below[-1]]) / (across[-1] - across[below[-1]])) if len(below) else usual
+        return float(up[-1] + slope * (held - across[-1]))
+
+    def flush_bytes(self, held: float, without_last: bool = False) -> float:
+        """The peak of a build whose batch holds so much."""
+        return self._line(held, "peak_bytes", USUAL_COPIES, self.points[: -1 if without_last else None])
+
+    def peak_bytes(self, size: int) -> int:
+        """Of the whole job, in one process."""
+        return int(self.flush_bytes(self.held(size)) + self.survey.growth_bytes * (self.rows or 0))
+
+    def overflow(self, size: int) -> tuple[str, float] | None:
+        """A column that passes Arrow's limit in some batch, and how far it reaches. Those that fail come first."""
+        reaches = {name: self.heaviest(spans, size) for name, spans in self.survey.spans.items()}
+        over = [(name, reach) for name, reach in reaches.items() if reach >= OFFSET_LIMIT]
+        return min(over, key=lambda entry: entry[0] in self.survey.divisible, default=None)
+
+    def runs_out(self, size: int, budget_bytes: int) -> int | None:
+        """The row at which memory would pass the budget, if it is among those that can be foreseen."""
+        held = self.survey.held
+        length = len(held) if self.survey.complete else min(self.rows or math.inf, (len(held) // size + 1) * size)
+        sizes = np.concatenate([held, np.full(max(0, int(length) - len(held)), np.mean(held))])
+        for start in range(0, len(sizes), size):
+            filling, room = np.cumsum(sizes[start : start + size]), budget_bytes - self.survey.growth_bytes * start
+            if self.flush_bytes(filling[-1]) > room:
+                over = (
+                    at for at, each in enumerate(filling) if self._line(each, "filled_bytes", 1, self.points) > room
+                )
+                return start + next(over, len(filling) - 1)
+        return None

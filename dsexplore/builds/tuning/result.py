@@ -1,0 +1,91 @@
+"""What `tune_writer` and `tune_map` return."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from dsexplore.base.units import counted, format_bytes, format_rate
+from dsexplore.report.results import Step, Table
+from dsexplore.search.result import Trial, Tuning, as_arguments
+
+if TYPE_CHECKING:
+    from dsexplore.report.canvas import Plot
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class BuildTuning(Tuning):
+    """Each `peak_bytes` is for the whole job. `storage` compares the ways to store audio, and is empty without any."""
+
+    lever: str = "writer_batch_size"
+    surveyed_rows: int = 0
+    rows: int | None = None
+    storage: pd.DataFrame = field(default_factory=pd.DataFrame)
+    _curve: Sequence[tuple[int, int]] = ()  # the forecast by batch size
+    _built: Sequence[tuple[int, int]] = ()  # the short builds behind it
+    _forms: Sequence[tuple[str, str]] = ()
+
+    @property
+    def edit(self) -> str:
+        """The smallest change to the user's code, such as "DEFAULT_WRITER_BATCH_SIZE = 10"."""
+        changes = self._changes(self.best)
+        if not (self.best.ok and changes and self._forms):
+            return ""
+        return self._forms[0][1].format(as_arguments(changes), **changes)
+
+    def _onward(self, name: str) -> Step:
+        return Step("Next, run the job under this first line, to watch its memory:", "%%dsexplore memory")
+
+    def _figures(self, trial: Trial) -> str:
+        seen = "all" if self.surveyed_rows == self.rows else "a sample of"
+        basis = f", predicted from short builds and the sizes of {seen} {counted(self.surveyed_rows, 'row')}"
+        return f"a peak of {format_bytes(trial.peak_bytes)}" + basis * trial.predicted
+
+    @property
+    def verdict(self) -> str:
+        best, baseline, budget = self.best, self.baseline, format_bytes(self.budget_bytes)
+        if best.status == "failed":
+            return "The job fails at any batch size." if not self._curve else "No trial finished."
+        if best.status == "rejected":
+            return f"There is no code to offer: what fits {budget} {best.reason}."
+        if not best.ok:
+            return super().verdict
+        if not self.edit:
+            return f"Keep the current settings: they fit {budget}, with {self._figures(best)}."
+        if baseline.ok:
+            return f"{self.edit} is {best.extras['speed_up']:.1f}× as fast, with {self._figures(best)}."
+        failure = f"need {format_bytes(baseline.peak_bytes)}" if baseline.status == "over budget" else "fail"
+        return f"The current settings would {failure}. {self.edit} fits {budget}, with {self._figures(best)}."
+
+    def plot(self) -> "Plot | None":  # type: ignore[override]
+        """The forecast by batch size against the budget, and the cost of each way to store audio."""
+        from dsexplore.builds.tuning.plot import plot_forecast
+
+        if not self._curve:
+            return None
+        marks = {"current": self.baseline, "best": self.best} if self.edit else {"current": self.baseline}
+        places = {name: (trial.settings[self.lever], trial.peak_bytes) for name, trial in marks.items()}
+        return plot_forecast(self._curve, self._built, places, self.budget_bytes, self.lever, self.storage)
+
+    def _table(self) -> Table:
+        def measured(trial: Trial) -> str:
+            size = trial.extras.get("measured_bytes", math.nan)
+            return "" if math.isnan(size) else format_bytes(size)
+
+        rows = [
+            [
+                self._label(run),
+                format_bytes(run.peak_bytes),
+                measured(run),
+                format_rate(run.rows_per_second) if measured(run) else "",
+                run.reason or "fits" + ", best" * (run is self.best),
+            ]
+            for run in self.runs
+        ]
+        return Table("Each setting", ["settings", "peak of the job", "short build", "rows a second", "outcome"], rows)
+
+    def _other_forms(self) -> list[Step]:
+        changes = self._changes(self.best)
+        return [Step(caption, form.format(as_arguments(changes), **changes)) for caption, form in self._forms[1:]]

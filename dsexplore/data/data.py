@@ -1,0 +1,184 @@
+"""`Data`: the rows of a source, across its shards."""
+
+import math
+import operator
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from dsexplore.base.errors import DamagedFileError, OptionError
+from dsexplore.base.secrets import redact_nested
+from dsexplore.base.units import counted, format_bytes, require_positive
+from dsexplore.data.formats.arrow_values import with_feature
+from dsexplore.data.formats.base import BadRow, Column, Node, ReadOptions, Row
+from dsexplore.data.layout import Layout
+from dsexplore.data.sampling import Sample
+from dsexplore.data.shard import Shard
+from dsexplore.media.values import understand
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from dsexplore.data.summary import Summary
+
+
+class RowIndexError(OptionError, IndexError):
+    """A row that the data does not have."""
+
+
+class Data:
+    """What `dx.open` returns. It reads only what is asked for, and keeps no file open.
+
+    >>> data = dx.open("train-{0000..0006}.tar")
+    >>> data.columns, data[0]["__key__"], data.head()
+    """
+
+    def __init__(self, layout: Layout, split: str | None, options: ReadOptions) -> None:
+        self._layout, self._options = layout, options
+        self.name = layout.name
+        self.splits = layout.splits
+        self.split = layout.choose(split)
+        self.key = key = options.key
+        self.shards = layout.shards(self.split, options)
+        self._lead = self._first_readable()
+        self.kind = layout.kind or self._lead.reader.kind
+        if key is not None and not self._lead.reader.takes_key:
+            raise OptionError(
+                f"key= picks arrays in HDF5 or a list in JSON, but {self.name} is {self.kind}. Leave it out."
+            )
+        if key is not None:
+            self._lead.columns()  # a wrong key is refused now, not at the first read
+
+    def _first_readable(self) -> Shard:
+        errors = []
+        for shard in self.shards:
+            try:
+                if shard.reader:
+                    return shard
+            except DamagedFileError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def _columns(self, rows: list[Row] | None = None, shard: Shard | None = None) -> list[Column]:
+        features = self._layout.features(self.split)
+        return [with_feature(column, features.get(column.name)) for column in (shard or self._lead).columns(rows)]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The column names in stored order. In a row, a repeated name "a" has the keys "a", "a.1" and so on."""
+        return [column.name for column in self._columns() if column.key != self._lead.reader.key_column]
+
+    @cached_property
+    def arrays(self) -> dict[str, Node]:
+        """The arrays of an HDF5 file by name, each with `shape`, `dtype`, `chunks` and `compression`."""
+        return {node.name: node for node in self._lead.tree() if node.kind == "array"}
+
+    def __len__(self) -> int:
+        return sum(shard.count() for shard in self.shards)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __iter__(self) -> Iterator[Row]:
+        for shard in self.shards:
+            yield from shard.rows()
+
+    def _locate(self, row: int) -> tuple[int, int]:
+        """The shard that holds a row, and the row's place in it."""
+        place = row + len(self) if row < 0 else row
+        for index, shard in enumerate(self.shards if place >= 0 else []):
+            count = shard.count(place + 1)
+            if place < count:
+                return index, place
+            place -= count
+        raise RowIndexError(f"{self.name} has {counted(len(self), 'row')}, so there is no row {row:,}.")
+
+    def __getitem__(self, row: int) -> Row:
+        if not hasattr(row, "__index__"):
+            raise TypeError(f"data[{row!r}] is no row. Give a number, or take columns and slices from data.head(n).")
+        index, place = self._locate(operator.index(row))
+        for found in self.shards[index].rows(place, place + 1):
+            return found
+        raise DamagedFileError(self.shards[index].path, f"lacks its row {place:,}, which its headers promise")
+
+    def head(self, n: int = 20) -> "pd.DataFrame":
+        """The first rows, with text and numbers decoded and media summarised. Damage gives a warning."""
+        import pandas as pd
+
+        if not isinstance(n, int) or n < 0:
+            raise OptionError(f"head({n!r}) cannot work. Give a number of rows, from 0 up.")
+        rows: list[Row] = []
+        damage, columns, bad = [], dict[str, Column](), dict[int, str]()
+        for shard in self.shards:
+            if len(rows) == n:
+                break
+            try:
+                for row in shard.rows(0, n - len(rows), preview=True):
+                    if isinstance(row, BadRow):
+                        damage.append(row.error)
+                        bad[len(rows)] = f"unreadable: {row.error.problem}"
+                    if not row.keys() <= columns.keys():
+                        columns = {**columns, **{column.key: column for column in self._columns([row], shard)}}
+                    # Summarised at once, as twenty rows of media may not fit in memory.
+                    summaries = {key: understand(value, columns[key].hint).summary for key, value in row.items()}
+                    rows.append({key: redact_nested(summary) for key, summary in summaries.items()})
+            except DamagedFileError as error:
+                damage.append(error)
+        if damage and len(rows) == len(bad):
+            raise damage[0]
+        for problem in damage[:3]:
+            warnings.warn(str(problem), stacklevel=2)
+        shown = list(columns.values()) or self._columns()
+        for place, text in bad.items():
+            rows[place] = {column.key: text for column in shown[:1]}
+        frame = pd.DataFrame({at: _series([row.get(column.key) for row in rows]) for at, column in enumerate(shown)})
+        frame.columns = [column.name for column in shown]
+        return frame
+
+    def summary(self, rows: int = 1000, *, seed: int = 0, seconds: float = 20) -> "pd.DataFrame":
+        """A row for each column: its type, its share of missing values, its bytes, and its values, sizes or lengths.
+
+        It is from a sample of `rows`, spread over the shards and drawn within `seconds`. `attrs["note"]` says how.
+
+        >>> dx.open("train.jsonl").summary().loc["label", "counts"]
+        """
+        summary, damage = self._summary(rows, seed, seconds)
+        if damage and not summary.rows:
+            raise damage[0]
+        for problem in damage[:3]:
+            warnings.warn(str(problem), stacklevel=2)
+        frame = summary.frame()
+        return frame.drop(index=[self._lead.reader.key_column], errors="ignore")
+
+    def _summary(self, rows: int, seed: int, seconds: float) -> "tuple[Summary, list[DamagedFileError]]":
+        from dsexplore.data.summary import summarise
+
+        require_positive(rows, "rows")
+        require_positive(seconds, "seconds")
+        sample, known = Sample(self.shards, math.ceil(rows), seed, seconds), []
+        with suppress(DamagedFileError):  # which the sample then meets
+            known = self._columns()
+        return summarise(sample, lambda row, shard: self._columns([row], self.shards[shard]), known), sample.damage
+
+    def _description(self) -> str:
+        sizes = [shard.size_bytes for shard in self.shards if shard.size_bytes is not None]
+        size = f", {format_bytes(sum(sizes))}" if sizes else ""
+        split = f", split {self.split}" if self.split else ""
+        amount = (len(self.shards) == 1 and self._lead.reader.description) or counted(len(self.shards), "shard")
+        return f"{self.kind}{split}, {amount}{size}"
+
+    def __repr__(self) -> str:
+        return f"<Data: {self._description()}>"
+
+
+def _series(values: list[Any]) -> Any:
+    """pandas may infer a type only where that changes no value: it would round large integers beside a null."""
+    import numpy as np
+    import pandas as pd
+
+    kinds = {type(value) for value in values}
+    if len(kinds) == 1 and issubclass(kinds.pop(), int | float | str | np.integer | np.floating | np.bool_):
+        return values
+    return pd.Series(values, dtype=object)

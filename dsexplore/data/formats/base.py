@@ -1,0 +1,212 @@
+"""The protocol that every format follows."""
+
+import codecs
+import io
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar
+
+from dsexplore.base.errors import DamagedFileError, OptionError
+from dsexplore.base.units import MIB
+from dsexplore.base.usercode import Line
+from dsexplore.report.findings import Finding
+from dsexplore.storage.files import File
+
+Row = dict[str, Any]
+NO_LIMIT = 2**62
+CHUNK_BYTES = 2 * MIB  # rows are read about this much at a time, so that huge rows come one by one
+CHUNK_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Column:
+    """`key` finds the value in a row, and differs from `name` only where names repeat."""
+
+    name: str
+    key: str
+    type: str = ""
+    hint: str = ""  # see `media.values.understand`
+    class_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Node:
+    """One entry in the tree of a file that holds many arrays. Only an array has a dtype."""
+
+    name: str
+    kind: str  # "group", "array", "type" or "link"
+    shape: tuple[int, ...] | None = None
+    dtype: Any = None
+    chunks: tuple[int, ...] | None = None
+    compression: str | None = None
+    filters: tuple[str, ...] = ()
+    attributes: dict[str, Any] | None = None
+    target: str | None = None  # of a link
+    type: str = ""  # the dtype in a word
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """The user's choices that a format may need. All but `key` are for text; `dx.open` explains them."""
+
+    key: str | tuple[str, ...] | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | None = None
+    skip_rows: int = 0
+    quoted: bool | None = None
+    bad_lines: str | None = None
+
+    def __post_init__(self) -> None:
+        allowed = {
+            "delimiter": (self.delimiter is None or _is_delimiter(self.delimiter), 'one character, such as ";"'),
+            "decimal": (self.decimal in (None, ".", ","), '"." or ","'),
+            "header": (isinstance(self.header, bool | None), "True or False"),
+            "skip_rows": (isinstance(self.skip_rows, int) and self.skip_rows >= 0, "the lines above the header"),
+            "quoted": (isinstance(self.quoted, bool | None), "True or False"),
+            "bad_lines": (self.bad_lines in (None, "skip", "pad"), '"skip" or "pad"'),
+        }
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, TypeError):
+            allowed["encoding"] = False, 'the name of one, such as "cp1252"'
+        for name, (is_valid, wanted) in allowed.items():
+            if not is_valid:
+                raise OptionError(f"{name}={getattr(self, name)!r} cannot work. Give {wanted}.")
+
+    def but(self, **changes: Any) -> "ReadOptions":
+        """With those of the changes that are not None."""
+        if changes.get("delimiter") == "\\t":  # as a shell or a magic hands it over
+            changes["delimiter"] = "\t"
+        if not isinstance(changes.get("key"), str | None):
+            changes["key"] = tuple(changes["key"])
+        return replace(self, **{name: value for name, value in changes.items() if value is not None})
+
+    @property
+    def codec(self) -> str:
+        """The encoding to read with. UTF-8 may start with a byte order mark."""
+        name = codecs.lookup(self.encoding or "utf-8").name
+        return "utf-8-sig" if name == "utf-8" else name
+
+
+def _is_delimiter(text: Any) -> bool:
+    return isinstance(text, str) and len(text) == 1 and text not in '"\r\n'
+
+
+class LineRow(Row):
+    """A row of a preview that knows its line in a text file."""
+
+    def __init__(self, values: Row, line: int) -> None:
+        super().__init__(values)
+        self.line = line
+
+
+class BadRow(LineRow):
+    """Stands for a row that cannot be read. `code_line` is where the user's own code raised."""
+
+    is_last = False  # whether the rows after it are out of reach
+
+    def __init__(self, error: DamagedFileError, line: int = 0, code_line: Line | None = None) -> None:
+        super().__init__({}, line)
+        self.error, self.code_line = error, code_line
+
+
+@dataclass
+class Structure:
+    """What verifying a file has found so far. It stays valid where damage ends the walk."""
+
+    rows: int = 0
+    schema: dict[str, str] | None = None  # types by column
+    unfinished: bool = False  # it lacks an end marker, which only a row count can excuse
+    memory_bytes: int = 0  # what the rows would take once loaded, where that differs from the file's size
+    doubts: list[DamagedFileError] = field(default_factory=list)  # what may be damage, or may be the data
+    remarks: list[Finding] = field(default_factory=list)  # on a file that is whole
+
+
+class Reader(ABC):
+    """One shard in one format. A reader holds no file open between calls."""
+
+    kind: ClassVar[str]
+    key_column: ClassVar[str | None] = None  # names a row, and is not one of the columns
+    takes_key: ClassVar[bool] = False
+    typed_by_value: ClassVar[bool] = False  # so that a column can change its type from row to row
+    runs_user_code: ClassVar[bool] = False
+    description: str = ""  # what a shard is that is no file
+    skipped_as: str = ""  # what its rows are skipped in, where its kind does not say: "frame" or "stream"
+    can_count: bool = True  # False for a stream that may never end
+    can_seek: bool = True  # False where reaching a row means reading all before it, each time
+
+    @abstractmethod
+    def columns(self) -> list[Column]:
+        """The columns in stored order, at a cost that does not grow with the file."""
+
+    @abstractmethod
+    def count(self, limit: int = NO_LIMIT) -> int:
+        """The number of rows. It may stop early and give any number from `limit` up, once it knows of so many."""
+
+    @abstractmethod
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        """Stored values; damage raises once the rows before it are out.
+
+        With `preview`, long lists of numbers may come as arrays, and a huge value as `Unread`. A row that
+        is broken by itself comes as a `BadRow`.
+        """
+
+    def take(self, wanted: Sequence[int]) -> Iterator[Row]:
+        """Previews of the rows with these rising indices."""
+        if self.can_seek:
+            return (row for at in wanted for row in self.rows(at, at + 1, True))
+        chosen = set(wanted)
+        return (row for at, row in enumerate(self.rows(0, max(wanted, default=-1) + 1, True)) if at in chosen)
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        """The columns that show these rows. Formats whose rows can differ take them from the rows."""
+        return self.columns()
+
+    def tree(self, limit: int = NO_LIMIT) -> list[Node]:
+        """The first `limit` entries of the file's tree."""
+        return []
+
+
+class FileReader(Reader):
+    """A reader of a file that it recognises by its content."""
+
+    has_recipe: ClassVar[bool] = False  # recipes/intact_<kind>.py, which loads a list of such files
+    needs_size: ClassVar[bool] = True  # and so cannot read a pipe
+    strict_schema: ClassVar[bool] = False  # whether shards have to agree in it to be loaded together
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        self.file, self.options = file, options
+
+    @staticmethod
+    @abstractmethod
+    def sniff(file: File, head: bytes) -> bool:
+        """Whether the file, which starts with `head`, is of this format."""
+
+    def verify(self, found: Structure, deep: bool) -> None:
+        """Fill `found`, and raise at damage. Only `deep` reads more than the structure."""
+        found.rows = sum(1 for _ in self.rows(preview=not deep))
+
+    def ends_well(self) -> bool:
+        """A glance at the file's end, at a cost that does not grow with it. False calls for `verify`."""
+        return True
+
+
+def unique_keys(names: Iterable[str]) -> list[str]:
+    """Names as dict keys: a second "a" becomes "a.1", as in pandas."""
+    names = list(names)
+    taken, keys = set(names), dict[str, None]()
+    for name in names:
+        key, copy = name, 0
+        while key in keys or (copy and key in taken):
+            copy += 1
+            key = f"{name}.{copy}"
+        keys[key] = None
+    return list(keys)
+
+
+def chunk_rows(total_bytes: int, rows: int) -> int:
+    """How many of these rows to read at a time."""
+    return max(1, min(CHUNK_ROWS, CHUNK_BYTES * rows // max(1, total_bytes)))

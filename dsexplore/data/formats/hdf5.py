@@ -1,0 +1,239 @@
+"""HDF5, with netCDF-4 and MATLAB 7.3. A row is one index into the first axis of the chosen arrays."""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+import h5py
+
+from dsexplore.base.errors import DamagedFileError, OptionError, one_line
+from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
+from dsexplore.base.units import KIB, MIB, format_bytes, listed
+from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, Row, Structure, chunk_rows
+from dsexplore.data.formats.hdf5_guard import Guard
+from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_values
+from dsexplore.data.formats.hdf5_tree import filters_of, followed, node_of, walk
+from dsexplore.media.values import Unread
+from dsexplore.storage.files import File
+
+with suppress(ImportError):
+    import hdf5plugin  # noqa: F401  (importing it registers LZ4, Zstandard, Blosc and others)
+
+SIGNATURE = b"\x89HDF\r\n\x1a\n"
+DEFAULT_NODES = 1000  # the default arrays are chosen among these, as some files have a group for every sample
+DEFAULT_COLUMNS = 50
+
+
+class _Row(dict[str, Any]):
+    """Takes "x" for "/x", as h5py does."""
+
+    def __missing__(self, key: str) -> Any:
+        if f"/{key}" not in self:
+            raise KeyError(key)
+        return self[f"/{key}"]
+
+
+class Hdf5Reader(FileReader):
+    kind = "hdf5"
+    takes_key = True
+    has_recipe = True
+    _by_name = False
+
+    @staticmethod
+    def sniff(file: File, head: bytes) -> bool:
+        with file.open() as stream:  # a user block of 512 bytes, or any doubling of that, may come first
+            for offset in (0, *(2**power for power in range(9, (file.size_bytes or 0).bit_length()))):
+                stream.seek(offset)
+                if stream.read(8) == SIGNATURE:
+                    return True
+        return False
+
+    @contextmanager
+    def _open(self) -> Iterator[h5py.File]:
+        # Through a file object HDF5 takes no lock, but cannot find the other files that this one refers to.
+        with self.file.open() as stream:
+            guard = Guard(stream, self.file)
+            try:
+                opened = h5py.File(self.file.path if self._by_name else guard, "r")
+            except OSError as error:
+                if "truncated file" in str(error):
+                    size, stored = self.file.size_bytes or 0, re.search(r"stored_eof = (\d+)", str(error))
+                    problem = f"ends {format_bytes(int(stored[1]) - size)} early" if stored else "is cut short"
+                    raise DamagedFileError(
+                        self.file.path, f"{problem}, at byte {size:,}", code="truncated", offset=size
+                    ) from None
+                if "open for write" in str(error) or "lock" in str(error).split():
+                    fix = "Wait until the writer closes it. If the writer has died, run `h5clear -s` on the file."
+                    raise DamagedFileError(self.file.path, "is open for writing", fix, "unreadable") from None
+                raise
+            with opened:
+                guard.watch(opened)
+                opened.guard = guard
+                yield opened
+
+    def tree(self, limit: int = NO_LIMIT) -> list[Node]:
+        with self._open() as file:
+            return [node_of(file, name, item) for name, item in islice(walk(file), limit)]
+
+    @cached_property
+    def chosen(self) -> list[Node]:
+        """The arrays that make the rows."""
+        key = self.options.key
+        keys = ["/" + name.strip("/") for name in ([key] if isinstance(key, str) else key or ["/"])]
+        with self._open() as file:
+            if any(_leaves_file(file, name) for name in keys):  # never set back, as another thread may rely on it
+                self._by_name = True
+        with self._open() as file:
+            arrays = {name: item for key in keys for name, item in self._arrays_at(file, key).items()}
+            if len({_length(item.shape) for item in arrays.values()}) > 1:
+                lengths = listed(f"{name} has {_length(item.shape):,}" for name, item in arrays.items())
+                raise OptionError(f"The keys of {self.file.path} differ in rows: {lengths}. Pick keys of one length.")
+            if any(item.is_virtual or item.external for item in arrays.values()):
+                self._by_name = True
+            return [node_of(file, name, item, attributes=False) for name, item in arrays.items()]
+
+    def _arrays_at(self, file: h5py.File, key: str) -> dict[str, h5py.Dataset]:
+        """One array, or for a group those of the length that most of its data has."""
+        item = file.get(key)
+        if isinstance(item, h5py.Dataset):
+            return {key: item}
+        group, top = (item, key) if isinstance(item, h5py.Group) else (file, "/")
+        found = islice(walk(group, top), DEFAULT_NODES)
+        arrays = {name: child for name, child in found if isinstance(child, h5py.Dataset)}
+        if group is not item:
+            raise OptionError(f"{self.file.path} has no array {key}. Pass key= one of: {listed(arrays) or 'none'}.")
+        weights: Counter[int] = Counter()
+        for array in arrays.values():
+            weights[_length(array.shape)] += (array.size or 0) * array.dtype.itemsize
+        length = max(weights, key=weights.__getitem__, default=0)
+        return dict(islice(((n, a) for n, a in arrays.items() if _length(a.shape) == length), DEFAULT_COLUMNS))
+
+    def columns(self) -> list[Column]:
+        return [
+            Column(node.name, node.name, f"{node.type} {(node.shape or ())[1:] or ''}".strip()) for node in self.chosen
+        ]
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        return _length(self.chosen[0].shape) if self.chosen else 0
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        stop = min(stop, self.count())
+        sizes = {node.name: math.prod((node.shape or ())[1:]) * node.dtype.itemsize for node in self.chosen}
+        # A step within one compressed chunk would decompress it again at each step.
+        packed = [node.chunks[0] for node in self.chosen if node.chunks and node.filters]
+        row_bytes = sum(sizes.values())
+        step = max(chunk_rows(row_bytes, 1), min(max(packed, default=1), MAX_VALUE_BYTES // max(1, row_bytes)))
+        for at in range(start, stop, step):
+            end = min(stop, at + step)
+            with self._open() as file:
+                columns = [
+                    [Unread.too_large(size)] * (end - at)
+                    if preview and size > MAX_VALUE_BYTES
+                    else self._read(file, name, at, end, preview)
+                    for name, size in sizes.items()
+                ]
+            yield from (_Row(zip(sizes, values, strict=True)) for values in zip(*columns, strict=True))
+
+    def _values(self, file: h5py.File, array: h5py.Dataset, selection: Any) -> Any:
+        if array.chunks:
+            size = math.prod(array.chunks) * array.dtype.itemsize
+            require_unpackable(self.file.path, f"a chunk of {array.name}", self.file.size_bytes or 0, size)
+        return file.guard.values(array, selection)
+
+    def _read(self, file: h5py.File, name: str, start: int, stop: int, preview: bool) -> Any:
+        array = file[name]
+        try:
+            values = self._values(file, array, slice(start, stop)) if array.shape else [self._values(file, array, ())]
+        except (OSError, TypeError, DamagedFileError) as error:
+            damage = self._explain(array, name, start, error)
+            if not preview:
+                raise damage from None
+            if stop - start > 1 and damage is not error:  # HDF5 has kept what the guard refused, and would use it
+                return [self._read(file, name, row, row + 1, preview)[0] for row in range(start, stop)]
+            return [Unread(f"the file {damage.problem}. {damage.fix}")] * (stop - start)
+        return [followed(file, value) for value in values] if preview and h5py.check_ref_dtype(array.dtype) else values
+
+    def ends_well(self) -> bool:
+        with self._open():
+            return self.file.tail(64) != bytes(64)
+
+    def verify(self, found: Structure, deep: bool) -> None:
+        with self._open() as file:
+            found.schema, zeros = {}, self.file.zeros_from()
+            for name, array in walk(file):
+                if not isinstance(array, h5py.Dataset):
+                    continue
+                found.schema[name] = f"{array.dtype} {(array.shape or ())[1:] or ''}".strip()
+                for source in array.virtual_sources() if array.is_virtual and self.file.is_local else []:
+                    other = os.path.join(os.path.dirname(self.file.path), source.file_name)
+                    if not ("%" in other or os.path.exists(other) or os.path.exists(source.file_name)):
+                        problem = f"takes {name} from {source.file_name}, which does not exist, so it reads as zeros"
+                        raise DamagedFileError(self.file.path, problem, "Copy that file too.", "missing-shard")
+                if not array.size or array.is_virtual or array.external:
+                    continue
+                if deep:
+                    self._require_stored(array)
+                for selection in _selections(array, deep):
+                    try:
+                        self._values(file, array, selection)
+                    except (OSError, DamagedFileError) as error:
+                        damage = self._explain(array, name, selection[0].start if selection else 0, error)
+                        is_zeroed = damage.code == "corrupt" and self.file.tail(64) == bytes(64)
+                        is_zeroed &= damage.offset is None or zeros < damage.offset + 16
+                        raise self.file.zeroed() if is_zeroed else damage from None
+                if seen := zeroed_values(array, zeros, self.file.size_bytes or 0):
+                    found.rows, is_sure = seen
+                    if is_sure:
+                        raise self.file.zeroed()
+                    problem = f"ends in zeros, from row {found.rows:,} of {name}, whose rows before that all hold data"
+                    fix = "If those rows should hold data, copy or write it again."
+                    found.doubts.append(DamagedFileError(self.file.path, problem, fix, "zeroed-tail", zeros))
+        found.rows = self.count()
+
+    def _require_stored(self, array: h5py.Dataset) -> None:
+        """A damaged shape, like an array that was never written, would have a deep check read zeros for ever."""
+        size, stored = array.size * array.dtype.itemsize, array.id.get_storage_size()
+        require_unpackable(self.file.path, f"an array {array.name} of shape {array.shape}", stored, size)
+
+    def _explain(self, array: h5py.Dataset, name: str, row: int, error: Exception) -> DamagedFileError:
+        if isinstance(error, DamagedFileError):
+            return error
+        for number, label in filters_of(array).items():
+            if not h5py.h5z.filter_avail(number):
+                problem = f"stores {name} with the filter {label}, which is not installed"
+                return DamagedFileError(self.file.path, problem, "Run `pip install hdf5plugin`.", "missing-plugin")
+        return DamagedFileError(self.file.path, f"cannot be read in {name}, from row {row:,} ({one_line(error)})")
+
+
+def _selections(array: h5py.Dataset, deep: bool) -> Iterator[tuple[slice, ...]]:
+    """All of an array in pieces; or else its last value, and one from the chunk that lies last in the file."""
+    if not deep or not array.shape:
+        corners = [
+            [length - 1 for length in array.shape],
+            *([chunk.chunk_offset] if (chunk := last_chunk(array)) else []),
+        ]
+        yield from (tuple(slice(at, at + 1) for at in corner) for corner in corners)
+    elif array.chunks and math.prod(array.chunks) * array.dtype.itemsize > 64 * KIB:
+        yield from array.iter_chunks()
+    else:
+        step = max(1, 16 * MIB * len(array) // (array.size * array.dtype.itemsize))
+        yield from ((slice(at, at + step),) for at in range(0, len(array), step))
+
+
+def _length(shape: tuple[int, ...] | None) -> int:
+    """A scalar is one row, and a null dataspace none."""
+    return 0 if shape is None else shape[0] if shape else 1
+
+
+def _leaves_file(file: h5py.File, key: str) -> bool:
+    parts = key.strip("/").split("/")
+    for depth in range(1, len(parts) + 1 if key != "/" else 0):
+        if isinstance(file.get("/".join(parts[:depth]), getlink=True), h5py.ExternalLink):
+            return True
+    return False

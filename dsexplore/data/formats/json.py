@@ -1,0 +1,216 @@
+"""JSON Lines, JSON arrays, and a list of rows inside a JSON document."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import Any, Literal
+
+from dsexplore.base.errors import DamagedFileError, OptionError, one_line
+from dsexplore.base.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES, is_too_deep, over_limit, too_deep
+from dsexplore.base.units import KIB, format_bytes, listed
+from dsexplore.data.formats import is_named, may_be_text
+from dsexplore.data.formats.base import Column, Row
+from dsexplore.data.formats.text import (
+    NOT_TEXT,
+    SCHEMA_CHARACTERS,
+    SCHEMA_ROWS,
+    SKIP,
+    Mark,
+    Text,
+    TextReader,
+    opening_text,
+)
+from dsexplore.storage.compression import extension
+from dsexplore.storage.files import File
+
+PIECE_CHARACTERS = 64 * KIB
+LOOKAHEAD = 32  # a value that ends this near to the end of a piece may go on in the next: "1" of "1.5"
+SPACE, BLANK = re.compile(r"[ \t\r\n\ufeff]*"), " \t\r\n\ufeff"
+STARTS = re.compile(r'\s*(\[\s*)?\{\s*"')
+DECODER = json.JSONDecoder()
+
+
+class _Values:
+    """Parses one value after another, with only the present one in memory."""
+
+    def __init__(self, text: Text, reader: "JsonReader") -> None:
+        self._text, self._reader = text, reader
+        self._buffer, self._at, self._ended = "", 0, False
+
+    def _more(self) -> None:
+        rest = self._buffer[self._at :]
+        if len(rest) >= MAX_DOCUMENT_BYTES:
+            problem = f"has one JSON value over the limit of {format_bytes(MAX_DOCUMENT_BYTES)}"
+            raise over_limit(self._reader.file.path, problem, "Write its rows as JSON Lines, or as one array.")
+        piece = self._text.read(max(PIECE_CHARACTERS, min(3 * len(rest), MAX_DOCUMENT_BYTES - len(rest))))
+        self._buffer, self._at, self._ended = rest + piece, 0, not piece
+        if ("\0" in piece or not piece.isascii()) and (found := NOT_TEXT.search(self._buffer)):
+            raise self._reader.not_text(self._buffer[found.start() :], self._line_at(found.start()))
+
+    def _line_at(self, place: int) -> int:
+        return self._text.line + self._buffer.count("\n", self._at, place) + 1
+
+    def go_to(self, place: int | None = None) -> None:
+        """Move on to a place, or by one character."""
+        place = self._at + 1 if place is None else place
+        self._text.line, self._at = self._line_at(place) - 1, place
+        self._text.held = len(self._buffer) - place
+
+    def peek(self) -> str:
+        """The next character that is no space, or nothing at the end."""
+        while True:
+            self.go_to(next(SPACE.finditer(self._buffer, self._at)).end())
+            if self._at < len(self._buffer) or self._ended:
+                return self._buffer[self._at : self._at + 1]
+            self._more()
+
+    def value(self) -> tuple[int, Any]:
+        """The next value, after its line."""
+        self.peek()
+        while True:
+            try:
+                value, end = DECODER.raw_decode(self._buffer, self._at)
+                if self._ended or end + LOOKAHEAD < len(self._buffer):
+                    line = self._text.line + 1
+                    self.go_to(end)
+                    return line, value
+            except RecursionError:
+                raise too_deep(self._reader.file.path, f", on line {self._text.line + 1:,}") from None
+            except json.JSONDecodeError as error:
+                is_open = error.msg.startswith("Unterminated") or error.pos + LOOKAHEAD > len(self._buffer)
+                if self._ended or not is_open:
+                    is_cut = is_open and not self._buffer[error.pos :].rstrip().endswith(("]", "}"))
+                    raise self.broken(error.msg, error.pos, is_cut) from None
+            self._more()
+
+    def broken(self, cause: str, place: int | None = None, is_cut: bool = False) -> DamagedFileError:
+        file, line = self._reader.file, self._line_at(self._at if place is None else place)
+        if is_cut:
+            problem = f"is cut short, on line {line:,}"
+            return DamagedFileError(file.path, problem, code="truncated", offset=file.size_bytes)
+        problem = f"is not valid JSON on line {line:,} ({cause.removesuffix(' at')})"
+        return DamagedFileError(file.path, problem, "Mend that line; nothing after it can be read.", "bad-line")
+
+
+class JsonReader(TextReader):
+    kind = "json"
+    takes_key = True
+
+    @staticmethod
+    def sniff(file: File, head: bytes) -> bool:
+        return is_named("json", file, head) or (may_be_text(file) and bool(STARTS.match(opening_text(file, head))))
+
+    @cached_property
+    def _form(self) -> Literal["lines", "array", "values", "document"]:
+        """How the rows stand in the file. `values` are objects of several lines each, as jq writes them."""
+        with self._open(Mark()) as text:
+            start = text.read(SCHEMA_CHARACTERS).lstrip(BLANK)
+        first, *rest = [line for line in re.split(r"[\r\n]+", start, maxsplit=64) if line.strip(BLANK)] or [""]
+        if NOT_TEXT.search(first):
+            raise self.not_text(first, 1)
+        by_name = extension(self.file.path) in (".jsonl", ".ndjson")
+        if start.startswith("["):
+            is_whole = bool(rest) and first.rstrip().endswith("]") and rest[0].startswith("[")
+            return "lines" if is_whole else "array"
+        is_spread = first.strip() == "{" or (not by_name and not (rest and rest[0].startswith("{")))
+        if not is_spread or not start:
+            return "lines"
+        with self._open(Mark()) as text:
+            values = _Values(text, self)
+            value = values.value()[1]
+            if values.peek() or by_name:
+                return "values" if rest else "lines"
+        self._document = value
+        return "document"
+
+    @property
+    def skipped_as(self) -> str:  # type: ignore[override]
+        return "json" if self._form == "lines" else "stream"
+
+    @property
+    def is_document(self) -> bool:
+        """Whether the file is one object, as settings and statistics are."""
+        return self._form == "document"
+
+    @cached_property
+    def _listed(self) -> list[Any]:
+        """The rows of a document."""
+        found, key = self._document, self.options.key
+        fields = found if isinstance(found, dict) else {}
+        lists = [name for name, value in fields.items() if isinstance(value, list) and value]
+        if key is not None and key != "/":
+            if not isinstance(key, str) or key not in lists:
+                raise OptionError(f"{self.file.path} has no list {key!r}. Pass key= one of: {listed([*lists, '/'])}.")
+            return found[key]
+        if key is None and (tables := [name for name in lists if isinstance(found[name][0], dict | list)]):
+            problem = f"is one JSON object, with lists of rows inside: {listed(tables)}"
+            fix = f'Pass key={tables[0]!r} for those rows, or key="/" for the object as one row.'
+            raise DamagedFileError(self.file.path, problem, fix, "ambiguous")
+        # What `DataFrame.to_json` writes unless it is told otherwise: an object of values by row, for each column.
+        indices = {tuple(value) if isinstance(value, dict) else () for value in fields.values()}
+        if key is None and len(indices) == 1 and (index := indices.pop()) and all(map(str.isdigit, index)):
+            return [{name: values[at] for name, values in fields.items()} for at in index]
+        return [found]
+
+    def _first_mark(self) -> Mark:
+        if self._form != "document" and self.options.key not in (None, "/"):
+            raise OptionError(f"key= picks a list in one JSON object, which {self.file.path} is not. Leave it out.")
+        return Mark()
+
+    def _split(self, text: Text) -> Iterator[tuple[int, Any]]:
+        if self._form == "lines":
+            yield from ((text.line, line) for line in text if line.strip(BLANK))
+        elif self._form == "document":
+            yield from ((0, value) for value in self._listed)
+        elif self._form == "values":
+            values = _Values(text, self)
+            while values.peek():
+                yield values.value()
+        else:
+            yield from self._items(text)
+
+    def _items(self, text: Text) -> Iterator[tuple[int, Any]]:
+        before = "," if text.characters else "["
+        values = _Values(text, self)
+        while (found := values.peek()) == before:
+            values.go_to()
+            if values.peek() != "]":
+                yield values.value()
+            before = ","
+        if found != "]":
+            raise values.broken("Expecting ',' delimiter", is_cut=not found)
+        values.go_to()
+        if values.peek():
+            raise values.broken("Extra data after the array")
+
+    def _parse(self, record: Any, line: int) -> Row:
+        is_flat = self._form == "lines" and record.count("[") + record.count("{") <= MAX_DEPTH
+        if self._form == "lines":
+            try:
+                record = json.loads(record.lstrip("\ufeff").rstrip("\r\n"))
+            except RecursionError:
+                raise too_deep(self.file.path, f", on line {line:,}") from None
+            except ValueError as error:
+                cause = one_line(error)
+                if isinstance(error, json.JSONDecodeError):
+                    cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
+                problem = f"is not valid JSON on line {line:,} ({cause})"
+                raise DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", "bad-line") from None
+        if not is_flat and is_too_deep(record):
+            raise too_deep(self.file.path, f", on line {line:,}" * bool(line))
+        return record if isinstance(record, dict) else {"value": record}
+
+    def columns(self) -> list[Column]:
+        rows, size = [], 0
+        with suppress(DamagedFileError):  # damage is reported when the rows reach it
+            for _, line, record in islice(self._records(0), SCHEMA_ROWS):
+                rows.append(self._row(record, line))
+                if (size := size + len(str(record))) > SCHEMA_CHARACTERS:
+                    break
+        return self.columns_of(rows or list(self.rows(0, 1)))
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        return [Column(key, key) for key in {key: None for row in rows for key in row}]

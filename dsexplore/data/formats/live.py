@@ -1,0 +1,55 @@
+"""Live `datasets` objects. They are read as stored, whatever format or transform the user has set."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch
+from dsexplore.data.formats.base import NO_LIMIT, Column, Reader, Row, chunk_rows
+from dsexplore.measure.randomness import OwnRandomness
+
+
+class DatasetReader(Reader):
+    kind = "hf"
+
+    def __init__(self, dataset: Any) -> None:
+        self._dataset = dataset.with_format("arrow")
+        self.size_bytes: int = dataset.data.table.get_total_buffer_size()
+
+    def columns(self) -> list[Column]:
+        return columns_of_schema(self._dataset.data.schema, self._dataset.features.to_dict())
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        return len(self._dataset)
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        stop = min(stop, self.count())
+        step = chunk_rows(self.size_bytes, self._dataset.data.num_rows)
+        for at in range(start, stop, step):
+            yield from rows_of_batch(self._dataset[at : min(stop, at + step)], preview)
+
+
+class StreamReader(Reader):
+    kind = "hf"
+    can_count = can_seek = False
+    runs_user_code = True
+    size_bytes = None
+
+    def __init__(self, dataset: Any) -> None:
+        dataset = dataset.with_format(None)
+        self._dataset = dataset.decode(False) if dataset.features else dataset
+        self._randomness = OwnRandomness({"dataset": self._dataset})  # its `map` may draw
+
+    def columns(self) -> list[Column]:
+        return self.columns_of([] if self._dataset.features else list(self.rows(0, 1)))
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        if features := self._dataset.features:
+            return columns_of_schema(features.arrow_schema, features.to_dict())
+        return [Column(key, key) for key in {key: None for row in rows for key in row}]
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        return sum(1 for _ in self.rows(0, limit))
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        return islice(self._randomness.iterate(self._dataset), start, stop)

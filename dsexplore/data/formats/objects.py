@@ -1,0 +1,203 @@
+"""Objects in memory: a DataFrame, an Arrow table, or any dataset that can be indexed or iterated."""
+
+import dataclasses
+import io
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import count, islice
+from typing import Any
+
+from dsexplore.base.errors import DamagedFileError, one_line, safe_cause
+from dsexplore.base.optional import is_instance
+from dsexplore.base.usercode import raised_at
+from dsexplore.data.formats.base import CHUNK_ROWS, NO_LIMIT, BadRow, Column, Reader, Row, unique_keys
+from dsexplore.measure import gate
+from dsexplore.measure.randomness import OwnRandomness
+
+COLUMN_ROWS = 3  # each may be slow to make; more than one, as the first may be the bad one
+
+
+def reader_for(source: Any) -> "ObjectReader | None":
+    """The reader of an object, or None if it is no dataset."""
+    if is_instance(source, "pandas", "DataFrame", "Series"):
+        return FrameReader(source)
+    if is_instance(source, "pyarrow", "Table", "RecordBatch") or is_instance(source, "polars", "DataFrame"):
+        return TableReader(source)
+    if isinstance(source, bytes | bytearray | type | io.IOBase):
+        return None
+    if isinstance(source, Mapping):
+        sizes = {len(each) if _is_indexed(each) and not isinstance(each, str) else None for each in source.values()}
+        return ColumnsReader(source) if len(sizes) == 1 and None not in sizes else None
+    if _is_indexed(source):
+        return IndexedReader(source)
+    return IteratedReader(source) if isinstance(source, Iterable) or hasattr(source, "__getitem__") else None
+
+
+def _is_indexed(source: Any) -> bool:
+    if is_instance(source, "torch.utils.data", "IterableDataset") or not getattr(source, "shape", True):
+        return False
+    return hasattr(source, "__getitem__") and hasattr(source, "__len__")
+
+
+def as_row(sample: Any) -> Row:
+    """A sample's parts by name. Those of a tuple are "0", "1" and so on, and a lone value is "value"."""
+    if isinstance(sample, Mapping):
+        return {str(key): value for key, value in sample.items()}
+    if dataclasses.is_dataclass(sample):
+        return {field.name: getattr(sample, field.name) for field in dataclasses.fields(sample)}
+    if isinstance(sample, tuple):
+        return dict(zip(getattr(sample, "_fields", map(str, count())), sample, strict=False))
+    return {"value": sample}
+
+
+class ObjectReader(Reader):
+    kind = "object"
+    size_bytes: int | None = None
+
+    def __init__(self, source: Any) -> None:
+        self._source, self.description = source, type(source).__name__
+
+    def columns(self) -> list[Column]:
+        return self.columns_of(list(self.rows(0, COLUMN_ROWS)))
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        return [Column(key, key) for key in {key: None for row in rows for key in row}]
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        return len(self._source)
+
+    def _failed(self, row: int, error: Exception) -> BadRow:
+        problem = f"raised on row {row:,} ({one_line(error)})"
+        damage = DamagedFileError(f"<{self.description}>", problem, "Mend that sample, or skip it.", "undecodable")
+        damage.__cause__ = safe_cause(error)
+        return BadRow(damage, code_line=raised_at(error))
+
+
+class CodeReader(ObjectReader):
+    """Its samples come from the user's code, whose draws must not change the order of a seeded run."""
+
+    runs_user_code = True
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self._randomness = OwnRandomness({"dataset": source})
+
+
+class IndexedReader(CodeReader):
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        for at in range(start, min(stop, self.count())):
+            try:
+                row = as_row(self._randomness.call(gate.through, self._sample, at))
+            except Exception as error:
+                row = self._failed(at, error)
+            yield row
+
+    def _sample(self, row: int) -> Any:
+        return self._source[row]
+
+
+class ColumnsReader(IndexedReader):
+    """A dict of columns of one length."""
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        return len(next(iter(self._source.values())))
+
+    def _sample(self, row: int) -> Any:
+        return {name: getattr(column, "iloc", column)[row] for name, column in self._source.items()}
+
+
+class IteratedReader(CodeReader):
+    """An iterator can be gone through only once, so the samples that it has given are kept."""
+
+    can_count = can_seek = False
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self._source = _Kept(source) if isinstance(source, Iterator) else source
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        return sum(1 for _ in self.rows(0, limit))
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        at = 0
+        try:
+            for sample in islice(self._randomness.iterate(gate.items(self._source)), stop):
+                if at >= start:
+                    yield as_row(sample)
+                at += 1
+        except Exception as error:
+            failed = self._failed(at, error)
+            if at < start:
+                raise failed.error from safe_cause(error)
+            failed.is_last = True
+            yield failed
+
+
+class _Kept:
+    def __init__(self, iterator: Iterator[Any]) -> None:
+        self._iterator, self._samples, self._lock = iterator, list[Any](), threading.Lock()
+        self._failure: Exception | None = None
+
+    def __getitem__(self, row: int) -> Any:
+        with self._lock:
+            if row == len(self._samples) and not self._failure:
+                try:
+                    self._samples += islice(self._iterator, 1)
+                except Exception as error:
+                    self._failure = error
+            if row == len(self._samples) and self._failure:
+                raise RuntimeError(one_line(self._failure)) from self._failure  # an IndexError would pass for the end
+            return self._samples[row]
+
+
+class FrameReader(ObjectReader):
+    """An index that says more than the row's number becomes a column."""
+
+    skipped_as = "frame"
+
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        frame = source if source.ndim == 2 else source.to_frame("value" if source.name is None else source.name)
+        is_plain = frame.index.names == [None] and frame.index.dtype.kind == "i"
+        self._source = frame if is_plain else frame.reset_index(allow_duplicates=True)
+        self.size_bytes = int(frame.memory_usage().sum())
+
+    def columns(self) -> list[Column]:
+        names = [str(name) for name in self._source.columns]
+        return [Column(*each) for each in zip(names, unique_keys(names), map(str, self._source.dtypes), strict=True)]
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        return self.columns()
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        keys, stop = [column.key for column in self.columns()], min(stop, self.count())
+        for at in range(start, stop, CHUNK_ROWS):
+            # Each type has its own null. Only among floats is NaN a value.
+            columns = [
+                column.tolist()
+                if column.dtype in ("f2", "f4", "f8")
+                else [None if absent else value for value, absent in zip(column, column.isna(), strict=True)]
+                for _, column in self._source.iloc[at : min(stop, at + CHUNK_ROWS)].items()
+            ]
+            yield from (dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True))
+
+
+class TableReader(ObjectReader):
+    def __init__(self, source: Any) -> None:
+        super().__init__(source)
+        self._source = source.to_arrow() if hasattr(source, "to_arrow") else source
+        self.size_bytes = self._source.nbytes
+
+    def columns(self) -> list[Column]:
+        from dsexplore.data.formats.arrow_values import columns_of_schema
+
+        return columns_of_schema(self._source.schema)
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        return self.columns()
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        from dsexplore.data.formats.arrow_values import rows_of_batch
+
+        for at in range(start, min(stop, self.count()), CHUNK_ROWS):
+            yield from rows_of_batch(self._source.slice(at, min(CHUNK_ROWS, stop - at)), preview)

@@ -1,0 +1,103 @@
+"""Parquet, read page by page, so that one huge row group costs no more than a small one."""
+
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from dsexplore.base.limits import require_unpackable
+from dsexplore.base.units import KIB
+from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch, types_by_column
+from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Row, Structure, chunk_rows
+from dsexplore.storage.files import File
+
+BUFFER_BYTES = 64 * KIB  # without a buffer, pyarrow reads a row group's whole column at once
+
+
+class ParquetReader(FileReader):
+    kind = "parquet"
+    has_recipe = True
+    strict_schema = True
+    _metadata: Any = None
+
+    @staticmethod
+    def sniff(file: File, head: bytes) -> bool:
+        return head.startswith(b"PAR1")
+
+    @contextmanager
+    def _open(self, checksums: bool = False) -> Iterator[pq.ParquetFile]:
+        if self._metadata is None and not self.ends_well():
+            raise self.file.gone_footer()
+        with self.file.open() as stream:
+            parquet = pq.ParquetFile(
+                stream,
+                metadata=self._metadata,
+                buffer_size=BUFFER_BYTES,
+                pre_buffer=False,
+                page_checksum_verification=checksums,
+                coerce_int96_timestamp_unit="us",  # as nanoseconds, the year 9999 would silently wrap round
+            )
+            self._metadata = parquet.metadata
+            yield parquet
+
+    def columns(self) -> list[Column]:
+        with self._open() as parquet:
+            return columns_of_schema(parquet.schema_arrow)
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        # Some writers leave the footer's own total at zero.
+        with self._open() as parquet:
+            return sum(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
+
+    def _step(self, group: Any) -> int:
+        """How many rows of a group to read at a time."""
+        require_unpackable(self.file.path, "a row group", self.file.size_bytes or 0, group.total_byte_size)
+        return chunk_rows(group.total_byte_size, group.num_rows)
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        with self._open() as parquet:
+            end = 0
+            for index in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(index)
+                at, end = end, end + group.num_rows
+                if max(at, start) >= min(end, stop):
+                    continue
+                step = min(self._step(group), stop - at)
+                for batch in parquet.iter_batches(step, row_groups=[index], use_threads=False):
+                    skip = max(0, start - at)
+                    if skip < batch.num_rows:
+                        yield from rows_of_batch(batch.slice(skip, min(batch.num_rows, stop - at) - skip), preview)
+                    at += batch.num_rows
+                    if at >= stop:
+                        return
+
+    def take(self, wanted: Sequence[int]) -> Iterator[Row]:
+        with self._open() as parquet:
+            end = 0
+            for index in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(index)
+                at, end = end, end + group.num_rows
+                left = deque(wanted[bisect_left(wanted, at) : bisect_left(wanted, end)])
+                batches: Any = left and parquet.iter_batches(self._step(group), row_groups=[index], use_threads=False)
+                while left:
+                    batch = next(batches)
+                    while left and left[0] < at + batch.num_rows:
+                        yield from rows_of_batch(batch.slice(left.popleft() - at, 1), True)
+                    at += batch.num_rows
+
+    def ends_well(self) -> bool:
+        return (self.file.size_bytes or 0) > 8 and self.file.tail(4) == b"PAR1"
+
+    def verify(self, found: Structure, deep: bool) -> None:
+        with self._open(checksums=True) as parquet:
+            found.schema = types_by_column(parquet.schema_arrow)
+            for index in range(parquet.num_row_groups):
+                group = parquet.metadata.row_group(index)
+                if deep:
+                    for _ in parquet.iter_batches(self._step(group), row_groups=[index], use_threads=False):
+                        pass
+                found.rows += group.num_rows
+                found.memory_bytes += group.total_byte_size

@@ -1,0 +1,206 @@
+"""WebDataset shards: tar archives whose adjacent members with one key form a sample."""
+
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from itertools import islice
+
+from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.limits import MAX_VALUE_BYTES
+from dsexplore.base.units import MIB
+from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, ReadOptions, Row, Structure
+from dsexplore.data.formats.tar_samples import Samples
+from dsexplore.data.formats.tar_walk import BLOCK, Member, Stream, cut, is_header, most_padding, walk
+from dsexplore.media.values import Unread
+from dsexplore.storage.compression import decompressed, is_compressed
+from dsexplore.storage.files import File
+
+# A tar has no schema, so its columns are those of its first members.
+COLUMN_MEMBERS = 2000
+COLUMN_BYTES = 4 * MIB  # where reaching a header means decompressing or fetching all before it
+# How many zeros at its end no member of these kinds has. Cameras pad a picture with a few.
+IMPOSSIBLE_ZEROS = {
+    "cls": 4,
+    "id": 4,
+    "txt": 4,
+    "text": 4,
+    "json": 4,
+    "png": 4,
+    "jpg": 4096,
+    "jpeg": 4096,
+    "flac": 4096,
+}
+SAMPLE_NAME = re.compile(rb"((?:.*/|)[^.]+)\.([^/]*)", re.DOTALL)
+METADATA = re.compile(rb"__[^/]*__($|/)")  # webdataset's own
+LITTER = re.compile(rb"(.*/|)\.(_[^/]*|DS_Store)$", re.DOTALL)  # what macOS adds to an archive
+NOT_A_SAMPLE = re.compile(METADATA.pattern + b"|" + LITTER.pattern, re.DOTALL)
+
+
+def split_name(name: bytes) -> tuple[bytes, bytes] | None:
+    """A member's key and extension as webdataset tells them: the name is split at its last part's first dot."""
+    dot = name.find(b".", name.rfind(b"/") + 1)
+    if dot > 0 and name[dot - 1] != 47 and name[0] != 95:  # the usual name: not hidden, and not starting with "_"
+        return name[:dot], name[dot + 1 :].lower()
+    match = None if NOT_A_SAMPLE.match(name) else SAMPLE_NAME.fullmatch(name)
+    return (match[1], match[2].lower()) if match else None
+
+
+def _text(name: bytes) -> str:
+    return name.decode("utf-8", "backslashreplace")
+
+
+class TarReader(FileReader):
+    kind = "tar"
+    needs_size = False
+    has_recipe = True
+    key_column = "__key__"
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        self._head = file.head()
+        self._compressed = not is_header(self._head) and is_compressed(self._head)
+        self.can_seek = not self._compressed and file.size_bytes is not None
+        self._starts = array("q")  # of each sample that has been indexed so far
+
+    @staticmethod
+    def sniff(file: File, head: bytes) -> bool:
+        if is_header(head):
+            return True
+        if is_compressed(head):
+            with decompressed(file, head) as stream:
+                return is_header(stream.read(BLOCK))
+        # An archive of nothing, as a writer leaves that was closed before its first sample.
+        return file.size_bytes in (2 * BLOCK, 20 * BLOCK) and not head.strip(b"\0")
+
+    def _open(self) -> AbstractContextManager[Stream]:
+        return decompressed(self.file, self._head) if self._compressed else self.file.open()
+
+    def _walk(self, stream: Stream, position: int, strict: bool = False) -> Iterator[Member]:
+        return walk(stream, self.file.path, position, None if self._compressed else self.file.size_bytes, strict)
+
+    def columns(self) -> list[Column]:
+        extensions: dict[str, None] = {}
+        # Damage is reported when the rows reach it.
+        with self._open() as stream, suppress(DamagedFileError):
+            for name, _, body, size in islice(self._walk(stream, 0), COLUMN_MEMBERS):
+                if parts := split_name(name):
+                    extensions[_text(parts[1])] = None
+                if (self._compressed or not self.file.is_local) and body + size > COLUMN_BYTES and len(extensions) > 1:
+                    break
+        return self._columns(extensions)
+
+    def columns_of(self, rows: list[Row]) -> list[Column]:
+        return self._columns({key: None for row in rows for key in row})
+
+    @staticmethod
+    def _columns(extensions: Iterable[str]) -> list[Column]:
+        return [Column(name, name, hint=name) for name in extensions]
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        starts = self._starts
+        if len(starts) >= limit:
+            return len(starts)
+        # The last known sample is walked again, as only its members tell where the next one starts.
+        first = max(0, len(starts) - 1)
+        found = array("q")
+        try:
+            self._index(starts[first] if first else 0, limit - first, found)
+        finally:
+            # In one step, and the same from whichever thread: so it needs no lock, which could not go to a child.
+            starts[first : first + len(found)] = found
+        return first + len(found)
+
+    def _index(self, position: int, wanted: int, found: "array[int]") -> None:
+        """Add where each sample starts, from `position` on. What is found before any damage stays."""
+        key = None
+        extensions = []
+        with self._open() as stream:
+            for name, start, _, _ in self._walk(stream, position):
+                stem, dot, extension = name.partition(b".")
+                # `split_name` costs more than all the rest, so the usual name goes without it.
+                if not dot or not stem or stem[0] == 95 or stem[-1] == 47 or 47 in extension:
+                    if not (parts := split_name(name)):
+                        continue
+                    stem, extension = parts
+                extension = extension.lower()
+                if stem == key and extension not in extensions:
+                    extensions.append(extension)
+                    continue
+                key = stem
+                extensions = [extension]
+                found.append(start)
+                if len(found) >= wanted:
+                    break
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        if start >= stop or (start and self.count(start + 1) <= start):
+            return
+        path, left, key, row = self.file.path, stop - start, None, Row()
+        with self._open() as stream:
+            for name, _, body, size in self._walk(stream, self._starts[start] if start else 0):
+                if not (parts := split_name(name)):
+                    continue
+                extension = _text(parts[1])
+                if parts[0] != key or extension in row:
+                    if row:
+                        yield row
+                        left -= 1
+                        if not left:
+                            return
+                    key, row = parts[0], {"__key__": _text(parts[0])}
+                if not self._compressed and body + size > (self.file.size_bytes or NO_LIMIT):
+                    raise cut(path, body)
+                if preview and size > MAX_VALUE_BYTES:
+                    row[extension] = Unread.too_large(size)
+                    continue
+                row[extension] = stream.read(size)
+                if len(row[extension]) < size:
+                    raise cut(path, body)
+        if row:
+            yield row
+
+    def ends_well(self) -> bool:
+        if self._compressed or self.file.size_bytes is None:  # only reading it all would tell
+            return True
+        size = self.file.size_bytes or 0
+        tail = self.file.tail(most_padding(size) + BLOCK)
+        return size % BLOCK == 0 and 2 * BLOCK <= len(tail) - len(tail.rstrip(b"\0")) < len(tail)
+
+    def verify(self, found: Structure, deep: bool) -> None:
+        samples, last = Samples(), None
+        try:
+            with self._open() as stream:
+                for name, _, body, size in self._walk(stream, 0, strict=True):
+                    last = name, body, size
+                    if parts := split_name(name):
+                        samples.add(_text(parts[0]), _text(parts[1]))
+                    elif SAMPLE_NAME.fullmatch(name) and not METADATA.match(name):
+                        samples.add_litter(_text(name))
+                    for at in range(0, size if deep else 0, 4 * MIB):
+                        stream.read(min(4 * MIB, size - at))
+            if last and self._is_zeroed(*last):
+                raise self.file.zeroed()
+        except DamagedFileError as error:
+            edge = error.offset or 0
+            if self._compressed:  # where an offset in the file says nothing of the members
+                edge = 0 if error.offset in (None, self.file.size_bytes) else edge
+                error = self.file.zeroed() if self.file.tail(64) == bytes(64) else error
+            elif error.code != "truncated" and self.file.zeros_from() < edge + BLOCK:
+                error = self.file.zeroed()
+                edge = error.offset or 0
+            reaches_last = last is not None and edge < last[1] + last[2]
+            is_partial = reaches_last or len(samples.extensions) < samples.usual
+            found.rows = max(0, samples.count - is_partial)
+            raise error from None
+        found.rows, found.schema = samples.count, dict.fromkeys(samples.members, "bytes")
+        found.remarks += samples.findings(self.file.path)
+
+    def _is_zeroed(self, name: bytes, body: int, size: int) -> bool:
+        """Zeros over the last member leave a valid archive."""
+        zeros = IMPOSSIBLE_ZEROS.get(_text(name).rpartition(".")[2].lower())
+        return (
+            bool(zeros and size)
+            and not self._compressed
+            and self.file.zeros_from() <= body + max(0, size - (zeros or 0))
+        )

@@ -1,0 +1,190 @@
+"""What JSON and CSV share: decoded lines with their numbers, and marks from which reading can resume."""
+
+import io
+import re
+from abc import abstractmethod
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import partial
+from typing import Any, NamedTuple, TextIO
+
+from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.limits import MAX_VALUE_BYTES
+from dsexplore.base.units import KIB, format_bytes
+from dsexplore.data.formats.base import NO_LIMIT, BadRow, FileReader, LineRow, ReadOptions, Row, Structure
+from dsexplore.storage.compression import content, is_packed
+from dsexplore.storage.files import HEAD_BYTES, File
+
+MARK_CHARACTERS, MARK_SHARE = 16 * KIB, 10_000  # marks grow apart, so that those of a huge file fit in memory
+SCHEMA_ROWS, SCHEMA_CHARACTERS = 1000, 256 * KIB  # text has no schema, so the first rows stand for one
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # `surrogateescape` turns each byte that does not decode into one of these
+SKIP = 'or pass bad_lines="skip"'
+
+
+class Mark(NamedTuple):
+    """The start of a row: `skip` characters after the stream's `cookie`."""
+
+    row: int = 0
+    line: int = 0  # how many have ended before it
+    characters: int = 0
+    cookie: int = 0
+    skip: int = 0
+
+
+class Text:
+    """A file's text from a mark on, by lines or in pieces."""
+
+    def __init__(self, stream: TextIO, reader: "TextReader", mark: Mark) -> None:
+        self._stream, self._reader = stream, reader
+        self.line, self.characters = mark.line, mark.characters
+        self.held = 0  # characters that `read` gave and that belong to later rows
+        self.fault: DamagedFileError | None = None  # of a line since it was last cleared
+        self._reads = deque[tuple[int, int]](maxlen=64)
+        stream.seek(mark.cookie)
+        stream.read(mark.skip)
+
+    def __iter__(self) -> Iterator[str]:
+        for text in iter(partial(self._stream.readline, MAX_VALUE_BYTES), ""):
+            self.line += 1
+            self.characters += len(text)
+            if "\0" in text or (not text.isascii() and NOT_TEXT.search(text)):
+                self.fault = self._reader.not_text(text, self.line)
+            if len(text) == MAX_VALUE_BYTES:
+                problem = f"has no line break in {format_bytes(len(text))}, on line {self.line:,}"
+                raise DamagedFileError(self._reader.file.path, problem, "Write one row a line.", "bad-line")
+            yield text
+
+    def read(self, size: int) -> str:
+        self._reads.append((self.characters, self._stream.tell()))
+        text = self._stream.read(size)
+        self.characters += len(text)
+        return text
+
+    def mark(self, row: int) -> Mark:
+        at = self.characters - self.held
+        start, cookie = max(read for read in self._reads if read[0] <= at) if self.held else (at, self._stream.tell())
+        return Mark(row, self.line, at, cookie, at - start)
+
+
+def opening_text(file: File, head: bytes) -> str:
+    """The first characters of a file, or nothing where they are no UTF-8 text."""
+    if is_packed(file, head):
+        with content(file, head) as stream:
+            head = stream.read(HEAD_BYTES)
+    text = head.decode("utf-8-sig", "surrogateescape")
+    return "" if NOT_TEXT.search(text[:-3]) else text
+
+
+class TextReader(FileReader):
+    """A record that does not parse still counts as a row, so that the rows after it keep their numbers."""
+
+    needs_size = False
+    has_recipe = True
+    typed_by_value = True
+
+    def __init__(self, file: File, options: ReadOptions) -> None:
+        super().__init__(file, options)
+        self._head = file.head()
+        self.can_seek = not is_packed(file, self._head) and file.size_bytes is not None
+        self._marks: list[Mark] = []
+
+    @abstractmethod
+    def _first_mark(self) -> Mark:
+        """Where the rows start."""
+
+    @abstractmethod
+    def _split(self, text: Text) -> Iterator[tuple[int, Any]]:
+        """Each record with its first line, parsed no further than it takes to find its end."""
+
+    @abstractmethod
+    def _parse(self, record: Any, line: int) -> Row:
+        """A record's row. Raises `DamagedFileError`."""
+
+    @contextmanager
+    def _open(self, mark: Mark) -> Iterator[Text]:
+        with content(self.file, self._head) as stream:
+            yield Text(io.TextIOWrapper(stream, self.options.codec, "surrogateescape", newline=""), self, mark)
+
+    def not_text(self, text: str, line: int) -> DamagedFileError:
+        """The error for text with a zero or a byte that does not decode. Zeros at the file's end raise at once."""
+        if text.endswith("\0" * 8):
+            raise self.file.zeroed()
+        byte = ord(next(NOT_TEXT.finditer(text))[0]) & 0xFF
+        if byte == 0 and line > 1:  # wide encodings show theirs on the first line
+            problem = f"has a zero byte on line {line:,}"
+            return DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", "bad-line")
+        problem = f"is not {self.options.encoding or 'UTF-8'} text: line {line:,} has the byte 0x{byte:02x}"
+        fix = 'Pass the encoding= that it was saved in. Windows programs often write "cp1252" or "utf-16".'
+        return DamagedFileError(self.file.path, problem, fix, "wrong-encoding")
+
+    def _row(self, record: Any, line: int) -> Row:
+        try:
+            return BadRow(record, line) if isinstance(record, DamagedFileError) else self._parse(record, line)
+        except DamagedFileError as error:
+            return BadRow(error, line)
+
+    def _mark_before(self, row: int) -> Mark:
+        self._marks = self._marks or [self._first_mark()]
+        return self._marks[bisect_right(self._marks, row, key=lambda mark: mark.row) - 1]
+
+    def _records(self, near: int) -> Generator[tuple[int, int, Any], None, None]:
+        """The index, the line and the record of each row, from the last mark before the row `near`."""
+        mark = self._mark_before(near)
+        row, due, skips = mark.row, self._marks[-1].characters + MARK_CHARACTERS, self.options.bad_lines == "skip"
+        with self._open(mark) as text:
+            for line, record in self._split(text):
+                record, text.fault = text.fault or record, None
+                if skips and isinstance(self._row(record, line), BadRow):
+                    continue
+                yield row, line, record
+                row += 1
+                if text.characters - text.held > due and row > self._marks[-1].row:
+                    self._marks.append(text.mark(row))
+                    due = text.characters + max(MARK_CHARACTERS, text.characters // MARK_SHARE)
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        count = self._mark_before(limit).row
+        for row, _, _ in self._records(limit) if count < limit else ():
+            if (count := row + 1) >= limit:
+                break
+        return count
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        for at, line, record in self._records(start) if start < stop else ():
+            if at >= start:
+                row = self._row(record, line)
+                yield LineRow(row, line) if preview and not isinstance(row, BadRow) else row
+            if at + 1 >= stop:
+                return
+
+    def take(self, wanted: Sequence[int]) -> Iterator[Row]:
+        left = deque(wanted)
+        while left:
+            with closing(self._records(left[0])) as records:
+                for at, line, record in records:
+                    if at == left[0]:
+                        yield self._row(record, line)
+                        left.popleft()
+                        if not left or (self.can_seek and self._mark_before(left[0]).row > at):
+                            break
+                else:
+                    return
+
+    def verify(self, found: Structure, deep: bool) -> None:
+        if deep:  # which goes on to parse every row, and names each bad one
+            for at, _, _ in self._records(0):
+                found.rows = at + 1
+            return
+        for row in self.rows():
+            if isinstance(row, BadRow):
+                error = row.error
+                if error.code == "bad-line" and self._ends_inside(found.rows):
+                    problem = f"is cut short, inside line {row.line:,}"
+                    raise DamagedFileError(error.path, problem, code="truncated", offset=self.file.size_bytes)
+                raise DamagedFileError(error.path, error.problem, f"{error.fix} deep=True names them all.", error.code)
+            found.rows += 1
+
+    def _ends_inside(self, row: int) -> bool:
+        return self.can_seek and self.file.tail(1) not in b"\r\n\0" and self.count(row + 2) == row + 1

@@ -1,0 +1,233 @@
+"""Hugging Face folders, read without importing `datasets`: `save_to_disk` output, caches and Hub snapshots."""
+
+import dataclasses
+import json
+import os
+import re
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from dsexplore.base.errors import DamagedFileError, OptionError, one_line
+from dsexplore.base.units import listed
+from dsexplore.data import folders
+from dsexplore.data.formats import SIDE_KINDS, kind_by_name
+from dsexplore.data.formats.folder import Root
+from dsexplore.data.layout import Layout, Split
+from dsexplore.data.selection import without_leftovers
+from dsexplore.storage.files import File
+from dsexplore.storage.walking import UnlistedError, aliases, walk
+
+INFO, STATE, DICT = "dataset_info.json", "state.json", "dataset_dict.json"
+SEARCH_DEPTH = 6  # from HF_HOME down to a build: datasets/name/config/version/hash
+NUMBERED = re.compile(r"(?P<stem>.+?)(-(?P<index>\d{5})-of-(?P<total>\d{5})(-[0-9a-f]+)?)?\.(?P<suffix>arrow|parquet)")
+CACHED_SHARD = re.compile(r".+-[A-Za-z][\w.]*(-\d{5}-of-\d{5})?\.arrow")
+SAVED_SHARD = re.compile(r"(data-\d{5}-of-\d{5}|dataset)\.arrow")
+NOT_DATASETS = re.compile(r".*\.incomplete|downloads|assets|(models|spaces)--.*")  # in a cache
+
+
+def layout_of(folder: str, config: str | None) -> Layout | None:
+    """The layout of the one Hugging Face dataset at or below `folder`, or None if there is none."""
+    problems: list[DamagedFileError] = []
+    found, others = _find(folder, problems)
+    if not found:
+        return None
+    # What cannot be listed beside the one dataset may be more of the data.
+    unlisted = [each for each in problems if config is None and _is_beside(each, found[0])]
+    if others and config is None:
+        raise OptionError(
+            f"{folder} holds the dataset {_label(found[0], folder)} and also other data, such as {others[0]}. "
+            "Name one of their folders, or use a glob."
+        )
+    if config is not None:
+        named = [path for path in found if _is_named(_label(path, folder), config)]
+        # A snapshot keeps its configs inside one folder.
+        found, config = (named, None) if named else (found, config)
+    if len(found) > 1:
+        labels = listed((_label(path, folder) for path in found), 12)
+        problem = f"has no dataset {config!r}" if config else f"holds {len(found)} datasets"
+        raise OptionError(f"{folder} {problem}. Pass config= one of these, or a part that tells it apart: {labels}.")
+    path = found[0]
+    if _is_snapshot(path):
+        layout = folders.layout_of(folder, Root(path), config, is_repository=True)
+        return dataclasses.replace(layout, style="snapshot", problems=[*unlisted, *layout.problems])
+    if config is not None and config not in Path(path).absolute().parts:
+        raise OptionError(f"{folder} has no dataset {config!r}, only {_label(path, folder)}. Leave config= out.")
+    layout = _Metadata().layout(folder, path)
+    return dataclasses.replace(layout, problems=folders.not_shown_by_rows([*unlisted, *layout.problems], layout))
+
+
+def _is_snapshot(path: str) -> bool:
+    parent = Path(path).absolute().parent
+    return parent.name == "snapshots" and parent.parent.name.startswith("datasets--")
+
+
+def _is_beside(problem: DamagedFileError, dataset: str) -> bool:
+    return isinstance(problem, UnlistedError) and not Path(problem.path).is_relative_to(dataset)
+
+
+def _find(folder: str, problems: list[DamagedFileError]) -> tuple[list[str], list[str]]:
+    """The datasets, and the data files that belong to none."""
+    found, beside = [], []
+    for parent, inside, names in walk(folder, problems):
+        shards = [name for name in names if name.endswith(".arrow")]
+        has_data = any(SAVED_SHARD.fullmatch(name) or CACHED_SHARD.fullmatch(name) for name in shards)
+        is_saved = any(SAVED_SHARD.fullmatch(name) for name in shards)
+        is_build = re.fullmatch(r"\d+\.\d+\.\d+", Path(parent).absolute().parent.name)  # whose shards may all be absent
+        if (
+            DICT in names
+            or _is_snapshot(parent)
+            or (INFO in names and (has_data or STATE in names or is_build))
+            or (STATE in names and is_saved)
+        ):
+            found.append(parent)
+            inside.clear()
+        elif len(Path(parent).relative_to(folder).parts) >= SEARCH_DEPTH:
+            inside.clear()
+        elif os.path.basename(parent) == "snapshots" and (main := Path(parent, "..", "refs", "main")).is_file():
+            current = main.read_text(encoding="utf-8").strip()
+            inside[:] = [current] if current in inside else inside
+        if found[-1:] != [parent]:
+            beside.append(parent)
+        inside[:] = [name for name in inside if not NOT_DATASETS.fullmatch(name)]
+    paths = (os.path.join(parent, name) for parent in beside if found for name in next(walk(parent, []))[2])
+    below = {path: Path(path).relative_to(folder).as_posix() for path in found}
+    twice = aliases(folder, below.values())
+    return [path for path in found if below[path] not in twice], [
+        path for path in paths if kind_by_name(path) not in (None, *SIDE_KINDS)
+    ]
+
+
+def _label(path: str, folder: str) -> str:
+    relative = Path(path).relative_to(folder).as_posix()
+    return re.sub("___|--", "/", relative.replace("datasets--", "")) if relative != "." else Path(path).absolute().name
+
+
+def _is_named(label: str, config: str) -> bool:
+    return f"/{config.strip('/').lower()}/" in f"/{label.lower()}/"
+
+
+def stays_inside(folder: str, relative: Any, beside: str) -> bool:
+    """Whether a path that the file `beside` names stays in the folder, through links too.
+
+    A Hub cache links to its blobs, and a folder may be all links into one other folder.
+    """
+    if not isinstance(relative, str) or not relative or "\0" in relative:
+        return False
+    if PureWindowsPath(relative).anchor or ".." in PureWindowsPath(relative).parts:
+        return False
+    homes = [os.path.realpath(folder), os.path.dirname(os.path.realpath(beside))]
+    homes += [
+        os.path.realpath(each.parents[2])
+        for each in (Path(homes[0]), *Path(homes[0]).parents)
+        if _is_snapshot(str(each))
+    ]
+    return any(Path(os.path.realpath(os.path.join(folder, relative))).is_relative_to(home) for home in homes)
+
+
+class _Metadata:
+    """Reads the JSON files. Where one is broken, it notes that and goes by the names of the shards."""
+
+    def __init__(self) -> None:
+        self.problems: list[DamagedFileError] = []
+
+    def layout(self, name: str, folder: str) -> Layout:
+        names = self._inside(folder)[1]
+        if DICT in names:
+            return Layout(name, self.saved_splits(folder), "hf", "saved", folder, self.problems)
+        if STATE in names or any(SAVED_SHARD.fullmatch(each) for each in names):
+            return Layout(name, dict([self.saved(folder)]), "hf", "saved", folder, self.problems)
+        return Layout(name, self.cache(folder), "hf", "cache", folder, self.problems)
+
+    def _inside(self, folder: str) -> tuple[list[str], list[str]]:
+        """The names of a folder's folders and files."""
+        _, inside, names = next(walk(folder, self.problems))
+        return inside, names
+
+    def _broken(self, folder: str, name: str, cause: str) -> None:
+        self.problems.append(DamagedFileError(os.path.join(folder, name), f"is broken ({cause})", code="bad-metadata"))
+
+    def _read(self, folder: str, name: str) -> dict[str, Any] | None:
+        file = File.at(os.path.join(folder, name))
+        try:
+            file.head()
+            with file.open() as stream:
+                content = json.load(stream)
+            if isinstance(content, dict):
+                return content
+            self._broken(folder, name, "it is not a JSON object")
+        except DamagedFileError as error:
+            self.problems.append(DamagedFileError(file.path, error.problem, error.fix, "bad-metadata"))
+        except (ValueError, RecursionError) as error:
+            self._broken(folder, name, one_line(error))
+        return None
+
+    def _paths(self, folder: str, name: str, named: Any, present: list[str]) -> list[str]:
+        """The paths that the file `name` lists, or else those that are present."""
+        beside = os.path.join(folder, name)
+        if isinstance(named, list):
+            outside = [each for each in named if not stays_inside(folder, each, beside)]
+            if not outside:
+                return [os.path.join(folder, each) for each in named]
+            self._broken(folder, name, f"{outside[0]!r} is no file inside the dataset's folder")
+        elif not any(problem.path == beside for problem in self.problems):
+            self._broken(folder, name, "it lists no files")
+        return [os.path.join(folder, each) for each in present if stays_inside(folder, each, beside)]
+
+    def saved_splits(self, folder: str) -> dict[str | None, Split]:
+        paths = self._paths(folder, DICT, (self._read(folder, DICT) or {}).get("splits"), self._inside(folder)[0])
+        layout: dict[str | None, Split] = {}
+        for path in paths:
+            if os.path.isdir(path):
+                layout[os.path.basename(path)] = self.saved(path)[1]
+            elif not os.path.islink(path):  # of which the listing has told
+                self.problems.append(
+                    DamagedFileError(path, f"does not exist, though {DICT} names it", code="missing-shard")
+                )
+        return layout
+
+    def saved(self, folder: str) -> tuple[str | None, Split]:
+        state, info = self._read(folder, STATE) or {}, self._read(folder, INFO) or {}
+        entries = state.get("_data_files")
+        named = [_part(entry, "filename") for entry in entries] if isinstance(entries, list) else None
+        paths = self._paths(folder, STATE, named, list(filter(SAVED_SHARD.fullmatch, self._inside(folder)[1])))
+        name = state["_split"] if isinstance(state.get("_split"), str) else None
+        stated = _part(info, "splits", name or os.path.basename(folder), "num_examples")
+        return name, Split([File.at(path) for path in paths], _features(info), stated_rows=_count(stated))
+
+    def cache(self, folder: str) -> dict[str | None, Split]:
+        """Shards are named `<dataset>-<split>[-00000-of-00002].arrow`, beside the `cache-*.arrow` files of `map`."""
+        info = self._read(folder, INFO) or {}
+        files = without_leftovers([File(name, 0) for name in self._inside(folder)[1]])
+        present = [match for file in files if (match := NUMBERED.fullmatch(file.path))]
+        stated = info["splits"] if isinstance(info.get("splits"), dict) else {}
+        names = list(stated) or list(dict.fromkeys(match["stem"].rpartition("-")[2] for match in present))
+        own = [match for match in present if match["stem"].rpartition("-")[2] in names]
+        prefix = own[0]["stem"].rpartition("-")[0] if own else info.get("dataset_name") or info.get("builder_name")
+        layout: dict[str | None, Split] = {}
+        for name in names:
+            lengths, rows = _part(stated, name, "shard_lengths"), _count(_part(stated, name, "num_examples"))
+            lengths = lengths if isinstance(lengths, list) and None not in map(_count, lengths) else []
+            mine = [match for match in own if match["stem"] == f"{prefix}-{name}"]
+            total = len(lengths) if len(lengths) > 1 else max((int(match["total"] or 0) for match in mine), default=0)
+            numbers = [f"-{index:05}-of-{total:05}" for index in range(total)] or [""]
+            named = [f"{prefix}-{name}{number}.{own[0]['suffix'] if own else 'arrow'}" for number in numbers]
+            paths = self._paths(folder, INFO, named, [match[0] for match in mine])
+            lengths = lengths or ([] if rows is None else [rows])
+            part_rows = lengths if len(lengths) == len(paths) else ()
+            layout[name] = Split([File.at(path) for path in paths], _features(info), part_rows, rows)
+        return layout
+
+
+def _part(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _count(value: Any) -> int | None:
+    return value if isinstance(value, int) and value >= 0 else None
+
+
+def _features(info: dict[str, Any]) -> dict[str, Any]:
+    """Old shards do not carry their features."""
+    return info["features"] if isinstance(info.get("features"), dict) else {}

@@ -1,0 +1,130 @@
+"""One shard: its reader, made on first use, and its failures, each with the file's name."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from typing import NamedTuple
+
+from dsexplore.base.errors import DamagedFileError, DsexploreError, one_line, safe_cause
+from dsexplore.base.limits import too_deep
+from dsexplore.data.formats import detect
+from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, Node, Reader, ReadOptions, Row
+from dsexplore.data.partitions import Partition
+from dsexplore.storage.files import File
+
+
+@contextmanager
+def naming_failures(path: str) -> Iterator[None]:
+    """Each library has its own exceptions for a bad file, and none names it."""
+    try:
+        yield
+    except DsexploreError:
+        raise
+    except RecursionError:
+        raise too_deep(path) from None
+    except Exception as error:
+        raise DamagedFileError(path, f"cannot be read ({one_line(error)})") from safe_cause(error)
+
+
+class Place(NamedTuple):
+    """A row by its shard, which can be reached without counting the shards before it."""
+
+    shard: int
+    row: int
+
+
+class Shard:
+    """One file of a source, with its `path` and `size_bytes`."""
+
+    def __init__(
+        self,
+        path: str,
+        size_bytes: int | None,
+        make_reader: Callable[[], Reader],
+        file: File | None = None,
+        partition: Partition | None = None,
+    ) -> None:
+        self.path = path
+        self.size_bytes = size_bytes
+        self._make_reader = make_reader
+        self._file = file
+        self._partition = partition
+        self.known_rows: int | None = None  # set once a count or a read has reached the end
+
+    @classmethod
+    def of_file(cls, file: File, options: ReadOptions, partition: Partition | None = None) -> "Shard":
+        return cls(file.path, file.size_bytes, lambda: detect(file, options)(file, options), file, partition)
+
+    def __repr__(self) -> str:
+        return f"Shard(path={self.path!r}, size_bytes={self.size_bytes})"
+
+    @cached_property
+    def reader(self) -> Reader:
+        with naming_failures(self.path):
+            return self._make_reader()
+
+    def columns(self, rows: list[Row] | None = None) -> list[Column]:
+        """All columns, or those that show the given rows."""
+        with naming_failures(self.path):
+            columns = self.reader.columns_of(rows) if rows else self.reader.columns()
+        if self._partition is None:
+            return columns
+        stored = {column.key for column in columns}
+        return [*columns, *(column for column in self._partition.columns if column.key not in stored)]
+
+    def tree(self, limit: int = NO_LIMIT) -> list[Node]:
+        with naming_failures(self.path):
+            return self.reader.tree(limit)
+
+    def count(self, limit: int = NO_LIMIT) -> int:
+        """The number of rows, or any number from `limit` up if there are that many."""
+        if self.known_rows is not None:
+            return self.known_rows
+        with naming_failures(self.path):
+            count = self.reader.count(limit)
+        if count < limit:
+            self._require_unchanged(ask_remote=False)
+            self.known_rows = count
+        return count
+
+    def rows_before_damage(self) -> int:
+        """By bisection, which needs nothing of a format but that it counts up to a limit."""
+        low, high = 0, NO_LIMIT
+        while high - low > 1:
+            middle = min((low + high) // 2, 2 * low + 1)
+            with suppress(DsexploreError):
+                if self.count(middle) >= middle:
+                    low = middle
+                    continue
+            high = middle
+        return low
+
+    def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        """Only a preview goes on after a bad row."""
+        at = start
+        with naming_failures(self.path):
+            for row in self.reader.rows(start, stop, preview):
+                if not preview and isinstance(row, BadRow):
+                    raise row.error
+                at += 1
+                yield row if self._partition is None else self._with_partition(row)
+        if at < stop:
+            self._require_unchanged(ask_remote=stop == NO_LIMIT)
+            if at > start or not start:
+                self.known_rows = at
+
+    def take(self, wanted: Sequence[int]) -> Iterator[Row]:
+        """Previews of the rows with these rising indices."""
+        with naming_failures(self.path):
+            yield from map(self._with_partition, self.reader.take(wanted))
+
+    def _with_partition(self, row: Row) -> Row:
+        if self._partition is not None and not isinstance(row, BadRow):
+            for key, value in self._partition.values.items():
+                row.setdefault(key, value)
+        return row
+
+    def _require_unchanged(self, ask_remote: bool) -> None:
+        """A file that is cut at a row's end while it is read would seem to end there. Asking a service costs."""
+        if self._file is not None and (ask_remote or self._file.is_local):
+            self._file.require_unchanged()

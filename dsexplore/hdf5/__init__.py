@@ -1,0 +1,1 @@
+"""Slow reads through h5py."""

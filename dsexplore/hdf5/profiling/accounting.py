@@ -1,0 +1,162 @@
+"""Turns one read into its figures, and adds them to the log."""
+
+import math
+import os
+import threading
+from collections import OrderedDict
+from typing import Any
+
+import numpy as np
+
+from dsexplore.base.units import KIB
+from dsexplore.base.usercode import Line
+from dsexplore.hdf5.profiling.journal import Journal
+from dsexplore.hdf5.profiling.loaders import Pass
+from dsexplore.hdf5.profiling.log import Log, Site
+from dsexplore.hdf5.profiling.selections import ALL, KINDS, OTHER, Axis, across, along
+from dsexplore.hdf5.profiling.trace import MOST_STREAMS, NO_STREAM, Array, Stream
+from dsexplore.hdf5.profiling.views import View, view_of
+
+SIEVE_BYTES = 64 * KIB  # the least that HDF5 reads from a contiguous array
+LARGE_BYTES = 256 * KIB
+ROW_INDEXES = (slice, int, np.int64)  # that take whole rows, and cannot be changed after the read
+
+# Whether a read is the first through its handle, its index, its conversion as for `view_of`, and its loader's batch.
+Asked = tuple[bool, Any, tuple[Any, Any] | None, int]
+
+
+class Tracked:
+    """An array, with what is needed at each read worked out once."""
+
+    def __init__(self, dataset: Any, file: str, counts: bool) -> None:
+        shape, chunks, opened = dataset.shape or (), dataset.chunks, dataset.file
+        is_counted = counts and opened.driver != "core" and os.path.isfile(file)
+        size, plist = math.prod(shape) * dataset.dtype.itemsize, dataset.id.get_create_plist()
+        filters = [plist.get_filter(at) for at in range(plist.get_nfilters())]
+        packers = [
+            name.decode(errors="replace").split(";")[0] for number, _, _, name in filters if number not in (2, 3)
+        ]
+        compression = (dataset.compression if dataset.compression != "unknown" else None) or "".join(packers[-1:])
+        packing = dataset.id.get_storage_size() / size if compression and size else 1.0
+        cache = dataset.id.get_access_plist().get_chunk_cache()[1] if chunks else 0
+        facts = (shape, dataset.dtype.itemsize, chunks, compression or None, packing or 1.0, cache, is_counted)
+        self.array = Array(file, dataset.name or "(unnamed)", *facts)
+        self.shape: tuple[int, ...] = shape
+        self.dtype = dataset.dtype
+        self.is_counted, self.has_objects = is_counted, dataset.dtype.hasobject
+        self.row_values, self.item_bytes = math.prod(shape[1:]), dataset.dtype.itemsize
+        # A contiguous array counts as chunks of whole rows, of the size that HDF5 reads at once.
+        self.grid = chunks or (max(1, SIEVE_BYTES // max(1, self.row_values * self.item_bytes)), *shape[1:])
+        self.row_cells = math.prod(
+            -(-size // max(1, cell)) for size, cell in zip(shape[1:], self.grid[1:], strict=True)
+        )
+        self.chunk_bytes = math.prod(self.grid) * self.item_bytes
+        self.last = -1
+        self.sites: dict[tuple[Line | None, int], int] = {}  # their numbers in the log
+        self.streams: dict[tuple[Any, ...], int] = {}
+        self.cached: OrderedDict[int, None] = OrderedDict()
+
+    def estimate(self, rows: Axis, cells: int, requested: int) -> float:
+        """What a read fetches, by a model of HDF5's cache, where the system does not count."""
+        array, step = self.array, self.grid[0]
+        if array.chunks and not array.compression and self.chunk_bytes > array.cache_bytes:
+            return requested  # such chunks are read in part
+        if not array.chunks and rows.indices is not None:  # each fetch starts at a row that the last one did not reach
+            beyond, at, fetches = np.searchsorted(rows.indices, rows.indices + step).tolist(), 0, 0
+            while at < rows.length:
+                at, fetches = beyond[at], fetches + 1
+            return fetches * self.chunk_bytes
+        room = array.cache_bytes // (self.chunk_bytes * cells or 1) if array.chunks else 1
+        if rows.indices is None:
+            touched: Any = range(rows.first // step, rows.last // step + 1)[-max(1, min(room, rows.cells)) :]
+            hits = int(rows.first // step in self.cached)
+        else:
+            touched = np.unique(rows.indices // step).tolist()
+            hits = sum(cell in self.cached for cell in touched[: max(1, room)])
+        for cell in touched:
+            self.cached[cell] = None
+            self.cached.move_to_end(cell)
+        while len(self.cached) > room:
+            self.cached.popitem(last=False)
+        return max(0, rows.cells - hits) * cells * self.chunk_bytes * array.packing
+
+
+class Origin:
+    """An array, and the line that reads it in one thread, for one chain of callers or one pass over a DataLoader."""
+
+    def __init__(
+        self, log: Log | Journal, tracked: Tracked, line: Line | None, callers: tuple[Any, ...], current: Pass
+    ) -> None:
+        self._log = log
+        self.tracked = tracked
+        self._line = line
+        self._place = (line, callers, current[0])
+        self._thread = threading.get_native_id()
+        self._pass = current[1]
+        self._latest: tuple[Any, int] = (None, NO_STREAM)  # columns, and their stream
+        self.turn = 0  # how many reads it has made
+        self.ratio = 0.0  # of bytes fetched to bytes requested, while its reads are large and steady
+
+    def _site(self, kind: int) -> int:
+        sites = self.tracked.sites
+        if (self._line, kind) not in sites:
+            sites[self._line, kind] = self._log.add_site(Site(self.tracked.array, self._line, KINDS[kind]))
+        return sites[self._line, kind]
+
+    def _stream(self, index: Any, conversion: tuple[Any, Any] | None) -> int:
+        """Most reads take the same columns as the one before, which saves working out their view."""
+        columns = index[1:] if type(index) is tuple else ()
+        first = index[0] if type(index) is tuple and index else index
+        is_simple = not conversion and first is not Ellipsis and not isinstance(first, str)
+        is_simple = is_simple and (not columns or all(type(part) in ROW_INDEXES for part in columns))
+        if is_simple and columns == self._latest[0]:
+            return self._latest[1]
+        converted, wrapper = conversion or (None, None)
+        stream = self._stream_of(view_of(index, len(self.tracked.shape), self.tracked.dtype, converted, wrapper))
+        if is_simple:
+            self._latest = (columns, stream)
+        return stream
+
+    def _stream_of(self, view: View) -> int:
+        streams = self.tracked.streams
+        key = (*self._place, view)
+        if key not in streams and len(streams) < MOST_STREAMS:
+            streams[key] = self._log.add_stream(Stream(self.tracked.array, *self._place, view))
+        return streams.get(key, NO_STREAM)
+
+    def add(self, asked: Asked, result: Any, began: float, took: float, fetched: float | None) -> None:
+        is_new, index, conversion, fetch = asked
+        tracked = self.tracked
+        shape, grid = tracked.shape, tracked.grid
+        try:
+            if type(index) in ROW_INDEXES:
+                rows, values, cells = along(index, shape[0], grid[0]), tracked.row_values, tracked.row_cells
+            else:
+                rows, values, cells = across(index, shape, grid)
+        except (ValueError, TypeError, IndexError, ZeroDivisionError):  # a scalar, a region, a mask of every value
+            rows, values, cells = Axis(OTHER if shape else ALL, 0, 0, 1, 1), int(np.size(result)), 1
+        kind, first, last, length, chunk_rows, indices = rows
+        requested = length * values * tracked.item_bytes + (_objects_bytes(result) if tracked.has_objects else 0)
+        if not tracked.is_counted:
+            if is_new:
+                tracked.cached.clear()
+            fetched = tracked.estimate(rows, cells, requested) if kind != OTHER and shape else requested
+        elif fetched is None:
+            fetched = requested * (self.ratio or tracked.array.packing)
+        else:
+            is_steady = requested >= LARGE_BYTES and abs(fetched / requested / tracked.array.packing - 1) < 0.1
+            self.ratio = fetched / requested * is_steady if requested else 0.0
+        chunks = chunk_rows * cells
+        is_again = first // grid[0] == tracked.last // grid[0]
+        is_missed = is_again and fetched > (chunk_rows - 0.5) * cells * tracked.chunk_bytes * tracked.array.packing
+        source = (self._site(kind), self._stream(index, conversion), self._thread, self._pass, fetch, began, took)
+        amounts = (kind, first, last, length, chunk_rows, requested, fetched, chunks)
+        read = (*source, *amounts, first > tracked.last, is_new, is_again, is_missed)
+        self._log.add_read(read, None if last - first + 1 == length else indices)
+        tracked.last = last
+
+
+def _objects_bytes(result: Any) -> int:
+    """The strings and ragged arrays that a read of variable length gave."""
+    items = result.flat if getattr(result, "dtype", None) == "O" else [result]
+    return sum(len(item) if isinstance(item, bytes | str) else getattr(item, "nbytes", 0) for item in items)

@@ -1,0 +1,213 @@
+"""Wraps the reads of h5py, in this process and in the workers that it starts."""
+
+import math
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import h5py
+from h5py._objects import phil
+
+from dsexplore.base.usercode import Line, is_user_file
+from dsexplore.hdf5.profiling.accounting import ROW_INDEXES, Origin, Tracked
+from dsexplore.hdf5.profiling.journal import Journal
+from dsexplore.hdf5.profiling.loaders import NO_PASS, LoaderWatch, Pass
+from dsexplore.hdf5.profiling.log import Log
+from dsexplore.measure.patches import Patches
+
+COUNTER = "/proc/thread-self/io"
+MOST_KNOWN = 4096  # handles, arrays and origins; past that they are looked up afresh
+# A large read empties the processor's caches, which makes the sums after it ten times as slow. So they wait until
+# there are this many, except in a worker, which may be killed at any moment.
+WAITING_READS = 256
+COUNT_EVERY = 8  # of large slices that have fetched just what they asked for; counting costs them 3%
+H5PY_GLOBALS = vars(h5py._hl.dataset)
+OUTERMOST = ("<module>", "fetch")  # a cell or a script, and a DataLoader's call of its dataset
+
+
+class Hooks:
+    """Records until the patches are undone: into `log` in the block's own process, and into `folder` in a worker."""
+
+    def __init__(self, folder: Path, patches: Patches, worker_pass: Pass | None = None) -> None:
+        self.log = Log()
+        self._folder = folder
+        self._owner = 0 if worker_pass else os.getpid()
+        self._counts = os.path.exists(COUNTER) and not os.environ.get("DSEXPLORE_PORTABLE")
+        self._pid = 0
+        self._inside = False
+        self._is_closed = False
+        self._counters: dict[int, int] = {}  # an open counter for each thread
+        self._waiting: list[tuple[Any, ...]] = []
+        self._journal: Journal | None = None
+        self._watch = LoaderWatch(patches)
+        self._loaders = self._watch.loaders
+        self._loaders.current = worker_pass or NO_PASS
+        patches.wrap(h5py.Dataset, "__getitem__", self._wrapper(0, "args"))
+        patches.wrap(h5py.Dataset, "__array__", self._wrapper(sys.maxsize, ""))
+        patches.wrap(h5py.Dataset, "read_direct", self._wrapper(1, "source_sel"))
+        patches.wrap(BaseProcess, "start", self._starter)
+
+    def _starter(self, original: Any) -> Any:
+        name = f"_dsexplore_{id(self)}"
+
+        def start(process: Any) -> None:
+            before = self._loaders.current
+            self._loaders.current = self._watch.starting()  # which a forked worker keeps
+            setattr(process, name, self)  # which a spawned worker unpickles
+            try:
+                original(process)
+            finally:
+                delattr(process, name)
+                self._loaders.current = before
+
+        return start
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _in_spawned_worker, (self._folder, self._loaders.current)
+
+    def _begin(self) -> None:
+        """At a process's first read. A fork must not go on with its parent's log or counters."""
+        self._waiting.clear()
+        self._release()
+        self._pid = os.getpid()
+        self._handles: dict[int, Tracked] = {}
+        self._arrays: dict[tuple[bytes, bytes], Tracked] = {}
+        self._origins: dict[tuple[Any, ...], Origin] = {}
+        self._may_wait = WAITING_READS
+        if self._pid != self._owner:
+            self._may_wait = 0
+            self._journal = Journal(self._folder)
+
+    def _release(self) -> None:
+        while self._counters:
+            os.close(self._counters.popitem()[1])
+        if self._journal:
+            self._journal.close()
+
+    def close(self) -> None:
+        with phil:
+            self._is_closed = True  # for a read that another thread has begun
+            self._add_up()
+            self._release()
+
+    def _wrapper(self, position: int, keyword: str) -> Callable[[Any], Any]:
+        """For a method that takes its index at this position, or by this name."""
+
+        def wrapper(original: Any) -> Any:
+            def read(dataset: Any, *arguments: Any, **options: Any) -> Any:
+                with phil:  # h5py's own lock, which the read takes anyway
+                    if self._pid != os.getpid():
+                        self._begin()
+                    if self._inside or self._is_closed or (self._journal and self._journal.is_closed):
+                        return original(dataset, *arguments, **options)
+                    frame, conversion = _user_frame(options.get("new_dtype"))
+                    if keyword == "source_sel":  # which converts to the type of its destination
+                        conversion = (getattr(arguments[0] if arguments else options.get("dest"), "dtype", None), None)
+                    key = dataset._id.id, _callers(frame), self._loaders.current, threading.get_ident()
+                    origin, is_new = self._origins.get(key), False
+                    if origin is None:
+                        if not dataset._id.valid:  # h5py has the better message for a closed file
+                            return original(dataset, *arguments, **options)
+                        origin, is_new = self._new_origin(key, dataset, frame)
+                    index = arguments[position] if len(arguments) > position else options.get(keyword)
+                    origin.turn, counter = origin.turn + 1, 0
+                    if self._counts and not (origin.ratio and type(index) is slice and origin.turn % COUNT_EVERY):
+                        counter = self._counters.get(threading.get_native_id()) or self._new_counter()
+                    self._inside = True
+                    try:
+                        before = counter and os.pread(counter, 32, 0)
+                        began = perf_counter()
+                        result = original(dataset, *arguments, **options)
+                        ended = perf_counter()
+                        after = counter and os.pread(counter, 32, 0)
+                    finally:
+                        self._inside = False
+                    # A list or a mask may be changed once the read is over, and a result must not be kept alive.
+                    is_plain = type(index) in ROW_INDEXES and not origin.tracked.has_objects
+                    asked = (is_new, () if index is None else index, conversion, self._loaders.fetches)
+                    self._waiting.append((origin, asked, None if is_plain else result, began, ended, before, after))
+                    if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
+                        self._add_up()
+                return result
+
+            return read
+
+        return wrapper
+
+    def _add_up(self) -> None:
+        self._waiting.reverse()
+        began = math.inf
+        try:
+            while self._waiting:
+                origin, asked, result, began, ended, before, after = self._waiting[-1]
+                self._waiting.pop()
+                # The counter counts the reading of itself.
+                fetched = _rchar(after) - _rchar(before) - len(before) if before else None
+                origin.add(asked, result, began, ended - began, fetched)
+        except KeyboardInterrupt:
+            self.log.trace.cut(began)
+            self._waiting.reverse()
+            raise
+
+    def _new_counter(self) -> int:
+        for ended in self._counters.keys() - {each.native_id for each in threading.enumerate()}:
+            os.close(self._counters.pop(ended))
+        return self._counters.setdefault(threading.get_native_id(), os.open(COUNTER, os.O_RDONLY))
+
+    def _new_origin(self, key: tuple[Any, ...], dataset: Any, frame: Any) -> tuple[Origin, bool]:
+        handle, callers, current, _ = key
+        for known in (self._handles, self._arrays, self._origins):
+            if len(known) >= MOST_KNOWN:
+                known.clear()
+        if is_new := handle not in self._handles:
+            names = h5py.h5f.get_name(dataset.id), h5py.h5i.get_name(dataset.id)
+            if names not in self._arrays:
+                self._arrays[names] = Tracked(dataset, _path_of(names[0]), self._counts)
+            self._handles[handle] = self._arrays[names]
+        code = frame.f_code
+        line = Line(code.co_filename, frame.f_lineno, code.co_name) if is_user_file(code.co_filename) else None
+        self._origins[key] = Origin(self._journal or self.log, self._handles[handle], line, callers, current)
+        return self._origins[key], is_new
+
+
+def _user_frame(new_dtype: Any) -> tuple[Any, tuple[Any, Any] | None]:
+    """The user's frame that reads, and the conversion that h5py's `astype`, `fields` or `asstr` makes on the way."""
+    frame: Any = sys._getframe(3)  # past the hook, and the layer that `Patches` puts around it
+    wrapper = None
+    while frame.f_back and not is_user_file(frame.f_code.co_filename):
+        if frame.f_globals is H5PY_GLOBALS and frame.f_code.co_name == "__getitem__":
+            wrapper = frame.f_locals.get("self")
+        frame = frame.f_back
+    if new_dtype is None and wrapper is None:
+        return frame, None
+    return frame, (new_dtype, wrapper)
+
+
+def _callers(frame: Any) -> tuple[int | str, ...]:
+    """The file and the line of this frame, and the lines of those that called it."""
+    found = [frame.f_code.co_filename, frame.f_lineno]
+    while frame.f_code.co_name not in OUTERMOST and (frame := frame.f_back):
+        if is_user_file(frame.f_code.co_filename):
+            found.append(frame.f_lineno)
+    return tuple(found)
+
+
+def _path_of(name: bytes) -> str:
+    """A file object goes by its repr, which may hold its path."""
+    file = os.fsdecode(name)
+    file = match[1] if (match := re.fullmatch(r"<.*name='(.+)'>", file)) else file
+    return os.path.abspath(file) if os.path.isfile(file) else file
+
+
+def _rchar(text: bytes) -> int:
+    return int(text[7 : text.index(b"\n")])
+
+
+def _in_spawned_worker(folder: Path, current: Pass) -> None:
+    Hooks(folder, Patches(), current)

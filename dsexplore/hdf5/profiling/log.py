@@ -1,0 +1,143 @@
+"""One process's record of its reads, which stays small however many there are.
+
+Totals are kept for each site, which is an array, a line and a kind of selection. Single reads are kept as a random
+sample, and the rows of the first reads of each loop as a trace.
+"""
+
+import itertools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsexplore.base.usercode import Line
+from dsexplore.hdf5.profiling.trace import Array, Stream, Trace
+
+# `runs` counts reads of consecutive rows, and `forward` those that start after the one before. `again` counts those
+# that start in the chunk where the one before ended, and `missed` and `lost` those of them that fetched it once more:
+# through the same handle, and through a new one.
+TOTALS = ["reads", "seconds", "rows", "requested_bytes", "fetched_bytes", "chunks_touched", "chunk_rows", "most_rows"]
+TOTALS += ["runs", "forward", "opens", "again", "missed", "lost"]
+SAMPLE = ["site", "at", "seconds", "rows", "requested_bytes", "fetched_bytes", "chunks_touched", "first", "last"]
+MOST_SITES = 2000  # some files have an array for each sample; the last site stands for all further ones
+MOST_SAMPLES = 20_000
+# What is known of one read. In a DataLoader, `turn` is the number of the pass, and `fetch` that of the thread's batch.
+READ = ["site", "stream", "thread", "turn", "fetch", "at", "seconds", "kind", "first", "last", "rows", "chunk_rows"]
+READ += ["requested_bytes", "fetched_bytes", "chunks_touched", "forward", "opens", "again", "is_missed"]
+PENDING_READS, PENDING_NUMBERS = 512, 2**16  # reads are added up together, which costs each of them little
+
+
+class Site(NamedTuple):
+    array: Array
+    line: Line | None
+    selection: str
+
+
+OTHER_ARRAYS = Site(Array("", "(other arrays)", (), 1, None, None, 1.0, 0, True), None, "other")
+
+
+class Log:
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+        self.totals = np.zeros((MOST_SITES, len(TOTALS)))
+        self.sample = np.zeros((0, len(SAMPLE)))
+        self.share = 1.0  # of the reads, that go into the sample
+        self.trace = Trace()
+        self._chance = np.random.default_rng(0)  # not the user's generator
+        self._pending: list[tuple[float, ...]] = []
+        self._listed: dict[int, Any] = {}  # the row numbers of pending reads that are no slices
+        self._listed_count = 0
+
+    def add_site(self, site: Site) -> int:
+        """Its number."""
+        if len(self.sites) < MOST_SITES:
+            self.sites.append(site if len(self.sites) < MOST_SITES - 1 else OTHER_ARRAYS)
+        return len(self.sites) - 1
+
+    def add_stream(self, stream: Stream) -> int:
+        """Its number."""
+        return self.trace.add_stream(stream)
+
+    def add_read(self, read: tuple[float, ...], indices: Any) -> None:
+        """`read` has the values of `READ`. `indices` are the rows that a list or a mask took."""
+        if indices is not None:
+            self._listed[len(self._pending)] = indices
+            self._listed_count += len(indices)
+        self._pending.append(read)
+        if len(self._pending) >= PENDING_READS or self._listed_count >= PENDING_NUMBERS:
+            self.add_up()
+
+    def add_up(self) -> None:
+        """Bring the totals, the sample and the trace up to date."""
+        pending = self._pending
+        listed = self._listed
+        try:
+            self._pending = []
+            self._listed = {}
+            self._listed_count = 0
+            reads = dict(zip(READ, np.array(pending, float).reshape(-1, len(READ)).T, strict=True))
+            self._add_to_totals(reads)
+            self._add_to_sample(np.column_stack([reads[name] for name in SAMPLE]))
+            self.trace.add_reads(reads, listed)
+        except KeyboardInterrupt:
+            if pending:
+                self.trace.cut(pending[0][READ.index("at")])
+            raise
+
+    def _add_to_totals(self, reads: dict[str, Any]) -> None:
+        sites = reads["site"].astype(int)
+        amounts = {
+            **reads,
+            "reads": np.ones(len(sites)),
+            "runs": reads["last"] - reads["first"] + 1 == reads["rows"],
+            "missed": reads["is_missed"] * (1 - reads["opens"]),
+            "lost": reads["is_missed"] * reads["opens"],
+        }
+        for name, column in zip(TOTALS, self.totals.T, strict=True):
+            if name == "most_rows":
+                np.maximum.at(column, sites, reads["rows"])
+            else:
+                column += np.bincount(sites, amounts[name], MOST_SITES)
+
+    def _add_to_sample(self, new: Any) -> None:
+        """A full sample drops every other read by chance, and takes half as many from then on."""
+        self.sample = np.concatenate([self.sample, new[self._chance.random(len(new)) < self.share]])
+        if len(self.sample) > MOST_SAMPLES:
+            self.sample = self.sample[self._chance.random(len(self.sample)) < 0.5]
+            self.share /= 2
+
+
+def merge(own: Log, workers: Iterable[Log]) -> tuple[list[Site], Any, Any, Trace]:
+    """The sites of all processes, a row of totals for each, a sample of all reads, and the trace."""
+    places: dict[Site, int] = {}
+    totals = np.zeros((MOST_SITES, len(TOTALS)))
+    sample = np.zeros((0, len(SAMPLE)))
+    share = 1.0
+    chance = np.random.default_rng(0)
+    for log in itertools.chain([own], workers):
+        log.add_up()
+        numbers = _add_totals(log, places, totals)
+        if log is not own:
+            own.trace.absorb(log.trace)
+        new = log.sample.copy()
+        if len(new):
+            new[:, 0] = np.array(numbers)[new[:, 0].astype(int)]
+            wanted = min(share, log.share, MOST_SAMPLES / (len(sample) / share + len(new) / log.share))
+            parts = [(sample, share), (new, log.share)]
+            sample = np.concatenate([part[chance.random(len(part)) < wanted / had] for part, had in parts])
+            share = wanted
+    return list(places), totals[: len(places)], sample[np.argsort(sample[:, 1])], own.trace
+
+
+def _add_totals(log: Log, places: dict[Site, int], totals: Any) -> list[int]:
+    """The merged number of each of the log's sites."""
+    most = TOTALS.index("most_rows")
+    numbers = []
+    for site, theirs in zip(log.sites, log.totals, strict=False):
+        has_room = site in places or len(places) < MOST_SITES - 1
+        number = places.setdefault(site if has_room else OTHER_ARRAYS, len(places))
+        largest = max(totals[number, most], theirs[most])
+        totals[number] += theirs
+        totals[number, most] = largest
+        numbers.append(number)
+    return numbers

@@ -1,0 +1,69 @@
+"""Where the time of h5py reads goes."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.ticker import FuncFormatter, NullLocator
+
+from dsexplore.base.units import format_bytes, format_seconds
+from dsexplore.report.canvas import BLUE, GRID, Plot, canvas, labelled_bars, whole_ticks
+
+BARS = 5
+MOMENTS, BANDS = 120, 60  # the cells of the map
+
+
+def plot_reads(
+    by_line: "pd.Series[float]",
+    by_kind: "pd.Series[float]",
+    sizes: "pd.Series[int]",
+    reads: pd.DataFrame,
+    key: str,
+    rows: int,
+    chunk_rows: int | None,
+) -> Plot:
+    """Time by line and by kind above; below, the sizes of all reads, and a map of `reads`, which are of one array."""
+    mosaic = [["line", "kind"], ["sizes", "map"]]
+    bars = min(BARS, max(len(by_line), len(by_kind), 1))
+    options: dict[str, Any] = {"height_ratios": [0.3 * bars, 2], "width_ratios": [2, 3]}
+    figure, (line, kind, histogram, chart) = canvas(height=2.7 + 0.3 * bars, mosaic=mosaic, **options)
+    for axes, times, caption in ((line, by_line, "time by line"), (kind, by_kind, "time by kind of selection")):
+        slowest = times.nlargest(BARS)
+        labelled_bars(axes, (name[-32:] for name in slowest.index), slowest, map(format_seconds, slowest), caption)
+        axes.set_ylim(bars - 0.5, -0.5)
+    if len(sizes):
+        powers = np.log2(sizes.clip(lower=1)).astype(int)
+        histogram.hist(powers, np.arange(powers.min() - 1, powers.max() + 3), color=BLUE, rwidth=0.9)
+        histogram.locator_params(axis="x", integer=True, nbins=3)
+        histogram.xaxis.set_major_formatter(FuncFormatter(lambda power, _: format_bytes(2**power).replace(".0 ", " ")))
+    histogram.set(xlabel="size of a read", ylabel="reads")
+    histogram.grid(axis="y", color=GRID)
+    whole_ticks(histogram.yaxis)
+    if len(reads):
+        _draw_map(chart, reads, rows, chunk_rows or 1)
+    chart.set(xlabel=f"seconds; {'chunks' if chunk_rows else 'rows'} of {key[-40:]} that were touched")
+    chart.set_ylabel("chunk" if chunk_rows else "row")
+    return figure
+
+
+def _draw_map(axes: Any, reads: pd.DataFrame, rows: int, chunk_rows: int) -> None:
+    """A read spreads over the chunks from its first row to its last, for as long as it took."""
+    cells = max(1, -(-rows // chunk_rows))
+    bands, began = min(BANDS, cells), reads["at_seconds"].min()
+    span = (reads["at_seconds"] + reads["seconds"]).max() - began
+    heat = np.zeros((bands, MOMENTS))
+    starts, ends = (
+        ((reads["at_seconds"] + extra - began) / span * (MOMENTS - 1e-6)).astype(int) for extra in (0, reads["seconds"])
+    )
+    lows, highs = (reads[name].clip(0) // chunk_rows * bands // cells for name in ("first_row", "last_row"))
+    for start, end, low, high, length in zip(starts, ends, lows, highs, reads["rows"], strict=True):
+        patch = heat[low : high + 1, start : max(end, start + 1)]
+        patch += length / max(1, len(patch))
+    if heat.any():
+        colours = LinearSegmentedColormap.from_list("heat", [BLUE + "66", BLUE])
+        extent = (began, began + span, 0, cells)
+        shown = np.ma.masked_equal(heat, 0)
+        axes.imshow(shown, colours, Normalize(0), aspect="auto", interpolation="nearest", origin="lower", extent=extent)
+    whole_ticks(axes.yaxis)
+    axes.yaxis.set_minor_locator(NullLocator())

@@ -1,0 +1,116 @@
+"""The record of a block's h5py reads, and what it shows."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from dsexplore.base.units import counted, format_bytes, format_seconds
+from dsexplore.hdf5.profiling.causes import causes
+from dsexplore.hdf5.profiling.log import Site
+from dsexplore.hdf5.profiling.trace import Trace
+from dsexplore.report.findings import Finding
+from dsexplore.report.results import Result, Step, Table
+
+if TYPE_CHECKING:
+    from dsexplore.report.canvas import Plot
+
+TABLE_ROWS = 50
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class H5Profile(Result):
+    """What `dx.profile_h5` leaves. `reads` has a row a read, or a random sample of them; `sites` has exact totals."""
+
+    kind = "h5-profile"
+    derived = ("read_count", "amplification", "amplification_is_estimate")
+    reads: pd.DataFrame
+    sites: pd.DataFrame  # a row for each array, line and kind of selection
+    seconds: float  # of the whole block
+    notes: tuple[Finding, ...] = ()
+    _sites: tuple[Site, ...] = ()  # beside the rows of `sites`
+    _trace: Trace = field(default_factory=Trace)
+
+    @property
+    def read_count(self) -> int:
+        """Exact, also where `reads` is a sample."""
+        return int(self.sites["reads"].sum())
+
+    @property
+    def amplification(self) -> float:
+        """Bytes fetched from storage over bytes requested. Compression and HDF5's cache can take it below 1."""
+        return float(self.sites["fetched_bytes"].sum() / max(1, self.sites["requested_bytes"].sum()))
+
+    @property
+    def amplification_is_estimate(self) -> bool:
+        """Whether it comes from a model of HDF5, as the system did not count the bytes."""
+        return not all(site.array.is_counted for site in self._sites)
+
+    @cached_property
+    def _slowest(self) -> pd.DataFrame:
+        return self.sites.sort_values("seconds", ascending=False)
+
+    @cached_property
+    def findings(self) -> list[Finding]:  # type: ignore[override]
+        """Each cause once, at the site where it took longest."""
+        by_code: dict[str, list[Finding]] = {}
+        for totals in self._slowest.itertuples():
+            for cause in causes(self._sites[totals.Index], totals):
+                by_code.setdefault(cause.code, []).append(cause)
+        found = [
+            replace(first, message=first.message + f" It shows in {counted(len(rest), 'more place')}." * bool(rest))
+            for first, *rest in by_code.values()
+        ]
+        if not self.read_count:
+            fix = "Only h5py is seen, not PyTables or netCDF4. Start DataLoader workers inside the block."
+            found.append(Finding("no-reads", "info", "The block made no read through h5py.", fix))
+        return [*self.notes, *found]
+
+    @property
+    def verdict(self) -> str:
+        if not self.read_count:
+            return "No h5py read was recorded."
+        fetched = f"{'an estimated ' * self.amplification_is_estimate}{self.amplification:,.1f}×"
+        return (
+            f"{counted(self.read_count, 'read')} took {format_seconds(self.sites['seconds'].sum())} in a block of "
+            f"{format_seconds(self.seconds)}, and fetched {fetched} the "
+            f"{format_bytes(self.sites['requested_bytes'].sum())} that they asked for."
+        )
+
+    def plot(self) -> "Plot":
+        """Time by line and by kind of selection, the sizes of reads, and the chunks that they touched over time."""
+        from dsexplore.hdf5.profiling.plot import plot_reads
+
+        places = [site.line.place if site.line else "inside a library" for site in self._sites]
+        by_line, by_kind = (self.sites.groupby(keys)["seconds"].sum() for keys in (places or "line", "selection"))
+        array = self._sites[self._slowest.index[0]].array if self._sites else None
+        mapped = (
+            self.reads[(self.reads["key"] == array.key) & (self.reads["file"] == array.file)] if array else self.reads
+        )
+        rows, chunk = ((array.shape or (1,))[0], array.chunks and array.chunks[0]) if array else (1, None)
+        return plot_reads(
+            by_line, by_kind, self.reads["requested_bytes"], mapped, array.key if array else "", rows, chunk
+        )
+
+    def _table(self) -> Table | None:
+        rows = [
+            [
+                site.key,
+                site.selection,
+                f"{site.reads:,}",
+                format_seconds(site.seconds),
+                *map(format_bytes, (site.requested_bytes, site.fetched_bytes)),
+                site.line,
+            ]
+            for site in self._slowest.head(TABLE_ROWS).itertuples()
+        ]
+        header = ["array", "selection", "reads", "time", "asked for", "fetched", "line"]
+        return Table("By array and line", header, rows) if rows else None
+
+    def _next_steps(self, name: str) -> list[Step]:
+        if not self.read_count:
+            return [
+                Step("Profile the code that reads, such as a script:", "%%dsexplore h5 --seconds 30\n%run train.py")
+            ]
+        return [Step("Next, measure other readers and layouts:", f"dx.tune({name})")]

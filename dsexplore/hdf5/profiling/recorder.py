@@ -1,0 +1,110 @@
+"""`dx.profile_h5`: records the h5py reads of any block of code."""
+
+import threading
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pandas as pd
+
+from dsexplore.base.units import counted, format_seconds, require_positive
+from dsexplore.hdf5.profiling import log
+from dsexplore.hdf5.profiling.hooks import Hooks
+from dsexplore.hdf5.profiling.journal import WHOLE, worker_logs
+from dsexplore.hdf5.profiling.profile import H5Profile
+from dsexplore.hdf5.profiling.trace import Array
+from dsexplore.measure.patches import Patches
+from dsexplore.measure.recorder import Recorder
+from dsexplore.measure.scratch import swept_after_a_kill
+from dsexplore.report.findings import Finding
+
+REPEAT_SECONDS = 2.0  # for code that catches the first interrupt and goes on
+TIMED_ARRAYS = 4  # the slowest compressed ones have their decompression timed
+
+
+class H5Recorder(Recorder[H5Profile]):
+    def __init__(self, seconds: float | None) -> None:
+        super().__init__(can_stop=seconds is not None)
+        self._most_seconds = seconds
+
+    def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack, scratch: ExitStack) -> None:
+        self._folder = folder
+        scratch.enter_context(swept_after_a_kill(folder))
+        with suppress(OSError):
+            (folder / WHOLE).touch()
+        self._hooks = Hooks(folder, patches)
+        cleanup.callback(self._hooks.close)
+        if self._most_seconds is not None:
+            done = threading.Event()
+            timer = threading.Thread(target=self._wait, args=(done,), name="dsexplore-timer", daemon=True)
+            timer.start()
+            cleanup.callback(timer.join)
+            cleanup.callback(done.set)
+
+    def _wait(self, done: threading.Event) -> None:
+        seconds = self._most_seconds
+        while not done.wait(seconds):
+            self._stop()
+            seconds = REPEAT_SECONDS if self._stopped else 0.01
+
+    def _record(self, notes: list[Finding]) -> H5Profile:
+        found, totals, sample, trace = log.merge(self._hooks.log, worker_logs(self._folder))
+        if not (self._folder / WHOLE).exists():
+            message = "Some reads of workers were not recorded, as the temporary folder is full."
+            fix = "Free some space there, or set TMPDIR to another folder, and profile again."
+            notes.append(Finding("record-incomplete", "warning", message, fix))
+        names = [(site.array.file, site.array.key, site.selection, str(site.line or "")) for site in found]
+        labels = pd.DataFrame(names, columns=["file", "key", "selection", "line"])
+        whole = [name for name in log.TOTALS if name != "seconds"]
+        sites = labels.join(pd.DataFrame(totals, columns=log.TOTALS).astype(dict.fromkeys(whole, int)))
+        reads = pd.DataFrame(sample, columns=log.SAMPLE).astype(dict.fromkeys(["site", *log.SAMPLE[3:]], int))
+        reads = labels.iloc[reads["site"]].reset_index(drop=True).join(reads.drop(columns="site"))
+        reads["at"] -= self._began
+        reads = reads.rename(columns={"at": "at_seconds", "first": "first_row", "last": "last_row"})
+        slowest = [found[at].array for at in sites["seconds"].sort_values(ascending=False).index]
+        packed = list(dict.fromkeys(array for array in slowest if array.compression))[:TIMED_ARRAYS]
+        pace = {array: _seconds_a_stored_byte(array) for array in packed}
+        sites["decompress_seconds"] = (sites["fetched_bytes"] * [pace.get(site.array, 0.0) for site in found]).clip(
+            upper=sites["seconds"]
+        )
+        if self._stopped:
+            count = counted(sites["reads"].sum(), "read")
+            message = f"The block was ended after {format_seconds(self._seconds)} and {count}."
+            notes.append(Finding("stopped", "info", message, "The rest of it did not run."))
+        return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(found), trace)
+
+
+def _seconds_a_stored_byte(array: Array) -> float:
+    """How much longer the array's first chunk takes to read than its stored bytes do. 0 if that cannot be timed."""
+    with (
+        suppress(OSError, KeyError, RuntimeError),
+        open(array.file, "rb") as stream,
+        h5py.File(stream, rdcc_nbytes=0) as file,
+    ):
+        dataset, corner, gaps = file[array.key], (0,) * len(array.shape), []
+        # Through the low-level API, which a profile around this one does not record.
+        value = np.zeros((), dataset.dtype)
+        space = dataset.id.get_space()
+        space.select_hyperslab(corner, (1,) * len(corner))
+        for _ in range(2):
+            began = time.perf_counter()
+            size = len(dataset.id.read_direct_chunk(corner)[1])
+            middle = time.perf_counter()
+            dataset.id.read(h5py.h5s.create_simple((1,)), space, value, h5py.h5t.py_create(dataset.dtype))
+            gaps.append(time.perf_counter() - 2 * middle + began)
+        return max(0.0, min(gaps)) / size
+    return 0.0
+
+
+def profile_h5(seconds: float | None = None) -> H5Recorder:
+    """Record every h5py read in a `with` block, those of DataLoader workers included. `seconds` ends it early.
+
+    >>> with dx.profile_h5(seconds=30) as profile:
+    ...     train()
+    >>> profile.amplification, profile.findings, dx.tune(profile)
+    """
+    if seconds is not None:
+        require_positive(seconds, "seconds")
+    return H5Recorder(seconds)

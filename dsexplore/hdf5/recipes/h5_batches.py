@@ -1,0 +1,119 @@
+from collections.abc import Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import h5py
+import numpy as np
+
+from dsexplore.hdf5.recipes.h5_select import _h5_reader
+
+_PATH: Any = "data.h5"
+_READS: list[dict[str, Any]] = []
+_ROWS: Any = "all"
+_BATCH_SIZE: int = 256
+_DROP_LAST: bool = False
+_RUN_ROWS: int | None = 1  # runs of this many rows come in random order; None leaves the order as it is
+_CACHE_BYTES: int | None = None  # of chunks, for each array
+
+
+class _H5Column:
+    """An array, with what is taken of each row: an entry of `columns` for each further axis, and h5py's conversions."""
+
+    def __init__(self, file: Any, key: str, columns: Any = (), **conversions: Any) -> None:
+        self.file = file
+        self.key = key
+        self.array = file[key]
+        self.conversions = conversions
+        self.is_plain = not columns and not conversions
+        self.index: list[Any] = [slice(None)] * (self.array.ndim - 1)
+        self.lists: dict[int, Any] = {}  # taken after the read, as h5py allows one list and the rows may need it
+        for at, part in enumerate(columns):
+            if isinstance(part, int):
+                self.index[at] = part
+            elif part[0] == "slice":
+                self.index[at] = slice(*part[1:])
+            else:
+                self.lists[1 + sum(isinstance(each, slice) for each in self.index[:at])] = part[1]
+
+    def __getitem__(self, rows: Any) -> Any:
+        view = self.file[self.key] if self.array is None else self.array
+        for method, argument in self.conversions.items():
+            view = view.asstr(*argument) if method == "asstr" else getattr(view, method)(argument)
+        return self.listed(view[(rows, *self.index)])
+
+    def listed(self, values: Any) -> Any:
+        for axis, numbers in self.lists.items():
+            values = values.take(numbers, axis)
+        return values
+
+    def empty(self, length: int) -> Any:
+        sample = self[0:0]
+        return np.empty((length, *sample.shape[1:]), sample.dtype)
+
+    def take(self, rows: Any) -> Any:
+        """Any rows, in any order."""
+        if isinstance(rows, range) or (np.diff(rows) == 1).all():
+            return self[rows[0] : rows[-1] + 1]
+        rising = np.sort(rows)
+        if rising[-1] - rising[0] < 4 * len(rows):
+            return self[rising[0] : rising[-1] + 1][rows - rising[0]]
+        return self[rising][np.searchsorted(rising, rows)]
+
+
+def _h5_order(rows: Any, length: int, run_rows: int | None, seed: int) -> Any:
+    if isinstance(rows, str) and rows == "all":
+        rows = range(length)
+    if isinstance(rows, slice):
+        rows = range(length)[rows]
+    if isinstance(rows, range) and 0 <= rows.start <= rows.stop <= length and rows.step > 0:
+        order = np.arange(rows.start, rows.stop, rows.step, dtype=np.min_scalar_type(length))
+    else:
+        order = np.asarray(rows)
+        if order.dtype == bool and order.shape == (length,):
+            order = np.flatnonzero(order)
+        if order.dtype.kind not in "iu" or order.ndim != 1 or ((order < 0) | (order >= length)).any():
+            raise ValueError(f'rows= has to be "all", a range, a slice, a mask, or row numbers below {length:,}.')
+        if len(np.unique(order)) < len(order):
+            raise ValueError("rows= names a row more than once. An epoch has each row once.")
+        order = order.astype(np.min_scalar_type(length))
+    if run_rows == 1:
+        np.random.default_rng(seed).shuffle(order)
+    elif run_rows:
+        runs = order[: len(order) // run_rows * run_rows].reshape(-1, run_rows)
+        runs[:] = runs[np.random.default_rng(seed).permutation(len(runs))]
+    return order
+
+
+def read_batches(
+    path: Any = _PATH,
+    seed: int = 0,
+    part: int = 0,
+    parts: int = 1,
+    *,
+    rows: Any = _ROWS,
+    drop_last: bool = _DROP_LAST,
+    _job: Any = (_h5_reader, _READS, _BATCH_SIZE, _RUN_ROWS, _CACHE_BYTES),
+) -> Iterator[tuple[Any, ...]]:
+    """One epoch of tuples, an array a read. With the same seed, each `part` of `parts` gives its own share of it.
+
+    `path` is a file, or a list of files. `rows` is "all", a range, a slice, a mask or row numbers, of each file.
+    """
+    reader, reads, batch_size, run_rows, cache_bytes = _job
+    paths = list(path) if isinstance(path, list | tuple) else [path]
+    together = 1 + max(read.get("file", 0) for read in reads)
+    if len(paths) % together:
+        raise ValueError(f"Each batch comes from {together} files. Pass them all as path=, in a list.")
+    if not 0 <= part < parts:
+        raise ValueError(f"part={part} is not one of {parts} parts, which count from 0.")
+    cache = {"rdcc_nbytes": cache_bytes, "rdcc_nslots": 100_003 if cache_bytes else None}
+    for turn, at in enumerate(range(0, len(paths), together)):
+        with ExitStack() as stack:
+            files = [stack.enter_context(h5py.File(each, "r", **cache)) for each in paths[at : at + together]]
+            columns = [_H5Column(**{**read, "file": files[read.get("file", 0)]}) for read in reads]
+            if len({len(column.array) for column in columns}) > 1:
+                raise ValueError(f"The arrays of {paths[at : at + together]} differ in length.")
+            own_seed = seed + turn * 2**32
+            order = _h5_order(rows, len(columns[0].array), run_rows, own_seed)
+            for batch in reader(columns, order, batch_size, own_seed, part, parts):
+                if len(batch[0]) == batch_size or not drop_last:
+                    yield batch

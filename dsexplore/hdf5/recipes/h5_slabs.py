@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from dsexplore.hdf5.recipes.h5_pieces import _h5_share
+
+_READ_BATCHES: int = 1  # read at once, and cut apart in memory
+_READ_DIRECT: bool = False
+
+
+def _h5_slab(column: Any, rows: Any, read_direct: bool) -> Any:
+    array = column.array
+    is_simple = column.is_plain and not array.dtype.hasobject and not array.dtype.shape
+    if not read_direct or not is_simple or not array.size or not isinstance(rows, range):
+        return column.take(rows)
+    values = np.empty((len(rows), *array.shape[1:]), array.dtype)
+    array.read_direct(values, slice(rows[0], rows[-1] + 1))
+    return values
+
+
+def _h5_reader(
+    columns: list[Any],
+    order: Any,
+    batch_size: int,
+    seed: int,
+    part: int,
+    parts: int,
+    read_batches: int = _READ_BATCHES,
+    read_direct: bool = _READ_DIRECT,
+) -> Iterator[tuple[Any, ...]]:
+    """Reads large slices."""
+    for rows in _h5_share(order, read_batches * batch_size, part, parts):
+        slabs = [_h5_slab(column, rows, read_direct) for column in columns]
+        for at in range(0, len(rows), batch_size):
+            yield tuple(slab[at : at + batch_size] for slab in slabs)

@@ -1,0 +1,216 @@
+"""What to read and how the user reads it: from their arguments, or from the rows that a profile saw them read."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsexplore.base.errors import OptionError
+from dsexplore.base.units import counted, listed
+from dsexplore.hdf5.profiling.profile import H5Profile
+from dsexplore.hdf5.profiling.selections import KINDS
+from dsexplore.hdf5.profiling.views import WHOLE_ROWS, View
+from dsexplore.hdf5.tuning.habits import Habit, habit_of
+from dsexplore.hdf5.tuning.loops import USE_THE_LOADER, Loop, Traced, loop_of, visits
+from dsexplore.report.findings import Finding
+
+DEFAULT_BATCH_SIZE = 256
+GLANCE_BATCHES = 2  # another loop that reads no more is a look at the data, and no job of its own
+ENDED_EARLY = ("stopped", "interrupted", "block-error")
+
+
+class Read(NamedTuple):
+    """One array of a batch. `file` is its place in the pattern's `paths`."""
+
+    key: str
+    view: View = WHOLE_ROWS
+    file: int = 0
+
+    def spelled(self) -> dict[str, Any]:
+        """As the exported code takes it."""
+        values = {"key": self.key, "file": self.file, **self.view._asdict()}
+        return {name: value for name, value in values.items() if value}
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """`run_rows`, `selection`, `cache_bytes` and `reopen` are as in the recipes that replay a pattern."""
+
+    paths: tuple[str, ...]  # that are read in step, and on which the trials run
+    reads: tuple[Read, ...] = ()
+    batch_size: int = DEFAULT_BATCH_SIZE
+    shuffle: str = "full"
+    selection: str = "list"
+    run_rows: int | None = 1
+    cache_bytes: int | None = None
+    reopen: bool = False
+    rows: Any = "all"  # a range, an array of row numbers, or None where they are not known
+    in_turn: tuple[str, ...] = ()  # all the files, where the user reads one after another
+    needs_path: bool = False  # as it is not known which files are the user's
+    drop_last: bool = False
+    reshuffles: bool = True
+    is_measured: bool = False  # the user's own code reads like this
+    notes: list[Finding] = field(default_factory=list)
+
+    @property
+    def required(self) -> list[str]:
+        """The arguments of `read_batches` that have no default."""
+        is_required = {"path": self.needs_path, "rows": not isinstance(self.rows, str | range)}
+        return [name for name in is_required if is_required[name]]
+
+    def in_order(self, shuffle: str) -> "Pattern":
+        """The plain way to get another order takes the place of the user's own."""
+        if shuffle == "none":
+            return replace(self, shuffle=shuffle, selection="slice", run_rows=None, is_measured=False)
+        return replace(self, shuffle=shuffle, selection="list", run_rows=1, reshuffles=True, is_measured=False)
+
+
+def pattern_of(
+    profile: H5Profile, keys: Sequence[str] = (), batch_size: int | None = None, shuffle: str | None = None
+) -> Pattern:
+    """The pattern of the loop that took longest. The arguments say what the profile cannot, or overrule it."""
+    loop = loop_of(profile._trace, (lambda key: is_under(key, keys)) if keys else None)
+    lead = loop.lead
+    steps = [each for each in loop.steps if not keys or is_under(each.stream.array.key, keys)]
+    paths = tuple(dict.fromkeys(each.stream.array.file for each in steps or [lead]))
+    _refuse_unreadable(steps, paths)
+    habit = habit_of(lead, loop.meetings, batch_size)
+    _require(habit, lead, batch_size, shuffle)
+    size = batch_size or habit.batch_size or DEFAULT_BATCH_SIZE
+    reads = [Read(each.stream.array.key, each.stream.view, paths.index(each.stream.array.file)) for each in steps]
+    pattern = Pattern(
+        paths,
+        tuple(dict.fromkeys(reads)),
+        size,
+        habit.shuffle or "",
+        _selection(lead),
+        size if habit.shuffle == "block" and habit.run_rows == habit.batch_size else habit.run_rows,
+        lead.stream.array.cache_bytes or None,
+        _is_reopened(profile, lead),
+        "all" if _is_all(habit, lead) else habit.rows,
+        drop_last=habit.drop_last,
+        reshuffles=habit.reshuffles,
+        is_measured=True,
+    )
+    if shuffle and shuffle != habit.shuffle:
+        pattern = pattern.in_order(shuffle)
+    if loop.siblings:
+        was_ended = any(note.code in ENDED_EARLY for note in profile.notes)
+        pattern = _with_siblings(pattern, loop, habit, was_ended)
+    return _with_notes(_with_other_loops(pattern, loop), loop)
+
+
+def is_under(key: str, names: Sequence[str]) -> bool:
+    """Whether one of the names is this array, or a group that holds it."""
+    return any(f"{key}/".startswith(f"/{name.strip('/')}/".replace("//", "/")) for name in names)
+
+
+def _refuse_unreadable(steps: list[Traced], paths: Sequence[str]) -> None:
+    for path in paths:
+        if not os.path.isfile(path):
+            raise OptionError(f"The profile read {path}, which is no file on this machine. Pass a local copy.")
+    for each in steps:
+        if obstacle := each.stream.view.obstacle:
+            raise OptionError(f"The read of {each} {obstacle}, which no exported reader does. {USE_THE_LOADER}")
+
+
+def _require(habit: Habit, lead: Traced, batch_size: int | None, shuffle: str | None) -> None:
+    doubts = []
+    steps = []
+    if habit.size_doubt and not batch_size:
+        doubts.append(habit.size_doubt)
+        steps.append("Pass the rows in a batch to dx.tune as batch_size=.")
+    if habit.order_doubt and not shuffle:
+        doubts.append(habit.order_doubt)
+        steps.append('If an epoch is to have each row once, pass shuffle="full", "block" or "none" to dx.tune.')
+        steps.append(USE_THE_LOADER)
+    if doubts:
+        raise OptionError(f"The reads of {lead} {'. They '.join(doubts)}. {' '.join(steps)}")
+
+
+def _selection(lead: Traced) -> str:
+    if lead.reads["length"].max() == 1:
+        return "row"
+    kind = KINDS[lead.reads["kind"].mode()[0]]
+    return kind if kind in ("mask", "slice") else "list"
+
+
+def _is_reopened(profile: H5Profile, lead: Traced) -> bool:
+    is_its_own = [(site.array, site.line) == (lead.stream.array, lead.stream.line) for site in profile._sites]
+    totals = profile.sites[is_its_own]
+    return bool(totals["opens"].sum() > max(1, totals["reads"].sum() / 2))
+
+
+def _is_all(habit: Habit, traced: Traced) -> bool:
+    return habit.rows == range(traced.stream.array.shape[0])
+
+
+def _with_siblings(pattern: Pattern, loop: Loop, habit: Habit, was_ended: bool) -> Pattern:
+    """Files that are read in turn are kept if all were read whole, alike and in one order until the block ended."""
+    habits = [habit_of(each, {}, pattern.batch_size) for each in loop.siblings]
+    if not all(map(_is_all, [habit, *habits], [loop.lead, *loop.siblings])):
+        return replace(pattern, rows=None, needs_path=True)
+    visited = visits(loop)
+    files = tuple(dict.fromkeys(visited))
+    is_steady = len(files) > len(loop.siblings) and visited == list(files) * (len(visited) // len(files))
+    is_alike = all(each.shuffle == habit.shuffle and each.batch_size in (habit.batch_size, None) for each in habits)
+    if was_ended or not is_steady or not is_alike or len(pattern.paths) > 1:
+        return replace(pattern, needs_path=True)
+    return replace(pattern, in_turn=files)
+
+
+def _with_other_loops(pattern: Pattern, loop: Loop) -> Pattern:
+    """Which of two loops is the one that trains cannot be told, so what they differ in is left to the user."""
+    lead = loop.lead
+    loader = lead.stream.loader
+    files = {*pattern.paths, *(each.stream.array.file for each in loop.siblings)}
+    for each in _other_jobs(pattern, loop):
+        if each.stream.array.file not in files:
+            pattern = replace(pattern, needs_path=True)
+        elif each.stream.array.shape[0] == lead.stream.array.shape[0] and not _has_rows(each, pattern.rows, loader):
+            pattern = replace(pattern, rows=None)
+    array = lead.stream.array
+    if loader and loader.batch_size and (loader.length or 0) > array.shape[0] and not pattern.in_turn:
+        pattern = replace(pattern, needs_path=True)  # its dataset has more rows than this file
+    return pattern
+
+
+def _other_jobs(pattern: Pattern, loop: Loop) -> list[Traced]:
+    others = [each for each in loop.others if not loop.has_in_a_sibling(each)]
+    return [each for each in others if len(each.rows) > GLANCE_BATCHES * pattern.batch_size]
+
+
+def _has_rows(other: Traced, rows: Any, loader: Any) -> bool:
+    """Whether another loop has just these rows."""
+    if rows is None:
+        return False
+    length = other.stream.array.shape[0]
+    if rows == "all":
+        return len(other.distinct) == length or (loader is not None and other.stream.loader == loader)
+    return bool(np.array_equal(other.distinct, np.arange(rows.start, rows.stop)))
+
+
+def _with_notes(pattern: Pattern, loop: Loop) -> Pattern:
+    lead = loop.lead
+    notes = []
+    if others := [each for each in _other_jobs(pattern, loop) if each.stream != lead.stream]:
+        message = f"The loop that took longest reads {lead}. Others read {listed(dict.fromkeys(map(str, others)), 3)}."
+        notes.append(Finding("other-loops", "info", message, "To tune another, profile it alone.", pattern.paths[0]))
+    if pattern.needs_path:
+        seen = {each.stream.array.file for each in (lead, *loop.siblings, *loop.others)} | set(pattern.paths)
+        message = f"The profile read {counted(len(seen), 'file')}, and does not show which files make up an epoch."
+        fix = "Pass the file as path= to read_batches, or a list of files to read in turn."
+        if len(pattern.paths) > 1:
+            fix = f"Pass path= to read_batches, as a list like {list(pattern.paths)!r}."
+        notes.append(Finding("path-required", "info", message, fix, pattern.paths[0]))
+    if pattern.rows is None:
+        rows = lead.distinct
+        message = (
+            f"The profile saw {len(rows):,} of the {counted(lead.stream.array.shape[0], 'row')}, from {rows[0]:,} to "
+            f"{rows[-1]:,}, and does not show which rows are held out. The trials ran on all of them."
+        )
+        fix = 'Pass rows= to read_batches: "all", a range, a mask, or the row numbers.'
+        notes.append(Finding("rows-required", "info", message, fix, pattern.paths[0]))
+    return replace(pattern, notes=notes)

@@ -1,0 +1,103 @@
+"""In a child: holds what an exported reader gives for some rows against what h5py itself gives."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsexplore.base.units import MIB
+from dsexplore.measure.runner import trial_module
+from dsexplore.search.comparison import LEAST_SHUFFLED_ROWS, Comparison, Order, compare
+from dsexplore.search.outputs import Batch, Column, Output, Pass
+
+CACHE_BYTES = 16 * MIB
+
+
+class Job(NamedTuple):
+    """The user's loop over a fixed part of their rows. `run_rows` is as in the recipe of `read_batches`."""
+
+    reads: Sequence[dict[str, Any]]
+    rows: Any
+    batch_size: int
+    run_rows: int | None
+    drop_last: bool
+
+
+def compare_with_h5py(payload: dict[str, Any], job: Job) -> Comparison:
+    """Over two epochs, and over one in which two parts each give their share."""
+    os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads
+    read_batches = trial_module().read_batches  # which also registers the file's filter
+
+    def batches(**options: Any) -> list[Batch]:
+        return [Batch.of(batch) for batch in read_batches(payload["paths"], rows=job.rows, **options)]
+
+    known = _own_rows(payload["paths"], job)
+    own = [_own_epoch(known, job, epoch) for epoch in range(2)]
+    epochs = [Pass(batches(seed=epoch), epoch=epoch) for epoch in range(2)]
+    shares = Pass([*batches(part=0, parts=2), *batches(part=1, parts=2)])
+    whole = compare(Output(own), Output(epochs), _order(job))
+    difference = whole.difference or compare(Output(own[:1]), Output([shares]), "any").difference
+    return Comparison(f"{whole.covered}, and in two parts, against h5py", difference)
+
+
+def _order(job: Job) -> Order:
+    if job.run_rows is None:
+        return "same"
+    if len(job.rows) // job.run_rows < LEAST_SHUFFLED_ROWS:  # so few runs may come in the same order twice
+        return "any"
+    return "alike"
+
+
+def _own_rows(paths: Sequence[str], job: Job) -> Batch:
+    """The rows in rising order, read with the user's own selections. This shares no code with the exported readers."""
+    import h5py
+
+    pieces = []
+    rising = np.sort(job.rows)
+    with ExitStack() as stack:
+        files = [stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES)) for path in paths]
+        views = [_view(files[read.get("file", 0)][read["key"]], read) for read in job.reads]
+        for at in range(0, len(rising), job.batch_size):
+            some = rising[at : at + job.batch_size]
+            for run in np.split(some, np.flatnonzero(np.diff(some) != 1) + 1):
+                span = slice(int(run[0]), int(run[-1]) + 1)
+                pieces.append(Batch.of(tuple(view[(span, *columns)] for view, columns in views)))
+    columns = {
+        name: Column(column.kinds, tuple(mark for piece in pieces for mark in piece.columns[name].marks))
+        for name, column in pieces[0].columns.items()
+    }
+    return Batch(len(rising), columns)
+
+
+def _view(array: Any, read: dict[str, Any]) -> tuple[Any, list[Any]]:
+    if "astype" in read:
+        array = array.astype(read["astype"])
+    if "fields" in read:
+        array = array.fields(read["fields"])
+    if "asstr" in read:
+        array = array.asstr(*read["asstr"])
+    return array, [_index(part) for part in read.get("columns", ())]
+
+
+def _index(part: Any) -> Any:
+    if isinstance(part, int):
+        return part
+    return slice(*part[1:]) if part[0] == "slice" else list(part[1])
+
+
+def _own_epoch(known: Batch, job: Job, epoch: int) -> Pass:
+    places = np.argsort(np.argsort(job.rows))
+    if job.run_rows:
+        places = np.random.default_rng(epoch).permutation(places)
+    batches = [_picked(known, places[at : at + job.batch_size]) for at in range(0, len(places), job.batch_size)]
+    return Pass([batch for batch in batches if batch.size == job.batch_size or not job.drop_last], epoch=epoch)
+
+
+def _picked(known: Batch, places: Any) -> Batch:
+    columns = {
+        name: Column(column.kinds, tuple(column.marks[place] for place in places.tolist()))
+        for name, column in known.columns.items()
+    }
+    return Batch(len(places), columns)

@@ -1,0 +1,1 @@
+"""`dx.check_data`: damaged files and bad rows."""

@@ -1,0 +1,106 @@
+"""The finding for one damaged shard: where, how many rows, and which file to fetch again."""
+
+import os
+import shlex
+from contextlib import suppress
+from pathlib import Path
+
+from dsexplore.base.errors import DamagedFileError, DsexploreError
+from dsexplore.base.units import counted
+from dsexplore.data.data import Data
+from dsexplore.data.formats.base import FileReader
+from dsexplore.data.layout import Layout
+from dsexplore.data.shard import naming_failures
+from dsexplore.integrity.files import Examined, Task, examine
+from dsexplore.report.findings import Finding, Severity
+from dsexplore.storage.files import File
+
+COPY_AGAIN = "Copy it again."
+# With these, the rows may all be there.
+NOT_DAMAGE = {
+    "not-checked",
+    "unreadable",
+    "missing-plugin",
+    "unsupported",
+    "over-limit",
+    "access-denied",
+    "missing-bucket",
+    "stalled",
+    "unreachable",
+    "pipe-failed",
+    "ambiguous",
+    "wrong-encoding",
+    "bad-line",
+}
+
+
+def plain_finding(error: DamagedFileError, severity: Severity = "error") -> Finding:
+    """For a file that has no rows of its own."""
+    return Finding(error.code, severity, f"{error.path} {error.problem}.", error.fix, error.path, offset=error.offset)
+
+
+def against_metadata(examined: Examined, expected: int | None, adds_up: bool = False) -> DamagedFileError | None:
+    """A file's damage, once its row count has had its say. A cut between two batches shows in nothing else."""
+    file, found = examined.file, examined.found
+    if examined.damage:
+        return examined.damage
+    if found.unfinished and not adds_up and (expected is None or found.rows < expected):
+        problem = f"is cut short between two batches, at byte {file.size_bytes:,}: its end marker is gone"
+        return DamagedFileError(file.path, problem, code="truncated", offset=file.size_bytes)
+    if expected is not None and found.rows != expected:
+        problem = f"has {counted(found.rows, 'row')}, but the metadata says {expected:,}"
+        return DamagedFileError(file.path, problem, code="row-count-mismatch")
+    return None
+
+
+def damage_finding(
+    damage: DamagedFileError, left: int, expected: int | None, layout: Layout, about: bool = False
+) -> Finding:
+    """`expected` is the file's whole number of rows, by the metadata or, with `about`, by its neighbours."""
+    if damage.code in NOT_DAMAGE:
+        return plain_finding(damage)
+    lost = None if expected is None or (about and expected < left) else max(0, expected - left)
+    rows = f"{counted(left, 'row')} left"
+    if lost is None:
+        rows += "; nothing records how many are lost"
+    else:
+        rows += f", and about {lost:,} lost, going by the other shards" if about else f", and {lost:,} lost"
+    fix = damage.fix if damage.fix != COPY_AGAIN and layout.style != "snapshot" else _fetch(damage.path, layout)
+    message = f"{damage.path} {damage.problem}. It has {rows}."
+    return Finding(damage.code, "error", message, fix, damage.path, None, damage.offset, lost, left)
+
+
+def _fetch(path: str, layout: Layout) -> str:
+    name = "it" if path.startswith("pipe:") else Path(os.path.relpath(path, layout.root)).as_posix()
+    if layout.style != "snapshot":
+        return f"Copy {name} again from where the data came from."
+    snapshot = Path(layout.root).absolute()
+    repository = snapshot.parents[1].name.removeprefix("datasets--").replace("--", "/")
+    words = [
+        "hf",
+        "download",
+        repository,
+        name,
+        "--repo-type",
+        "dataset",
+        "--revision",
+        snapshot.name,
+        "--force-download",
+    ]
+    return f"Fetch {name} again: {shlex.join(words)}"
+
+
+def glance(data: Data, index: int) -> Finding | None:
+    """For the browser: a shard is examined only if its end looks wrong."""
+    split = data._layout.by_split[data.split]
+    if not isinstance(file := split.parts[index], File):
+        return None
+    with suppress(DsexploreError), naming_failures(file.path):
+        reader = data.shards[index].reader
+        if not isinstance(reader, FileReader) or reader.ends_well():
+            return None
+    examined, expected = examine(Task(file)), split.part_rows[index] if split.part_rows else None
+    damage = against_metadata(examined, expected, adds_up=examined.found.rows == split.stated_rows)
+    if damage is None or damage.code == "row-count-mismatch":
+        return None
+    return damage_finding(damage, examined.found.rows, expected, data._layout)

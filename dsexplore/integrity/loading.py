@@ -1,0 +1,100 @@
+"""What keeps `datasets` from loading whole shards, and the call that loads them."""
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from dsexplore.data.layout import Layout
+from dsexplore.report.findings import Finding
+from dsexplore.storage.walking import walk
+
+# A variable, and the module and name under which it is frozen at import.
+FROZEN = (
+    ("HF_HOME", "huggingface_hub.constants", "HF_HOME"),
+    ("HF_HUB_CACHE", "huggingface_hub.constants", "HF_HUB_CACHE"),
+    ("HF_HUB_OFFLINE", "huggingface_hub.constants", "HF_HUB_OFFLINE"),
+    ("HF_DATASETS_CACHE", "datasets.config", "HF_DATASETS_CACHE"),
+    ("HF_DATASETS_OFFLINE", "datasets.config", "HF_DATASETS_OFFLINE"),
+)
+# A cache under one of these names was built from the user's own files, and no name loads it.
+BUILDERS = re.compile(r"arrow|csv|generator|hdf5|json|pandas|parquet|text|webdataset|xml|\w+folder")
+
+
+def late_variables() -> Iterator[Finding]:
+    """Environment variables that say something else than what the libraries read at their import."""
+    for variable, module, name in FROZEN:
+        value, frozen = os.environ.get(variable), getattr(sys.modules.get(module), name, None)
+        if not value or frozen is None:
+            continue
+        if isinstance(frozen, bool):
+            is_late = not frozen and value.upper() in ("1", "ON", "YES", "TRUE")
+        else:
+            is_late = os.path.abspath(os.path.expandvars(os.path.expanduser(value))) != os.path.abspath(
+                os.path.expanduser(frozen)
+            )
+        if is_late:
+            library = module.split(".")[0]
+            message = f"{variable} is {value}, but was set after {library} was imported, which still uses {frozen}."
+            yield Finding("env-set-too-late", "warning", message, "Restart the kernel, and set it before any import.")
+
+
+def unfinished(layout: Layout) -> Iterator[Finding]:
+    """Builds that never finished, and in a Hub cache downloads that did not."""
+    root = Path(layout.root)
+    if layout.style == "cache":  # beside the build, or beside any version or config of the same dataset
+        depth = 3 if _dataset_folder(root) else 0
+        above = Path(os.path.normpath(root.joinpath(*[".."] * depth)))
+        folders = [
+            path for pattern in ("*.incomplete", "*/*/*.incomplete") for path in above.glob(pattern) if path.is_dir()
+        ]
+    elif layout.style == "folder" and layout.kind != "folder":
+        folders = [
+            Path(parent) for parent, _, _ in walk(layout.root, []) if parent.rstrip("/\\").endswith(".incomplete")
+        ]
+    else:
+        folders = []
+    for folder in folders:
+        message = f"{folder} is left from a build that did not finish, and can break an offline load."
+        yield Finding(
+            "incomplete-folder", "error", message, "Delete that folder, unless a build is running.", str(folder)
+        )
+    for blob in root.absolute().parents[1].glob("blobs/*.incomplete") if layout.style == "snapshot" else []:
+        message = f"{blob} is a download that did not finish, so the snapshot may lack a file."
+        yield Finding("incomplete-download", "warning", message, "Run the download again; it resumes.", str(blob))
+
+
+def _dataset_folder(build: Path) -> Path | None:
+    """A build lies at <cache_dir>/<dataset>/<config>/<version>/<hash>, unless it was moved out."""
+    parents = Path(os.path.abspath(build)).parents
+    return parents[2] if len(parents) > 3 and re.fullmatch(r"\d+\.\d+\.\d+", parents[0].name) else None
+
+
+def load_call(layout: Layout, split: str | None) -> str | None:
+    """The call that loads a healthy Hugging Face folder with no network."""
+    root = os.path.abspath(layout.root)
+    if layout.style == "saved":
+        return f"datasets.load_from_disk({root!r})"
+    if layout.style == "snapshot":
+        arguments = {"path": root, "name": layout.config, "data_dir": layout.data_dir}
+        return f"datasets.load_dataset({', '.join(f'{name}={value!r}' for name, value in arguments.items() if value)})"
+    if layout.style != "cache":
+        return None
+    dataset, config = _dataset_folder(Path(root)), Path(root).parent.parent.name
+    paths = [os.path.abspath(part.path) for part in layout.files(layout.choose(split))]
+    if (
+        dataset
+        and paths[0].endswith(".arrow")
+        and not BUILDERS.fullmatch(dataset.name)
+        and not re.search(r"-[0-9a-f]{16}$|=", config)
+    ):
+        name = dataset.name.replace("___", "/")
+        return f"datasets.load_dataset({name!r}, {config!r}, cache_dir={str(dataset.parent)!r})"
+    if paths[0].endswith(".parquet"):
+        return f"datasets.load_dataset('parquet', data_files={paths!r}, split='train')"
+    if len(paths) == 1:
+        return f"datasets.Dataset.from_file({paths[0]!r})"
+    before, _, after = paths[0].rpartition("-00000-of-")
+    each = f"{before + '-'!r} + f'{{index:05}}' + {'-of-' + after!r}"
+    return f"datasets.concatenate_datasets([datasets.Dataset.from_file({each}) for index in range({len(paths)})])"

@@ -1,0 +1,197 @@
+"""Manifests: the relative path, size and SHA-256 of each file, as versioned JSON."""
+
+import json
+import os
+import re
+import uuid
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from dsexplore.base.errors import DamagedFileError, OptionError, one_line
+from dsexplore.base.units import format_bytes
+from dsexplore.data.huggingface import INFO, stays_inside
+from dsexplore.data.layout import Layout
+from dsexplore.data.opening import layout_on_disk
+from dsexplore.data.selection import without_leftovers
+from dsexplore.integrity.files import Examined, Task, examine_all
+from dsexplore.storage.files import HEAD_BYTES, File
+from dsexplore.storage.listing import files_in
+from dsexplore.storage.urls import is_url
+
+FORMAT, VERSION = "dsexplore-manifest", 1
+
+
+class Entry(NamedTuple):
+    size_bytes: int
+    sha256: str
+
+
+def relative(file: File, layout: Layout) -> str:
+    """A file's name in a manifest."""
+    return os.path.relpath(file.path, layout.root).replace(os.sep, "/")
+
+
+def all_files(layout: Layout) -> list[File]:
+    """The shards, and where the source is a folder also the metadata and whatever else lies beside them."""
+    beside = without_leftovers(files_in(layout.root)) if layout.style not in ("matched", "named") else []
+    shards = [file for split in layout.by_split for file in layout.files(split)]
+    return list({relative(file, layout): file for file in [*(beside or layout.members()), *shards]}.values())
+
+
+def write_manifest(
+    source: Any,
+    destination: str | os.PathLike[str],
+    *,
+    config: str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    executor: Executor | None = None,
+) -> Path:
+    """Hash every file of a source, for `dx.check(copy, manifest=destination)` to compare a copy with.
+
+    It replaces only an earlier manifest of the same files.
+
+    >>> dx.write_manifest("data/cc3m", "cc3m.manifest.json")
+    """
+    target = Path(destination).expanduser()
+    if not target.absolute().parent.is_dir() or target.is_dir():
+        raise OptionError(f"{target} cannot be written. Name a file in a folder that exists.")
+    _earlier(target)  # a wrong name is refused before the source is listed
+    layout = layout_on_disk(source, config, storage_options)
+    if any(file.size_bytes is None for file in all_files(layout)):
+        raise OptionError(f"{layout.name} is a pipe, which has no path and no size. Name the files or their URL.")
+    files = [file for file in all_files(layout) if os.path.abspath(file.path) != os.path.abspath(target)]
+    entries: list[dict[str, Any]] = [{"path": relative(file, layout), "size_bytes": file.size_bytes} for file in files]
+    _refuse_other_record(target, layout, entries)  # by names and sizes, as hashing can take hours
+    hashed = examine_all([Task(file, verify=False, hash=True) for file in files], executor, "Hashing")
+    for entry, each in zip(entries, hashed, strict=True):
+        if each.damage:
+            raise DamagedFileError(
+                each.file.path, f"{each.damage.problem}, so no manifest was written", each.damage.fix, each.damage.code
+            )
+        entry["sha256"] = each.sha256
+    _refuse_other_record(target, layout, entries)
+    _write_whole(target, {"format": FORMAT, "version": VERSION, "folder": _folder(target, layout), "files": entries})
+    return target
+
+
+def _write_whole(target: Path, content: dict[str, Any]) -> None:
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8") as stream:
+            json.dump(content, stream, indent=1)
+            stream.flush()
+            os.fsync(stream.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OptionError(f"{target} cannot be written: {error.strerror}. Name another place.") from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _folder(target: Path, layout: Layout) -> str:
+    """Where the data lies, as seen from its manifest, so that the two can move together."""
+    if is_url(layout.root):
+        return layout.root
+    root = os.path.realpath(layout.root)
+    try:
+        return Path(os.path.relpath(root, os.path.realpath(target.parent))).as_posix()
+    except ValueError:  # on another drive
+        return Path(root).as_posix()
+
+
+def _earlier(target: Path) -> tuple[str | None, dict[str, Entry]]:
+    """The folder and the entries of the manifest that lies at `target`. Any other file there is refused."""
+    if not target.exists() or not target.stat().st_size:
+        return None, {}
+    try:
+        with target.open("rb") as stream:
+            has_format = FORMAT.encode() in stream.read(HEAD_BYTES).replace(b"\0", b"")  # also in UTF-16
+        content = json.loads(target.read_bytes()) if has_format else {}
+        if (content["format"], content["version"]) == (FORMAT, VERSION):
+            return content.get("folder"), _entries(content)
+    except (OSError, ValueError, RecursionError, OverflowError, KeyError, TypeError, AttributeError):
+        pass
+    raise OptionError(
+        f"{target} exists and is no manifest that can be read, so it is not overwritten. "
+        "Name another file, or delete that one."
+    )
+
+
+def _refuse_other_record(target: Path, layout: Layout, entries: list[dict[str, Any]]) -> None:
+    """A manifest is replaced only by one that repeats all of it, or that is of a later state of the same files."""
+    folder, earlier = _earlier(target)
+    new = {entry["path"]: entry for entry in entries}
+    if all(name in new and _agrees(new[name], entry) for name, entry in earlier.items()):
+        return
+    here = _folder(target, layout)
+    if folder is None and not new.keys().isdisjoint(earlier):
+        folder = "."  # a manifest that names no folder is taken for that of the files beside it
+    is_same_folder = folder == here
+    # A file that is still there, or may be, belongs to another selection: test-*.tar beside train-*.tar.
+    unlisted = [name for name in earlier if name not in new]
+    others = [name for name in unlisted if is_url(here) or os.path.lexists(os.path.join(layout.root, name))]
+    if is_same_folder and not others:
+        return
+    subject = f"other files, such as {others[0]}" if is_same_folder else "other data"
+    if folder not in (None, ".", here):
+        subject += f" ({folder})"
+    raise OptionError(
+        f"{target} is the manifest of {subject}, so it is not overwritten. Name another file, or delete that one."
+    )
+
+
+def _agrees(new: dict[str, Any], earlier: Entry) -> bool:
+    """As far as is known: before the hashing, an entry has only its size."""
+    return new["size_bytes"] == earlier.size_bytes and new.get("sha256", earlier.sha256) == earlier.sha256
+
+
+def _entries(content: Any) -> dict[str, Entry]:
+    return {each["path"]: Entry(int(each["size_bytes"]), each["sha256"].lower()) for each in content["files"]}
+
+
+def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
+    """Entries by relative path. Raises `DamagedFileError` for a manifest that cannot be used."""
+    file = File.at(path)
+
+    def broken(cause: str, fix: str = "Write it again from a good copy, with dx.write_manifest.") -> DamagedFileError:
+        return DamagedFileError(path, f"cannot serve as a manifest: {cause}", fix, "bad-manifest")
+
+    try:
+        with file.open() as stream:
+            content = json.load(stream)
+        if content["format"] != FORMAT:
+            raise broken("it is of another format")
+        if content["version"] != VERSION:
+            raise broken(
+                f"it has version {content['version']!r}, and this release reads {VERSION}", "Upgrade dsexplore."
+            )
+        entries = _entries(content)
+    except DamagedFileError as error:
+        raise error if error.code == "bad-manifest" else broken(f"it {error.problem}", "Check its path.") from None
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise broken(one_line(error)) from None
+    except (KeyError, TypeError, AttributeError):
+        raise broken("it lacks the format, the version, or a file's path, size_bytes or sha256") from None
+    own = {relative(each, layout) for split in layout.by_split for each in layout.files(split)}
+    for name, entry in entries.items():
+        # A shard that is a link was reached by the source itself, and not by the manifest.
+        if name not in own and not stays_inside(layout.root, name, os.path.join(layout.root, INFO)):
+            raise broken(f"{name!r} is no file inside the dataset's folder")
+        if not re.fullmatch("[0-9a-f]{64}", entry.sha256):
+            raise broken(f"{name} has no valid SHA-256")
+    return entries
+
+
+def mismatch(examined: Examined, entry: Entry) -> DamagedFileError | None:
+    """How a file differs from its entry."""
+    path, size = examined.file.path, examined.file.size_bytes or 0
+    if size != entry.size_bytes:
+        change = f"{format_bytes(abs(size - entry.size_bytes))} {'shorter' if size < entry.size_bytes else 'longer'}"
+        return DamagedFileError(
+            path, f"is {change} than the manifest says", code="size-mismatch", offset=min(size, entry.size_bytes)
+        )
+    if examined.sha256 != entry.sha256:
+        return DamagedFileError(path, "has the right size, but not the manifest's SHA-256", code="checksum-mismatch")
+    return None

@@ -1,0 +1,1 @@
+"""The code that a check of data exports."""

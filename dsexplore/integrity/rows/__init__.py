@@ -1,0 +1,1 @@
+"""The deep check, which decodes every row."""

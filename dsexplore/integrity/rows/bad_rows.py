@@ -1,0 +1,151 @@
+"""What a check of the rows exports: `BAD_ROWS` for one order that it names, and `without_bad_rows` for any."""
+
+import os
+import textwrap
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.units import listed
+from dsexplore.data.formats.csv import CsvReader
+from dsexplore.integrity.intact import Intact
+from dsexplore.integrity.rows.check import Scanned
+from dsexplore.integrity.rows.identifying import Unidentified, identify
+from dsexplore.report.exports.rendering import comment
+from dsexplore.report.findings import Finding
+
+KEEP = "keep = sorted(set(range(len(dataset))) - set(BAD_ROWS))"
+BY_IDENTITY = ("dataset = without_bad_rows(dataset)",)
+BY_NUMBER = {
+    "hf": (KEEP, "dataset = dataset.select(keep)"),
+    "json": (
+        "bad = set(BAD_ROWS)",
+        "rows = (json.loads(line) for at, line in enumerate(filter(str.strip, file)) if at not in bad)",
+    ),
+    "csv": ("bad = set(BAD_ROWS)", "rows = (row for at, row in enumerate(records) if at not in bad)"),
+    "stream": ("bad = set(BAD_ROWS)", "rows = (row for at, row in enumerate(dataset) if at not in bad)"),
+    "frame": (KEEP, "dataset = dataset.iloc[keep]"),
+    "indexed": (KEEP, "dataset = torch.utils.data.Subset(dataset, keep)"),
+}
+
+
+class Export(NamedTuple):
+    """The constants as text, and the recipe of `without_bad_rows` with its settings."""
+
+    constants: str
+    recipe: str
+    settings: dict[str, Any]
+    advice: str = ""  # what the report calls it, where it is of use
+
+
+def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None) -> Export:
+    """With `intact`, the numbers are those of the rows that it gives."""
+    if any(each.code == "not-checked" for each in findings):
+        constants = comment("There is no BAD_ROWS, as some rows were not checked. The findings name those so far.")
+        return Export(constants, "bad_unknown", {"bad_cause": "some rows were not checked. The report says why."})
+    rows = {split: _numbers(scanned, split, intact) for split in scanned.errors}
+    if not any(scanned.errors.values()):
+        return Export(_constant("BAD_ROWS", rows), "bad_none", {})
+    constants = comment(f"BAD_ROWS counts from 0, in {_order(scanned, intact)}. It holds in no other order.")
+    constants += _constant("BAD_ROWS", rows)
+    repeating = {each.path or "" for each in findings if each.code == "repeated-keys"}
+    try:
+        found = identify(scanned, repeating)
+    except Unidentified as error:
+        constants += _usage(scanned, intact, can_skip=False)
+        return Export(constants, "bad_unknown", {"bad_cause": str(error)}, "BAD_ROWS, and how to skip them")
+    if found.keys:
+        constants += _constant("BAD_KEYS", found.keys)
+    constants += _usage(scanned, intact, can_skip=True)
+    advice = "without_bad_rows(dataset), which skips the bad rows"
+    return Export(constants, f"bad_{found.identity}", {"bad_marks": found.marks}, advice)
+
+
+def _numbers(scanned: Scanned, split: str | None, intact: Intact | None) -> list[int]:
+    """`load_intact()` leaves out the damaged shards, and the lines that do not parse."""
+    rows = sorted(scanned.errors[split])
+    if intact is None:
+        return rows
+    unparsed = [row for row in scanned.unparsed(split) if scanned.locate(split, row)[0].shard.path in intact.paths]
+    starts = {}
+    start = 0
+    for piece in scanned.wholes[split]:
+        if piece.shard.path in intact.paths:
+            starts[piece.offset] = start
+            start += piece.stop
+    numbers = []
+    for row in sorted(set(rows) - set(unparsed)):
+        piece, at = scanned.locate(split, row)
+        if piece.offset in starts:
+            numbers.append(starts[piece.offset] + at - bisect_left(unparsed, row))
+    return numbers
+
+
+def _order(scanned: Scanned, intact: Intact | None) -> str:
+    if intact is not None:
+        return "the rows of load_intact()"
+    if scanned.is_live:
+        return "the dataset that was checked, in the order that it had then"
+    paths = [piece.shard.path for piece in scanned.wholes[_main(scanned.wholes)]]
+    if paths == [scanned.layout.root] and scanned.layout.kind == "folder":
+        return "the folder's files by their paths as text, which is the order of `datasets` but not of torchvision"
+    order = f"the rows of {listed(map(os.path.basename, paths), 3)}"
+    if len(paths) > 1:
+        order += ", one file after another"
+    if scanned.has_damaged:
+        order += ", with the damaged files in their places if their rows can be counted"
+    if _kind(scanned) == "csv":
+        order += ". Blank lines are no rows, nor are those of nothing but delimiters"
+    return order
+
+
+def _main(by_split: Mapping[str | None, Any]) -> str | None:
+    """The split that `dx.open` would pick."""
+    return "train" if "train" in by_split else next(iter(by_split))
+
+
+def _kind(scanned: Scanned) -> str:
+    """What the user holds the rows in: a format, "stream" or "frame"."""
+    with suppress(DamagedFileError):
+        for piece in scanned.wholes[_main(scanned.wholes)][:1]:
+            reader = piece.shard.reader
+            return (reader.skipped_as or reader.kind) if reader.can_count else "stream"
+    return "indexed"
+
+
+def _usage(scanned: Scanned, intact: Intact | None, can_skip: bool) -> str:
+    """A comment that shows how to skip the rows."""
+    kind = {"arrow": "hf", "parquet": "hf"}.get(_kind(scanned), _kind(scanned))
+    pieces = scanned.wholes[_main(scanned.wholes)]
+    is_one_plain_file = len(pieces) == 1 and scanned.options.bad_lines != "skip"
+    is_stream = kind == "tar" or (kind in ("csv", "json") and not is_one_plain_file) or (intact and intact.is_stream)
+    if is_stream and can_skip:
+        return _example("To skip them, in any order:", BY_IDENTITY)
+    lines: Sequence[str] = BY_NUMBER["stream"] if is_stream else BY_NUMBER.get(kind, BY_NUMBER["indexed"])
+    if kind == "csv" and not is_stream and isinstance(reader := pieces[0].shard.reader, CsvReader):
+        lines = [*reader.plain_reading, *lines]
+    if can_skip:
+        return _example("without_bad_rows(dataset) skips them in any order. By number, in that order alone:", lines)
+    return _example("To skip them:", lines)
+
+
+def _example(words: str, lines: Sequence[str]) -> str:
+    return comment(words) + "".join(f"#     {line}\n" for line in lines)
+
+
+def _literal(values: Sequence[Any], indent: str = "") -> str:
+    if len(values) < 80 and len(repr(values)) <= 80:
+        return repr(values)
+    is_numbers = isinstance(values[0], int)
+    lines = textwrap.wrap(", ".join(map(str, values)) + ",", 90) if is_numbers else [f"{each!r}," for each in values]
+    return "[\n" + "".join(f"{indent}    {line}\n" for line in lines) + f"{indent}]"
+
+
+def _constant(name: str, values: Mapping[str | None, Sequence[Any]]) -> str:
+    main = _main(values)
+    if len(values) == 1:
+        return f"{name} = {_literal(values[main])}\n"
+    entries = "".join(f"    {split!r}: {_literal(each, '    ')},\n" for split, each in values.items())
+    return f"{name}_BY_SPLIT = {{\n{entries}}}\n{name} = {name}_BY_SPLIT[{main!r}]\n"

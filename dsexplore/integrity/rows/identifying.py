@@ -1,0 +1,271 @@
+"""Reads the bad rows again, without decoding them, and gathers what `without_bad_rows` knows them by."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dsexplore.base.errors import DsexploreError
+from dsexplore.data.formats.audio import AudioReader
+from dsexplore.data.formats.base import BadRow, Row
+from dsexplore.data.formats.csv import CsvReader
+from dsexplore.data.formats.live import StreamReader
+from dsexplore.data.formats.objects import ObjectReader
+from dsexplore.integrity.recipes.bad_datasets import _bad_changes_rows
+from dsexplore.integrity.recipes.bad_digest import _bad_digest, _bad_hash
+from dsexplore.integrity.recipes.bad_files import _bad_file_digest, _bad_file_name
+from dsexplore.integrity.recipes.bad_samples import _bad_shard
+from dsexplore.integrity.rows.check import Scanned
+from dsexplore.integrity.rows.identities import Identity, Mark, identity_of, listed_file, mark_of
+from dsexplore.integrity.rows.scan import Piece, key_hash
+from dsexplore.media.audio import Link
+from dsexplore.media.values import Unread
+
+SOUGHT_ROWS, SOUGHT_SHARE = 1000, 0.01  # more rows than both are quicker read in one go than sought one by one
+LEAST_PATIENCE, MOST_PATIENCE = 1000, 100_000  # the rows that are read of a stream in search of a known one
+BY_NUMBER = "Use BAD_ROWS on the dataset that was checked."
+
+
+class Unidentified(Exception):
+    """Some bad row has nothing but its number. The text says why, and what to do."""
+
+
+class _Bad(NamedTuple):
+    split: str | None
+    piece: Piece
+    column: str
+    mark: Mark
+
+
+@dataclass
+class Identified:
+    """`marks` are the settings of the recipe for `identity`. `keys` is empty where a key names a sound row too."""
+
+    identity: Identity
+    marks: dict[str, Any]
+    keys: dict[str | None, list[str]] = field(default_factory=dict)
+
+
+def identify(scanned: Scanned, repeating: set[str]) -> Identified:
+    """`repeating` has the shards in which a key comes twice. Raises `Unidentified`."""
+    errors = scanned.errors
+    try:
+        found = [bad for split, rows in errors.items() for bad in _marked(scanned, split, rows)]
+        identity = _identity(scanned, found)
+        shared = _shared_keys(scanned, found)
+        if identity == "files":
+            marks = _of_files(scanned, found, shared)
+        elif identity == "samples":
+            marks = _of_samples(scanned, found, repeating)
+        else:
+            marks = _of_contents(scanned, found)
+    except (DsexploreError, OSError) as error:
+        raise Unidentified(f"they could not be read again ({error}). Run the check again.") from None
+    except KeyboardInterrupt:
+        raise Unidentified("the check was interrupted. Run it again.") from None
+    keys: dict[str | None, list[str]] = {}
+    if not shared and not scanned.is_live and any(bad.mark.key for bad in found):
+        for split in errors:
+            keys[split] = sorted({bad.mark.key for bad in found if bad.split == split and bad.mark.key})
+    return Identified(identity, _in_common(scanned) | marks, keys)
+
+
+def _marked(scanned: Scanned, split: str | None, columns: Mapping[int, str]) -> Iterator[_Bad]:
+    """A line of JSON that does not parse is in no dataset, and so needs no mark."""
+    for offset, rows in groupby(sorted(columns), lambda row: scanned.locate(split, row)[0].offset):
+        piece = scanned.locate(split, offset)[0]
+        wanted = {row - offset: columns[row] for row in rows}
+        for column, mark in _marks_in(scanned, piece, wanted):
+            yield _Bad(split, piece, column, mark)
+
+
+def _marks_in(scanned: Scanned, piece: Piece, wanted: dict[int, str]) -> Iterator[tuple[str, Mark]]:
+    shard = piece.shard
+    if shard._file is not None and _is_clip(piece):
+        yield "audio", Mark(files=(("audio", Link(shard.path, shard._file.open)),))
+        return
+    reader = shard.reader
+    if reader.runs_user_code:
+        for at, column in wanted.items():
+            path = listed_file(reader._source, at) if isinstance(reader, ObjectReader) else None
+            mark = Mark(files=((column, path),)) if path else scanned.tallies[piece.split].marks.get(piece.offset + at)
+            if mark is None:
+                raise Unidentified(f"row {at:,} of {shard.path} is known only by its number. {BY_NUMBER}")
+            yield column, mark
+        return
+    for at, row in zip(wanted, _read(piece, list(wanted)), strict=False):
+        if isinstance(row, BadRow):
+            row = _as_pandas_reads(piece, at, row)
+        column = _faulty_column(row, wanted[at])
+        if row and (mark := mark_of(row, shard, [column])):
+            yield column, mark
+
+
+def _is_clip(piece: Piece) -> bool:
+    """A file of audio that is one row. One that is damaged may have no reader."""
+    try:
+        return isinstance(piece.shard.reader, AudioReader)
+    except DsexploreError:
+        return piece.stop == 1
+
+
+def _read(piece: Piece, wanted: list[int]) -> Iterator[Row]:
+    shard = piece.shard
+    rows = shard.take(wanted)
+    if len(wanted) > max(SOUGHT_ROWS, SOUGHT_SHARE * (wanted[-1] - wanted[0])):
+        chosen = set(wanted)
+        numbered = enumerate(shard.rows(wanted[0], wanted[-1] + 1, preview=True), wanted[0])
+        rows = (row for at, row in numbered if at in chosen)
+    count = 0
+    for count, row in enumerate(rows, 1):
+        at = wanted[count - 1]
+        is_partial = any(isinstance(value, Unread) and not value.failed for value in row.values())
+        yield next(shard.rows(at, at + 1)) if is_partial else row
+    if count < len(wanted):
+        raise Unidentified(f"{shard.path} has changed during the check. Run the check again.")
+
+
+def _as_pandas_reads(piece: Piece, at: int, row: BadRow) -> Row:
+    """pandas fills a short line with nulls, and takes a repeated header for a row. Nothing loads bad JSON."""
+    reader = piece.shard.reader
+    if isinstance(reader, CsvReader):
+        cells = next(record for number, _, record in reader._records(at) if number == at)
+        if isinstance(cells, list):
+            keys = [column.key for column in reader.columns()]
+            return {key: cell or None for key, cell in zip(keys, [*cells, *[""] * len(keys)], strict=False)}
+    is_json = reader.kind == "json" or row.error.path.endswith(".jsonl")
+    if row.error.code == "wrong-encoding" or (is_json and row.error.code == "bad-line"):
+        return {}
+    problem = f"{row.error.path} {row.error.problem}, which libraries read in different ways"
+    raise Unidentified(f"{problem}. Mend that, and check again.")
+
+
+def _faulty_column(row: Row, path: str) -> str:
+    """The column of a path such as `meta.tags[]`. Where the whole row is at fault, its media, or else its last."""
+    if path in row:
+        return path
+    if outer := [name for name in row if path.startswith((f"{name}.", f"{name}["))]:
+        return max(outer, key=len)
+    return next((name for name, value in row.items() if isinstance(value, bytes | dict)), [*row][-1] if row else "")
+
+
+def _identity(scanned: Scanned, found: list[_Bad]) -> Identity:
+    # The files of a loaded image folder are known to torchvision and to a stream too.
+    if found and all(bad.column in dict(bad.mark.files) for bad in found) and scanned.is_live:
+        return "files"
+    places = (scanned.locate(split, row) for split, rows in scanned.errors.items() for row in rows)
+    pieces = {id(piece): piece for piece, _ in places}
+    identities: set[Identity | None] = {
+        "files" if _is_clip(piece) else identity_of(piece.shard.reader) for piece in pieces.values()
+    }
+    if len(identities) > 1:
+        raise Unidentified("they are in files of several formats. Check each format by itself.")
+    return identities.pop() or "contents"
+
+
+def _shared_keys(scanned: Scanned, found: list[_Bad]) -> set[tuple[str | None, str]]:
+    """The keys that a sound row has too, each with its split."""
+    shared = set()
+    for split, tally in scanned.tallies.items():
+        own = Counter(bad.mark.key for bad in found if bad.split == split and bad.mark.key)
+        hashes = {key_hash(key): key for key in own}
+        every = np.frombuffer(tally.key_hashes, np.int64)
+        for digest, count in Counter(every[np.isin(every, list(hashes))].tolist()).items():
+            if count > own[hashes[digest]]:
+                shared.add((split, hashes[digest]))
+    return shared
+
+
+def _sound(scanned: Scanned, split: str | None) -> list[Mark]:
+    errors = scanned.errors[split]
+    return [mark for row, mark in sorted(scanned.tallies[split].sound.items()) if row not in errors]
+
+
+def _name(split: str | None) -> str:
+    return split or "train"
+
+
+def _lines(digests: Iterable[str]) -> list[str]:
+    digests = sorted(set(digests))
+    return [" ".join(digests[start : start + 11]) for start in range(0, len(digests), 11)]
+
+
+def _in_common(scanned: Scanned) -> dict[str, Any]:
+    rows = sum(tally.rows for tally in scanned.tallies.values())
+    known = sum(len(tally.sound) for tally in scanned.tallies.values())
+    readers = [piece.shard.reader for pieces in scanned.wholes.values() for piece in pieces if scanned.is_live]
+    streams = [reader._dataset for reader in readers if isinstance(reader, StreamReader)]
+    return {
+        "splits": [_name(split) for split, own in scanned.errors.items() if own],
+        "mapped": any(_bad_changes_rows(stream._ex_iterable) for stream in streams),
+        # Among twenty times the usual distance between known rows, a stream in any order has one.
+        "patience": min(MOST_PATIENCE, LEAST_PATIENCE + 20 * rows // max(1, known)),
+    }
+
+
+def _absolute(path: str) -> str:
+    path = str(path).removeprefix("file://")
+    return path if "://" in path else os.path.abspath(path)
+
+
+def _of_files(scanned: Scanned, found: list[_Bad], shared: set[tuple[str | None, str]]) -> dict[str, Any]:
+    """A row with no file is in no dataset."""
+    files = []
+    for bad in found:
+        paths = dict(bad.mark.files)
+        path = paths.get(bad.column) or next(iter(paths.values()), None)
+        if path is None:
+            continue
+        values = {}
+        if bad.column not in paths and (bad.split, bad.mark.key) in shared:
+            values = {name: sorted(digests) for name, digests in bad.mark.values}
+        digest = _bad_file_digest(path.opener if isinstance(path, Link) else partial(open, path, "rb"))
+        files.append((_absolute(path), digest, values))
+    sound = (path for split in scanned.tallies for mark in _sound(scanned, split) for _, path in mark.files)
+    return {
+        "files": files,
+        "folder": () if scanned.is_live else (os.path.join(_absolute(scanned.layout.root), ""),),
+        "sound": _lines(_bad_hash(_bad_file_name(path)) for path in sound),
+    }
+
+
+def _of_samples(scanned: Scanned, found: list[_Bad], repeating: set[str]) -> dict[str, Any]:
+    samples = []
+    for bad in found:
+        place, _, name = bad.mark.shard
+        samples.append((bad.mark.key, place, name, bad.piece.shard.path in repeating, dict(bad.mark.members)))
+    folders = {_bad_shard(piece.shard.path)[1] for pieces in scanned.wholes.values() for piece in pieces}
+    return {"samples": samples, "folders": sorted(folders | {bad.mark.shard[1] for bad in found})}
+
+
+def _of_contents(scanned: Scanned, found: list[_Bad]) -> dict[str, Any]:
+    sound = {split: _sound(scanned, split) for split in scanned.tallies}
+    marks = [bad.mark for bad in found] + [mark for own in sound.values() for mark in own]
+    columns = list(dict.fromkeys(name for names in dict.fromkeys(mark.columns for mark in marks) for name in names))
+    rows = {digest for bad in found for digest in bad.mark.rows}
+    values: dict[str, set[str]] = defaultdict(set)
+    for bad in found:
+        for name, digests in bad.mark.values:
+            values[name] |= digests
+    from_csv = any(piece.shard.reader.kind == "csv" for pieces in scanned.wholes.values() for piece in pieces[:1])
+    if from_csv and values and len(columns) > 1:  # pandas makes a row of nulls of a line like ",,", which is no row
+        next(iter(values.values())).add(_bad_digest(None))
+        rows.add(_bad_digest({}))
+    counts = Counter(bad.split for bad in found)
+    sizes = {
+        _name(split): (tally.rows - len(scanned.errors[split]) + counts[split], counts[split])
+        for split, tally in scanned.tallies.items()
+    }
+    return {
+        "from_csv": from_csv,
+        "columns": columns,
+        "sizes": sizes,
+        "values": {name: _lines(digests) for name, digests in values.items()},
+        "rows": _lines(rows),
+        "sound": {_name(split): _lines(each for mark in own for each in mark.rows) for split, own in sound.items()},
+    }

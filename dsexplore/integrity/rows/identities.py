@@ -1,0 +1,91 @@
+"""What tells a row from all others in any order: its file, its shard and key, or its content."""
+
+import os
+from collections.abc import Collection
+from typing import Any, Literal, NamedTuple
+
+from dsexplore.base.optional import is_instance
+from dsexplore.data.formats.base import Reader, Row
+from dsexplore.data.formats.objects import ObjectReader
+from dsexplore.data.shard import Shard
+from dsexplore.integrity.recipes.bad_digest import _bad_digest
+from dsexplore.integrity.recipes.bad_samples import _bad_members, _bad_shard
+
+Identity = Literal["files", "samples", "contents"]
+# What pandas, and so `datasets`, reads as a null in any column of a CSV file.
+PANDAS_NULLS = {"#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN", "<NA>", "N/A"}
+PANDAS_NULLS |= {"NA", "NULL", "NaN", "None", "n/a", "nan", "null"}
+
+
+class Mark(NamedTuple):
+    """One row. A value has two digests where `datasets` reads it in another way."""
+
+    key: str | None = None
+    files: tuple[tuple[str, str], ...] = ()  # each column of media with its path
+    shard: tuple[str, ...] = ()
+    members: tuple[tuple[str, str], ...] = ()
+    columns: tuple[str, ...] = ()
+    rows: frozenset[str] = frozenset()
+    values: tuple[tuple[str, frozenset[str]], ...] = ()  # of the columns that were asked for
+
+
+def identity_of(reader: Reader) -> Identity | None:
+    """None for a dataset of the user's own, whose rows have only their numbers."""
+    if reader.kind in ("folder", "audio"):
+        return "files"
+    if reader.kind == "tar":
+        return "samples"
+    if isinstance(reader, ObjectReader) and reader.runs_user_code:
+        if is_instance(reader._source, "webdataset", "DataPipeline"):
+            return "samples"
+        return "files" if listed_file(reader._source, 0) else None
+    return "contents"
+
+
+def listed_file(dataset: Any, row: int) -> str | None:
+    """The file of a row in a folder dataset of torchvision, which is not read for that."""
+    while is_instance(dataset, "torch.utils.data", "Subset") and row < len(dataset.indices):
+        row = int(dataset.indices[row])
+        dataset = dataset.dataset
+    if is_instance(dataset, "torchvision.datasets", "DatasetFolder") and row < len(dataset) == len(dataset.samples):
+        return os.fspath(dataset.samples[row][0])
+    return None
+
+
+def mark_of(row: Row, shard: Shard, columns: Collection[str] = ()) -> Mark | None:
+    """`columns` are those that may be at fault. None for a sample that has lost its key on the way."""
+    reader = shard.reader
+    identity = identity_of(reader)
+    key = row.get("__key__") if reader.key_column or identity == "samples" else None
+    if identity == "samples":
+        url = shard.path if reader.kind == "tar" else row.get("__url__")
+        if not isinstance(key, str) or not isinstance(url, str):
+            return None
+        return Mark(key, shard=_bad_shard(url), members=tuple(_bad_members(row).items()))
+    files = tuple((name, value["path"]) for name, value in row.items() if _is_file(value))
+    from_csv = identity == "files" or reader.kind == "csv"
+    readings = [{_as_loaded(name, reader): value for name, value in row.items()}]
+    if shard._partition is not None:  # `datasets` makes no columns of folders
+        for name in shard._partition.values.keys() - set(columns):
+            del readings[0][name]
+    if from_csv:
+        readings.append({name: None if _is_null_to_pandas(value) else value for name, value in readings[0].items()})
+    names = [_as_loaded(name, reader) for name in columns]
+    values = tuple((name, frozenset(_bad_digest(each.get(name), from_csv) for each in readings)) for name in names)
+    if identity == "files":
+        return Mark(key, files, values=values)
+    rows = frozenset(_bad_digest(each, from_csv) for each in readings)
+    return Mark(key, files, columns=tuple(readings[0]), rows=rows, values=values)
+
+
+def _is_file(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"bytes", "path"} and not value["bytes"] and bool(value["path"])
+
+
+def _as_loaded(name: str, reader: Reader) -> str:
+    """What `datasets` calls a column."""
+    return name.removeprefix("/") if reader.kind == "hdf5" else name
+
+
+def _is_null_to_pandas(value: Any) -> bool:
+    return value in PANDAS_NULLS if isinstance(value, str) else isinstance(value, float) and value != value

@@ -1,0 +1,93 @@
+"""What shows only across shards: gaps in their numbers, and one whose schema differs."""
+
+import math
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+from dsexplore.base.units import counted, listed
+from dsexplore.integrity.files import Examined
+from dsexplore.report.findings import Finding
+
+# The last number in a name, before any "-of-00010", which may be followed by a hash.
+NUMBER = re.compile(r"(?P<before>.*?)(?P<number>\d+)(?P<after>(-of-(?P<total>\d+))(-[0-9a-f]+)?\.\w+|[^\d.]*(\.\w+)*)")
+DATE = re.compile(r"(19|20)\d\d(\d\d){0,2}")
+MOST_GAPS = 1000
+
+
+def _series(path: str) -> Hashable:
+    """The same for names that differ only in their number, and the path itself where it has none."""
+    match = NUMBER.fullmatch(os.path.basename(path))
+    return (os.path.dirname(path), match["before"], match["total"] or match["after"]) if match else path
+
+
+def by_series(shards: Sequence[Examined]) -> list[list[Examined]]:
+    """Shards whose names differ only in their number."""
+    groups = defaultdict(list)
+    for shard in shards:
+        groups[_series(shard.file.path)].append(shard)
+    return list(groups.values())
+
+
+def gaps(paths: Sequence[str]) -> Iterator[Finding]:
+    """The files that are absent from otherwise numbered ones."""
+    groups: dict[tuple[str, Hashable], dict[int, re.Match[str]]] = defaultdict(dict)
+    for path in paths:
+        if match := NUMBER.fullmatch(os.path.basename(path)):
+            groups[os.path.dirname(path), _series(path)][int(match["number"])] = match
+    for (folder, _), found in groups.items():
+        low, high = min(found), max(found)
+        match, step = found[low], math.gcd(*(number - low for number in found))
+        if match["total"]:
+            low = int(high >= int(match["total"]))  # some writers count from one
+            numbers = range(low, low + int(match["total"]))
+        else:
+            numbers = range(low, high + 1, step if step > 2 and len(found) > 2 else 1)  # named by their first row
+            # Ids and dates are numbers too, but not a count.
+            if (high - low) // numbers.step >= 2 * len(found) or DATE.fullmatch(match["number"]):
+                continue
+        for number in [number for number in numbers[: len(found) + MOST_GAPS] if number not in found]:
+            after = re.sub(r"-[0-9a-f]{8,}\.", "-*.", match["after"])
+            path = os.path.join(folder, f"{match['before']}{number:0{len(match['number'])}}{after}")
+            message = f"{path} is absent, though the files beside it are numbered from {numbers[0]} to {numbers[-1]}."
+            yield Finding("missing-shard", "warning", message, "Copy it, unless it was left out on purpose.", path)
+
+
+def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[str]) -> Iterator[Finding]:
+    """Shards that disagree with most of their fellows: all of `one_table`, or else those with the same kind of name."""
+    groups = defaultdict(list)
+    for shard in shards:
+        if shard.found.schema and shard.reader:
+            groups[shard.reader, one_table or _series(shard.file.path)].append(shard)
+    for (reader, _), group in groups.items():
+        schemas = [frozenset((shard.found.schema or {}).items()) for shard in group]
+        votes = Counter(schemas)
+        # A tie goes to the columns that the metadata lists, and then to the first shard.
+        usual = max(votes, key=lambda schema: (votes[schema], dict(schema).keys() == set(columns)))
+        if not reader.strict_schema and 2 * votes[usual] <= len(group):
+            continue
+        others = counted(votes[usual], "other shard")
+        for shard, schema in zip(group, schemas, strict=True):
+            if schema != usual and (changes := _changes(dict(schema), dict(usual))):
+                message = f"{shard.file.path} differs from {others}: {listed(changes, 4)}."
+                fix = "It may come from another version of the data. Copy or write it again."
+                yield Finding(
+                    "schema-mismatch", "error" if reader.strict_schema else "warning", message, fix, shard.file.path
+                )
+
+
+def _fits(one: str, other: str) -> bool:
+    """Nothing but nulls, or empty lists, has no type of its own."""
+    return re.fullmatch(re.sub(r"\bnull\b", ".+", re.escape(one)), other) is not None
+
+
+def _changes(own: dict[str, str], usual: dict[str, str]) -> list[str]:
+    changes = [f"it lacks {name}" for name in sorted(usual.keys() - own.keys())]
+    changes += [f"it adds {name}" for name in sorted(own.keys() - usual.keys())]
+    retyped = (
+        name
+        for name in sorted(own.keys() & usual.keys())
+        if not _fits(own[name], usual[name]) and not _fits(usual[name], own[name])
+    )
+    return changes + [f"{name} is {own[name]}, not {usual[name]}" for name in retyped]

@@ -1,0 +1,1 @@
+"""What dsexplore knows of a torch DataLoader."""

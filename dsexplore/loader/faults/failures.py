@@ -1,0 +1,213 @@
+"""Why a run did not get through: a hang, an exception or a death, with the sample and the user's line."""
+
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dsexplore.base.units import MIB, format_bytes, format_seconds, listed
+from dsexplore.base.usercode import Line, is_user_file
+from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Run, Traces
+from dsexplore.measure.runner import Outcome
+from dsexplore.report.findings import Finding
+
+STUCK_SECONDS = 15  # on one sample, or a third of a shorter run
+STUCK_FACTOR = 3  # times the slowest sample that did come
+FILLING_BYTES = 8 * MIB  # a stream whose memory rose by this much meanwhile is filling a buffer
+SHOWN_CALLS = 8
+SLOW = "Pass a larger seconds= if it is only slow."
+
+
+@dataclass(frozen=True)
+class Failure:
+    """`suspects` are the indices of a batch that the dataset read in one call, one of which is at fault."""
+
+    finding: Finding
+    suspects: list[Any] | None = None
+
+
+@dataclass(frozen=True)
+class Ending:
+    """All that is known of one run. At `deadline` its processes wrote their stacks."""
+
+    outcome: Outcome
+    traces: Traces
+    deadline: float
+    seconds: float
+    workers: int
+    is_stream: bool
+
+    @property
+    def run(self) -> Run:
+        return self.outcome.value or self.outcome.note or Run()
+
+    def failure(self, world_size: int) -> Failure | None:
+        """None if the loader got through, or was still making progress when the time ran out."""
+        failed = next((epoch for epoch in self.run.epochs if epoch.error), None)
+        if failed and "nodesplitter" in failed.error:
+            message = f"webdataset refuses {world_size} ranks, as nothing splits the shards among them."
+            fix = "Pass nodesplitter=wds.split_by_node to WebDataset."
+            return Failure(Finding("no-rank-split", "error", message, fix))
+        if failed:
+            return self._raised(failed)
+        if self.outcome.status == "timed out":
+            return self._hang()
+        if self.outcome.status == "ok":
+            return None
+        main = [(pid, doing) for pid, doing in self.traces.doings().items() if doing.worker is None]
+        if not main:
+            message = f"A copy of the loader did not load in a child process: {_stop(self.outcome.reason)}"
+            fix = "Keep a path in place of an open file or connection, and open it on first use."
+            return Failure(Finding("not-checked", "error", message, fix))
+        if self.outcome.status == "failed" and not self.outcome.details:
+            return self._death(*main[0], self.outcome.reason.partition(":")[0])
+        return self._loader_error(self.outcome.reason, self.outcome.line)
+
+    def _loader_error(self, reason: str, line: Line | None) -> Failure:
+        message = f"The loader did not get through: {_stop(reason)}{_at(line)}"
+        fix = "Mend that line." if line else "Run it in a plain loop for the whole traceback."
+        if self.outcome.status == "over budget":
+            fix = "Use fewer workers or smaller batches; dx.profile_loader(loader) shows where the memory is."
+        return Failure(Finding("loader-error", "error", message, fix))
+
+    def _raised(self, epoch: Epoch) -> Failure:
+        faults: list[Fault] = self.traces.left("fault")
+        if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
+            message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(unsent.error)}"
+            fix = "Put only tensors, arrays and plain values into a batch."
+            return Failure(Finding("loader-hang", "error", message, fix))
+        doings = self.traces.doings()
+        if dead := [pid for pid in self.run.deaths if pid in doings]:
+            return self._death(dead[0], doings[dead[0]], _cause(self.run.deaths[dead[0]]))
+        fault = next((fault for fault in faults if fault.doing.worker == epoch.raised_in), None)
+        if fault is None:
+            return self._loader_error(epoch.error, epoch.line)
+        what, row = self._what(fault.doing), self._row(fault.doing)
+        if fault.doing.stage == "collate":
+            message = f"The collator fails on {what}" + f": {fault.odd}" * bool(fault.odd)
+            message = f"{message}. It raised {_stop(fault.error)}{_at(fault.line)}"
+            return Failure(Finding("collate-error", "error", message, fault.fix or "Mend the collate_fn.", row=row))
+        message = f"The dataset fails on {what} with {_stop(fault.error)}{_at(fault.line)}"
+        return self._on_sample(fault.doing, "sample-error", message, self._mend(row))
+
+    def _mend(self, row: int | None) -> str:
+        if self.is_stream:
+            return "Mend or skip that item; with webdataset, handler=wds.warn_and_continue skips it."
+        if row is None:
+            return "Mend that sample, or leave it out of the dataset."
+        return (
+            f"Look at loader.dataset[{row}], and mend it or leave it out: "
+            f"Subset(dataset, [i for i in range(len(dataset)) if i != {row}])."
+        )
+
+    def _death(self, pid: int, doing: Doing, cause: str) -> Failure:
+        line = _users(self.traces.stack(pid))
+        message = f"{_who(doing)} {'was ' * cause.startswith('killed')}{cause} {self._during(doing)}.{_at(line)}"
+        fix = self._mend(self._row(doing)) if doing.stage in ("sample", "samples", "item") else "Mend that line."
+        if "SIGBUS" in cause and doing.stage == "collate" and doing.worker is not None:  # where newer torch raises
+            fix = "Set num_workers=0, or enlarge /dev/shm, as with docker run --shm-size=8g."
+            return Failure(Finding("shared-memory-low", "error", f"{message} It ran out of shared memory.", fix))
+        if "SIGKILL" in cause:
+            fix = f"The system kills so when memory runs out, which dx.profile_loader shows. {fix}"
+        code = {"sample": "sample-error", "samples": "sample-error", "item": "sample-error", "collate": "collate-error"}
+        return self._on_sample(doing, code.get(doing.stage, "loader-error"), message, fix)
+
+    def _hang(self) -> Failure | None:
+        doings = self.traces.doings()
+        live = {pid: doing for pid, doing in doings.items() if self.traces.stack(pid) and doing.stage != "idle"}
+        at_work = {pid: doing for pid, doing in live.items() if doing.stage != "loop"}
+        slowest = max((doing.slowest_seconds for doing in doings.values() if doing.stage != "loop"), default=0)
+        patience = max(min(STUCK_SECONDS, self.seconds / 3), STUCK_FACTOR * slowest)
+        is_starting = len(doings) <= self.workers and not any(_is_users(self.traces.stack(pid)) for pid in live)
+        pid, doing = min((at_work or live).items(), key=lambda entry: entry[1].since, default=(0, None))
+        has_batches = bool(self.run.epochs) or any(doing.stage == "loop" and doing.index for doing in doings.values())
+        # The loop is stuck only once the workers have nothing left to do either.
+        since = doing.since if doing and at_work else max((each.since for each in doings.values()), default=0)
+        if doing and not is_starting and (stuck := self.deadline - since) >= patience:
+            if not (self.is_stream and doing.index == 0 and (risen := self._rise(stuck / 2)) > FILLING_BYTES):
+                stack = self.traces.stack(pid)
+                message = f"{_who(doing)} has been stuck for {format_seconds(stuck)} {self._during(doing)}."
+                message += f"{_at(_users(stack))} Its stack, innermost first: {_calls(stack)}."
+                fix = (
+                    "Give that call a timeout. If it waits for a lock, a thread or a connection, create that in the "
+                    f"worker, on first use: a fork copies no threads. {SLOW}"
+                )
+                return self._on_sample(doing, "loader-hang", message, fix)
+            message = f"No batch came in {format_seconds(self.seconds)}; a buffer took in {format_bytes(risen)} more."
+            return Failure(Finding("not-checked", "error", message, "Pass a larger seconds=."))
+        if has_batches:
+            return None
+        message = f"No batch came in {format_seconds(self.seconds)}, though nothing was stuck for long."
+        return Failure(Finding("not-checked", "error", message, "Pass a larger seconds=."))
+
+    def _rise(self, seconds: float) -> int:
+        """Of the memory, in the last so many seconds."""
+        readings = self.outcome.readings
+        late = [each.memory_bytes for each in readings if each.seconds >= readings[-1].seconds - seconds]
+        return late[-1] - late[0] if late else 0
+
+    def _on_sample(self, doing: Doing, code: str, message: str, fix: str) -> Failure:
+        row = self._row(doing)
+        suspects = doing.index if doing.stage == "samples" and row is None else None
+        return Failure(Finding(code, "error", message, fix, row=row), suspects)
+
+    def _row(self, doing: Doing) -> int | None:
+        """With several workers, a position in one worker's stream is no row of the dataset."""
+        index = _single(doing.index)
+        is_row = isinstance(index, int) and doing.stage != "loop" and not (self.is_stream and self.workers > 1)
+        return index if is_row else None
+
+    def _what(self, doing: Doing) -> str:
+        index = _single(doing.index)
+        noun = "item" if self.is_stream else "sample"
+        whose = f" of worker {doing.worker}" * (self.is_stream and self.workers > 1)
+        if index is None:
+            return f"a batch{whose}"
+        return (
+            f"the {noun}s {listed(map(repr, index))}{whose}" if isinstance(index, list) else f"{noun} {index!r}{whose}"
+        )
+
+    def _during(self, doing: Doing) -> str:
+        fixed = {"starting": "in worker_init_fn", "idle": "between batches", "loop": f"before batch {doing.index or 0}"}
+        return fixed.get(doing.stage) or f"{'collating' if doing.stage == 'collate' else 'on'} {self._what(doing)}"
+
+
+def _single(index: Any) -> Any:
+    return index[0] if isinstance(index, list) and len(index) == 1 else index
+
+
+def _who(doing: Doing) -> str:
+    return "The main process" if doing.worker is None else f"Worker {doing.worker}"
+
+
+def _cause(status: int) -> str:
+    if status > 0:
+        return f"exited with status {status}"
+    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
+    return f"killed by {name} ({signal.strsignal(-status)})"
+
+
+def _users(stack: list[Line]) -> Line | None:
+    return next((line for line in stack if is_user_file(line.file)), None)
+
+
+def _is_users(stack: list[Line]) -> bool:
+    return _users(stack) is not None
+
+
+def _stop(text: str) -> str:
+    return text.rstrip(". ") + "."
+
+
+def _at(line: Line | None) -> str:
+    return f" At {line}." if line else ""
+
+
+def _calls(stack: list[Line]) -> str:
+    """The innermost few, and all the user's."""
+    shown = [line for at, line in enumerate(stack) if at < SHOWN_CALLS // 2 or is_user_file(line.file)][:SHOWN_CALLS]
+    return " ← ".join(f"{line.function} ({_package(line)}{line.place})" for line in shown)
+
+
+def _package(line: Line) -> str:
+    return f"{Path(line.file).parent.name}/" * line.file.endswith("__init__.py")

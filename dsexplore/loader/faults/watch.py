@@ -1,0 +1,213 @@
+"""In a run and its workers: follows each sample through the dataset and the collator."""
+
+import multiprocessing.queues
+import numbers
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils import data
+
+from dsexplore.base.errors import one_line
+from dsexplore.base.usercode import raised_at
+from dsexplore.loader.faults.collating import fresh, odd_one
+from dsexplore.loader.faults.traces import Board, Draws, Fault, Stage
+from dsexplore.loader.fetching import reads_batches
+from dsexplore.measure.payload import leaves, payload_bytes, tensors
+from dsexplore.measure.randomness import generators, state_of
+from dsexplore.search.outputs import fingerprint
+
+PROBES, PROBE_SECONDS = 8, 0.25  # an augmentation that is applied half the time then draws in nearly every run
+STREAM_DRAWS = 32
+SIZED_BATCHES = 8
+VOTES = 3  # further samples that say which shape is the usual one
+
+
+@dataclass
+class Watch:
+    """It serves as the loader's `worker_init_fn`, so that it reaches workers however they start."""
+
+    folder: Path
+    deadline: float
+    init: Callable[[int], Any] | None = None
+    probes: bool = True
+    hdf5_files: set[int] = field(default_factory=set)  # the ids of those that are open before the workers fork
+
+    def __call__(self, worker: int) -> None:
+        board = self.install(data.get_worker_info().dataset, worker)
+
+        def unsendable(error: Exception, _: Any) -> None:
+            board.leave("fault", Fault(board.doing._replace(stage="sending"), one_line(error), None))
+            os._exit(1)  # the loop would wait for that batch for ever
+
+        multiprocessing.queues.Queue._on_queue_feeder_error = staticmethod(unsendable)  # type: ignore[attr-defined]
+        if self.hdf5_files:
+            _watch_hdf5(board, self.hdf5_files)
+        board.post("starting")
+        if self.init:
+            self.init(worker)
+        board.post("idle")
+
+    def install(self, watched: Any, worker: int | None) -> Board:
+        """From now on, follow what a DataLoader fetches from this dataset in this process."""
+        board, kinds = Board(self.folder, worker, self.deadline), data.dataloader._DatasetKind
+        create = getattr(kinds.create_fetcher, "plain", kinds.create_fetcher)
+
+        def create_watched(kind: int, dataset: Any, batches: bool, collate: Any, drop_last: bool) -> Any:
+            if dataset is not watched:
+                return create(kind, dataset, batches, collate, drop_last)
+            fetcher = _Fetcher(board, dataset, collate, batches, kind == kinds.Iterable, self.probes)
+            fetcher.plain = create(kind, fetcher, batches, fetcher.collate, drop_last)
+            return fetcher
+
+        create_watched.plain = create  # type: ignore[attr-defined]
+        kinds.create_fetcher = staticmethod(create_watched)
+        return board
+
+
+def _watch_hdf5(board: Board, inherited: set[int]) -> None:
+    """HDF5 reads at stated offsets, so a position that moves does not give it away as it does a plain file."""
+    import h5py
+
+    def watched(read: Callable[..., Any]) -> Callable[..., Any]:
+        def reading(array: Any, *arguments: Any, **options: Any) -> Any:
+            if (file := h5py.h5i.get_file_id(array.id).id) in inherited:
+                inherited.remove(file)
+                board.leave("hdf5", os.path.abspath(array.file.filename))
+            return read(array, *arguments, **options)
+
+        return reading
+
+    for name in ("__getitem__", "read_direct"):
+        setattr(h5py.Dataset, name, watched(getattr(h5py.Dataset, name)))
+
+
+class _Fetcher:
+    """Wraps torch's fetcher for one epoch, and stands in for the dataset and the collator that this calls."""
+
+    plain: Any
+
+    def __init__(self, board: Board, dataset: Any, collate: Any, batches: bool, is_stream: bool, probes: bool) -> None:
+        self._board, self._dataset, self._collate = board, dataset, collate
+        self._batches, self._is_stream, self._probes = batches, is_stream, probes
+        self._is_probing, self._has_failed = False, False
+        self._count, self._items, self._usual = 0, 0, list[Any]()
+        self._index: Any = None
+        self._generators: dict[str, Any] = {}
+        self._draws = Draws(board.doing.worker, time.monotonic(), defaultdict(set))
+        self.__getitems__ = self._read_batch if not is_stream and reads_batches(dataset) else None
+
+    def __getattr__(self, name: str) -> Any:
+        """torchdata's workers read the state of torch's fetcher."""
+        if "plain" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.plain, name)
+
+    def fetch(self, index: Any) -> Any:
+        if self._probes and not self._is_stream and not self._count:
+            self._probe()
+        self._count, self._index = self._count + 1, index
+        try:
+            return self.plain.fetch(index)
+        finally:
+            self._board.post("idle" if self._board.doing.worker is not None else "loop")
+
+    def _probe(self) -> None:
+        """Every worker makes the same small batch several times, so equal generators go through equal states."""
+        self._is_probing, deadline = True, time.monotonic() + PROBE_SECONDS
+        for count in range(PROBES):
+            with suppress(Exception):  # the epoch will meet a real fault, and a dataset may have other keys
+                self._index = list(range(min(2, len(self._dataset)))) if self._batches else 0
+                self.plain.fetch(self._index)
+                self._note_draws()
+            if count and time.monotonic() > deadline:
+                break
+        self._is_probing = False
+        self._board.leave("draws", self._draws)
+
+    def _note_draws(self) -> None:
+        self._generators = self._generators or generators({"dataset": self._dataset, "collate_fn": self._collate})
+        for name, generator in self._generators.items():
+            self._draws.states[name].add(fingerprint(state_of(generator)))
+
+    def _doing(self, stage: Stage, index: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._board.post(stage, index)
+        try:
+            return function(*arguments)
+        except Exception as error:
+            if not (self._is_stream and isinstance(error, StopIteration)):
+                self._fail(Fault(self._board.doing, one_line(error), raised_at(error)))
+            raise
+
+    def _fail(self, fault: Fault) -> None:
+        if not self._is_probing and not self._has_failed:
+            self._has_failed = True
+            self._board.leave("fault", fault)
+
+    def __getitem__(self, index: Any) -> Any:
+        stage: Stage = "samples" if isinstance(index, list) and not self._batches else "sample"
+        return self._doing(stage, _plain(index), self._dataset.__getitem__, index)
+
+    def _read_batch(self, indices: Any) -> Any:
+        return self._doing("samples", _plain(indices), self._dataset.__getitems__, indices)
+
+    def __iter__(self) -> Iterator[Any]:
+        self._stream = self._doing("item", 0, iter, self._dataset)
+        return self
+
+    def __next__(self) -> Any:
+        item = self._doing("item", self._items, next, self._stream)
+        self._items += 1
+        if self._probes and self._items <= STREAM_DRAWS:
+            self._note_draws()
+            if not self._items % PROBES:  # the stream or the run may end at any item
+                self._board.leave("draws", self._draws)
+        return item
+
+    def collate(self, samples: Any) -> Any:
+        is_list = self._batches and type(samples) is list
+        first = self._items - len(samples) if is_list else 0
+        indices = list(range(first, self._items)) if self._is_stream and is_list else _plain(self._index)
+        self._board.post("collate", indices)
+        is_sized = not self._is_probing and self._count <= SIZED_BATCHES
+        if is_sized:  # first as it will probably be, as stacking fails where shared memory is short
+            arrays = [leaf for leaf in leaves(samples) if torch.is_tensor(leaf) or isinstance(leaf, np.ndarray)]
+            self._board.leave("unstacked", payload_bytes(arrays))
+        try:
+            batch = self._collate(fresh(samples))
+        except Exception as error:
+            fault = Fault(self._board.doing, one_line(error), raised_at(error))
+            if is_list and len(samples) == len(indices) and not self._is_probing and not self._has_failed:
+                at, odd, fix = odd_one(self._collate, samples, self._votes())
+                doing = fault.doing if at is None else fault.doing._replace(index=indices[at])
+                fault = fault._replace(doing=doing, odd=odd, fix=fix)
+            self._fail(fault)
+            raise
+        if is_sized:
+            self._board.leave("stacked", payload_bytes(tensors(batch)))
+        if is_list and self._is_stream:
+            self._usual = samples[:VOTES]
+        return batch
+
+    def _votes(self) -> list[Any]:
+        with suppress(Exception):
+            if not self._is_stream:
+                return [self._dataset[len(self._dataset) * at // (VOTES + 1)] for at in range(1, VOTES + 1)]
+        return self._usual
+
+
+def _plain(index: Any) -> Any:
+    if type(index) is int:
+        return index
+    if isinstance(index, list):
+        return [_plain(each) for each in index]
+    if torch.is_tensor(index) or isinstance(index, np.ndarray):
+        return index.tolist()
+    return int(index) if isinstance(index, numbers.Integral) else index

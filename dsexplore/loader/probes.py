@@ -1,0 +1,63 @@
+"""In a run: plays a training loop's part for a copy of a loader, and looks at what its workers inherit."""
+
+import os
+from contextlib import suppress
+from typing import Any
+
+import psutil
+import torch
+
+from dsexplore.loader.structure import epoch_holders, orderers, parts
+
+
+def start_epoch(loader: Any, number: int) -> None:
+    """Tell the number of the epoch to each part that has a place for it."""
+    for holder, attribute in epoch_holders(loader):
+        if attribute == "set_epoch":
+            with suppress(TypeError):  # it wants more than the number, which only the user's loop can give
+                holder.set_epoch(number)
+        elif number:  # from wherever the user starts to count
+            vars(holder)[attribute] += 1
+
+
+def become_rank(loader: Any, rank: int, world_size: int) -> None:
+    """Answer as this rank would, by the variables of torchrun and by torch.distributed, with no group to join."""
+    if world_size == 1:
+        return
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(world_size))
+    answers = {"is_initialized": True, "get_rank": rank, "get_world_size": world_size}
+    for name, answer in answers.items():
+        setattr(torch.distributed, name, lambda *_, answer=answer, **__: answer)
+    for part in parts(loader):
+        if split := getattr(part, "_distributed", None):  # left by `datasets.distributed.split_dataset_by_node`
+            split.rank = rank
+            split.world_size = world_size
+    for sampler in orderers(loader):
+        if getattr(sampler, "num_replicas", None) == world_size and "rank" in vars(sampler):
+            sampler.rank = rank
+
+
+class FilePositions:
+    """Tells which open files are read through their position, which forked workers would share."""
+
+    def __init__(self) -> None:
+        self.moved: set[str] = set()
+        self._known: dict[int, tuple[str, int]] = {}  # by descriptor
+
+    def add_open_files(self) -> None:
+        for file in psutil.Process().open_files():
+            if getattr(file, "mode", "r") in ("r", "r+") and file.fd not in self._known:
+                with suppress(OSError):
+                    at_end = os.lseek(file.fd, 0, os.SEEK_CUR) == os.fstat(file.fd).st_size
+                    # One byte beyond the end reads the same, and what reads to the end cannot leave it there.
+                    is_nudged = at_end and getattr(file, "mode", "r") == "r"
+                    self._known[file.fd] = file.path, os.lseek(file.fd, is_nudged, os.SEEK_CUR)
+
+    def look(self) -> bool:
+        """Whether a further file has moved."""
+        count = len(self.moved)
+        for descriptor, (path, position) in self._known.items():
+            with suppress(OSError):
+                if os.lseek(descriptor, 0, os.SEEK_CUR) != position:
+                    self.moved.add(path)
+        return len(self.moved) > count

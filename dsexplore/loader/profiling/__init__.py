@@ -1,0 +1,1 @@
+"""`dx.profile_loader`."""

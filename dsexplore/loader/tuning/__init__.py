@@ -1,0 +1,1 @@
+"""`dx.tune_loader`."""

@@ -1,1 +1,0 @@
-"""From frames and numbers to figures. Nothing here knows a result class."""

@@ -1,0 +1,1 @@
+"""From recipes to exported code. A recipe is a real module that imports only the user's own libraries."""

@@ -1,0 +1,36 @@
+"""One thing that a check, a profile or a tuner has to say."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dsexplore.base.secrets import redact, redact_sources
+
+Severity = Literal["error", "warning", "info"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """`message` says what was seen, with figures, and `fix` what to do next. `code` is stable across releases."""
+
+    code: str
+    severity: Severity
+    message: str
+    fix: str
+    path: str | None = None
+    row: int | None = None
+    # For a damaged file: the byte where the damage starts, and its rows after and before that, where they are known.
+    offset: int | None = None
+    rows_lost: int | None = None
+    rows_left: int | None = None
+    # For rows: the key and the split of `row`, and all the rows that it speaks of, which is many where it is folded.
+    key: str | None = None
+    split: str | None = None
+    rows: tuple[int, ...] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        # A message may quote an exception or a line of the user's. A fix is advice, whose settings have to stay.
+        object.__setattr__(self, "message", redact(self.message))
+        object.__setattr__(self, "fix", redact_sources(self.fix))
+
+    def __str__(self) -> str:
+        return f"{self.severity} {self.code}: {self.message} {self.fix}"

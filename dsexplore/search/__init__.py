@@ -1,0 +1,1 @@
+"""The trial runner, and what every tuner returns."""

@@ -1,0 +1,1 @@
+"""Exported code that several tuners share."""

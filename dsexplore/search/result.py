@@ -1,0 +1,176 @@
+"""What every tuner returns."""
+
+import html
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from dsexplore.base.units import format_bytes, format_rate
+from dsexplore.measure.runner import Status
+from dsexplore.report.exports.rendering import comment
+from dsexplore.report.findings import Finding
+from dsexplore.report.results import EXPORT, Result, Step, Table
+
+if TYPE_CHECKING:
+    from dsexplore.report.canvas import Plot
+    from dsexplore.search.plot import Ranking
+
+Settings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run of `code`. Where it covered only part of the job, its figures are `predicted` for the whole."""
+
+    settings: Settings
+    rows_per_second: float
+    peak_bytes: int
+    code: str = field(repr=False)
+    status: Status = "ok"
+    reason: str = ""
+    stage: str = "search"  # or "baseline" or "confirm"
+    predicted: bool = False
+    extras: Mapping[str, Any] = field(default_factory=dict)  # further figures of this kind of tuner
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+
+def as_arguments(settings: Mapping[str, Any]) -> str:
+    """Settings as they are written in a call."""
+    return ", ".join(f"{name}={value!r}" for name, value in settings.items())
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Tuning(Result):
+    """The trials, the `baseline` and the `best` of them. `print(tuning)` gives the figures as text."""
+
+    kind = "tuning"
+    derived: ClassVar[tuple[str, ...]] = ("edit", "compared")
+    variable = "tuning"
+    runs: tuple[Trial, ...]
+    baseline: Trial
+    best: Trial
+    budget_bytes: int
+    findings: list[Finding] = field(default_factory=list)
+    # For each of the settings that gave the user's own data, what that comparison covered.
+    comparisons: Mapping[str, str] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row a trial, in the order in which they ran."""
+        names = ["rows_per_second", "peak_bytes", "predicted", "stage", "status", "reason"]
+        return pd.DataFrame(
+            [{**run.settings, **{name: getattr(run, name) for name in names}, **run.extras} for run in self.runs]
+        )
+
+    def _changes(self, trial: Trial) -> Settings:
+        return {name: value for name, value in trial.settings.items() if value != self.baseline.settings.get(name)}
+
+    @property
+    def edit(self) -> str:
+        """The smallest change to the user's code, such as "num_workers=4". Empty where there is none."""
+        return as_arguments(self._changes(self.best))
+
+    @property
+    def compared(self) -> str:
+        """Over what the best code gave the same data as the user's own. Empty where there is no new code."""
+        return self.comparisons.get(as_arguments(self.best.settings), "")
+
+    def _sameness(self, trial: Trial) -> str:
+        if covered := self.comparisons.get(as_arguments(trial.settings)):
+            return f"It gave the same data as your own code: {covered}."
+        return "" if trial.settings == self.baseline.settings else "Its data was not compared with your own code's."
+
+    def _exhibit_text(self) -> list[str]:
+        return [self._sameness(self.best)] if self.compared else []
+
+    def _exhibit(self) -> str:
+        return "".join(f"<p>{html.escape(line)}</p>" for line in Tuning._exhibit_text(self))
+
+    def _figures(self, trial: Trial) -> str:
+        figures = f"{format_rate(trial.rows_per_second)} rows a second and a peak of {format_bytes(trial.peak_bytes)}"
+        return figures + ", predicted from part of the job" * trial.predicted
+
+    @property
+    def verdict(self) -> str:
+        best, baseline = self.best, self.baseline
+        if best.status == "over budget":
+            return f"Nothing fits the budget of {format_bytes(self.budget_bytes)}."
+        if best.status == "rejected":
+            return f"There is no code to offer: it {best.reason}."
+        if not best.ok:
+            return "No trial finished."
+        if not self.edit and any(finding.code in ("other-data", "not-compared") for finding in self.findings):
+            return f"Keep the current settings, with {self._figures(best)}: no others were shown to give the same data."
+        if not self.edit:
+            return f"Keep the current settings: nothing tried beats their {self._figures(best)}."
+        if not baseline.ok:
+            return f"{self.edit} works where the current settings do not ({baseline.status}): {self._figures(best)}."
+        return f"{self.edit} is {best.rows_per_second / baseline.rows_per_second:.1f}× as fast: {self._figures(best)}."
+
+    def to_code(self, trial: int | None = None) -> str:
+        """The measured code of the best trial, or of a row of `trials`. With nothing to change, one comment."""
+        if trial is None:
+            if not self.edit or self.best.status == "rejected":
+                return comment(self.verdict)
+            return comment(f"{self.verdict} {self._sameness(self.best)}") + self.best.code
+        run = self.runs[trial]
+        if run.status == "rejected":
+            return comment(f"This trial was rejected, so it has no code: {run.reason}.")
+        outcome = f"Measured: {self._figures(run)}." if run.ok else f"This trial did not pass ({run.reason})."
+        return comment(f"{outcome} {self._sameness(run)}") + run.code
+
+    def plot(self) -> "Plot":
+        """The speed and the memory of each setting that was tried."""
+        from dsexplore.search.plot import Bar, plot_trials
+
+        # A setting that ran again shows once, with its confirmed figures.
+        shown = {repr(run.settings): run for run in (*self.runs, self.baseline, self.best)}
+        bars = [
+            Bar(self._label(run), run.rows_per_second, run.peak_bytes, run.status, run is self.best)
+            for run in shown.values()
+        ]
+        return plot_trials(bars, self.budget_bytes, self._ranking())
+
+    def _ranking(self) -> "Ranking | None":
+        """A further comparison, to plot below the trials."""
+        return None
+
+    def _label(self, trial: Trial) -> str:
+        return as_arguments(self._changes(trial)) or "current settings"
+
+    def _table(self) -> Table:
+        rows = [
+            [
+                self._label(run),
+                format_rate(run.rows_per_second) if run.ok else "",
+                format_bytes(run.peak_bytes),
+                run.stage + ", best" * (run is self.best),
+                run.reason or ("predicted" if run.predicted else "measured"),
+            ]
+            for run in self.runs
+        ]
+        return Table("Each trial", ["settings", "rows a second", "peak memory", "stage", "outcome"], rows)
+
+    def _code_choices(self) -> list[str]:
+        return [self.to_code(index) for index in range(len(self.runs))]
+
+    def _other_forms(self) -> list[Step]:
+        """The same settings as other libraries spell them."""
+        return []
+
+    def _onward(self, name: str) -> Step:
+        """The next step where there is nothing to change."""
+        return Step("Next, compare the trials:", f"{name}.trials")
+
+    def _next_steps(self, name: str) -> list[Step]:
+        if not self.best.ok:
+            return [Step("See how each trial ended:", f"{name}.trials")]
+        if not self.edit:
+            return [self._onward(name)]
+        export = Step(f"Or get the measured code in a new cell ({name}.to_code() gives it as text):", EXPORT)
+        return [Step("The edit:", self.edit), *self._other_forms(), export]

@@ -1,0 +1,135 @@
+"""A file's content as a stream, decompressed where its first bytes call for that."""
+
+import bz2
+import gzip
+import io
+import lzma
+import os
+import re
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, BinaryIO, cast
+
+from dsexplore.base.errors import DamagedFileError, one_line
+from dsexplore.base.limits import require_unpackable
+from dsexplore.base.units import MIB
+from dsexplore.storage.files import File
+
+
+def _through_arrow(codec: str) -> Callable[[BinaryIO], Any]:
+    def decompress(raw: BinaryIO) -> Any:
+        import pyarrow as pa
+
+        return pa.CompressedInputStream(raw, codec)
+
+    return decompress
+
+
+CODECS: dict[bytes, Callable[[BinaryIO], Any]] = {
+    b"\x1f\x8b\x08": gzip.open,
+    b"BZh": bz2.open,
+    b"\xfd7zXZ\0": lzma.open,
+    b"\x28\xb5\x2f\xfd": _through_arrow("zstd"),
+    b"\x04\x22\x4d\x18": _through_arrow("lz4"),
+}
+SUFFIX = re.compile(r"\.(gz|gzip|bz2|xz|zst|zstd|lz4|zip)$")
+
+
+def extension(path: str) -> str:
+    """In lower case, and from before any suffix of compression: ".csv" for a.CSV.gz."""
+    return os.path.splitext(SUFFIX.sub("", path.lower()))[1]
+
+
+def is_compressed(head: bytes) -> bool:
+    """Whether bytes start as a compressed stream does."""
+    return head.startswith(tuple(CODECS))
+
+
+class ForwardStream:
+    """Seeks by reading and dropping, and names the file when its compression is damaged."""
+
+    def __init__(self, stream: Any, file: File) -> None:
+        self._stream, self._file, self._position = stream, file, 0
+
+    def _require(self, position: int) -> None:
+        if self._file.size_bytes is not None:
+            require_unpackable(self._file.path, "content", self._file.size_bytes, position)
+
+    def read(self, size: int, /) -> bytes:
+        parts = []
+        try:
+            # In steps, so that a size from a damaged header allocates no more than is there.
+            while size and (part := self._stream.read(min(size, 16 * MIB))):
+                parts.append(part)
+                size -= len(part)
+                self._position += len(part)
+                self._require(self._position)
+        except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+            path, end = self._file.path, self._file.size_bytes
+            if isinstance(error, EOFError) or "Truncated" in str(error):
+                raise DamagedFileError(
+                    path, "is cut short, inside compressed data", code="truncated", offset=end
+                ) from None
+            raise DamagedFileError(path, f"has damaged compressed data ({one_line(error)})") from None
+        return b"".join(parts)
+
+    def seek(self, position: int, /) -> int:
+        self._require(position)
+        while self._position < position and self.read(min(position - self._position, MIB)):
+            pass
+        return self._position
+
+
+@contextmanager
+def decompressed(file: File, head: bytes) -> Iterator[ForwardStream]:
+    """The content of a compressed file that starts with `head`."""
+    decompress = next(codec for signature, codec in CODECS.items() if head.startswith(signature))
+    with file.open() as raw, decompress(raw) as stream:
+        yield ForwardStream(stream, file)
+
+
+def is_packed(file: File, head: bytes) -> bool:
+    """Whether a text is compressed, or is named as a zip archive and is one."""
+    return is_compressed(head) or (head.startswith(b"PK\3\4") and file.path.lower().endswith(".zip"))
+
+
+class _Raw(io.RawIOBase):
+    """A forward stream as `io` takes one."""
+
+    def __init__(self, stream: ForwardStream) -> None:
+        self._stream = stream
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0, /) -> int:
+        return self._stream.seek(offset)  # `tell` asks for 0, and a forward stream then stays where it is
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self._stream.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+@contextmanager
+def content(file: File, head: bytes) -> Iterator[BinaryIO]:
+    """The bytes of a text, packed or not. A packed one can seek only forward."""
+    if is_compressed(head):
+        with decompressed(file, head) as stream:
+            yield io.BufferedReader(_Raw(stream))
+    elif is_packed(file, head):
+        with file.open() as raw, zipfile.ZipFile(raw) as archive:
+            names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", name)]
+            if len(names) != 1:
+                problem = f"is a zip archive of {len(names):,} files"
+                raise DamagedFileError(file.path, problem, "Unpack it, and open the folder.", "unsupported")
+            with archive.open(names[0]) as member:
+                yield io.BufferedReader(_Raw(ForwardStream(member, file)))
+    else:
+        with file.open() as raw:
+            yield raw if file.is_local else io.BufferedReader(cast(io.RawIOBase, raw))

@@ -1,0 +1,263 @@
+"""Files behind any fsspec URL: listed, read in small ranges, and with a short message for each way that fails."""
+
+import dataclasses
+import glob
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, BinaryIO, TypeVar, cast
+
+import fsspec
+from fsspec.implementations.local import LocalFileSystem, make_path_posix
+
+from dsexplore.base.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
+from dsexplore.base.secrets import redact
+from dsexplore.base.units import KIB
+from dsexplore.storage import s3, walking
+from dsexplore.storage.files import File
+from dsexplore.storage.ranges import RangeStream
+
+STALL_SECONDS = 15.0  # without an answer; a stalled request is made twice
+SLOWEST_BYTES = 256 * KIB  # a second, for the time that a large range may take
+PAUSES = (0.2, 0.6, 1.8)  # before each new try after a fault that may pass
+LISTED_NAMES = 32  # for more, one listing is quicker than a request each
+T = TypeVar("T")
+
+
+def is_s3(url: str) -> bool:
+    return url.startswith(("s3://", "s3a://"))
+
+
+class Storage:
+    """One service, with its options. It holds no connection, so it can go to any process."""
+
+    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+        self.is_s3, self.is_web = is_s3(url), url.startswith(("http://", "https://"))
+        self.options = s3.with_endpoint(options or {}) if self.is_s3 else dict(options or {})
+
+    def _connect(self, url: str) -> tuple[Any, str]:
+        options = {"use_listings_cache": False, **self.options}
+        if self.is_s3:  # `call` does the retrying, where three layers of it would multiply
+            limits = {
+                "connect_timeout": STALL_SECONDS,
+                "read_timeout": STALL_SECONDS,
+                "retries": {"total_max_attempts": 1},
+            }
+            options["config_kwargs"] = {**limits, **self.options.get("config_kwargs", {})}
+        try:
+            filesystem, path = fsspec.url_to_fs(url, **options)
+        except ImportError as error:
+            raise MissingDependencyError(f"{redact(url)} needs a package that is not installed: {error}") from None
+        except (ValueError, TypeError) as error:
+            cause = redact(one_line(error), self.options)
+            raise SourceError(f"{redact(url)} cannot be opened ({cause}). Check the URL and storage_options.") from None
+        if self.is_s3:
+            filesystem.retries = 1
+        return filesystem, path
+
+    def call(self, url: str, action: Callable[[Any, str], T]) -> T:
+        """`action(filesystem, path)`, tried again after a fault that may pass. An absent file raises as usual."""
+        pauses = list(PAUSES)
+        while True:
+            try:
+                return action(*self._connect(url))
+            except (SourceError, MissingDependencyError):
+                raise
+            except Exception as error:
+                failure = self._explain(url, error)
+            if failure is None:
+                raise FileNotFoundError
+            if failure.code in ("access-denied", "missing-bucket") or not pauses:
+                raise failure
+            time.sleep(pauses.pop(0))
+            pauses = [] if failure.code == "stalled" else pauses
+
+    def _explain(self, url: str, error: BaseException) -> StorageError | None:
+        chain = [error]
+        while len(chain) < 6 and (cause := chain[-1].__cause__ or chain[-1].__context__):
+            chain.append(cause)
+        text = " ".join(
+            f"{type(each).__name__} {redact(str(each))} status={getattr(each, 'status', '')}" for each in chain
+        )
+        name, host = redact(url), redact(s3.endpoint_of(self.options) or "the server")
+        if "NoCredentials" in text:
+            fix = (
+                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass "
+                "storage_options={'anon': True} if it is public."
+            )
+            return StorageError(name, "needs keys, and none were found", fix, "access-denied")
+        if re.search("PermissionError|status=40[13]", text):
+            fix = "Check the keys or the signature, and that they may read it."
+            return StorageError(name, f"cannot be read: {host} denied access", fix, "access-denied")
+        if "NoSuchBucket" in text:
+            return StorageError(
+                name, f"is in a bucket that {host} does not have", "Check its name and the endpoint.", "missing-bucket"
+            )
+        if "Timeout" in text:
+            problem = f"stalled: {host} sent nothing for {STALL_SECONDS:g} s, twice"
+            return StorageError(name, problem, "Check the network and the service.", "stalled")
+        if re.search("EndpointConnectionError|ConnectionRefused|ClientConnector", text):
+            fix = "Check the endpoint, and that the service is running."
+            return StorageError(name, f"cannot be reached: the connection to {host} failed", fix, "unreachable")
+        if isinstance(error, FileNotFoundError) and (
+            len(chain) == 1 or re.search("404|NoSuchKey|FileNotFound.*FileNotFound|KeyError", text)
+        ):
+            return None
+        cause_text = redact(one_line(chain[-1]), self.options)
+        return StorageError(name, f"cannot be read ({cause_text})", "Try again, or check the service.", "unreachable")
+
+    def file(self, url: str) -> "RemoteFile":
+        """The file at a URL, absent or not."""
+        return self._described(url, self._info(url))
+
+    def _described(self, url: str, info: dict[str, Any] | None) -> "RemoteFile":
+        return self._file(url, info["size"], _version(info)) if info else self._file(url, None)
+
+    def _file(self, url: str, size: int | None, version: str | None = None) -> "RemoteFile":
+        return RemoteFile(redact(url), size or 0, url, self, size is not None, version)
+
+    def _info(self, url: str) -> dict[str, Any] | None:
+        with suppress(FileNotFoundError):
+            info = self.call(url, lambda filesystem, path: filesystem.info(path, **_within(filesystem, 0)))
+            if info["type"] == "file" and info.get("size") is None:
+                raise SourceError(f"{redact(url)} does not state its size. Download it, or read it through pipe:curl.")
+            return info
+        return None
+
+    def _listed(self, url: str, is_folder: bool = False) -> list["RemoteFile"]:
+        """The files below a folder, or those that a glob matches, in the order of `datasets`."""
+
+        def listing(filesystem: Any, path: str) -> list[RemoteFile]:
+            found = _find(filesystem, path) if is_folder else _glob(filesystem, path)
+            # Names come without the protocol and the host, which are all that the URL has before its path.
+            before = url[: url.rfind(path.rstrip("/"))] if path.rstrip("/") in url else f"{url.partition('://')[0]}://"
+            after = "::" + url.partition("::")[2] if "::" in url else ""
+            folder = path.rstrip("/") if is_folder else re.split(r"[*?[]", path)[0].rpartition("/")[0]
+            shown = redact(before + folder)
+            files = []
+            for name in sorted(name for name, info in found.items() if info["type"] == "file"):
+                below = name.removeprefix(folder).lstrip("/")
+                if not walking.is_hidden(below):
+                    file = self._file(before + name + after, found[name].get("size") or 0, _version(found[name]))
+                    files.append(replace(file, place=(shown, below)) if is_folder else file)
+            return files
+
+        with suppress(FileNotFoundError):
+            return self.call(url, listing)
+        return []
+
+    def expand(self, urls: list[str]) -> list[tuple["RemoteFile", bool]]:
+        """The files that URLs stand for, each with whether it was named rather than matched."""
+        known: dict[str, RemoteFile] = {}
+        if len(urls) > LISTED_NAMES and not self.is_web:
+            with suppress(StorageError):  # keys that may read but not list
+                known = {file.url: file for file in self._listed(urls[0].rpartition("/")[0] + "/*")}
+
+        def one(url: str) -> list[tuple[RemoteFile, bool]]:
+            if url in known:
+                return [(known[url], True)]
+            if glob.has_magic(url.replace("?", "") if self.is_web else url):
+                return [(file, False) for file in self._listed(url)]
+            info = self._info(url)
+            if info and info["type"] == "directory":
+                return [(file, False) for file in self._listed(url, is_folder=True)]
+            return [(self._described(url, info), True)]
+
+        found = one(urls[0])  # alone, so that a service that is down fails once
+        with ThreadPoolExecutor(16) as pool:
+            found += [entry for entries in pool.map(one, urls[1:]) for entry in entries]
+        if self.is_s3 and not any(file.exists for file, _ in found):  # only a listing tells of a missing bucket
+            self.call(
+                urls[0],
+                lambda system, path: system.call_s3("list_objects_v2", Bucket=path.partition("/")[0], MaxKeys=1),
+            )
+        return found
+
+
+def _glob(filesystem: Any, path: str) -> dict[str, Any]:
+    if isinstance(filesystem, LocalFileSystem):
+        return _on_disk(walking.matching(path))
+    return filesystem.glob(path, detail=True)
+
+
+def _find(filesystem: Any, path: str) -> dict[str, Any]:
+    """fsspec's own walk, which object stores replace with one request, passes over a folder that it cannot list."""
+    if isinstance(filesystem, LocalFileSystem):
+        paths = [os.path.join(parent, name) for parent, _, names in walking.walk(path) for name in names]
+        return _on_disk(paths)
+    if filesystem.async_impl or type(filesystem).find is not fsspec.AbstractFileSystem.find:
+        return filesystem.find(path, detail=True)
+    found = {}
+    for info in filesystem.ls(path, detail=True):
+        if info["type"] != "directory":
+            found[info["name"]] = info
+        elif info["name"].rstrip("/") != path.rstrip("/"):
+            found.update(_find(filesystem, info["name"]))
+    return found
+
+
+def _on_disk(paths: list[str]) -> dict[str, Any]:
+    """For `file://`, where fsspec would pass over links."""
+    files = (File.at(path) for path in paths if not os.path.isdir(path))
+    return {make_path_posix(file.path): {"type": "file", "size": file.size_bytes} for file in files}
+
+
+def _version(info: Mapping[str, Any]) -> str | None:
+    """What an object store changes with an object's content. Web servers differ in it from mirror to mirror."""
+    tag = info.get("ETag") or info.get("etag")
+    return str(tag).strip('"') if tag and "url" not in info else None
+
+
+def _within(filesystem: Any, size: int) -> dict[str, float]:
+    """fsspec can time a request out only where the file system is asynchronous."""
+    return {"timeout": STALL_SECONDS + size / SLOWEST_BYTES} if filesystem.async_impl else {}
+
+
+@dataclass(frozen=True)
+class RemoteFile(File):
+    """`path` is safe to show, and `url` is what is read."""
+
+    url: str = field(repr=False)
+    storage: Storage = field(repr=False, compare=False)
+    exists: bool = True
+    version: str | None = field(default=None, repr=False, compare=False)
+    identity: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False, compare=False)
+    is_local = False
+
+    def again(self) -> File:
+        with suppress(SourceError):
+            return dataclasses.replace(self.storage.file(self.url), path=self.path)
+        return self
+
+    def require_unchanged(self) -> None:
+        now = self.again()
+        is_rewritten = isinstance(now, RemoteFile) and now.version and self.version and now.version != self.version
+        if is_rewritten or now.size_bytes != self.size_bytes:
+            raise self.changed(now.size_bytes or 0)
+
+    def beside(self, folder: str, name: str) -> File:
+        return self.storage.file(f"{folder}/{name}")
+
+    def open(self, scattered: bool = False) -> BinaryIO:
+        if not self.exists:
+            raise DamagedFileError(self.path, "does not exist", code="missing-shard")
+        return cast(BinaryIO, RangeStream(self.identity, self.size_bytes, self._fetch, scattered))
+
+    def _fetch(self, start: int, size: int) -> bytes:
+        def fetch(filesystem: Any, path: str) -> bytes:
+            return filesystem.cat_file(path, start=start, end=start + size, **_within(filesystem, size))
+
+        try:
+            data = self.storage.call(self.url, fetch)
+        except FileNotFoundError:
+            raise DamagedFileError(self.path, "no longer exists", code="missing-shard") from None
+        if len(data) == self.size_bytes:  # a plain web server sends it all
+            return data[start:]
+        if len(data) != size:
+            self.require_unchanged()
+        return data

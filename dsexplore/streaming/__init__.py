@@ -1,0 +1,1 @@
+"""`dx.tune_webdataset`: loaders for tar shards."""

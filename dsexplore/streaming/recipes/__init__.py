@@ -1,0 +1,1 @@
+"""The code that a tuning of shards exports."""

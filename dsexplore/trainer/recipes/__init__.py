@@ -1,0 +1,1 @@
+"""The code that a Trainer's check exports."""

@@ -1,1 +1,0 @@
-"""The one search, and a file a tuner."""

@@ -1,0 +1,142 @@
+"""`dx.explore`, `dx.check` and `dx.tune`: one table from a kind of target to the function that takes it."""
+
+import inspect
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal
+
+from dsexplore.base.errors import OptionError
+from dsexplore.base.optional import is_instance
+from dsexplore.base.units import require_positive
+from dsexplore.builds import is_builder
+from dsexplore.loader.structure import is_loader, torch_loader
+from dsexplore.trainer import is_trainer
+
+if TYPE_CHECKING:
+    from dsexplore.report.checks import Report
+    from dsexplore.search.result import Tuning
+    from dsexplore.widgets.batches import Batches
+    from dsexplore.widgets.browser import Browser
+    from dsexplore.widgets.panel import Panel
+
+Verb = Literal["explore", "check", "tune"]
+
+
+def _is_result(target: object) -> bool:
+    return is_instance(target, "dsexplore.report.results", "Result")
+
+
+def _holds_loader(target: object) -> bool:
+    return torch_loader(target) is not None
+
+
+def _is_dataset(target: object) -> bool:
+    return is_instance(target, "datasets", "Dataset", "DatasetDict")
+
+
+def _is_build(target: object) -> bool:
+    return is_builder(target) or callable(target) or inspect.isgenerator(target)
+
+
+def _is_hdf5(target: object) -> bool:
+    import h5py
+
+    from dsexplore.data.data import Data
+    from dsexplore.data.formats import kind_by_name
+
+    if isinstance(target, str | os.PathLike):
+        path = os.path.expanduser(target)
+        return kind_by_name(path) == "hdf5" or h5py.is_hdf5(path)
+    if isinstance(target, Data):
+        return target.kind == "hdf5"
+    is_profile = is_instance(target, "dsexplore.hdf5.profiling.profile", "H5Profile")
+    return is_profile or isinstance(target, h5py.Group | h5py.Dataset)
+
+
+def _is_source(target: object) -> bool:
+    return isinstance(target, str | os.PathLike | list | tuple) or is_instance(target, "dsexplore.data.data", "Data")
+
+
+def _is_anything(_target: object) -> bool:
+    return True
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A kind of target. Its functions are named and not imported, so that a call loads only its own subject."""
+
+    matches: Callable[[object], bool]
+    explore: str | None = None
+    check: str | None = None
+    tune: str | None = None
+
+
+# For each verb, the first line that has it and matches takes the target.
+KINDS = (
+    Kind(_is_result, explore="widgets.opening:explore_result"),
+    Kind(is_trainer, check="trainer:check_trainer"),
+    Kind(is_loader, explore="widgets.opening:explore_loader", check="loader.faults.check:check_loader"),
+    Kind(_holds_loader, tune="loader.tuning.tuner:tune_loader"),
+    Kind(_is_dataset, tune="builds.tuning.mapping:tune_map"),
+    Kind(_is_build, tune="builds.tuning.writer:tune_writer"),
+    Kind(_is_hdf5, tune="hdf5.tuning.tuner:tune_h5"),
+    Kind(_is_source, tune="streaming.tuner:tune_webdataset"),
+    Kind(_is_anything, explore="widgets.opening:explore_source", check="integrity.check:check_data"),
+)
+# The options that a tuner cannot do without, each with what to say where it is left out.
+REQUIRED = {
+    "tune_webdataset": {"batch_size": "Tuning shards needs the size of a batch. Pass it, as in batch_size=32."},
+    "tune_map": {"function": "Tuning a dataset's .map needs its function=. To tune loading, pass a DataLoader."},
+}
+
+
+def function_for(verb: Verb, target: object) -> Callable[..., Any]:
+    """The function that explores, checks or tunes this target."""
+    for kind in KINDS:
+        name = getattr(kind, verb)
+        if name and kind.matches(target):
+            return resolve_name(f"dsexplore.{name}")
+    raise OptionError(
+        f"No tuner takes a {type(target).__name__}. Pass a torch DataLoader, WebDataset shards, an HDF5 file or its "
+        "profile, a generator function, a builder, or a Dataset with function=."
+    )
+
+
+def explore(
+    target: object, *, page_size: int = 10, sample_rate: int | None = None, **open_options: Any
+) -> "Browser | Batches | Panel":
+    """The browser for anything that `dx.open` takes, the batches of a loader, or the live panel for a result.
+
+    `sample_rate` is that of a loader's audio, where its batches do not say.
+
+    >>> dx.explore("train-{0000..0006}.tar")
+    >>> dx.explore(loader)
+    >>> dx.explore(dx.tune(loader))
+    """
+    require_positive(page_size, "page_size")
+    if sample_rate is not None:
+        require_positive(sample_rate, "sample_rate")
+        sample_rate = int(sample_rate)
+    return function_for("explore", target)(target, int(page_size), sample_rate, open_options)
+
+
+def check(target: object, **options: Any) -> "Report":
+    """Say what is wrong with the target, and what to do about it. `options` go to the check.
+
+    >>> dx.check("hf_cache").ok
+    """
+    return function_for("check", target)(target, **options)
+
+
+def tune(target: object, **options: Any) -> "Tuning":
+    """Measure other settings for the target, and return the best with its code. `options` go to the tuner.
+
+    >>> dx.tune(loader, memory_budget="4GiB", seconds=30)
+    """
+    tuner = function_for("tune", target)
+    for option, message in REQUIRED.get(tuner.__name__, {}).items():
+        if option not in options:
+            raise OptionError(message)
+    return tuner(target, **options)

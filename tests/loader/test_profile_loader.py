@@ -1,0 +1,170 @@
+import dataclasses
+import json
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.utils.data import DataLoader
+from transformers import BatchEncoding
+
+import dsexplore as dx
+from dsexplore.base.units import parse_bytes
+from dsexplore.measure.allowance import available_bytes
+from tests.loader.faulty import Blocks, Names, long_names
+from tests.support import MIB, codes, finding, linux_only, run_python
+
+
+@linux_only
+@pytest.mark.parametrize(("workers", "rows"), [(2, 400), (4, 160)])
+def test_a_leak_in_workers_is_measured(system, workers, rows):
+    profile = dx.profile_loader(DataLoader(Blocks(leak=2 * MIB, rows=rows), 4, num_workers=workers), batches=40)
+    assert profile.growth_bytes_per_batch == pytest.approx(8 * MIB, rel=0.15)
+    message = finding(profile, "memory-growth").message
+    last = int(message.split("about batch ")[1].split(".")[0].replace(",", ""))
+    assert "workers" in message and last == pytest.approx(40 + profile.available_bytes / (8 * MIB), rel=0.15)
+
+
+@linux_only
+def test_batches_that_the_loop_keeps_are_a_leak_too():
+    kept = []
+    profile = dx.profile_loader(DataLoader(Blocks(MIB), 4, num_workers=2), batches=40, step=kept.append)
+    assert profile.growth_bytes_per_batch == pytest.approx(4 * MIB, rel=0.15)
+
+
+@linux_only
+def test_copied_objects_are_told_from_a_leak():
+    def found(names):
+        return dx.profile_loader(DataLoader(Names(names), 64, shuffle=True, num_workers=2), batches=60)
+
+    names = long_names()
+    profile = found(names)
+    assert "`dataset.names`" in finding(profile, "copy-on-read").fix and profile.growth_bytes_per_batch == 0
+    assert "copy-on-read" not in codes(found(np.array(names)))
+
+
+@pytest.mark.parametrize(("part", "ready"), [("resident_bytes", 1), ("shared_bytes", 1), ("main_bytes", 0)])
+def test_a_queue_that_fills_does_not_tilt_the_rate(part, ready):
+    batch = np.arange(40)
+    sizes = dict.fromkeys(["main_bytes", "worker_bytes", "shared_bytes", "resident_bytes"], 0)
+    sizes[part] = 4 * MIB * (batch + ready * batch // 5)
+    frame = pd.DataFrame({"batch": batch, "batch_bytes": 4 * MIB, "ready_batches": batch // 5, **sizes})
+    assert dx.LoaderProfile(frame, 100, 8, 1000).growth_bytes_per_batch == pytest.approx(4 * MIB)
+
+
+@pytest.mark.parametrize("dataset", [Blocks(), Blocks(MIB), Blocks(4 * MIB), Blocks(leak=4 * MIB, warm=24)])
+@pytest.mark.parametrize("workers", [0, 2])
+def test_warm_up_is_no_leak(dataset, workers):
+    profile = dx.profile_loader(DataLoader(dataset, 4, num_workers=workers), batches=40)
+    dataset.kept.clear()
+    assert "memory-growth" not in codes(profile)
+
+
+@linux_only
+@pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
+def test_prefetched_batches_count_and_forked_pages_count_once(strategy):
+    code = """
+        import json, sys, time, torch, dsexplore as dx
+        torch.multiprocessing.set_sharing_strategy(sys.argv[1])
+        ballast = b"x" * 500 * 2**20
+        loader = torch.utils.data.DataLoader([torch.ones(2**20)] * 400, 4, num_workers=2, prefetch_factor=4)
+        profile = dx.profile_loader(loader, batches=8, step=lambda batch: time.sleep(0.3))
+        print(json.dumps(profile.to_dict()["batches"][-1]))"""
+    last = json.loads(run_python(code, strategy))
+    assert 8 * 16 * MIB <= last["shared_bytes"] <= 10.2 * 16 * MIB  # the queue, this batch and perhaps the last
+    manager = 300 * MIB * (strategy == "file_system" and bool(torch.version.cuda))  # which loads the CUDA libraries
+    assert last["main_bytes"] > 500 * MIB and last["worker_bytes"] < 150 * MIB + manager
+    assert last["memory_bytes"] == last["main_bytes"] + last["worker_bytes"] + last["shared_bytes"]
+
+
+@linux_only
+def test_a_mapped_file_stands_apart(tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((20, 5 * MIB), "u1"))
+    array = np.load(tmp_path / "a.npy", mmap_mode="r")
+    change = dx.profile_loader(row.max() for row in array).batches.diff().sum()
+    assert change["mapped_bytes"] > 80 * MIB and change["memory_bytes"] < 10 * MIB
+
+
+def test_payload_bytes_are_exact():
+    @dataclasses.dataclass
+    class Pair:
+        left: object
+        right: object
+
+    ids = torch.zeros(4, 8, dtype=torch.int64)
+    batches = [
+        torch.zeros(1000)[:10],
+        BatchEncoding({"input_ids": ids, "labels": ids}),
+        Pair(np.zeros(5, "f2"), ["é", b"abc", None, 1.5]),
+        np.array(["ab", "c"], dtype=object),
+    ]
+    assert dx.profile_loader(batches).batches["batch_bytes"].tolist() == [40, 256, 23, 3]
+
+
+def record(wait, step):
+    columns = {"wait_seconds": [9, *[wait] * 19], "step_seconds": step, "batch_bytes": 1, "memory_bytes": 1}
+    frame = pd.DataFrame({"batch": range(20), **columns, "main_bytes": 1, "worker_bytes": 0, "shared_bytes": 0})
+    return dx.LoaderProfile(frame, 100, has_step=True)
+
+
+def test_data_bound_gives_the_share_without_start_up():
+    assert "75% of the time" in finding(record(0.03, 0.01), "data-bound").message
+    assert codes(record(0.0001, 0.01)) == []
+
+
+def test_waits_and_steps_are_told_apart():
+    profile = dx.profile_loader((time.sleep(0.01) for _ in range(99)), batches=5, step=lambda _: time.sleep(0.02))
+    assert len(profile.batches) == 5
+    assert profile.batches["wait_seconds"].min() >= 0.01 and profile.batches["step_seconds"].min() >= 0.02
+
+
+@pytest.mark.parametrize(("error", "code"), [(KeyboardInterrupt, "interrupted"), (OSError("<disk>"), "loader-error")])
+def test_what_was_measured_survives(error, code):
+    def batches():
+        yield from (1, 2, 3)
+        raise error
+
+    profile = dx.profile_loader(batches())
+    assert len(profile.batches) == 3 and repr(profile) == f"<LoaderProfile: {code}>"
+    assert json.loads(json.dumps(profile.to_dict(), allow_nan=False))["findings"][0]["code"] == code
+    assert "data:image/png" in profile._repr_html_() and "<disk>" not in profile._repr_html_()
+
+
+def test_an_empty_loader_and_wrong_arguments():
+    assert "no-batches" in dx.profile_loader([])._repr_html_()
+    for arguments in ({"loader": 3}, {"loader": [], "batches": 0}, {"loader": [], "step": 1}):
+        with pytest.raises(dx.OptionError):
+            dx.profile_loader(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("line", "folder", "names"),
+    [
+        ("0::/job/step", "job", ("memory.max", "memory.current", "inactive_file")),
+        ("4:memory:/job/step", "memory/job", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
+    ],
+)
+def test_the_limit_of_an_enclosing_cgroup_counts(tmp_path, line, folder, names):
+    files = {names[0]: "1000", names[1]: "700", "memory.stat": f"{names[2]} 200", f"step/{names[0]}": "max"}
+    for path, text in {
+        "proc/self/cgroup": line,
+        **{f"sys/fs/cgroup/{folder}/{n}": t for n, t in files.items()},
+    }.items():
+        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / path).write_text(text + "\n")
+    assert available_bytes(tmp_path) == 500
+
+
+def test_sizes_as_people_type_them():
+    sizes = ["4GiB", " 1.5 gb", "512M", "700 MiB", 4e9, "100"]
+    assert [parse_bytes(size, "") for size in sizes] == [2**32, 15 * 10**8, 2**29, 700 * MIB, 4 * 10**9, 100]
+
+
+@linux_only
+def test_a_leak_shows_in_a_process_that_has_freed_much():
+    pieces = [b"x" * 2**16 + bytes([n % 256]) for n in range(8000)]
+    pins = pieces[::200]  # which keep the heap from shrinking
+    del pieces
+    profile = dx.profile_loader(DataLoader(Blocks(leak=2 * MIB, rows=400), 4, num_workers=2), batches=40)
+    assert pins and profile.growth_bytes_per_batch == pytest.approx(8 * MIB, rel=0.15)

@@ -1,0 +1,112 @@
+"""Names, values and paths that look like markup or code stay text, and every result ends with a cell."""
+
+import ast
+import json
+import os
+import shlex
+from html.parser import HTMLParser
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pytest
+from matplotlib.text import Text
+
+import dsexplore as dx
+from tests.support import run_python, write_tar
+
+NASTY = '<img src=x onerror="a()"> \'$\\frac$\' `$(id)` {{7*7}} {0} coding=none\n"""; boom()'
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows allows no such file name")
+
+
+def assert_inert(result):
+    tags, parser = [], HTMLParser()
+    parser.handle_starttag = lambda _, attributes: tags.append(dict(attributes))
+    parser.feed(result._repr_html_())
+    assert not [tag for tag in tags if "onerror" in tag] and "mathjax_ignore" in tags[1]["class"]
+    if not hasattr(result, "findings"):
+        return
+    assert json.dumps(result.to_dict()) and result._next_steps("result")[-1][1]
+    if figure := result.plot():
+        assert not [text for text in figure.findobj(Text) if "frac" in text.get_text() and text.get_parse_math()]
+    if hasattr(result, "to_code"):
+        assert "boom" not in [getattr(node, "id", "") for node in ast.walk(ast.parse(result.to_code().encode()))]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / NASTY).mkdir()
+    return tmp_path / NASTY
+
+
+def write_arrow(path):
+    table = pa.table({NASTY: [NASTY] * 3})
+    with pa.ipc.new_stream(str(path), table.schema) as writer:
+        writer.write_table(table)
+
+
+def test_damaged_shards(folder):
+    write_arrow(folder / f"{NASTY}-0.arrow")
+    (folder / f"{NASTY}-1.arrow").touch()
+    report = dx.check(folder)
+    for each in (report, dx.explore(report), dx.explore(folder), dx.check(folder / f"{NASTY}-1.arrow")):
+        assert_inert(each)
+    use = f"print(load_intact()[2] == {{{NASTY!r}: {NASTY!r}}})"
+    assert run_python(report.to_code() + use, without_dsexplore=True).endswith("True")
+
+
+def test_bad_rows(folder):
+    report = dx.check(
+        write_tar(folder / "a.tar", {f"{NASTY}.txt": b"", "b.txt": b"b", "c.txt": b"c", "d.txt": b"d"}), deep=True
+    )
+    assert_inert(report)
+    exec(report.to_code(), module := {})
+    assert module["BAD_KEYS"] == [NASTY]
+
+
+def test_the_command_that_fetches_a_file_again(tmp_path):
+    (snapshot := tmp_path / "datasets--owner--name" / "snapshots" / "abc").mkdir(parents=True)
+    (snapshot / f"{NASTY}.parquet").touch()
+    command = dx.check(snapshot).findings[0].fix.rpartition(" again: ")[2]
+    assert shlex.split(command)[:4] == ["hf", "download", "owner/name", f"{NASTY}.parquet"]
+
+
+def test_hdf5_profiles_and_readers(folder):
+    with h5py.File(path := folder / f"{NASTY}.h5", "w") as file:
+        file[NASTY[:50]] = file["class"] = np.arange(600.0)
+    with dx.profile_h5() as profile, h5py.File(path) as file:
+        [file[NASTY[:50]][row] for row in range(200)]
+    tuning = dx.tune(path, keys=[NASTY[:50], "class"], batch_size=600, shuffle="none", seconds=8)
+    for each in (profile, tuning, dx.explore(path)):
+        assert_inert(each)
+    assert ast.parse(tuning.edit) and run_python(tuning.to_code() + "print(next(read_batches())[0][7])") == "7.0"
+
+
+def test_errors_and_empty_profiles():
+    def batches():
+        yield np.zeros(3)
+        raise ValueError(NASTY)
+
+    with dx.profile_memory() as memory, dx.profile_h5() as reads:
+        pass
+    for each in (dx.profile_loader(batches()), memory, reads, dx.play({NASTY: np.zeros(900, "f4")}, sample_rate=8000)):
+        assert_inert(each)
+    with pytest.raises(dx.OptionError, match="no reads of rows"):
+        dx.tune(reads)
+
+
+def test_the_next_cell_runs_as_it_is_shown(tmp_path):
+    code = """
+        import html, re, sys
+        from IPython.core.interactiveshell import InteractiveShell
+        shell = InteractiveShell.instance()
+        def follow(cell):
+            shown = shell.run_cell(f"import dsexplore as dx\\n{cell}").result._repr_html_()
+            step = html.unescape(re.search('<pre class="dsx-code">(.*?)</pre>', shown)[1])
+            print("ran", step, shell.run_cell(step).success)
+        follow(f"dx.check({sys.argv[1]!r}, encoding='cp1252')")
+        follow(f"dx.check({sys.argv[1]!r}, deep=True, encoding='cp1252')")
+        follow(f"mine = dx.check({sys.argv[1]!r}, deep=True, encoding='cp1252'); mine")"""
+    (path := tmp_path / "a.csv").write_text("name,score\né,nan\nb,1.5\n", encoding="cp1252")
+    ran = [line[4:] for line in run_python(code, path).splitlines() if line.startswith("ran ")]
+    assert ran == [f"dx.explore({each}) True" for each in (f"{str(path)!r}, encoding='cp1252'", "_", "mine")]

@@ -1,0 +1,229 @@
+import gzip
+import subprocess
+from pathlib import Path
+
+import datasets
+import librosa
+import numpy as np
+import pytest
+import soundfile
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dsexplore as dx
+from dsexplore.demo.sounds import band, write_stem_file
+from dsexplore.songs.opening import open_song
+from tests.support import corpus_entries, run_python, write_tar
+
+RATE = 44_100
+STEMS = band(6)
+WHOLE = np.stack(list(STEMS.values()))
+
+
+def assert_windows_are_slices(song):
+    whole, rate = song.read(), song.sample_rate
+    assert whole.dtype == np.float32 and whole.shape[1] == round(song.seconds * rate)
+    for start in (0, 0.01, *np.linspace(0.3, song.seconds, 9), song.seconds - 0.05, song.seconds + 5):
+        first = round(start * rate)
+        assert np.array_equal(song.read(start, 0.2), whole[:, first : first + round(0.2 * rate)]), start
+    assert np.array_equal(song.read(0.5), whole[:, round(0.5 * rate) :])
+    return whole
+
+
+@pytest.mark.parametrize("codec", ["real", "aac", "alac"])
+def test_stem_files_match_stempeg(ffmpeg, tmp_path, codec):
+    import stempeg
+
+    path = stempeg.example_stem_path() if codec == "real" else tmp_path / "song.m4a"
+    if codec != "real":
+        write_stem_file(path, STEMS, RATE, codec)
+    expected, rate = stempeg.read_stems(str(path))
+    song = dx.stems(path)
+    assert song.names == (["mixture", "Drums", "Bass", "Other", "Vox"] if codec == "real" else list(STEMS))
+    assert (song.sample_rate, song.notes) == (rate, [])
+    np.testing.assert_allclose(assert_windows_are_slices(song), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("entry", corpus_entries("audio"))
+def test_corpus(corpus, entry):
+    song = dx.stems(corpus / entry["path"])
+    assert (len(song.names), song.sample_rate, song.channels, song.notes) == (
+        1,
+        entry["sample_rate"],
+        entry["channels"],
+        [],
+    )
+    assert song.seconds == pytest.approx(entry["seconds"], abs=1e-6)
+    whole = assert_windows_are_slices(song)
+    if not entry["path"].endswith(("samples.flac", "12_bit.flac", ".opus")):  # beyond libsndfile, or its own Opus
+        np.testing.assert_allclose(whole[0], soundfile.read(corpus / entry["path"], always_2d=True)[0], atol=1e-4)
+    assert dx.play(corpus / entry["path"]).window(0)[1][0]
+
+
+@pytest.mark.parametrize("channels", range(1, 9))
+@pytest.mark.parametrize(
+    ("kind", "subtype"), [("WAV", "PCM_U8"), ("WAV", "DOUBLE"), ("FLAC", "PCM_24"), ("NIST", "PCM_16")]
+)
+def test_any_number_of_channels(tmp_path, channels, kind, subtype):
+    samples = np.random.default_rng(0).uniform(-1, 1, (16_000, channels))
+    soundfile.write(tmp_path / "clip", samples, 8000, subtype, format=kind)
+    expected = soundfile.read(tmp_path / "clip", dtype="float32", always_2d=True)[0]
+    assert np.array_equal(assert_windows_are_slices(dx.stems(tmp_path / "clip"))[0], expected)
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "a.opus", "a.webm", "a.mka", "a.aac", "a.aiff", "a.m4a"])
+def test_long_files_seek_to_the_sample(ffmpeg, tmp_path, name):
+    soundfile.write(tmp_path / "in.wav", band(36)["mixture"], RATE)
+    options = {"a.mp3": ["-q:a", "7"], "a.aac": ["-aac_pns", "0", "-aac_coder", "fast"]}.get(name, [])
+    subprocess.run(["ffmpeg", "-v", "error", "-i", tmp_path / "in.wav", *options, tmp_path / name], check=True)
+    whole = assert_windows_are_slices(dx.stems(tmp_path / name))
+    quick = open_song(tmp_path / name, exact=False)  # as the player reads
+    assert (quick.samples, quick.notes) == (whole.shape[1], [])
+    for start in range(1, 35 * (name != "a.m4a")):  # whose substituted noise differs after a seek
+        expected = whole[:, start * quick.sample_rate :][:, : quick.sample_rate]
+        np.testing.assert_allclose(quick.read(start, 1), expected, atol=2e-3, err_msg=str(start))
+
+
+@settings(max_examples=40, derandomize=True, deadline=None, database=None)
+@given(st.sampled_from([8000, 22_050, 48_000]), st.sampled_from([16_000, RATE]), st.floats(0, 1.2), st.floats(0, 0.5))
+def test_a_resampled_window_is_a_slice_of_what_librosa_gives(rate, wanted, start, seconds):
+    samples = np.random.default_rng(0).uniform(-1, 1, rate + 7).astype("f4")
+    song = dx.stems({"array": samples, "sampling_rate": rate}, sample_rate=wanted)
+    expected = librosa.resample(samples, orig_sr=rate, target_sr=wanted, res_type="polyphase")
+    assert np.array_equal(
+        song.read(start, seconds)[0, :, 0], expected[round(start * wanted) :][: round(seconds * wanted)]
+    )
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for name, samples in STEMS.items():
+        soundfile.write(tmp_path / f"{name}.wav", samples, RATE, "FLOAT")
+    (tmp_path / "._vocals.wav").write_text("litter")
+    (tmp_path / "notes.txt").write_text("litter")
+    return tmp_path
+
+
+def each(make):
+    return lambda folder: {name: make(folder / f"{name}.wav") for name in STEMS}
+
+
+def tar_sample(folder):
+    members = {f"song.{name}.wav.gz": gzip.compress((folder / f"{name}.wav").read_bytes(), 1) for name in STEMS}
+    return dx.open(write_tar(folder / "a.tar", {**members, "song.txt": b"words", "song.cls": b"1"}))[0]
+
+
+SOURCES = {
+    "folder": lambda folder: folder,
+    "list": lambda folder: [folder / f"{name}.wav" for name in STEMS],
+    "paths": each(str),
+    "bytes": each(Path.read_bytes),
+    "stored bytes": each(lambda path: {"bytes": path.read_bytes(), "path": path.name}),
+    "stored paths": each(lambda path: {"bytes": None, "path": str(path)}),
+    "decoded": each(lambda path: {"array": STEMS[path.stem].T, "sampling_rate": RATE, "path": "gone.wav"}),
+    "pairs": each(soundfile.read),
+    "channels last": each(lambda path: STEMS[path.stem]),
+    "tensors": each(lambda path: torch.tensor(STEMS[path.stem].T, requires_grad=True)),
+    "lists": each(lambda path: STEMS[path.stem].T.tolist()),
+    "tar sample": tar_sample,
+}
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_every_source_gives_the_same_song(folder, kind):
+    source = SOURCES[kind](folder)
+    if isinstance(source, dict):
+        source.update(title="a song", label=3, input_ids=list(range(20_000)), file="/elsewhere/song.wav")
+    song = dx.stems(source, sample_rate=RATE if kind in ("channels last", "tensors", "lists") else None)
+    assert (song.names, song.sample_rate, song.notes) == (list(STEMS), RATE, [])
+    assert np.array_equal(song.read(), WHOLE)
+
+
+def test_a_row_of_decoders(ffmpeg, folder):
+    dataset = datasets.Dataset.from_list([SOURCES["stored bytes"](folder)])
+    stereo = datasets.Audio(mono=False) if datasets.__version__ < "4" else datasets.Audio()
+    row = dataset.cast(datasets.Features(dict.fromkeys(STEMS, stereo)))[0]
+    np.testing.assert_allclose(dx.stems(row).read(), WHOLE, atol=1e-6)
+
+
+def test_no_stem_is_dropped_in_silence(folder):
+    lead = {"bytes": b"RIFF, and then nothing", "path": "lead.wav"}
+    pcm = {"array": [16384] * RATE, "sampling_rate": RATE}
+    song = dx.stems(
+        {"mixture": folder / "mixture.wav", "pcm": pcm, "guess": STEMS["bass"][None], "lead": lead, "rate": 4}
+    )
+    assert song.names == ["mixture", "pcm", "guess"] and song.seconds == 6 and "lead is unreadable" in song.notes[0]
+    assert song.read(0, 1)[1].min() == 0.5
+
+
+def test_bare_arrays():
+    assert np.array_equal(dx.stems(WHOLE, sample_rate=RATE).read(), WHOLE)
+    assert dx.stems({"a": np.full(99, -16384, "i2"), "sr": 8000}).read()[0, 0, 0] == -0.5
+    with pytest.raises(dx.OptionError, match="sample_rate=44100"):
+        dx.stems(STEMS)
+    with pytest.raises(dx.SourceError, match=r"shape \(80, 3000\)"):
+        dx.stems({"mel": np.zeros((80, 3000))}, sample_rate=RATE)
+
+
+def test_unequal_stems_are_aligned_with_notes(folder):
+    low = librosa.resample(STEMS["bass"][:, 0], orig_sr=RATE, target_sr=8000, res_type="polyphase")
+    soundfile.write(folder / "bass.wav", low, 8000, "FLOAT")
+    soundfile.write(folder / "drums.wav", STEMS["drums"][:RATE], RATE, "FLOAT")
+    (folder / "vocals.wav").unlink()
+    song = dx.stems(folder)
+    whole = assert_windows_are_slices(song)
+    np.testing.assert_allclose(whole[2, :-99], STEMS["bass"][:-99], atol=2e-3)
+    assert np.array_equal(whole[1, :RATE], STEMS["drums"][:RATE]) and not whole[1, RATE:].any()
+    for note, words in zip(
+        song.notes, ["no vocals stem", "drums 1.000 s", "bass 8,000 Hz", "channels in bass"], strict=True
+    ):
+        assert words in note
+
+
+@pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg", "a.m4a", "a.sph"])
+def test_a_cut_file_is_named_and_plays_as_far_as_it_decodes(ffmpeg, folder, name):
+    path = folder / name
+    if name == "a.sph":
+        soundfile.write(path, STEMS["mixture"], RATE, format="NIST")
+    else:
+        subprocess.run(
+            ["ffmpeg", "-v", "error", "-i", folder / "mixture.wav", "-movflags", "faststart", path], check=True
+        )
+    whole = dx.stems(path).read()
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    song = dx.stems(path)
+    assert [each.code for each in dx.check(path).findings] == ["truncated"]
+    assert f"{name} is cut short" in song.notes[0] and 1.5 < song.seconds < 4
+    assert np.array_equal(song.read()[:, :-5000], whole[:, : song.samples - 5000])
+
+
+def test_what_cannot_play_is_named(folder, tmp_path_factory):
+    (folder / "drums.wav").write_bytes(b"")
+    (folder / "bass.wav").write_bytes(b"no sound here")
+    song = dx.stems(folder)
+    assert song.names == ["mixture", "other", "vocals"] and len(song.notes) == 2
+    assert "drums.wav is empty" in song.notes[0] and "bass.wav is not audio" in song.notes[1]
+    row = {"vocals": folder / "vocals.wav", "bass": None, "drums": "/gone/drums.wav"}
+    assert [note.split(".")[0] for note in dx.stems(row).notes] == [
+        "The row has no bass: its value is null",
+        "/gone/drums",
+    ]
+    cut = Path(dx.demo.stem_file(tmp_path_factory.mktemp("cut"), seconds=1))
+    cut.write_bytes(cut.read_bytes()[:9000])
+    for source, message in [
+        (cut, "stem.mp4 is cut short"),
+        (folder / "notes.txt", "not audio"),
+        ({"a": 1}, "holds no audio"),
+    ]:
+        with pytest.raises(dx.SourceError, match=message):
+            dx.play(source)
+
+
+def test_no_system_ffmpeg_and_no_librosa_for_sound_and_waveforms():
+    code = """
+        import os, sys, dsexplore as dx
+        os.environ["PATH"] = ""
+        player = dx.play(dx.demo.stem_file(seconds=2))
+        print(len(player.window(0)[0]), len(player.levels), "librosa" in sys.modules)"""
+    assert run_python(code) == "5 5 False"
