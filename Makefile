@@ -6,7 +6,7 @@ BIN := $(abspath $(VENV))/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 export PATH := $(BIN):$(PATH)
 
-.PHONY: lab test test-oldest test-install lint bench fuzz programs
+.PHONY: lab test test-oldest test-install lint bench fuzz docs programs
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-the-loop.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
@@ -34,6 +34,9 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev programs
 	$(BIN)/python -m tests.benchmarks.run $(ONLY)
+
+docs:
+	$(PYTHON) -m scripts.findings_page > docs/findings.md
 
 programs: $(VENV)/.dev
 	sh scripts/setup_programs.sh $(BIN)/python

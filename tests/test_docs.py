@@ -1,23 +1,13 @@
-import ast
 import re
+import subprocess
+import sys
 
 import pytest
 
+from dsexplore.base import codes
 from tests.support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
-WORD = re.compile(r"[a-z]+(-[a-z]+)*")
-# Where a call or a pair holds a finding's code: at this position, or under the keyword `code`.
-MAKERS = {
-    "Finding": 0,
-    "Fault": 0,
-    "found": 0,
-    "_Case": 0,
-    "of": 0,
-    "fault": 0,
-    "DamagedFileError": 3,
-    "StorageError": 3,
-}
 
 
 @pytest.mark.parametrize(
@@ -28,26 +18,13 @@ def test_the_examples_run(page):
     assert run_python(code + "\nprint('done')").endswith("done")
 
 
-def raised_codes(tree):
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Call):
-            at = MAKERS.get(ast.unparse(node.func).rpartition(".")[2], len(node.args))
-            yield from [*node.args[at : at + 1], *(each.value for each in node.keywords if each.arg == "code")]
-        elif isinstance(node, ast.Tuple) and node.elts and "-" in str(getattr(node.elts[0], "value", "")):
-            yield from node.elts[:1] * any(
-                isinstance(each, ast.Name | ast.JoinedStr) or " " in ast.unparse(each) for each in node.elts
-            )
-
-
 def test_the_list_of_findings_is_complete_and_has_no_stale_code():
-    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in (ROOT / "dsexplore").rglob("*.py")]
-    raised = {str(node.value) for tree in trees for node in raised_codes(tree) if isinstance(node, ast.Constant)}
-    texts = {node.value for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant)}
-    cells = re.findall(r"^\| (`.*?) \|", (ROOT / "docs/findings.md").read_text(encoding="utf-8"), re.MULTILINE)
-    listed = set(re.findall(r"`(.*?)`", " ".join(cells)))
-    texts.add("step-error")  # which is put together from the stage that raised
-    raised = set(filter(WORD.fullmatch, raised))
-    assert len(raised) > 110 and (raised - listed, listed - texts) == (set(), set())
+    page = subprocess.run([sys.executable, "-m", "scripts.findings_page"], cwd=ROOT, capture_output=True, text=True)
+    assert page.stdout == (ROOT / "docs/findings.md").read_text(encoding="utf-8"), "run `make docs`"
+
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "dsexplore").rglob("*.py"))
+    used = {getattr(codes, name) for name in re.findall(r"\bcodes\.([A-Z_]+)\b", source) if name != "TABLE"}
+    assert len(used) > 110 and used == set(codes.TABLE)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

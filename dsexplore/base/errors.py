@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.secrets import has_secret, redact, redact_nested, redact_sources
 
 LINE_CHARACTERS = 300
@@ -27,7 +28,12 @@ class DamagedFileError(SourceError):
     """One file cannot be read, wholly or from some point on. `code` names the kind of damage."""
 
     def __init__(
-        self, path: str, problem: str, fix: str = "Copy it again.", code: str = "corrupt", offset: int | None = None
+        self,
+        path: str,
+        problem: str,
+        fix: str = "Copy it again.",
+        code: codes.Code = codes.CORRUPT,
+        offset: int | None = None,
     ) -> None:
         super().__init__(f"{path} {problem}. {fix}")
         self.path = path

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import GIB, MIB, format_bytes
 
@@ -18,7 +19,7 @@ FREE_UNPACKED_BYTES, MAX_RATIO = GIB, 200
 
 def over_limit(path: str, problem: str, fix: str) -> DamagedFileError:
     """The error for a file that may be whole, but that would take too much to read."""
-    return DamagedFileError(path, problem, fix, "over-limit")
+    return DamagedFileError(path, problem, fix, codes.OVER_LIMIT)
 
 
 def require_unpackable(path: str, part: str, packed_bytes: int, unpacked_bytes: int) -> None:

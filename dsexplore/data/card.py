@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import MIB, listed
 from dsexplore.data import splits
@@ -97,7 +98,7 @@ def read_configs(readme: File) -> list[Config]:
         configs = [_config(entry) for entry in _as_list(entries or [])]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         problem = f"has configs that cannot be used ({one_line(error)}), so splits are told from names"
-        raise DamagedFileError(readme.path, problem, "Mend the YAML at its top.", "bad-metadata") from None
+        raise DamagedFileError(readme.path, problem, "Mend the YAML at its top.", codes.BAD_METADATA) from None
     return configs
 
 

@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.units import listed
 from dsexplore.data import card, media_folder, notes, partitions, selection
@@ -87,7 +88,7 @@ def _empty_splits(root: Root, config: Config, layout: Layout) -> Iterator[Damage
     for split, patterns in (config.patterns or {}).items():
         if not layout.by_split[split].parts:
             problem = f"puts {listed(patterns, 3)} into the split {split}, but that matches no data file"
-            yield DamagedFileError(root.join(card.README), problem, "Copy those files too.", "missing-shard")
+            yield DamagedFileError(root.join(card.README), problem, "Copy those files too.", codes.MISSING_SHARD)
 
 
 def _is_data(path: str, is_media: bool) -> bool:

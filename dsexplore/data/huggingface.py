@@ -7,6 +7,7 @@ import re
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import listed
 from dsexplore.data import folders
@@ -144,7 +145,9 @@ class _Metadata:
         return inside, names
 
     def _broken(self, folder: str, name: str, cause: str) -> None:
-        self.problems.append(DamagedFileError(os.path.join(folder, name), f"is broken ({cause})", code="bad-metadata"))
+        self.problems.append(
+            DamagedFileError(os.path.join(folder, name), f"is broken ({cause})", code=codes.BAD_METADATA)
+        )
 
     def _read(self, folder: str, name: str) -> dict[str, Any] | None:
         file = File.at(os.path.join(folder, name))
@@ -156,7 +159,7 @@ class _Metadata:
                 return content
             self._broken(folder, name, "it is not a JSON object")
         except DamagedFileError as error:
-            self.problems.append(DamagedFileError(file.path, error.problem, error.fix, "bad-metadata"))
+            self.problems.append(DamagedFileError(file.path, error.problem, error.fix, codes.BAD_METADATA))
         except (ValueError, RecursionError) as error:
             self._broken(folder, name, one_line(error))
         return None
@@ -181,7 +184,7 @@ class _Metadata:
                 layout[os.path.basename(path)] = self.saved(path)[1]
             elif not os.path.islink(path):  # of which the listing has told
                 self.problems.append(
-                    DamagedFileError(path, f"does not exist, though {DICT} names it", code="missing-shard")
+                    DamagedFileError(path, f"does not exist, though {DICT} names it", code=codes.MISSING_SHARD)
                 )
         return layout
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import UnidentifiedImageError
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, StorageError, one_line
 from dsexplore.base.optional import is_instance
 from dsexplore.media import audio, images
@@ -57,21 +58,21 @@ def facts_of(value: Any, hint: str = "", decode: bool = False) -> Facts:
 
 
 def _undecodable(cause: str) -> Facts:
-    return Facts("unreadable", fault=("undecodable", f"cannot be decoded ({cause})"))
+    return Facts(codes.UNREADABLE, fault=(codes.UNDECODABLE, f"cannot be decoded ({cause})"))
 
 
 def _facts(value: Any, hint: str, decode: bool) -> Facts:
     if value is None:
         return Facts("null")
     if isinstance(value, str):
-        fault = None if value and not value.isspace() else ("empty-value", "is empty")
+        fault = None if value and not value.isspace() else (codes.EMPTY_VALUE, "is empty")
         size = len(value) if value.isascii() else len(value.encode(errors="replace"))
         return Facts("text", size, value, len(value), fault=fault)
     if isinstance(value, bool | np.bool_):
         return Facts("boolean", 1, bool(value))
     if isinstance(value, NUMBERS):
         is_finite = isinstance(value, int) or math.isfinite(value)
-        fault = None if is_finite else ("non-finite", "is NaN" if math.isnan(value) else "is infinite")
+        fault = None if is_finite else (codes.NON_FINITE, "is NaN" if math.isnan(value) else "is infinite")
         return Facts("number", getattr(value, "nbytes", 8), value, fault=fault)
     if isinstance(value, bytes):
         return _of_bytes(value, hint, decode)
@@ -118,7 +119,10 @@ def _of_content(content: Content, decode: bool) -> Facts:
 def _of_array(array: Any) -> Facts:
     fault = None
     if array.dtype.kind in "fc" and not (finite := np.isfinite(array)).all():
-        fault = "non-finite", f"has {array.size - np.count_nonzero(finite):,} of {array.size:,} values NaN or infinite"
+        fault = (
+            codes.NON_FINITE,
+            f"has {array.size - np.count_nonzero(finite):,} of {array.size:,} values NaN or infinite",
+        )
     return Facts("array", array.nbytes, None, len(array), {"shape": array.shape}, fault)
 
 
@@ -162,7 +166,7 @@ def _of_file(path: str, hint: str, decode: bool) -> Facts:
     except (FileNotFoundError, DamagedFileError) as error:
         if isinstance(error, StorageError):
             raise
-        return Facts("unreadable", fault=("missing-file", f"names {path}, which does not exist"))
+        return Facts(codes.UNREADABLE, fault=(codes.MISSING_FILE, f"names {path}, which does not exist"))
     found = _of_media(opener, head, hint, decode) or Facts("binary")
     found.size_bytes = size
     return found
@@ -218,12 +222,12 @@ def _of_audio(opener: audio.Opener, decode: bool) -> Facts:
         for frame in container.decode(stream):
             samples += frame.samples
             if frame.format.name in ("flt", "dbl") and not np.isfinite(audio.frame_channels(frame)).all():
-                fault = "non-finite", "has samples that are NaN or infinite"
+                fault = codes.NON_FINITE, "has samples that are NaN or infinite"
     if samples and (cut := EncodedSource(opener, "", "", exact=False).cut()):
         return _undecodable(f"it {cut}")
     return _sound(samples / rate, rate, channels, fault)
 
 
 def _sound(seconds: float, rate: int, channels: int, fault: tuple[str, str] | None, size_bytes: int = 0) -> Facts:
-    fault = fault if seconds else ("empty-value", "is audio with no samples")
+    fault = fault if seconds else (codes.EMPTY_VALUE, "is audio with no samples")
     return Facts("audio", size_bytes, None, seconds, {"sample rate": rate, "channels": channels}, fault)

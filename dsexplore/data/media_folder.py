@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import KIB
 from dsexplore.data import classes, notes, splits
@@ -286,7 +287,7 @@ def _layout(name: str, media: _Media, parts: Mapping[str | None, _Part]) -> Layo
         by_split[split] = Split(shards)
     problem = "has no column file_name, so its values are not shown"
     fix = "Give that name to its column of paths."
-    problems = [DamagedFileError(root.join(path), problem, fix, "metadata-unused") for path in media.unused]
+    problems = [DamagedFileError(root.join(path), problem, fix, codes.METADATA_UNUSED) for path in media.unused]
     return Layout(name, by_split, "folder", root=root.path, problems=problems)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, listed
 from dsexplore.data.formats.folder import Root
 from dsexplore.data.splits import Division
@@ -18,20 +19,20 @@ def left_out(root: Root, paths: Sequence[str], kept: Iterable[str], count: int |
     amount = counted(len(paths) if count is None else count, "file")
     message = f"Left out of {root.path}, as no split takes them: {amount} ({listed(names, 3)})."
     fix = f"Open or check them by name, as in dx.open({root.join(names[0])!r})."
-    return [Finding("left-out", "warning", message, fix, root.path)]
+    return [Finding(codes.LEFT_OUT, "warning", message, fix, root.path)]
 
 
 def of_division(root: Root, division: Division) -> list[Finding]:
     """Its doubts about the splits."""
     return [
-        Finding("ambiguous-split", "warning", f"In {root.path}, {problem}", fix, root.path)
+        Finding(codes.AMBIGUOUS_SPLIT, "warning", f"In {root.path}, {problem}", fix, root.path)
         for problem, fix in division.doubts
     ]
 
 
 def remark(root: Root, text: str | None) -> list[Finding]:
     """A difference between libraries that harms no split. A check adds it to what it says it has covered."""
-    return [Finding("libraries-differ", "info", f"{root.path}: {text}", "", root.path)] if text else []
+    return [Finding(codes.LIBRARIES_DIFFER, "info", f"{root.path}: {text}", "", root.path)] if text else []
 
 
 def of_links(root: Root, linked: Collection[str]) -> list[Finding]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.secrets import redact_nested
 from dsexplore.base.units import counted, listed
 from dsexplore.data.formats.base import BadRow, Column, Row
@@ -127,7 +128,7 @@ def summarise(sample: Sample, columns_of: Callable[[Row, int], list[Column]], kn
             if isinstance(facts.value, str) and len(facts.value) > LABEL_CHARACTERS:
                 facts.value = f"{facts.value[:LABEL_CHARACTERS]}…\0{hash(facts.value)}"
     places.sort()
-    absent = {place: Facts("unreadable" if place in bad else "null") for place in places}
+    absent = {place: Facts(codes.UNREADABLE if place in bad else "null") for place in places}
     each = (_of_column(column, {**absent, **found[key]}) for key, column in columns.items())
     return Summary(tuple(each), len(places), sample.note)
 
@@ -138,8 +139,10 @@ def _is_missing(facts: Facts) -> bool:
 
 def _of_column(column: Column, found: dict[Place, Facts]) -> ColumnSummary:
     missing = Bar("missing", tuple(place for place, facts in found.items() if _is_missing(facts)))
-    unreadable = Bar("unreadable", tuple(place for place, facts in found.items() if facts.kind == "unreadable"))
-    present = {place: facts for place, facts in found.items() if facts.kind != "unreadable" and not _is_missing(facts)}
+    unreadable = Bar(codes.UNREADABLE, tuple(place for place, facts in found.items() if facts.kind == codes.UNREADABLE))
+    present = {
+        place: facts for place, facts in found.items() if facts.kind != codes.UNREADABLE and not _is_missing(facts)
+    }
     kinds = Counter(facts.kind for facts in present.values())
     kind = max(kinds, key=kinds.__getitem__, default="null")
     usual = {place: facts for place, facts in present.items() if facts.kind == kind}

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import redact
@@ -71,7 +72,7 @@ def check_data(
     of_rows = opening.layout_of(source) if is_loaded else opening.with_songs(layout) if deep else layout
     splits = list(layout.by_split) if split is None or is_loaded else [layout.choose(split)]
     findings = [
-        plain_finding(each, "warning" if each.code == "metadata-unused" else "error") for each in layout.problems
+        plain_finding(each, "warning" if each.code == codes.METADATA_UNUSED else "error") for each in layout.problems
     ]
     strays = layout.left_out if split is None else []
     findings += _notable(layout, deep)
@@ -96,7 +97,7 @@ def check_data(
     if entries is not None:
         findings += _compare(list(examined.values()), entries, layout)
     others = (examined[path] for path in dict.fromkeys(task.file.path for task in tasks[len(shards) :]))
-    told = {problem.path for problem in layout.problems if problem.code != "bad-metadata"}
+    told = {problem.path for problem in layout.problems if problem.code != codes.BAD_METADATA}
     findings += [plain_finding(each.damage) for each in others if each.damage and each.file.path not in told]
 
     results = {name: _judge(layout, name, [examined[file.path] for file in layout.files(name)]) for name in splits}
@@ -126,7 +127,9 @@ def _notable(layout: Layout, deep: bool) -> list[Finding]:
     A lone split beside other shards may be chance, as `test_tone.wav` is, and is no alarm if they get the same check.
     """
     is_chance = not deep and bool(layout.left_out) and layout.splits in (["test"], ["validation"])
-    return [note for note in layout.notes if note.severity != "info" and not (is_chance and note.code == "left-out")]
+    return [
+        note for note in layout.notes if note.severity != "info" and not (is_chance and note.code == codes.LEFT_OUT)
+    ]
 
 
 def _beyond_coverage(layout: Layout, strays: int) -> str:
@@ -134,7 +137,7 @@ def _beyond_coverage(layout: Layout, strays: int) -> str:
     sentences = []
     if any(isinstance(problem, UnlistedError) for problem in layout.problems):
         sentences.append("Nor was anything checked in what could not be listed.")
-    if left_out := [note.message for note in layout.notes if note.code == "left-out"]:
+    if left_out := [note.message for note in layout.notes if note.code == codes.LEFT_OUT]:
         extent = f"Only the structure of {counted(strays, 'file')} among them was" if strays else "They were not"
         sentences += [*left_out, f"{extent} checked."]
     if layout.other_configs:
@@ -184,11 +187,13 @@ def _compare(examined: list[Examined], entries: dict[str, Entry], layout: Layout
         if (entry := entries.get(relative(each.file, layout))) is None:
             unlisted.append(each.file.path)
         elif not each.damage and (damage := mismatch(each, entry)):
-            each.damage, each.found.rows = damage, each.found.rows * (damage.code == "size-mismatch")
+            each.damage, each.found.rows = damage, each.found.rows * (damage.code == codes.SIZE_MISMATCH)
         elif not each.damage:
             each.found.unfinished, each.found.doubts = False, []
     fix = "Remove it, or write the manifest again."
-    return [Finding("not-in-manifest", "warning", f"{path} is not in the manifest.", fix, path) for path in unlisted]
+    return [
+        Finding(codes.NOT_IN_MANIFEST, "warning", f"{path} is not in the manifest.", fix, path) for path in unlisted
+    ]
 
 
 def _judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitResult:
@@ -220,7 +225,9 @@ def _judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitRes
     if layout.style == "cache" and len(sound) == len(shards) and split.stated_rows not in (None, total):
         path = os.path.join(layout.root, INFO)
         message = f"{path} says that {name} has {split.stated_rows:,} rows, but its whole shards have {total:,}."
-        findings.append(Finding("row-count-mismatch", "error", message, "Copy it and the shards from one build.", path))
+        findings.append(
+            Finding(codes.ROW_COUNT_MISMATCH, "error", message, "Copy it and the shards from one build.", path)
+        )
     whole = [shard for shard in sound if shard.file.path not in excluded]
     return SplitResult(shards, whole, findings + odd, left_out, all_known)
 

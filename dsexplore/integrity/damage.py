@@ -5,6 +5,8 @@ import shlex
 from contextlib import suppress
 from pathlib import Path
 
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
 from dsexplore.base.errors import DamagedFileError, DsexploreError
 from dsexplore.base.units import counted
 from dsexplore.data.data import Data
@@ -12,25 +14,25 @@ from dsexplore.data.formats.base import FileReader
 from dsexplore.data.layout import Layout
 from dsexplore.data.shard import naming_failures
 from dsexplore.integrity.files import Examined, Task, examine
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
 COPY_AGAIN = "Copy it again."
 # With these, the rows may all be there.
 NOT_DAMAGE = {
-    "not-checked",
-    "unreadable",
-    "missing-plugin",
-    "unsupported",
-    "over-limit",
-    "access-denied",
-    "missing-bucket",
-    "stalled",
-    "unreachable",
-    "pipe-failed",
-    "ambiguous",
-    "wrong-encoding",
-    "bad-line",
+    codes.NOT_CHECKED,
+    codes.UNREADABLE,
+    codes.MISSING_PLUGIN,
+    codes.UNSUPPORTED,
+    codes.OVER_LIMIT,
+    codes.ACCESS_DENIED,
+    codes.MISSING_BUCKET,
+    codes.STALLED,
+    codes.UNREACHABLE,
+    codes.PIPE_FAILED,
+    codes.AMBIGUOUS,
+    codes.WRONG_ENCODING,
+    codes.BAD_LINE,
 }
 
 
@@ -46,10 +48,10 @@ def against_metadata(examined: Examined, expected: int | None, adds_up: bool = F
         return examined.damage
     if found.unfinished and not adds_up and (expected is None or found.rows < expected):
         problem = f"is cut short between two batches, at byte {file.size_bytes:,}: its end marker is gone"
-        return DamagedFileError(file.path, problem, code="truncated", offset=file.size_bytes)
+        return DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes)
     if expected is not None and found.rows != expected:
         problem = f"has {counted(found.rows, 'row')}, but the metadata says {expected:,}"
-        return DamagedFileError(file.path, problem, code="row-count-mismatch")
+        return DamagedFileError(file.path, problem, code=codes.ROW_COUNT_MISMATCH)
     return None
 
 
@@ -101,6 +103,6 @@ def glance(data: Data, index: int) -> Finding | None:
             return None
     examined, expected = examine(Task(file)), split.part_rows[index] if split.part_rows else None
     damage = against_metadata(examined, expected, adds_up=examined.found.rows == split.stated_rows)
-    if damage is None or damage.code == "row-count-mismatch":
+    if damage is None or damage.code == codes.ROW_COUNT_MISMATCH:
         return None
     return damage_finding(damage, examined.found.rows, expected, data._layout)

@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, StorageError, one_line
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.progress import progress
@@ -88,11 +89,11 @@ def _examine_once(task: Task, file: File) -> Examined:
             ):
                 result.found.rows = 0
                 raise DamagedFileError(
-                    file.path, "does not match the checksum that the Hub named it by", code="checksum-mismatch"
+                    file.path, "does not match the checksum that the Hub named it by", code=codes.CHECKSUM_MISMATCH
                 )
     except DamagedFileError as error:
         result.damage = copy.copy(error)  # without the traceback, which holds buffers
-        if error.code == "corrupt" and error.offset is None and file.size_bytes and file.tail(64) == bytes(64):
+        if error.code == codes.CORRUPT and error.offset is None and file.size_bytes and file.tail(64) == bytes(64):
             result.damage = file.zeroed()
     return result
 
@@ -100,7 +101,7 @@ def _examine_once(task: Task, file: File) -> Examined:
 def examine(task: Task) -> Examined:
     """Damage counts only if it shows twice, as a network file system can return one short read."""
     result = _examine_once(task, task.file)
-    is_retried = isinstance(result.damage, StorageError) and result.damage.code != "pipe-failed"
+    is_retried = isinstance(result.damage, StorageError) and result.damage.code != codes.PIPE_FAILED
     return _examine_once(task, task.file.again()) if result.damage and not is_retried else result
 
 
@@ -175,7 +176,7 @@ def examine_all(tasks: Sequence[Task], executor: Executor | None, title: str) ->
     finally:
         if executor is None:
             pool.shutdown(wait=len(results) == len(tasks))
-    undone = DamagedFileError("", f"was not checked: {reason}", "Run it again.", "not-checked")
+    undone = DamagedFileError("", f"was not checked: {reason}", "Run it again.", codes.NOT_CHECKED)
     return [
         _as_named(results.get(at) or Examined(task.file, damage=undone), task.file.path)
         for at, task in enumerate(tasks)

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.units import GIB, counted, listed
 from dsexplore.data.formats import csv, csv_values, kind_by_name, tar
 from dsexplore.data.formats.base import FileReader, ReadOptions
@@ -52,7 +53,7 @@ def plan(
     scanned: Scanned | None,
 ) -> Intact | None:
     """None where nothing is whole, or local. Where formats are mixed, it loads the one that the damage is in."""
-    findings = [each for each in findings if each.code != "uneven-shards"]
+    findings = [each for each in findings if each.code != codes.UNEVEN_SHARDS]
     if (reader := _reader(results, findings)) is None:
         return None
     kept = {name: [shard for shard in result.whole if shard.reader is reader] for name, result in results.items()}
@@ -64,7 +65,7 @@ def plan(
     shards = {split or "train": [names[shard.file.path] for shard in own] for split, own in kept.items()}
     # What only a manifest, a gap or the list of splits names has no shard here, and no count.
     examined = {shard.file.path for result in results.values() for shard in result.shards}
-    absent = [each.path or "" for each in findings if each.code == "missing-shard" and each.path not in examined]
+    absent = [each.path or "" for each in findings if each.code == codes.MISSING_SHARD and each.path not in examined]
     if os.path.exists(os.path.join(layout.root, DICT)):
         shards |= {os.path.basename(path): [] for path in absent if not os.path.splitext(path)[1]}
     usual, extras = _readings(whole, reader, options)

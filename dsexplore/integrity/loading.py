@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from dsexplore.base import codes
 from dsexplore.data.layout import Layout
 from dsexplore.report.findings import Finding
 from dsexplore.storage.walking import walk
@@ -37,7 +38,7 @@ def late_variables() -> Iterator[Finding]:
         if is_late:
             library = module.split(".")[0]
             message = f"{variable} is {value}, but was set after {library} was imported, which still uses {frozen}."
-            yield Finding("env-set-too-late", "warning", message, "Restart the kernel, and set it before any import.")
+            yield Finding.of(codes.ENV_SET_TOO_LATE, message, "Restart the kernel, and set it before any import.")
 
 
 def unfinished(layout: Layout) -> Iterator[Finding]:
@@ -58,11 +59,11 @@ def unfinished(layout: Layout) -> Iterator[Finding]:
     for folder in folders:
         message = f"{folder} is left from a build that did not finish, and can break an offline load."
         yield Finding(
-            "incomplete-folder", "error", message, "Delete that folder, unless a build is running.", str(folder)
+            codes.INCOMPLETE_FOLDER, "error", message, "Delete that folder, unless a build is running.", str(folder)
         )
     for blob in root.absolute().parents[1].glob("blobs/*.incomplete") if layout.style == "snapshot" else []:
         message = f"{blob} is a download that did not finish, so the snapshot may lack a file."
-        yield Finding("incomplete-download", "warning", message, "Run the download again; it resumes.", str(blob))
+        yield Finding(codes.INCOMPLETE_DOWNLOAD, "warning", message, "Run the download again; it resumes.", str(blob))
 
 
 def _dataset_folder(build: Path) -> Path | None:

@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import format_bytes
 from dsexplore.data.huggingface import INFO, stays_inside
@@ -156,7 +157,7 @@ def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
     file = File.at(path)
 
     def broken(cause: str, fix: str = "Write it again from a good copy, with dx.write_manifest.") -> DamagedFileError:
-        return DamagedFileError(path, f"cannot serve as a manifest: {cause}", fix, "bad-manifest")
+        return DamagedFileError(path, f"cannot serve as a manifest: {cause}", fix, codes.BAD_MANIFEST)
 
     try:
         with file.open() as stream:
@@ -169,7 +170,7 @@ def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
             )
         entries = _entries(content)
     except DamagedFileError as error:
-        raise error if error.code == "bad-manifest" else broken(f"it {error.problem}", "Check its path.") from None
+        raise error if error.code == codes.BAD_MANIFEST else broken(f"it {error.problem}", "Check its path.") from None
     except (ValueError, RecursionError, OverflowError) as error:
         raise broken(one_line(error)) from None
     except (KeyError, TypeError, AttributeError):
@@ -190,8 +191,10 @@ def mismatch(examined: Examined, entry: Entry) -> DamagedFileError | None:
     if size != entry.size_bytes:
         change = f"{format_bytes(abs(size - entry.size_bytes))} {'shorter' if size < entry.size_bytes else 'longer'}"
         return DamagedFileError(
-            path, f"is {change} than the manifest says", code="size-mismatch", offset=min(size, entry.size_bytes)
+            path, f"is {change} than the manifest says", code=codes.SIZE_MISMATCH, offset=min(size, entry.size_bytes)
         )
     if examined.sha256 != entry.sha256:
-        return DamagedFileError(path, "has the right size, but not the manifest's SHA-256", code="checksum-mismatch")
+        return DamagedFileError(
+            path, "has the right size, but not the manifest's SHA-256", code=codes.CHECKSUM_MISMATCH
+        )
     return None

@@ -6,6 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, listed
 from dsexplore.integrity.files import Examined
 from dsexplore.report.findings import Finding
@@ -51,7 +52,7 @@ def gaps(paths: Sequence[str]) -> Iterator[Finding]:
             after = re.sub(r"-[0-9a-f]{8,}\.", "-*.", match["after"])
             path = os.path.join(folder, f"{match['before']}{number:0{len(match['number'])}}{after}")
             message = f"{path} is absent, though the files beside it are numbered from {numbers[0]} to {numbers[-1]}."
-            yield Finding("missing-shard", "warning", message, "Copy it, unless it was left out on purpose.", path)
+            yield Finding(codes.MISSING_SHARD, "warning", message, "Copy it, unless it was left out on purpose.", path)
 
 
 def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[str]) -> Iterator[Finding]:
@@ -73,7 +74,7 @@ def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[s
                 message = f"{shard.file.path} differs from {others}: {listed(changes, 4)}."
                 fix = "It may come from another version of the data. Copy or write it again."
                 yield Finding(
-                    "schema-mismatch", "error" if reader.strict_schema else "warning", message, fix, shard.file.path
+                    codes.SCHEMA_MISMATCH, "error" if reader.strict_schema else "warning", message, fix, shard.file.path
                 )
 
 

@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.data.formats.base import ReadOptions
 from dsexplore.integrity.files import Examined
@@ -37,7 +38,7 @@ def uneven(shards: Sequence[Examined]) -> Iterator[Finding]:
                 f"{counted(max(counts), 'row')}; {odd.file.path} has {odd.found.rows:,}."
             )
             fix = "Workers and ranks will end at different times. Write them again with one `maxcount`."
-            yield Finding("uneven-shards", "warning", message, fix, odd.file.path)
+            yield Finding(codes.UNEVEN_SHARDS, "warning", message, fix, odd.file.path)
 
 
 def _samples(name: str, content: bytes) -> audio.Samples:
@@ -75,5 +76,5 @@ def raw_audio(shards: Sequence[Examined]) -> Iterator[Finding]:
                 f"{1 - flac / raw:.0%}, from {format_bytes(raw)} to {format_bytes(flac)}."
             )
             yield Finding(
-                "raw-audio", "info", message, "Store it as .flac, and decode it in the loader.", first.file.path
+                codes.RAW_AUDIO, "info", message, "Store it as .flac, and decode it in the loader.", first.file.path
             )

@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError, one_line
 from dsexplore.base.units import format_seconds
 from dsexplore.base.usercode import raised_at, root_cause
@@ -95,10 +96,10 @@ class Recorder(ABC, Generic[R]):
         after = format_seconds(self._seconds)
         if isinstance(error, KeyboardInterrupt):
             message = f"The block was interrupted after {after}."
-            return [Finding("interrupted", "info", message, "Run it again for the rest.")]
+            return [Finding.of(codes.INTERRUPTED, message, "Run it again for the rest.")]
         line = raised_at(error)
         message = f"After {after} the block raised {one_line(root_cause(error))}" + (f" ({line})" if line else "")
-        return [Finding("block-error", "error", message, "The profile covers the time until then.")]
+        return [Finding.of(codes.BLOCK_ERROR, message, "The profile covers the time until then.")]
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(f"A profile has its {name} once its `with` block has ended.")

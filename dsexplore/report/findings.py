@@ -1,18 +1,17 @@
 """One thing that a check, a profile or a tuner has to say."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any
 
+from dsexplore.base.codes import TABLE, Code, Severity
 from dsexplore.base.secrets import redact, redact_sources
-
-Severity = Literal["error", "warning", "info"]
 
 
 @dataclass(frozen=True)
 class Finding:
     """`message` says what was seen, with figures, and `fix` what to do next. `code` is stable across releases."""
 
-    code: str
+    code: Code
     severity: Severity
     message: str
     fix: str
@@ -26,6 +25,11 @@ class Finding:
     key: str | None = None
     split: str | None = None
     rows: tuple[int, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def of(cls, code: Code, message: str, fix: str, *, severity: Severity | None = None, **place: Any) -> "Finding":
+        """A finding with the usual severity of its code, unless another is given. `place` has the other fields."""
+        return cls(code, severity or TABLE[code].severity, message, fix, **place)
 
     def __post_init__(self) -> None:
         # A message may quote an exception or a line of the user's. A fix is advice, whose settings have to stay.

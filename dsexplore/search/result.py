@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import format_bytes, format_rate
 from dsexplore.measure.runner import Status
 from dsexplore.report.exports.rendering import comment
@@ -104,7 +105,7 @@ class Tuning(Result):
             return f"There is no code to offer: it {best.reason}."
         if not best.ok:
             return "No trial finished."
-        if not self.edit and any(finding.code in ("other-data", "not-compared") for finding in self.findings):
+        if not self.edit and any(finding.code in (codes.OTHER_DATA, codes.NOT_COMPARED) for finding in self.findings):
             return f"Keep the current settings, with {self._figures(best)}: no others were shown to give the same data."
         if not self.edit:
             return f"Keep the current settings: nothing tried beats their {self._figures(best)}."

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, ClassVar, Protocol
 
+from dsexplore.base import codes
 from dsexplore.base.progress import progress
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import format_bytes, format_seconds, require_positive
@@ -165,13 +166,13 @@ class Search:
                 self._note(trial.settings, self.plan.compare(self.observe, trial.settings))
             except CannotCompare as error:
                 fix = "Run your own code in a plain loop: if that raises, mend it, and tune again."
-                self._refuse(trial.settings, "not-compared", f"could not be compared with your own: {error}", fix)
+                self._refuse(trial.settings, codes.NOT_COMPARED, f"could not be compared with your own: {error}", fix)
             self.comparing_seconds = time.monotonic() - began
         return key in self.compared
 
     def _note(self, settings: Settings, comparison: Comparison) -> None:
         if difference := comparison.difference:
-            self._refuse(settings, "other-data", f"gives other data: {difference.what}", difference.fix)
+            self._refuse(settings, codes.OTHER_DATA, f"gives other data: {difference.what}", difference.fix)
         else:
             self.compared[as_arguments(settings)] = comparison.covered
 
@@ -279,10 +280,10 @@ class Search:
                 except OutOfTime:
                     if phase == self.explore:
                         message = f"The {format_seconds(self.seconds)} ran out before every setting was tried."
-                        self.findings.append(Finding("out-of-time", "info", message, "Pass a larger seconds=."))
+                        self.findings.append(Finding.of(codes.OUT_OF_TIME, message, "Pass a larger seconds=."))
         except KeyboardInterrupt:
             message = "The search was interrupted, and this is what it had measured."
-            self.findings.append(Finding("interrupted", "info", message, "Run it again for the rest."))
+            self.findings.append(Finding.of(codes.INTERRUPTED, message, "Run it again for the rest."))
 
     def _drop_uncompared(self) -> None:
         """The time, or an interrupt, may end the search before its leader's data has been compared."""
@@ -292,7 +293,7 @@ class Search:
             return
         reason = "the search ended before its data was compared with your own"
         message = f"{as_arguments(leader.settings)} led, and is not offered: {reason}."
-        self.findings.append(Finding("not-compared", "warning", message, "Run it again, with a larger seconds=."))
+        self.findings.append(Finding.of(codes.NOT_COMPARED, message, "Run it again, with a larger seconds=."))
         if leader is self.baseline:
             self.baseline = dataclasses.replace(leader, status="timed out", reason=reason)
         self._fall_back(only_compared=True)
@@ -304,20 +305,20 @@ class Search:
             if baseline.ok and best.rows_per_second < CLEAR_GAIN * baseline.rows_per_second:
                 best = baseline
             message = f"{as_arguments(self.leader.settings)} led, but no fresh run has confirmed it."
-            findings.append(Finding("unconfirmed", "warning", message, "Run it again, with a larger seconds=."))
+            findings.append(Finding.of(codes.UNCONFIRMED, message, "Run it again, with a larger seconds=."))
         if best.status == "over budget":
             message = f"Even the smallest settings do not fit: {best.reason}."
             fix = "Raise memory_budget=, or have the job hold less: smaller batches, or data that stays on disk."
-            findings.append(Finding("over-budget", "error", message, fix))
+            findings.append(Finding.of(codes.OVER_BUDGET, message, fix))
         elif not best.ok and best.status not in ("interrupted", "rejected"):
             best = baseline
             fix = (
                 "Pass a larger seconds=." if best.status == "timed out" else "Run it in a plain loop for the traceback."
             )
-            findings.append(Finding("no-trial-finished", "error", f"The current settings gave: {best.reason}.", fix))
+            findings.append(Finding.of(codes.NO_TRIAL_FINISHED, f"The current settings gave: {best.reason}.", fix))
         elif best.ok and not baseline.ok and baseline.status != "interrupted":
             message = f"The current settings did not pass: {baseline.reason}."
-            findings.append(Finding("baseline-failed", "warning", message, "Make the edit below."))
+            findings.append(Finding.of(codes.BASELINE_FAILED, message, "Make the edit below."))
         runs = tuple(self.trials) or (baseline,)
         findings = [*self.plan.findings(runs), *findings]
         return self.plan.result_type(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, SourceError, one_line
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted, listed, require_positive
@@ -110,7 +111,7 @@ class _Gathering:
             self.sources.append(EncodedSource(opener, label, name, self.exact))
         except audio.NoAudioError as error:
             self.problems.append(
-                DamagedFileError(label, f"has no audio: {error}", "Pick a file with sound.", "no-audio")
+                DamagedFileError(label, f"has no audio: {error}", "Pick a file with sound.", codes.NO_AUDIO)
             )
         except Exception as error:
             with opener() as stream:
@@ -119,7 +120,7 @@ class _Gathering:
                 self.problems.append(DamagedFileError(label, f"is cut short or damaged ({one_line(error)})"))
             else:
                 problem = f"is not audio: it starts with {head[:16]!r}"
-                self.problems.append(DamagedFileError(label, problem, "Pick a file with sound.", "no-audio"))
+                self.problems.append(DamagedFileError(label, problem, "Pick a file with sound.", codes.NO_AUDIO))
 
     def add_row(self, row: Mapping[Any, Any], sample_rate: int | None) -> str:
         bare: dict[str, Any] = {}

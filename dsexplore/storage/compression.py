@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO, cast
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, one_line
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.units import MIB
@@ -70,7 +71,7 @@ class ForwardStream:
             path, end = self._file.path, self._file.size_bytes
             if isinstance(error, EOFError) or "Truncated" in str(error):
                 raise DamagedFileError(
-                    path, "is cut short, inside compressed data", code="truncated", offset=end
+                    path, "is cut short, inside compressed data", code=codes.TRUNCATED, offset=end
                 ) from None
             raise DamagedFileError(path, f"has damaged compressed data ({one_line(error)})") from None
         return b"".join(parts)
@@ -127,7 +128,7 @@ def content(file: File, head: bytes) -> Iterator[BinaryIO]:
             names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", name)]
             if len(names) != 1:
                 problem = f"is a zip archive of {len(names):,} files"
-                raise DamagedFileError(file.path, problem, "Unpack it, and open the folder.", "unsupported")
+                raise DamagedFileError(file.path, problem, "Unpack it, and open the folder.", codes.UNSUPPORTED)
             with archive.open(names[0]) as member:
                 yield io.BufferedReader(_Raw(ForwardStream(member, file)))
     else:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO, ClassVar, NamedTuple
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import MIB, format_bytes
 
@@ -59,7 +60,7 @@ class File:
             # Opening a named pipe would block for ever.
             status = os.stat(self.path)
             if not stat.S_ISREG(status.st_mode):
-                raise DamagedFileError(self.path, "is not a regular file", "Name a data file.", "unreadable")
+                raise DamagedFileError(self.path, "is not a regular file", "Name a data file.", codes.UNREADABLE)
             self._compare(status)
             stream = open(self.path, "rb", buffering=HEAD_BYTES if scattered else BUFFER_BYTES)  # noqa: SIM115
             if scattered and hasattr(os, "posix_fadvise"):
@@ -69,11 +70,11 @@ class File:
             if os.path.islink(self.path):
                 problem = f"is a link to {os.readlink(self.path)}, which does not exist"
                 fix = "Copy the link's target too, or copy the folder with `cp -rL`."
-                raise DamagedFileError(self.path, problem, fix, "broken-link") from None
-            raise DamagedFileError(self.path, "does not exist", code="missing-shard") from None
+                raise DamagedFileError(self.path, problem, fix, codes.BROKEN_LINK) from None
+            raise DamagedFileError(self.path, "does not exist", code=codes.MISSING_SHARD) from None
         except OSError as error:
             problem = f"cannot be opened: {error.strerror}"
-            raise DamagedFileError(self.path, problem, "Check its permissions.", "unreadable") from None
+            raise DamagedFileError(self.path, problem, "Check its permissions.", codes.UNREADABLE) from None
 
     def require_unchanged(self) -> None:
         """Call it where reading has met the file's end, which may not be the end that it had."""
@@ -93,7 +94,7 @@ class File:
         """The error for a file that is not what it was, and now has this size."""
         if size < (self.size_bytes or 0):
             problem = f"has shrunk since it was opened, and ends {format_bytes((self.size_bytes or 0) - size)} early"
-            return DamagedFileError(self.path, problem, "Open it again.", "truncated")
+            return DamagedFileError(self.path, problem, "Open it again.", codes.TRUNCATED)
         return DamagedFileError(self.path, "has changed since it was opened", "Open it again.", "changed")
 
     def head(self) -> bytes:
@@ -101,13 +102,15 @@ class File:
         with self.open(scattered=True) as stream:
             head = stream.read(HEAD_BYTES)
         if not head:
-            raise DamagedFileError(self.path, "is empty", "Copy or write it again.", "empty-file", 0)
+            raise DamagedFileError(self.path, "is empty", "Copy or write it again.", codes.EMPTY_FILE, 0)
         if head.startswith(b"version https://git-lfs"):
             problem = "is a Git LFS pointer, not the data"
-            raise DamagedFileError(self.path, problem, "Run `git lfs pull` in its repository.", "lfs-pointer", 0)
+            raise DamagedFileError(self.path, problem, "Run `git lfs pull` in its repository.", codes.LFS_POINTER, 0)
         if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
             fix = "Download it again from a direct link, signed in if the site asks for that."
-            raise DamagedFileError(self.path, "is a web page or a server's error, not the data", fix, "html-page", 0)
+            raise DamagedFileError(
+                self.path, "is a web page or a server's error, not the data", fix, codes.HTML_PAGE, 0
+            )
         return head
 
     def tail(self, size: int) -> bytes:
@@ -131,15 +134,15 @@ class File:
         """The error for a copy that reserved its space and never filled it."""
         start = self.zeros_from()
         problem = f"ends in {format_bytes((self.size_bytes or 0) - start)} of zeros, from byte {start:,}"
-        return DamagedFileError(self.path, problem, code="zeroed-tail", offset=start)
+        return DamagedFileError(self.path, problem, code=codes.ZEROED_TAIL, offset=start)
 
     def shrunk(self) -> DamagedFileError:
         """The error for a read that ends before the size that the file had."""
-        return DamagedFileError(self.path, "has shrunk since it was opened", "Open it again.", "truncated")
+        return DamagedFileError(self.path, "has shrunk since it was opened", "Open it again.", codes.TRUNCATED)
 
     def gone_footer(self) -> DamagedFileError:
         """The error for a format that cannot be read without its end."""
         if self.tail(4) == bytes(4):
             return self.zeroed()
         problem = f"is cut short at byte {self.size_bytes:,}: its footer is gone"
-        return DamagedFileError(self.path, problem, code="truncated", offset=self.size_bytes)
+        return DamagedFileError(self.path, problem, code=codes.TRUNCATED, offset=self.size_bytes)

@@ -8,6 +8,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO, cast
 
+from dsexplore.base import codes
 from dsexplore.base.errors import StorageError
 from dsexplore.base.secrets import redact, values_in
 from dsexplore.base.units import KIB
@@ -84,12 +85,12 @@ class _PipeStream(RangeStream):
     def _failure(self) -> StorageError:
         if self._stalled:
             problem = f"stalled: it sent nothing for {2 * remote.STALL_SECONDS:g} s"
-            return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", "stalled")
+            return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", codes.STALLED)
         self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 4 * KIB))
         said = "".join(self._errors.read().decode(errors="replace").strip().splitlines()[-1:])
         said = redact(said, values_in(self._file.url))
         problem = f"failed with status {self._process.returncode}: {said[:300]}".rstrip(": .")
-        return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", "pipe-failed")
+        return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", codes.PIPE_FAILED)
 
     def _end(self) -> None:
         if process := self._process:

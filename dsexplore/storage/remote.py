@@ -15,6 +15,7 @@ from typing import Any, BinaryIO, TypeVar, cast
 import fsspec
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import KIB
@@ -72,10 +73,10 @@ class Storage:
                 failure = self._explain(url, error)
             if failure is None:
                 raise FileNotFoundError
-            if failure.code in ("access-denied", "missing-bucket") or not pauses:
+            if failure.code in (codes.ACCESS_DENIED, codes.MISSING_BUCKET) or not pauses:
                 raise failure
             time.sleep(pauses.pop(0))
-            pauses = [] if failure.code == "stalled" else pauses
+            pauses = [] if failure.code == codes.STALLED else pauses
 
     def _explain(self, url: str, error: BaseException) -> StorageError | None:
         chain = [error]
@@ -90,26 +91,31 @@ class Storage:
                 "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass "
                 "storage_options={'anon': True} if it is public."
             )
-            return StorageError(name, "needs keys, and none were found", fix, "access-denied")
+            return StorageError(name, "needs keys, and none were found", fix, codes.ACCESS_DENIED)
         if re.search("PermissionError|status=40[13]", text):
             fix = "Check the keys or the signature, and that they may read it."
-            return StorageError(name, f"cannot be read: {host} denied access", fix, "access-denied")
+            return StorageError(name, f"cannot be read: {host} denied access", fix, codes.ACCESS_DENIED)
         if "NoSuchBucket" in text:
             return StorageError(
-                name, f"is in a bucket that {host} does not have", "Check its name and the endpoint.", "missing-bucket"
+                name,
+                f"is in a bucket that {host} does not have",
+                "Check its name and the endpoint.",
+                codes.MISSING_BUCKET,
             )
         if "Timeout" in text:
             problem = f"stalled: {host} sent nothing for {STALL_SECONDS:g} s, twice"
-            return StorageError(name, problem, "Check the network and the service.", "stalled")
+            return StorageError(name, problem, "Check the network and the service.", codes.STALLED)
         if re.search("EndpointConnectionError|ConnectionRefused|ClientConnector", text):
             fix = "Check the endpoint, and that the service is running."
-            return StorageError(name, f"cannot be reached: the connection to {host} failed", fix, "unreachable")
+            return StorageError(name, f"cannot be reached: the connection to {host} failed", fix, codes.UNREACHABLE)
         if isinstance(error, FileNotFoundError) and (
             len(chain) == 1 or re.search("404|NoSuchKey|FileNotFound.*FileNotFound|KeyError", text)
         ):
             return None
         cause_text = redact(one_line(chain[-1]), self.options)
-        return StorageError(name, f"cannot be read ({cause_text})", "Try again, or check the service.", "unreachable")
+        return StorageError(
+            name, f"cannot be read ({cause_text})", "Try again, or check the service.", codes.UNREACHABLE
+        )
 
     def file(self, url: str) -> "RemoteFile":
         """The file at a URL, absent or not."""
@@ -245,7 +251,7 @@ class RemoteFile(File):
 
     def open(self, scattered: bool = False) -> BinaryIO:
         if not self.exists:
-            raise DamagedFileError(self.path, "does not exist", code="missing-shard")
+            raise DamagedFileError(self.path, "does not exist", code=codes.MISSING_SHARD)
         return cast(BinaryIO, RangeStream(self.identity, self.size_bytes, self._fetch, scattered))
 
     def _fetch(self, start: int, size: int) -> bytes:
@@ -255,7 +261,7 @@ class RemoteFile(File):
         try:
             data = self.storage.call(self.url, fetch)
         except FileNotFoundError:
-            raise DamagedFileError(self.path, "no longer exists", code="missing-shard") from None
+            raise DamagedFileError(self.path, "no longer exists", code=codes.MISSING_SHARD) from None
         if len(data) == self.size_bytes:  # a plain web server sends it all
             return data[start:]
         if len(data) != size:

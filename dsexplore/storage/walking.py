@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import NamedTuple
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 
 NEVER_DATA = (".", "__MACOSX", "lost+found")  # how the names of such folders start
@@ -39,10 +40,10 @@ def _report(path: str, error: OSError, problems: Problems, may_be_folder: bool =
     kind = UnlistedError if may_be_folder else DamagedFileError
     if error.errno in (errno.ENOENT, errno.ELOOP, errno.ENOTDIR) and os.path.islink(path):
         problem = f"is a link to {os.readlink(path)}, which does not exist"
-        fault = kind(path, problem, "Copy or mount the link's target, or remove the link.", "broken-link")
+        fault = kind(path, problem, "Copy or mount the link's target, or remove the link.", codes.BROKEN_LINK)
     else:
         problem = f"cannot be {'listed' if may_be_folder else 'opened'}: {error.strerror or error}"
-        fault = kind(path, problem, "Check its permissions, or name only what can be read.", "unreadable")
+        fault = kind(path, problem, "Check its permissions, or name only what can be read.", codes.UNREADABLE)
     if problems is not None:
         problems.append(fault)
     elif may_be_folder:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError, SourceError
 from dsexplore.base.optional import require
 from dsexplore.base.secrets import has_secret
@@ -111,7 +112,7 @@ class ShardPlan(Plan):
         self.comparer: ShardComparer | None = None
         if name := open_file_in({name: self.payload[name] for name in FUNCTIONS}):
             message = f"No workers were tried: they would share one position in the open file `{name}`."
-            self.notes.append(Finding("other-data", "warning", message, STATE_FIX))
+            self.notes.append(Finding.of(codes.OTHER_DATA, message, STATE_FIX))
             self.do_without_workers()
 
     def _divide_arguments(self, handlers: list[Any] | None, functions: dict[str, Any]) -> None:
@@ -280,7 +281,7 @@ class ShardPlan(Plan):
             fix = "Pass storage_options to make_loader"
             if all(required.values()):
                 fix += f", or set {' and '.join(required.values())}"
-            findings.append(Finding("keys-not-exported", "info", message, f"{fix}."))
+            findings.append(Finding.of(codes.KEYS_NOT_EXPORTED, message, f"{fix}."))
         return findings
 
     def _shard_size(self, best: Trial) -> Finding:
@@ -296,8 +297,8 @@ class ShardPlan(Plan):
         fix = f"Write shards of about {format_bytes(advice)}: maxcount={round(advice / self.sample_bytes):,}.".replace(
             ",", ""
         )
-        return Finding(
-            "shard-size", "info", message, "Keep this size." if 0.5 <= self.shard_bytes / advice <= 2 else fix
+        return Finding.of(
+            codes.SHARD_SIZE, message, "Keep this size." if 0.5 <= self.shard_bytes / advice <= 2 else fix
         )
 
 

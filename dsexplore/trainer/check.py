@@ -10,6 +10,7 @@ from typing import Any
 import transformers
 from transformers.trainer_utils import has_length
 
+from dsexplore.base import codes
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed
 from dsexplore.report.exports.rendering import render
@@ -32,7 +33,7 @@ def check(trainer: Any, rows: float) -> TrainerReport:
         try:
             _follow(trainer, rows, keeper, notes, followers)
         except KeyboardInterrupt:
-            notes.add("", Finding("not-checked", "error", "The check was interrupted.", "Run it again."))
+            notes.add("", Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
     return _report(notes, followers)
 
 
@@ -58,7 +59,7 @@ def _follow(trainer: Any, rows: float, keeper: Keeper, notes: Notes, followers: 
     readable = [feed for feed in readable if _open(feed, twin, rows, notes)]
     if not sets:
         fix = edit("Give it one:", "Trainer(..., train_dataset=dataset)")
-        notes.add("", Finding("no-batches", "error", "The Trainer has no dataset.", fix))
+        notes.add("", Finding.of(codes.NO_BATCHES, "The Trainer has no dataset.", fix))
     model = Model(twin, next(iter(keeper.tokenizers), None))
     model.align_tokens()
     notes.unchecked += [f"the forward pass, as {model.obstacle}"] * bool(model.obstacle)
@@ -108,7 +109,7 @@ def _keep(trainer: Any, sets: list[Feed], sample: float, keeper: Keeper, notes: 
                 "def __iter__(self):",
                 "    yield from rows()",
             )
-            notes.add(feed.name, Finding("one-shot-data", "warning", message, fix))
+            notes.add(feed.name, Finding.of(codes.ONE_SHOT_DATA, message, fix))
             notes.unchecked.append(f"the {feed.name}")
     keeper.keep(trainer)
     keeper.keep(trainer.accelerator._dataloaders)
@@ -123,9 +124,7 @@ def _open(feed: Feed, twin: Any, rows: float, notes: Notes) -> bool:
         adopt_loader(feed, twin)
     except Exception as error:
         message = f"Your Trainer fails to build the loader of the {feed.name}. {raised(error)}"
-        notes.add(
-            feed.name, Finding("loader-error", "error", message, "Call its method alone for the whole traceback.")
-        )
+        notes.add(feed.name, Finding.of(codes.LOADER_ERROR, message, "Call its method alone for the whole traceback."))
         return False
     if feed.dataset is not dataset or feed.batch_size != size:
         feed.groups = []
@@ -143,7 +142,7 @@ def _open(feed: Feed, twin: Any, rows: float, notes: Notes) -> bool:
         elif not feed.is_stream and len(feed.dataset):
             problem = f"{counted(len(feed.dataset), 'row')}, which dataloader_drop_last drops from a batch of {size}"
             fix = edit("Keep the last batch:", "TrainingArguments(..., dataloader_drop_last=False)")
-        notes.add(feed.name, Finding("no-batches", "error", f"The {feed.name} has {problem}.", fix), problem)
+        notes.add(feed.name, Finding.of(codes.NO_BATCHES, f"The {feed.name} has {problem}.", fix), problem)
     return bool(feed.groups)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from dsexplore.base import codes
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import raised_at
 from dsexplore.report.findings import Finding
@@ -117,7 +118,7 @@ class Collating:
             fix = "Each of its rows works alone. Make their columns and types alike, or let the collator take the mix."
         else:
             fix = edit("Mend the collator or the row. This tries them alone:", f"trainer.data_collator([{one}])")
-        self.notes.add(where, Finding("collator-error", "error", message, fix, row=number), cause_of(error))
+        self.notes.add(where, Finding.of(codes.COLLATOR_ERROR, message, fix, row=number), cause_of(error))
 
     def _lends_pad_token(self, error: Exception) -> bool:
         tokenizer = self.model.tokenizer
@@ -130,7 +131,7 @@ class Collating:
                 'tokenizer.add_special_tokens({"pad_token": "[PAD]"})',
                 "model.resize_token_embeddings(len(tokenizer))",
             ]
-        self.notes.add(self.feed.name, Finding("no-pad-token", "error", message, edit("Give it one:", *lines)))
+        self.notes.add(self.feed.name, Finding.of(codes.NO_PAD_TOKEN, message, edit("Give it one:", *lines)))
         tokenizer.pad_token = tokenizer.eos_token or tokenizer.convert_ids_to_tokens(0)  # until the check ends
         self.is_mended = True
         return True
@@ -170,7 +171,7 @@ class Collating:
         elif is_sequence:
             target = f'{{"labels": tokenizer(text_target=row[{name!r}])["input_ids"]}}'
             fix = edit("Tokenise them:", f"dataset = dataset.map(lambda row: {target}, remove_columns={name!r})")
-        self.notes.add(self.feed.name, Finding("text-labels", "error", message, fix, row=number))
+        self.notes.add(self.feed.name, Finding.of(codes.TEXT_LABELS, message, fix, row=number))
         self.has_stand_ins = self.is_mended = True
         return replaced
 
@@ -206,7 +207,7 @@ class Collating:
         is_safe = is_tokens and "attention_mask" in model.parameters and not self.feed.has_own_loader
         is_safe &= model.kind != "other" and (model.kind != "classifier" or "labels" not in uneven)
         settings: dict[str, Any] = {"pad_rows": True, "pad_id": model.pad_id} if is_safe else {}
-        self.notes.add(where, Finding("unequal-lengths", "error", message, fix, row=by_size[-1]), **settings)
+        self.notes.add(where, Finding.of(codes.UNEQUAL_LENGTHS, message, fix, row=by_size[-1]), **settings)
         self.is_mended = True
         if is_safe:
             yield _fix_joined(list(singles.values()), model.pad_id), rows
@@ -228,7 +229,7 @@ def report_unread(feed: Feed, notes: Notes, error: Exception, row: int | None) -
         fix = edit(
             f"A {kind} has no numbered rows. Give the Trainer:", rows.get(kind, "datasets.Dataset.from_dict(columns)")
         )
-    notes.add(feed.name, Finding("dataset-error", "error", message, fix, row=row), cause_of(error))
+    notes.add(feed.name, Finding.of(codes.DATASET_ERROR, message, fix, row=row), cause_of(error))
 
 
 def _is_text(value: Any) -> bool:

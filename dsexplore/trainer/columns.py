@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from transformers.trainer_utils import has_length
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted
 from dsexplore.report.findings import Finding
 from dsexplore.trainer.model import Model
@@ -171,7 +172,7 @@ class Columns:
         fix = edit("Keep the columns:", *lines)
         if self.model.is_compiled and set(needed.values()) == {"the model"}:
             fix = edit("Give the Trainer the plain model to compile:", "TrainingArguments(..., torch_compile=True)")
-        finding = Finding("columns-dropped", "error", message, fix)
+        finding = Finding.of(codes.COLUMNS_DROPPED, message, fix)
         notes.add(feed.name, finding, keep_columns=True, hidden_columns=self.harmful)
 
     def report_no_inputs(self, feed: Feed, notes: Notes, rows: list[Any]) -> bool:
@@ -189,5 +190,5 @@ class Columns:
             f"The Trainer drops {quoted(dropped)} from the {feed.name}, which leaves {self.model.name} no "
             f"{name or 'input'}. The collator makes none from what is dropped."
         )
-        notes.add(feed.name, Finding("columns-dropped", "error", message, fix), "no inputs")
+        notes.add(feed.name, Finding.of(codes.COLUMNS_DROPPED, message, fix), "no inputs")
         return True

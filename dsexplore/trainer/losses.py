@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from transformers.utils import find_labels
 
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
+from dsexplore.report.findings import Finding
 from dsexplore.trainer.collating import LABEL_COLUMNS, TOKEN_COLUMNS, cause_of
 from dsexplore.trainer.columns import Columns
 from dsexplore.trainer.masks import MASK_BY_ATTENTION, has_tokens
@@ -85,7 +87,7 @@ class Losses:
         args = self.model.trainer.args
         is_needed = self.feed.is_training or args.metric_for_best_model in ("loss", "eval_loss")
         severity: Severity = "error" if is_needed else "warning"
-        self.notes.add(self.feed.name, Finding("no-loss", severity, message, fix), cause, **settings)
+        self.notes.add(self.feed.name, Finding(codes.NO_LOSS, severity, message, fix), cause, **settings)
 
     def run(self, batch: Any, rows: Mapping[int, Any]) -> str:
         """Report what the forward pass of a batch shows, and say it in a few words."""
@@ -117,7 +119,7 @@ class Losses:
             message = f"The loss is {float(record.loss)} on {at(row, where)}."
             message += f" The batch has NaN or infinity in {quoted(odd)}." * bool(odd)
             fix = "Fill such values, or leave their rows out." if odd else "Look for NaN in the weights, or use bf16."
-            self.notes.add(where, Finding("loss-not-finite", "error", message, fix, row=row))
+            self.notes.add(where, Finding.of(codes.LOSS_NOT_FINITE, message, fix, row=row))
         return f"loss {float(record.loss):.3g}"
 
     def _name_labels(self, batch: Any) -> Pass | None:
@@ -152,13 +154,13 @@ class Losses:
         self._report_no_loss(message, fix, "labels" if missing else "model")
 
     def _report_error(self, error: Exception, batch: Any, rows: list[int]) -> None:
-        if self.notes.has(self.feed.name, "model-error", cause_of(error)):
+        if self.notes.has(self.feed.name, codes.MODEL_ERROR, cause_of(error)):
             return
         row = self._culprit(batch, rows, lambda each: type(each.error) is type(error))
         message = f"The forward pass fails on {at(row, self.feed.name)}. {raised(error)}"
         message += f" The batch has rows {', '.join(map(str, rows[:TRIED_ROWS]))}." * (row is None)
         fix = _advice(str(error), batch, self.model)
-        self.notes.add(self.feed.name, Finding("model-error", "error", message, fix, row=row), cause_of(error))
+        self.notes.add(self.feed.name, Finding.of(codes.MODEL_ERROR, message, fix, row=row), cause_of(error))
 
     def _culprit(self, batch: Any, rows: list[int], is_bad: Any) -> int | None:
         """The first row that shows the fault alone."""

@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
+from dsexplore.report.findings import Finding
 from dsexplore.trainer.model import IGNORED, Model, is_ids
 from dsexplore.trainer.notes import Notes, at, edit
 from dsexplore.trainer.ranges import Tally
@@ -139,14 +141,14 @@ class Masks:
                 fix = edit(f"{fix}:", 'dataset = dataset.filter(lambda row: sum(row["attention_mask"]) > 1)')
             else:
                 fix = edit(f"{fix}, or cut later:", "tokenizer(..., truncation=True, max_length=LONGER)")
-            notes.add(where, Finding("all-labels-masked", severity, message, fix, row=tally.row))
+            notes.add(where, Finding(codes.ALL_LABELS_MASKED, severity, message, fix, row=tally.row))
         if self.next_labels == self.compared >= LEAST_COMPARED:
             message = (
                 f"The labels of the {where} are the next tokens, and the model shifts them once more. "
                 "It would learn to predict two tokens ahead."
             )
             fix = self.feed.in_collator("Leave the shift to the model.", MASK_BY_ATTENTION if self.has_mask else COPY)
-            notes.add(where, Finding("labels-shifted", "warning", message, fix))
+            notes.add(where, Finding.of(codes.LABELS_SHIFTED, message, fix))
         if (tally := self.padded).count:
             message = (
                 f"Padding makes up {self.counted_padding / self.counted:.0%} of the labels in the loss, so the model "
@@ -159,7 +161,7 @@ class Masks:
                 line = "Trainer(..., data_collator=DataCollatorForSeq2Seq(tokenizer, model=model))"
                 fix = edit("Tokenise the targets with no padding, and let the collator pad them with -100:", line)
             settings = {"mask_padding": True, **tokens} if is_safe else {}
-            notes.add(where, Finding("padding-in-loss", "warning", message, fix, row=tally.row), **settings)
+            notes.add(where, Finding.of(codes.PADDING_IN_LOSS, message, fix, row=tally.row), **settings)
         if (tally := self.ends).count and not self.counted_ends:
             message = (
                 f"The pad token is the end token, and the labels mask both: in {tally.among(total)}, such as "
@@ -169,7 +171,7 @@ class Masks:
             if model.kind == "seq2seq":
                 fix = edit("Let this collator pad the labels:", "DataCollatorForSeq2Seq(tokenizer, model=model)")
             settings = {"unmask_ends": True, **tokens} if is_safe and model.kind == "causal" else {}
-            notes.add(where, Finding("eos-masked", "warning", message, fix, row=tally.row), **settings)
+            notes.add(where, Finding.of(codes.EOS_MASKED, message, fix, row=tally.row), **settings)
         if (share := self.padding_share) is not None:
             notes.stages[where]["Padding"] = f"{share:.0%} of {self.tokens:,} tokens"
             self._report_share(notes, share)
@@ -195,4 +197,4 @@ class Masks:
             fix = edit("Batch rows of like length, which needs tokenised rows:", f"TrainingArguments(..., {option})")
         else:
             return
-        notes.add(where, Finding("mostly-padding", "info", message, fix))
+        notes.add(where, Finding.of(codes.MOSTLY_PADDING, message, fix))

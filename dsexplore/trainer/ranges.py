@@ -5,7 +5,9 @@ from typing import Any
 
 import torch
 
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
+from dsexplore.report.findings import Finding
 from dsexplore.trainer.model import IGNORED, Model, OutOfRange, is_ids
 from dsexplore.trainer.notes import Notes, at, edit
 from dsexplore.trainer.sets import Feed
@@ -113,14 +115,14 @@ class Ranges:
             fix = RESIZE
             if tally.worst < 0:
                 fix = edit("Mask a copy, and leave input_ids as they are:", "labels = input_ids.clone()")
-            notes.add(where, Finding("token-out-of-range", "error", message, fix, row=tally.row))
+            notes.add(where, Finding.of(codes.TOKEN_OUT_OF_RANGE, message, fix, row=tally.row))
         is_same_fault = self.labels == self.tokens and model.classes == model.vocabulary  # the labels are the ids
         if (tally := self.labels).count and model.classes and not is_same_fault:
             message = (
                 f"The model takes the labels 0 to {model.classes - 1}, but {at(tally.row, where)} has {tally.worst}. "
                 f"Labels are out of range in {tally.among(total)}."
             )
-            notes.add(where, Finding("label-out-of-range", "error", message, self._label_fix(columns), row=tally.row))
+            notes.add(where, Finding.of(codes.LABEL_OUT_OF_RANGE, message, self._label_fix(columns), row=tally.row))
         if (tally := self.lengths).count:
             severity: Severity = "error" if self.refuses["length"] else "warning"
             message = (
@@ -131,7 +133,7 @@ class Ranges:
             fix = edit(
                 "Cut the rows, and pad no further:", f"tokenizer(..., truncation=True, max_length={model.length})"
             )
-            notes.add(where, Finding("sequence-too-long", severity, message, fix, row=tally.row))
+            notes.add(where, Finding(codes.SEQUENCE_TOO_LONG, severity, message, fix, row=tally.row))
 
     def _label_fix(self, columns: list[str]) -> str:
         worst, kind = self.labels.worst, self.model.kind

@@ -6,8 +6,10 @@ from typing import Any
 import torch
 from transformers import get_scheduler
 
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
 from dsexplore.base.units import counted
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.report.findings import Finding
 from dsexplore.trainer.model import overrides
 from dsexplore.trainer.notes import Notes, edit
 from dsexplore.trainer.sets import Feed
@@ -23,7 +25,7 @@ def check_schedule(trainer: Any, feed: Feed, notes: Notes) -> None:
         fix = edit(
             f"Say how many, at {counted(rows, 'row')} a step:", f"TrainingArguments(..., max_steps=ROWS // {rows})"
         )
-        notes.add(feed.name, Finding("no-max-steps", "error", message, fix))
+        notes.add(feed.name, Finding.of(codes.NO_MAX_STEPS, message, fix))
         return
     if steps <= 0:
         steps = math.ceil(
@@ -42,7 +44,7 @@ def check_schedule(trainer: Any, feed: Feed, notes: Notes) -> None:
     severity: Severity = "warning" if share else "error"
     shorter = int(steps * WARMUP_SHARE)
     fix = edit("Shorten the warm-up, or train for longer:", f"TrainingArguments(..., warmup_steps={shorter})")
-    notes.add(feed.name, Finding("warmup-exceeds-steps", severity, message, fix), warmup_steps=shorter)
+    notes.add(feed.name, Finding(codes.WARMUP_EXCEEDS_STEPS, severity, message, fix), warmup_steps=shorter)
 
 
 def _last_share(args: Any, warmup: int, steps: int) -> float:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import one_line
 from dsexplore.base.secrets import redact_nested, redact_sources
 from dsexplore.data.formats.base import BadRow, Column, Node, Row
@@ -129,7 +130,7 @@ def detail(value: Any, column: Column) -> View:
 def details(row: Row, columns: list[Column]) -> list[View]:
     """A row in the inspector."""
     if isinstance(row, BadRow):
-        return [{"name": "unreadable", "kind": "error", "text": cut(str(row.error), DETAIL_CHARACTERS)}]
+        return [{"name": codes.UNREADABLE, "kind": "error", "text": cut(str(row.error), DETAIL_CHARACTERS)}]
     return [{"name": column.name, **detail(row.get(column.key), column)} for column in columns]
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import MIB, counted, format_bytes, format_seconds
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
@@ -73,7 +74,7 @@ class MemoryProfile(Result):
         )
         setting = "batch_size" if "batched=True" in batch.tune_cell else "writer_batch_size"
         fix = f"Pass a smaller {setting}=." + f" {batch.tune_cell} finds one that fits." * bool(batch.tune_cell)
-        return [*self.notes, Finding("writer-batch", "warning", message, fix)]
+        return [*self.notes, Finding.of(codes.WRITER_BATCH, message, fix)]
 
     @property
     def verdict(self) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.units import format_bytes, format_seconds, parse_bytes
 from dsexplore.builds.profiling.events import HOLDING, Marks
@@ -67,7 +68,7 @@ class MemoryRecorder(Recorder[MemoryProfile]):
         if self._marks.has_lost_some or silence > max(SILENT_SECONDS, SILENT_SHARE * self._seconds):
             message = "Part of the block was not recorded, as happens when the temporary folder is full."
             fix = "Free some space there, or set TMPDIR to another folder, and profile again."
-            notes.append(Finding("record-incomplete", "warning", message, fix))
+            notes.append(Finding.of(codes.RECORD_INCOMPLETE, message, fix))
         return MemoryProfile(
             samples, _batches(marks, samples), self._limit, _largest_batch(marks, self._marks.tune_cell), tuple(notes)
         )
@@ -78,7 +79,7 @@ class MemoryRecorder(Recorder[MemoryProfile]):
         if self._refused:
             cause = f"writing a batch would take memory to {format_bytes(self._refused)} or more, past {limit}"
         fix = "The rest of the block did not run. Have it hold less, or raise limit=."
-        return Finding("memory-limit", "error", f"The block was ended after {after}, as {cause}.", fix)
+        return Finding.of(codes.MEMORY_LIMIT, f"The block was ended after {after}, as {cause}.", fix)
 
 
 def _batches(marks: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:

@@ -6,11 +6,13 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
 from dsexplore.base.errors import one_line
 from dsexplore.base.units import listed
 from dsexplore.base.usercode import Line, is_user_file, raised_at, root_cause
 from dsexplore.measure.patches import Patches
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.report.findings import Finding
 
 MOST_CHANNELS = 8  # that torchcodec encodes
 TORCHCODEC_FIX = (
@@ -83,7 +85,7 @@ class Witness:
         parts = [f"has {listed(extra)}, which the features lack and the dataset would lose"] * bool(extra)
         parts += [f"lacks {listed(absent)}, which would be stored as None"] * bool(absent)
         message, fix = f"Row {row:,} {', and '.join(parts)}", "Use the same names in the rows and in the features."
-        return Fault("feature-mismatch", "warning", message, fix, row, self._source())
+        return Fault(codes.FEATURE_MISMATCH, "warning", message, fix, row, self._source())
 
     def _source(self) -> Line | None:
         """The `yield` at which the user's generator waits, or else the start of their function."""
@@ -112,17 +114,19 @@ class Witness:
         name = "The job" if row is None else f"Row {row:,}" + (f" of the split {split!r}" if split else "")
         if isinstance(cause, _ChannelsLast):
             fix = 'Transpose it: {"array": samples.T, "sampling_rate": rate}. stempeg and soundfile put channels last.'
-            return Fault("channels-last", "error", f"{name} {cause}", fix, row, self._source())
+            return Fault(codes.CHANNELS_LAST, "error", f"{name} {cause}", fix, row, self._source())
         if re.search("install 'torchcodec'|load libtorchcodec", f"{error} {error.__cause__} {cause}"):
             message = f"An Audio column needs torchcodec, which does not load here ({one_line(cause)})"
-            return Fault("missing-torchcodec", "error", message, TORCHCODEC_FIX, row, None)
+            return Fault(codes.MISSING_TORCHCODEC, "error", message, TORCHCODEC_FIX, row, None)
         if line or self._value is None:
             fix = "Mend that line, or skip such rows." if line and row is not None else "Mend that, then tune again."
-            return Fault("job-error", "error", f"{name} raised {one_line(cause)}", fix, row, line)
+            return Fault(codes.JOB_ERROR, "error", f"{name} raised {one_line(cause)}", fix, row, line)
         source = self._source()
         if not isinstance(self._value, Mapping):
             message = f"{name} is a {type(self._value).__name__}, where datasets takes a dict"
             fix = "Yield a dict of columns. Only a builder's _generate_examples yields (key, dict)."
-            return Fault("feature-mismatch", "error", message, fix, row, source)
+            return Fault(codes.FEATURE_MISMATCH, "error", message, fix, row, source)
         message = f"{name} cannot be stored: {self._column() or 'it'} gave {one_line(cause)}"
-        return Fault("feature-mismatch", "error", message, "Change the value, or the column's feature.", row, source)
+        return Fault(
+            codes.FEATURE_MISMATCH, "error", message, "Change the value, or the column's feature.", row, source
+        )

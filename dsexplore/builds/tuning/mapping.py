@@ -12,6 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import has_secret
@@ -253,7 +254,7 @@ class MapSearch(BuildSearch):
                 f"This map keeps its whole result in memory, {format_bytes(plan.result_bytes(forecast))}, and takes up "
                 f"to {format_bytes(size)} while that grows. No batch size changes this."
             )
-            found.append(Finding("kept-in-memory", "warning", message, KEPT_IN_MEMORY_FIX))
+            found.append(Finding.of(codes.KEPT_IN_MEMORY, message, KEPT_IN_MEMORY_FIX))
         if plan.batched and not plan.asked and not best.ok:
             sizes = [size for size in self.sizes() if self.predict({**plan.baseline, "batch_size": size}).ok][-3:]
             message = (
@@ -261,7 +262,7 @@ class MapSearch(BuildSearch):
             )
             fix = f"Tune with batch_size={sizes}. One of those is offered only if it gives the same rows."
             if sizes:
-                found.append(Finding("batch-size-kept", "info", message, fix))
+                found.append(Finding.of(codes.BATCH_SIZE_KEPT, message, fix))
         return found
 
 

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.units import MIB, format_bytes
 from dsexplore.builds.tuning import advice
 from dsexplore.builds.tuning.forecast import Forecast
@@ -265,7 +266,7 @@ class BuildSearch(Search):
             return best
         reason = "was not compared with your own call, as the search ended first"
         message = f"{as_arguments(best.settings)} should fit, and is not offered: it {reason}."
-        self.findings.append(Finding("not-compared", "warning", message, "Run it again, with a larger seconds=."))
+        self.findings.append(Finding.of(codes.NOT_COMPARED, message, "Run it again, with a larger seconds=."))
         self.spoilers.append((self.plan.changed(best.settings), reason))
         return self.predict(best.settings)
 

@@ -14,6 +14,7 @@ from typing import Any, cast
 
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.units import format_bytes, format_seconds, require_positive
 from dsexplore.builds import is_builder
@@ -190,7 +191,7 @@ class WriterSearch(BuildSearch):
             "Audio() stores an array as 16-bit WAV. To store a file's own bytes, or only its path, yield "
             '{"bytes": content, "path": None} or the path. With paths the files have to stay where they are.'
         )
-        return [Finding("audio-storage", "info", message, fix)]
+        return [Finding.of(codes.AUDIO_STORAGE, message, fix)]
 
     def result(self) -> BuildTuning:
         return dataclasses.replace(super().result(), storage=self.storage)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from importlib import import_module
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.data.formats.base import FileReader, ReadOptions
 from dsexplore.storage.compression import extension
@@ -54,10 +55,10 @@ def detect(file: File, options: ReadOptions | None = None) -> type[FileReader]:
         if is_stated or reader.sniff(file, head):
             if reader.needs_size and file.size_bytes is None:
                 problem = f"is {reader.kind}, which cannot be read through a pipe"
-                raise DamagedFileError(file.path, problem, "Open its URL, or download it.", "unsupported")
+                raise DamagedFileError(file.path, problem, "Open its URL, or download it.", codes.UNSUPPORTED)
             return reader
     if not head.strip(b"\0") and not file.zeros_from():
         raise file.zeroed()
     problem = f"is not {KNOWN}: it starts with {head[:16]!r}"
     fix = "If it should be, copy it again." + " For a table of text, pass delimiter=." * may_be_text(file)
-    raise DamagedFileError(file.path, problem, fix, "unknown-format", 0)
+    raise DamagedFileError(file.path, problem, fix, codes.UNKNOWN_FORMAT, 0)

@@ -9,6 +9,7 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, one_line
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.units import MIB
@@ -86,7 +87,7 @@ class ArrowReader(FileReader):
                     yield found
             except DamagedFileError as error:
                 raise (
-                    self.file.zeroed() if error.code == "corrupt" and self.file.tail(8) == bytes(8) else error
+                    self.file.zeroed() if error.code == codes.CORRUPT and self.file.tail(8) == bytes(8) else error
                 ) from None
             if self._is_file:
                 raise self.file.gone_footer()
@@ -196,7 +197,7 @@ class ArrowReader(FileReader):
             found.rows = self.count()
         except DamagedFileError as error:
             # Zeros that reach into a batch, beyond its padding, have replaced its values.
-            edge = (error.offset or 0) + 8 if error.code == "zeroed-tail" else NO_LIMIT
+            edge = (error.offset or 0) + 8 if error.code == codes.ZEROED_TAIL else NO_LIMIT
             found.rows = sum(batch.rows for batch in self._batches if batch.end < edge)
             raise
         found.schema = types_by_column(self.schema())

@@ -4,6 +4,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_ARROW_HEADER_BYTES
 from dsexplore.base.units import format_bytes
@@ -69,7 +70,7 @@ def read_message(stream: BinaryIO, path: str, size: int, start: int) -> Message 
         raise broken
     if start + skip + length > size:
         raise DamagedFileError(
-            path, f"is cut short, inside the header at byte {start:,}", code="truncated", offset=start
+            path, f"is cut short, inside the header at byte {start:,}", code=codes.TRUNCATED, offset=start
         )
     try:
         table = _Table(prefix[skip:] + stream.read(max(0, length - 8 + skip)))
@@ -85,7 +86,7 @@ def read_message(stream: BinaryIO, path: str, size: int, start: int) -> Message 
     end = start + skip + length + body_bytes
     if end > size:
         problem = f"ends {format_bytes(end - size)} early, inside the batch at byte {start:,}"
-        raise DamagedFileError(path, problem, code="truncated", offset=start)
+        raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=start)
     return Message(kind, start, end - body_bytes, end, rows, compressed)
 
 

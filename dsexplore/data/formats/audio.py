@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Row, Structure
 from dsexplore.media import audio
@@ -32,7 +33,7 @@ class AudioReader(FileReader):
         try:
             info = audio.probe(self.file.open, exact=not preview)
         except audio.NoAudioError:
-            raise DamagedFileError(path, "has no sound track", "Pick a file with audio.", "no-audio") from None
+            raise DamagedFileError(path, "has no sound track", "Pick a file with audio.", codes.NO_AUDIO) from None
         yield {
             "name": os.path.basename(path),
             "audio": {"bytes": None, "path": path if self.file.is_local else audio.Link(path, self.file.open)},
@@ -47,5 +48,5 @@ class AudioReader(FileReader):
 
         has_samples = next(self.rows(preview=not deep))["seconds"] and self.file.size_bytes
         if has_samples and (cut := EncodedSource(self.file.open, self.file.path, "", exact=False).cut()):
-            raise DamagedFileError(self.file.path, cut, code="truncated", offset=self.file.size_bytes)
+            raise DamagedFileError(self.file.path, cut, code=codes.TRUNCATED, offset=self.file.size_bytes)
         found.rows = 1

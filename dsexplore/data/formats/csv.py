@@ -11,6 +11,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import MIB, counted
 from dsexplore.data.formats import is_named, may_be_text
@@ -103,14 +104,14 @@ class CsvReader(TextReader):
                 lines = f"line {line:,}" if line >= text.line else f"lines {line:,} to {text.line:,}"
                 problem = f"has a quotation mark out of place on {lines} ({error})".replace("\t", "\\t")
                 fix = "If quotation marks are plain text in this file, pass quoted=False. Otherwise mend the line."
-                yield line, DamagedFileError(self.file.path, problem, fix, "bad-line")
+                yield line, DamagedFileError(self.file.path, problem, fix, codes.BAD_LINE)
                 continue
             # A spreadsheet writes an empty row as its delimiters, and pandas the null of a single column as "".
             if cells and (cells[0].strip() or cells == [""] or _filled(cells)):
                 yield line, cells
 
     def _ambiguous(self, problem: str, fix: str) -> DamagedFileError:
-        return DamagedFileError(self.file.path, problem, fix, "ambiguous")
+        return DamagedFileError(self.file.path, problem, fix, codes.AMBIGUOUS)
 
     @cached_property
     def _table(self) -> _Table:
@@ -218,10 +219,10 @@ class CsvReader(TextReader):
         if len(record) != width and (len(record) < width or _filled(record) > width):
             problem = f"has {counted(len(record), 'field')} on line {line:,}, but {counted(width, 'column')}"
             pad = ', or bad_lines="pad" to fill it with nulls' * (len(record) < width)
-            raise DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}{pad}.", "bad-line")
+            raise DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}{pad}.", codes.BAD_LINE)
         if width > 1 and table.header and [record[0].lstrip("\ufeff"), *record[1:]] == table.header:
             problem = f"repeats its header on line {line:,}"
-            raise DamagedFileError(self.file.path, problem, f"Remove the line, {SKIP}.", "bad-line")
+            raise DamagedFileError(self.file.path, problem, f"Remove the line, {SKIP}.", codes.BAD_LINE)
         cells = zip(table.columns, table.converters, record, strict=False)
         return {column.key: convert(cell) for column, convert, cell in cells}
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import counted, listed
 from dsexplore.data.formats import detect
@@ -157,7 +158,7 @@ class MetadataReader(FolderReader):
         if not (found := file_columns(keys, self._column)):
             problem = f"has no column file_name, only {listed(keys) or 'bad lines'}"
             fix = "Give that name to the column of paths, or open the file by itself."
-            raise DamagedFileError(self._table.file.path, problem, fix, "bad-metadata")
+            raise DamagedFileError(self._table.file.path, problem, fix, codes.BAD_METADATA)
         return found
 
     @cached_property
@@ -212,7 +213,9 @@ class MetadataReader(FolderReader):
         names = {column: self._relative(stored.get(key)) for key, column in self._file_columns.items()}
         if outside := [name for name in names.values() if name.split("/")[0] in ("..", "") and name]:
             problem = f"names {outside[0]}, which is outside the folder"
-            error = DamagedFileError(self._table.file.path, problem, "Open a folder that holds both.", "bad-metadata")
+            error = DamagedFileError(
+                self._table.file.path, problem, "Open a folder that holds both.", codes.BAD_METADATA
+            )
             return BadRow(error, getattr(stored, "line", 0))
         row = {
             "__key__": next(iter(names.values())),
@@ -226,4 +229,6 @@ class MetadataReader(FolderReader):
         if len(unlisted := self._names[~np.isin(self._names, named or [b""])]):
             path, examples = self._table.file.path, ", ".join(map(os.fsdecode, islice(unlisted, 3)))
             message = f"{path} does not list {counted(len(unlisted), 'file')} of its folder, such as {examples}."
-            yield Finding("not-in-metadata", "warning", message, "They are no rows. Add them, or remove them.", path)
+            yield Finding(
+                codes.NOT_IN_METADATA, "warning", message, "They are no rows. Add them, or remove them.", path
+            )

@@ -12,6 +12,7 @@ from typing import Any
 
 import h5py
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
@@ -66,11 +67,11 @@ class Hdf5Reader(FileReader):
                     size, stored = self.file.size_bytes or 0, re.search(r"stored_eof = (\d+)", str(error))
                     problem = f"ends {format_bytes(int(stored[1]) - size)} early" if stored else "is cut short"
                     raise DamagedFileError(
-                        self.file.path, f"{problem}, at byte {size:,}", code="truncated", offset=size
+                        self.file.path, f"{problem}, at byte {size:,}", code=codes.TRUNCATED, offset=size
                     ) from None
                 if "open for write" in str(error) or "lock" in str(error).split():
                     fix = "Wait until the writer closes it. If the writer has died, run `h5clear -s` on the file."
-                    raise DamagedFileError(self.file.path, "is open for writing", fix, "unreadable") from None
+                    raise DamagedFileError(self.file.path, "is open for writing", fix, codes.UNREADABLE) from None
                 raise
             with opened:
                 guard.watch(opened)
@@ -174,7 +175,7 @@ class Hdf5Reader(FileReader):
                     other = os.path.join(os.path.dirname(self.file.path), source.file_name)
                     if not ("%" in other or os.path.exists(other) or os.path.exists(source.file_name)):
                         problem = f"takes {name} from {source.file_name}, which does not exist, so it reads as zeros"
-                        raise DamagedFileError(self.file.path, problem, "Copy that file too.", "missing-shard")
+                        raise DamagedFileError(self.file.path, problem, "Copy that file too.", codes.MISSING_SHARD)
                 if not array.size or array.is_virtual or array.external:
                     continue
                 if deep:
@@ -184,7 +185,7 @@ class Hdf5Reader(FileReader):
                         self._values(file, array, selection)
                     except (OSError, DamagedFileError) as error:
                         damage = self._explain(array, name, selection[0].start if selection else 0, error)
-                        is_zeroed = damage.code == "corrupt" and self.file.tail(64) == bytes(64)
+                        is_zeroed = damage.code == codes.CORRUPT and self.file.tail(64) == bytes(64)
                         is_zeroed &= damage.offset is None or zeros < damage.offset + 16
                         raise self.file.zeroed() if is_zeroed else damage from None
                 if seen := zeroed_values(array, zeros, self.file.size_bytes or 0):
@@ -193,7 +194,7 @@ class Hdf5Reader(FileReader):
                         raise self.file.zeroed()
                     problem = f"ends in zeros, from row {found.rows:,} of {name}, whose rows before that all hold data"
                     fix = "If those rows should hold data, copy or write it again."
-                    found.doubts.append(DamagedFileError(self.file.path, problem, fix, "zeroed-tail", zeros))
+                    found.doubts.append(DamagedFileError(self.file.path, problem, fix, codes.ZEROED_TAIL, zeros))
         found.rows = self.count()
 
     def _require_stored(self, array: h5py.Dataset) -> None:
@@ -207,7 +208,7 @@ class Hdf5Reader(FileReader):
         for number, label in filters_of(array).items():
             if not h5py.h5z.filter_avail(number):
                 problem = f"stores {name} with the filter {label}, which is not installed"
-                return DamagedFileError(self.file.path, problem, "Run `pip install hdf5plugin`.", "missing-plugin")
+                return DamagedFileError(self.file.path, problem, "Run `pip install hdf5plugin`.", codes.MISSING_PLUGIN)
         return DamagedFileError(self.file.path, f"cannot be read in {name}, from row {row:,} ({one_line(error)})")
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, Literal
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES, is_too_deep, over_limit, too_deep
 from dsexplore.base.units import KIB, format_bytes, listed
@@ -90,9 +91,9 @@ class _Values:
         file, line = self._reader.file, self._line_at(self._at if place is None else place)
         if is_cut:
             problem = f"is cut short, on line {line:,}"
-            return DamagedFileError(file.path, problem, code="truncated", offset=file.size_bytes)
+            return DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes)
         problem = f"is not valid JSON on line {line:,} ({cause.removesuffix(' at')})"
-        return DamagedFileError(file.path, problem, "Mend that line; nothing after it can be read.", "bad-line")
+        return DamagedFileError(file.path, problem, "Mend that line; nothing after it can be read.", codes.BAD_LINE)
 
 
 class JsonReader(TextReader):
@@ -148,7 +149,7 @@ class JsonReader(TextReader):
         if key is None and (tables := [name for name in lists if isinstance(found[name][0], dict | list)]):
             problem = f"is one JSON object, with lists of rows inside: {listed(tables)}"
             fix = f'Pass key={tables[0]!r} for those rows, or key="/" for the object as one row.'
-            raise DamagedFileError(self.file.path, problem, fix, "ambiguous")
+            raise DamagedFileError(self.file.path, problem, fix, codes.AMBIGUOUS)
         # What `DataFrame.to_json` writes unless it is told otherwise: an object of values by row, for each column.
         indices = {tuple(value) if isinstance(value, dict) else () for value in fields.values()}
         if key is None and len(indices) == 1 and (index := indices.pop()) and all(map(str.isdigit, index)):
@@ -198,7 +199,7 @@ class JsonReader(TextReader):
                 if isinstance(error, json.JSONDecodeError):
                     cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
                 problem = f"is not valid JSON on line {line:,} ({cause})"
-                raise DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", "bad-line") from None
+                raise DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", codes.BAD_LINE) from None
         if not is_flat and is_too_deep(record):
             raise too_deep(self.file.path, f", on line {line:,}" * bool(line))
         return record if isinstance(record, dict) else {"value": record}

@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import KIB, format_bytes
@@ -30,12 +31,12 @@ class NpyReader(FileReader):
             except ValueError as error:
                 if str(error).startswith("EOF"):
                     problem = "is cut short, inside its header"
-                    raise DamagedFileError(file.path, problem, code="truncated", offset=file.size_bytes) from None
+                    raise DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes) from None
                 raise
             self._start = stream.tell()
         if self._dtype.hasobject:
             fix = "Where you trust it, load it with numpy.load(path, allow_pickle=True) and open the array."
-            raise DamagedFileError(file.path, "holds pickled objects, which can run code", fix, "unsupported")
+            raise DamagedFileError(file.path, "holds pickled objects, which can run code", fix, codes.UNSUPPORTED)
         if version > 2 and self._dtype.names:  # it differs from version 2 only in that its names are UTF-8
             self._dtype.names = tuple(name.encode("latin-1").decode() for name in self._dtype.names)
         self._length, self._shape = (shape or (1,))[0], shape[1:]
@@ -55,7 +56,7 @@ class NpyReader(FileReader):
 
     def _cut(self, size: int) -> DamagedFileError:
         problem = f"ends {format_bytes(self._end - size)} early, at byte {size:,}"
-        return DamagedFileError(self.file.path, problem, code="truncated", offset=size)
+        return DamagedFileError(self.file.path, problem, code=codes.TRUNCATED, offset=size)
 
     def _whole_rows(self) -> int:
         absent = max(0, self._end - (self.file.size_bytes or 0))
@@ -106,4 +107,4 @@ class NpyReader(FileReader):
         if surplus := (self.file.size_bytes or 0) - self._end:
             problem = f"has {format_bytes(surplus)} after its array, which numpy.load passes over"
             fix = "If several arrays were saved into one file, save each to its own."
-            found.doubts.append(DamagedFileError(self.file.path, problem, fix, "trailing-data", self._end))
+            found.doubts.append(DamagedFileError(self.file.path, problem, fix, codes.TRAILING_DATA, self._end))

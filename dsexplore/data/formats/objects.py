@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, one_line, safe_cause
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import raised_at
@@ -68,7 +69,7 @@ class ObjectReader(Reader):
 
     def _failed(self, row: int, error: Exception) -> BadRow:
         problem = f"raised on row {row:,} ({one_line(error)})"
-        damage = DamagedFileError(f"<{self.description}>", problem, "Mend that sample, or skip it.", "undecodable")
+        damage = DamagedFileError(f"<{self.description}>", problem, "Mend that sample, or skip it.", codes.UNDECODABLE)
         damage.__cause__ = safe_cause(error)
         return BadRow(damage, code_line=raised_at(error))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from itertools import islice
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import MIB
@@ -186,7 +187,7 @@ class TarReader(FileReader):
             if self._compressed:  # where an offset in the file says nothing of the members
                 edge = 0 if error.offset in (None, self.file.size_bytes) else edge
                 error = self.file.zeroed() if self.file.tail(64) == bytes(64) else error
-            elif error.code != "truncated" and self.file.zeros_from() < edge + BLOCK:
+            elif error.code != codes.TRUNCATED and self.file.zeros_from() < edge + BLOCK:
                 error = self.file.zeroed()
                 edge = error.offset or 0
             reaches_last = last is not None and edge < last[1] + last[2]

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, listed
 from dsexplore.report.findings import Finding
 
@@ -60,24 +61,24 @@ class Samples:
                 f"In {path}, a dot splits the names of "
                 f"{counted(len(split), 'member')}: {key}.{split[0]} has the key {key}."
             )
-            yield Finding("dotted-key", "warning", message, "Write it again with no dot in a key.", path)
+            yield Finding(codes.DOTTED_KEY, "warning", message, "Write it again with no dot in a key.", path)
         if self._apart:
             message = (
                 f"In {path}, the members of "
                 f"{counted(len(set(self._apart)), 'sample')} are not adjacent ({listed(self._apart, 3)})."
             )
-            yield Finding("members-not-adjacent", "warning", message, "Pack it again with `tar --sort=name`.", path)
+            yield Finding(codes.MEMBERS_NOT_ADJACENT, "warning", message, "Pack it again with `tar --sort=name`.", path)
         if self._litter:
             message = (
                 f"In {path}, members that macOS has added are passed over, such as {self._litter}. "
                 "webdataset takes them for samples, which also break up the real ones."
             )
-            yield Finding("macos-members", "warning", message, "Pack it again with COPYFILE_DISABLE=1 set.", path)
+            yield Finding(codes.MACOS_MEMBERS, "warning", message, "Pack it again with COPYFILE_DISABLE=1 set.", path)
         if self._repeated:
             message = f"In {path}, {counted(len(self._repeated), 'key')} come again ({listed(self._repeated, 3)})."
             message += " webdataset raises where they are adjacent, as here." * bool(self._doubled)
             yield Finding(
-                "repeated-keys",
+                codes.REPEATED_KEYS,
                 "error" if self._doubled else "warning",
                 message,
                 "Write it again with unique keys.",
@@ -91,4 +92,6 @@ class Samples:
         if short and not split:
             examples = listed((f"{key} has no {listed(sorted(absent))}" for key, absent in short.items()), 3)
             message = f"In {path}, {len(short):,} of {counted(len(self._earlier), 'sample')} lack members: {examples}."
-            yield Finding("missing-members", "warning", message, "Write them again, or skip them with `.select`.", path)
+            yield Finding(
+                codes.MISSING_MEMBERS, "warning", message, "Write them again, or skip them with `.select`.", path
+            )

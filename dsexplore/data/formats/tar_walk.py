@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Protocol
 from zlib import adler32
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_TAR_HEADER_BYTES
 from dsexplore.base.units import KIB, MIB, format_bytes
@@ -78,7 +79,7 @@ def walk(
                 position = start = zeros_end = position + BLOCK
                 if position - zeros_start > padding:
                     problem = f"has zeros in place of its members, from byte {zeros_start:,}"
-                    raise DamagedFileError(path, problem, code="zeroed-tail", offset=zeros_start) from None
+                    raise DamagedFileError(path, problem, code=codes.ZEROED_TAIL, offset=zeros_start) from None
                 continue
             size = _unusual_size(header, path, position)
         body = position + BLOCK
@@ -115,7 +116,7 @@ def walk(
         raise cut(path, position)
     if strict and zeros_end != position:
         problem = f"is cut short between two members, at byte {position:,}"
-        raise DamagedFileError(path, problem, code="truncated", offset=position)
+        raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=position)
 
 
 def most_padding(size: int) -> int:
@@ -128,13 +129,13 @@ def most_padding(size: int) -> int:
 def cut(path: str, offset: int) -> DamagedFileError:
     """The error for an archive that ends inside a member."""
     return DamagedFileError(
-        path, f"is cut short, inside the member at byte {offset:,}", code="truncated", offset=offset
+        path, f"is cut short, inside the member at byte {offset:,}", code=codes.TRUNCATED, offset=offset
     )
 
 
 def _sparse(path: str, position: int) -> DamagedFileError:
     problem = f"holds a sparse member at byte {position:,}"
-    return DamagedFileError(path, problem, "Pack it again without `--sparse`.", "unsupported", position)
+    return DamagedFileError(path, problem, "Pack it again without `--sparse`.", codes.UNSUPPORTED, position)
 
 
 def _unusual_size(header: bytes, path: str, position: int) -> int:

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any, NamedTuple, TextIO
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import KIB, format_bytes
@@ -53,7 +54,7 @@ class Text:
                 self.fault = self._reader.not_text(text, self.line)
             if len(text) == MAX_VALUE_BYTES:
                 problem = f"has no line break in {format_bytes(len(text))}, on line {self.line:,}"
-                raise DamagedFileError(self._reader.file.path, problem, "Write one row a line.", "bad-line")
+                raise DamagedFileError(self._reader.file.path, problem, "Write one row a line.", codes.BAD_LINE)
             yield text
 
     def read(self, size: int) -> str:
@@ -114,10 +115,10 @@ class TextReader(FileReader):
         byte = ord(next(NOT_TEXT.finditer(text))[0]) & 0xFF
         if byte == 0 and line > 1:  # wide encodings show theirs on the first line
             problem = f"has a zero byte on line {line:,}"
-            return DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", "bad-line")
+            return DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", codes.BAD_LINE)
         problem = f"is not {self.options.encoding or 'UTF-8'} text: line {line:,} has the byte 0x{byte:02x}"
         fix = 'Pass the encoding= that it was saved in. Windows programs often write "cp1252" or "utf-16".'
-        return DamagedFileError(self.file.path, problem, fix, "wrong-encoding")
+        return DamagedFileError(self.file.path, problem, fix, codes.WRONG_ENCODING)
 
     def _row(self, record: Any, line: int) -> Row:
         try:
@@ -180,9 +181,9 @@ class TextReader(FileReader):
         for row in self.rows():
             if isinstance(row, BadRow):
                 error = row.error
-                if error.code == "bad-line" and self._ends_inside(found.rows):
+                if error.code == codes.BAD_LINE and self._ends_inside(found.rows):
                     problem = f"is cut short, inside line {row.line:,}"
-                    raise DamagedFileError(error.path, problem, code="truncated", offset=self.file.size_bytes)
+                    raise DamagedFileError(error.path, problem, code=codes.TRUNCATED, offset=self.file.size_bytes)
                 raise DamagedFileError(error.path, error.problem, f"{error.fix} deep=True names them all.", error.code)
             found.rows += 1
 

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.units import KIB, MIB, counted, format_bytes, format_seconds
 from dsexplore.hdf5.profiling.log import Site
 from dsexplore.report.findings import Finding
@@ -37,17 +38,17 @@ def causes(site: Site, totals: Any) -> Iterator[Finding]:
             f"{format_bytes(unpacked)}, {unpacked / max(1, totals.requested_bytes):,.0f} times as much, "
             f"as it reads {unit}."
         )
-        yield found("read-amplification", seen, f"Read long runs of rows, and shuffle them in memory. {TUNE}")
+        yield found(codes.READ_AMPLIFICATION, seen, f"Read long runs of rows, and shuffle them in memory. {TUNE}")
         if array.chunks:
             yield from (found(*cause) for cause in _chunk_causes(site, totals, unpacked))
     several = totals.rows >= 2 * reads
     if site.selection in ("mask", "list") and several and reads >= LEAST_READS and totals.runs > MOSTLY * reads:
         seen = f"{totals.runs / reads:.0%} of these {site.selection}s select consecutive rows, one by one."
-        yield found("slices-would-do", seen, "Use a slice, array[start:stop], for the same rows.")
+        yield found(codes.SLICES_WOULD_DO, seen, "Use a slice, array[start:stop], for the same rows.")
     if reads >= LEAST_TINY_READS and totals.rows < TINY_ROWS * reads and totals.requested_bytes < TINY_BYTES * reads:
         size, micros = format_bytes(totals.requested_bytes / reads), totals.seconds / reads * 1e6
         seen = f"The average read gets {size} and takes {micros:,.0f} µs."
-        yield found("tiny-reads", seen, f"Read a batch or more at a time. {TUNE}")
+        yield found(codes.TINY_READS, seen, f"Read a batch or more at a time. {TUNE}")
     if totals.decompress_seconds > MOSTLY * totals.seconds and unpacked >= LEAST_WASTE_BYTES:
         seen = (
             f"About {totals.decompress_seconds / totals.seconds:.0%} of the time goes on {array.compression}, which "
@@ -67,14 +68,14 @@ def _chunk_causes(site: Site, totals: Any, unpacked: float) -> Iterator[tuple[st
             f"and uses {totals.requested_bytes / (totals.chunks_touched * chunk_bytes):.1%} of what they hold."
         )
         shape = "that are long along the first axis" if site.selection == "columns" else "of whole rows"
-        yield "chunk-grain", seen, f"Store the array in chunks {shape}."
+        yield codes.CHUNK_GRAIN, seen, f"Store the array in chunks {shape}."
     cache = format_bytes(array.cache_bytes)
     # Reads that stay near each other need one row of chunks, and reads from all over need the whole array.
     is_near = totals.again > MOSTLY * reads and site.selection in ("row", "slice")
     needed = int(wide * chunk_bytes) if is_near else whole_bytes
     if totals.lost > reads / 4:
         seen = f"The array was opened again for {totals.opens / reads:.0%} of the reads, which loses its chunk cache."
-        yield "chunk-cache-lost", seen, f"Open it once, `array = file[{array.key!r}]`, and index that in the loop."
+        yield codes.CHUNK_CACHE_LOST, seen, f"Open it once, `array = file[{array.key!r}]`, and index that in the loop."
     if needed > array.cache_bytes and (is_near or unpacked > 2 * whole_bytes):
         seen = (
             f"Chunks are fetched again and again: these reads need {format_bytes(needed)} of cache, and have {cache}."
@@ -82,4 +83,4 @@ def _chunk_causes(site: Site, totals: Any, unpacked: float) -> Iterator[tuple[st
         slots = 100 * math.ceil(needed / chunk_bytes) + 1
         call = f"h5py.File(path, rdcc_nbytes={needed + 2 * chunk_bytes}, rdcc_nslots={slots})"
         fix = f"If memory allows, open it with {call}."
-        yield "chunk-cache-small", seen, fix
+        yield codes.CHUNK_CACHE_SMALL, seen, fix

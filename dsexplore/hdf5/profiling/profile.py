@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.hdf5.profiling.causes import causes
 from dsexplore.hdf5.profiling.log import Site
@@ -64,7 +65,7 @@ class H5Profile(Result):
         ]
         if not self.read_count:
             fix = "Only h5py is seen, not PyTables or netCDF4. Start DataLoader workers inside the block."
-            found.append(Finding("no-reads", "info", "The block made no read through h5py.", fix))
+            found.append(Finding.of(codes.NO_READS, "The block made no read through h5py.", fix))
         return [*self.notes, *found]
 
     @property

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, format_seconds, require_positive
 from dsexplore.hdf5.profiling import log
 from dsexplore.hdf5.profiling.hooks import Hooks
@@ -54,7 +55,7 @@ class H5Recorder(Recorder[H5Profile]):
         if not (self._folder / WHOLE).exists():
             message = "Some reads of workers were not recorded, as the temporary folder is full."
             fix = "Free some space there, or set TMPDIR to another folder, and profile again."
-            notes.append(Finding("record-incomplete", "warning", message, fix))
+            notes.append(Finding.of(codes.RECORD_INCOMPLETE, message, fix))
         names = [(site.array.file, site.array.key, site.selection, str(site.line or "")) for site in found]
         labels = pd.DataFrame(names, columns=["file", "key", "selection", "line"])
         whole = [name for name in log.TOTALS if name != "seconds"]
@@ -72,7 +73,7 @@ class H5Recorder(Recorder[H5Profile]):
         if self._stopped:
             count = counted(sites["reads"].sum(), "read")
             message = f"The block was ended after {format_seconds(self._seconds)} and {count}."
-            notes.append(Finding("stopped", "info", message, "The rest of it did not run."))
+            notes.append(Finding.of(codes.STOPPED, message, "The rest of it did not run."))
         return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(found), trace)
 
 

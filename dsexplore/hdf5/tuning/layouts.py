@@ -9,6 +9,7 @@ from typing import Any
 import h5py
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import KIB, MIB, format_bytes
 from dsexplore.data.formats.base import Node
 from dsexplore.hdf5.tuning.plan import H5Plan, row_bytes
@@ -107,19 +108,19 @@ class H5Search(Search):
                     f"A block shuffle, which mixes 16 or more chunks in a batch, would be {gain:.1f}× as fast again."
                 )
                 fix = 'If the rows are not sorted by anything that matters, tune with shuffle="block".'
-                self.findings.append(Finding("block-shuffle-faster", "info", message, fix))
+                self.findings.append(Finding.of(codes.BLOCK_SHUFFLE_FASTER, message, fix))
 
     def _candidates(self, rows: int) -> dict[str, dict[str, Any]]:
         plan = self.plan
         if len(plan.pattern.paths) > 1:
             message = "Each batch comes from several files, and relayout copies one."
-            self.findings.append(Finding("layouts-not-tried", "info", message, "Tune each file by itself for that."))
+            self.findings.append(Finding.of(codes.LAYOUTS_NOT_TRIED, message, "Tune each file by itself for that."))
             return {}
         with open(plan.pattern.paths[0], "rb") as stream, h5py.File(stream, "r") as file:
             own = all(isinstance(file.get(each.name, getlink=True), h5py.HardLink) for each in plan.arrays)
             if not own or any(file[each.name].is_virtual for each in plan.arrays) or _has_references(file):
                 message = "This file holds references, or links to the arrays, which a copy would break."
-                self.findings.append(Finding("layouts-not-tried", "info", message, "h5repack can change its layout."))
+                self.findings.append(Finding.of(codes.LAYOUTS_NOT_TRIED, message, "h5repack can change its layout."))
                 return {}
             current = {each.name: _current(file[each.name], rows) for each in plan.arrays}
         packing = {name: value for name, value in current[plan.lead.name].items() if name != "chunks"}
@@ -174,12 +175,10 @@ class H5Search(Search):
                 fix = (
                     'Run relayout("new.h5", source) from the exported code for each file, and pass the copies as path=.'
                 )
-            findings.append(Finding("layout-pays", "info", message, fix, plan.pattern.paths[0]))
+            findings.append(Finding(codes.LAYOUT_PAYS, "info", message, fix, plan.pattern.paths[0]))
         if plan.cold and not plan.was_cold:
             message = "The data is larger than the budget, but this system would not drop it from its page cache."
-            findings.append(
-                Finding("measured-warm", "warning", message, "Expect random reads to be slower than shown.")
-            )
+            findings.append(Finding.of(codes.MEASURED_WARM, message, "Expect random reads to be slower than shown."))
         runs = tuple(best if run is tuning.best else run for run in tuning.runs)
         baseline = best if tuning.best is tuning.baseline else tuning.baseline
         return H5Tuning(

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.units import counted, listed
 from dsexplore.hdf5.profiling.profile import H5Profile
@@ -18,7 +19,7 @@ from dsexplore.report.findings import Finding
 
 DEFAULT_BATCH_SIZE = 256
 GLANCE_BATCHES = 2  # another loop that reads no more is a look at the data, and no job of its own
-ENDED_EARLY = ("stopped", "interrupted", "block-error")
+ENDED_EARLY = ("stopped", "interrupted", codes.BLOCK_ERROR)
 
 
 class Read(NamedTuple):
@@ -197,14 +198,16 @@ def _with_notes(pattern: Pattern, loop: Loop) -> Pattern:
     notes = []
     if others := [each for each in _other_jobs(pattern, loop) if each.stream != lead.stream]:
         message = f"The loop that took longest reads {lead}. Others read {listed(dict.fromkeys(map(str, others)), 3)}."
-        notes.append(Finding("other-loops", "info", message, "To tune another, profile it alone.", pattern.paths[0]))
+        notes.append(
+            Finding(codes.OTHER_LOOPS, "info", message, "To tune another, profile it alone.", pattern.paths[0])
+        )
     if pattern.needs_path:
         seen = {each.stream.array.file for each in (lead, *loop.siblings, *loop.others)} | set(pattern.paths)
         message = f"The profile read {counted(len(seen), 'file')}, and does not show which files make up an epoch."
         fix = "Pass the file as path= to read_batches, or a list of files to read in turn."
         if len(pattern.paths) > 1:
             fix = f"Pass path= to read_batches, as a list like {list(pattern.paths)!r}."
-        notes.append(Finding("path-required", "info", message, fix, pattern.paths[0]))
+        notes.append(Finding(codes.PATH_REQUIRED, "info", message, fix, pattern.paths[0]))
     if pattern.rows is None:
         rows = lead.distinct
         message = (
@@ -212,5 +215,5 @@ def _with_notes(pattern: Pattern, loop: Loop) -> Pattern:
             f"{rows[-1]:,}, and does not show which rows are held out. The trials ran on all of them."
         )
         fix = 'Pass rows= to read_batches: "all", a range, a mask, or the row numbers.'
-        notes.append(Finding("rows-required", "info", message, fix, pattern.paths[0]))
+        notes.append(Finding(codes.ROWS_REQUIRED, "info", message, fix, pattern.paths[0]))
     return replace(pattern, notes=notes)

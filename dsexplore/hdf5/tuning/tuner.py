@@ -9,6 +9,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import listed, require_positive
@@ -38,7 +39,7 @@ def _refuse_locked(path: str) -> None:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
             fix = "Close it where it is open with mode 'w', 'a' or 'r+', which may be this notebook, and tune again."
-            raise DamagedFileError(path, "is locked by a writer", fix, "unreadable") from None
+            raise DamagedFileError(path, "is locked by a writer", fix, codes.UNREADABLE) from None
 
 
 def _file_and_keys(source: Any) -> tuple[str, Sequence[str]]:
@@ -94,7 +95,7 @@ def _with_rows(pattern: Pattern, rows: Any, length: int) -> Pattern:
         raise OptionError(f"{pattern.paths[0]} cannot be read so: {error}") from None
     if not len(numbers):
         raise OptionError(f"rows= takes none of the {length:,} rows of {pattern.paths[0]}. Give some.")
-    notes = [note for note in pattern.notes if note.code != "rows-required"]
+    notes = [note for note in pattern.notes if note.code != codes.ROWS_REQUIRED]
     if isinstance(rows, str):
         return dataclasses.replace(pattern, rows=rows, notes=notes)
     first = int(numbers[0])
@@ -102,7 +103,9 @@ def _with_rows(pattern: Pattern, rows: Any, length: int) -> Pattern:
     if step > 0 and (np.diff(numbers) == step).all():
         return dataclasses.replace(pattern, rows=range(first, int(numbers[-1]) + 1, step), notes=notes)
     message = f"The {len(numbers):,} row numbers are data, so the exported code does not hold them."
-    notes.append(Finding("rows-required", "info", message, "Pass the same rows= to read_batches.", pattern.paths[0]))
+    notes.append(
+        Finding(codes.ROWS_REQUIRED, "info", message, "Pass the same rows= to read_batches.", pattern.paths[0])
+    )
     return dataclasses.replace(pattern, rows=numbers, notes=notes)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import listed
 from dsexplore.data.formats.csv import CsvReader
@@ -42,7 +43,7 @@ class Export(NamedTuple):
 
 def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None) -> Export:
     """With `intact`, the numbers are those of the rows that it gives."""
-    if any(each.code == "not-checked" for each in findings):
+    if any(each.code == codes.NOT_CHECKED for each in findings):
         constants = comment("There is no BAD_ROWS, as some rows were not checked. The findings name those so far.")
         return Export(constants, "bad_unknown", {"bad_cause": "some rows were not checked. The report says why."})
     rows = {split: _numbers(scanned, split, intact) for split in scanned.errors}
@@ -50,7 +51,7 @@ def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None)
         return Export(_constant("BAD_ROWS", rows), "bad_none", {})
     constants = comment(f"BAD_ROWS counts from 0, in {_order(scanned, intact)}. It holds in no other order.")
     constants += _constant("BAD_ROWS", rows)
-    repeating = {each.path or "" for each in findings if each.code == "repeated-keys"}
+    repeating = {each.path or "" for each in findings if each.code == codes.REPEATED_KEYS}
     try:
         found = identify(scanned, repeating)
     except Unidentified as error:

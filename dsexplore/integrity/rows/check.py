@@ -12,6 +12,7 @@ from typing import Any
 
 import cloudpickle
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line, safe_cause
 from dsexplore.base.optional import is_instance
 from dsexplore.base.progress import progress
@@ -35,7 +36,7 @@ from dsexplore.storage.files import File
 SMALL_BYTES, SMALL_ROWS = 2 * MIB, 20_000  # without media, so little is done before a child could start
 LEAST_ROWS = 32  # of a piece
 EXECUTOR_TASKS, TASK_ROWS = 128, 500  # each starts a child of its own
-UNPARSED = ("bad-line", "wrong-encoding")
+UNPARSED = (codes.BAD_LINE, codes.WRONG_ENCODING)
 COPIES = 6  # each child gets its own copy of data in memory, and sending it takes a few more
 
 
@@ -112,7 +113,7 @@ def check_rows(
             elif is_clip and known and known.damage and known.damage.code not in NOT_DAMAGE:  # the file is the row
                 scanned.wholes[split].append(piece)
                 example = Example(offset, os.path.basename(shard.path), shard.path, 0, known.damage.problem)
-                scanned.tallies[split].fault("undecodable", "audio", example)
+                scanned.tallies[split].fault(codes.UNDECODABLE, "audio", example)
                 scanned.tallies[split].rows += 1
             offset += rows
     rows = sum(piece.stop for piece in wholes)
@@ -254,6 +255,6 @@ def _glance(value: Any, hint: str) -> Facts:
             if medium(path) == "audio" and (damage := examine(Task(File.at(path))).damage):
                 raise damage
     except DamagedFileError as error:
-        code = "missing-file" if error.code == "missing-shard" else error.code
-        return Facts("unreadable", fault=(code, error.problem))
+        code = codes.MISSING_FILE if error.code == codes.MISSING_SHARD else error.code
+        return Facts(codes.UNREADABLE, fault=(code, error.problem))
     return Facts("other")

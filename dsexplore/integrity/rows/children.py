@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
 from dsexplore.integrity.rows.counts import Example, Tally
 from dsexplore.integrity.rows.scan import ON_ROW, READING, Piece, file_of, key_hash, key_of, scan
@@ -150,7 +151,7 @@ class _Lanes:
         if place.activity != READING:
             key, path = name_of(piece, place.row)
             example = Example(number, key, path, 0, f"ended the process that decoded it ({cause})")
-            tally.fault("undecodable", "", example)
+            tally.fault(codes.UNDECODABLE, "", example)
             if key is not None and piece.shard.reader.key_column:
                 tally.key_hashes.append(key_hash(key))
             tally.rows, tally.crashed = 1, {number}

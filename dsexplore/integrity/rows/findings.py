@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
+from dsexplore.base.codes import Severity
 from dsexplore.base.units import counted, listed
 from dsexplore.data.summary import share_text, trait_text
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.children import name_of
 from dsexplore.integrity.rows.counts import FOLD, OTHER, Example, Rows, Tally
-from dsexplore.report.findings import Finding, Severity
+from dsexplore.report.findings import Finding
 
 RARE, LEAST_ROWS = 0.1, 5  # a column is near-uniform if at most this share of it differs, or one row of so many
 OPTIONAL = 0.25  # a text that is empty more often is meant to be
@@ -21,15 +23,21 @@ KINDS = {"image": "an image", "array": "a list", "number": "a number", "boolean"
 SKIP = "Mend or remove it, or skip it with the export."
 # By code: what many such rows have in common, and what to do.
 WORDS = {
-    "undecodable": ("cannot be decoded", SKIP),
-    "missing-file": ("name a file that is absent", "Copy the file, or remove its row."),
-    "non-finite": ("hold NaN or infinity", "One such value makes the loss NaN. Fill it, or skip it with the export."),
-    "empty-value": ("have an empty value", "Fill it, or skip the row."),
-    "bad-line": ("do not parse", SKIP),
-    "wrong-encoding": ("are in another encoding", SKIP),
-    "odd-sample": ("are unlike the rest", "A batch with it may not stack. Convert it in the loader, or remove it."),
-    "type-change": ("", "pyarrow refuses such a file, and `datasets` may retype the column. Give the field one type."),
-    "split-overlap": ("are also in another split", "Scores on it flatter the model. Remove it from one split."),
+    codes.UNDECODABLE: ("cannot be decoded", SKIP),
+    codes.MISSING_FILE: ("name a file that is absent", "Copy the file, or remove its row."),
+    codes.NON_FINITE: (
+        "hold NaN or infinity",
+        "One such value makes the loss NaN. Fill it, or skip it with the export.",
+    ),
+    codes.EMPTY_VALUE: ("have an empty value", "Fill it, or skip the row."),
+    codes.BAD_LINE: ("do not parse", SKIP),
+    codes.WRONG_ENCODING: ("are in another encoding", SKIP),
+    codes.ODD_SAMPLE: ("are unlike the rest", "A batch with it may not stack. Convert it in the loader, or remove it."),
+    codes.TYPE_CHANGE: (
+        "",
+        "pyarrow refuses such a file, and `datasets` may retype the column. Give the field one type.",
+    ),
+    codes.SPLIT_OVERLAP: ("are also in another split", "Scores on it flatter the model. Remove it from one split."),
 }
 
 
@@ -83,7 +91,7 @@ def _faults(tally: Tally, columns: dict[tuple[str, str], dict[Any, Rows]]) -> It
     for (code, column, _), rows in tally.faults.items():
         total = sum(each.count for each in columns.get(("kind", column), {}).values())
         is_optional = code == "empty-text" and rows.count > max(1, OPTIONAL * total)
-        code = "empty-value" if code == "empty-text" else code
+        code = codes.EMPTY_VALUE if code == "empty-text" else code
         yield _Case.of(code, "warning" if is_optional else "error", rows, column, f"{_called(column)} \0")
 
 
@@ -99,26 +107,26 @@ def _oddities(columns: dict[tuple[str, str], dict[Any, Rows]]) -> Iterator[_Case
                 continue
             if name == "kind" and value == "bytes" and usual in ("image", "audio"):
                 cause = f"{column} is no {usual}, as {share} of the rows are"
-                yield _Case.of("undecodable", "error", rows, key, cause)
+                yield _Case.of(codes.UNDECODABLE, "error", rows, key, cause)
             elif not is_uniform:
                 continue
             elif name == "kind" and value == "null":
                 severity: Severity = "error" if usual in ("text", "image", "audio") else "warning"
                 cause = f"{column} has no value, though {share} of the rows do"
-                yield _Case.of("empty-value", severity, rows, key, cause)
+                yield _Case.of(codes.EMPTY_VALUE, severity, rows, key, cause)
             elif name == "fields":
                 if value != OTHER and (absent := listed(sorted(usual - value))):
                     cause = f"it lacks {absent}, which {share} of the rows have"
-                    yield _Case.of("odd-sample", "warning", rows, key, cause)
+                    yield _Case.of(codes.ODD_SAMPLE, "warning", rows, key, cause)
             elif name != "kind":
                 own, others = (
                     "unlike the rest" if each == OTHER else trait_text(name, each) for each in (value, usual)
                 )
                 cause = f"the {name.replace('channels', 'layout')} of {column} is {own}, where {share} are {others}"
-                yield _Case.of("odd-sample", "warning", rows, key, cause)
+                yield _Case.of(codes.ODD_SAMPLE, "warning", rows, key, cause)
             elif ("type", key) not in columns:
                 cause = f"{column} is {KINDS.get(value, value)}, where {share} are {KINDS.get(usual, usual)}"
-                yield _Case.of("odd-sample", "warning", rows, key, cause)
+                yield _Case.of(codes.ODD_SAMPLE, "warning", rows, key, cause)
 
 
 def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
@@ -138,7 +146,7 @@ def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
                 key = name_of(*scanned.locate(other, twin))[0]
                 cause = f"it equals row {twin:,}{f' ({key})' if key else ''} of {other}"
                 examples.append(Example(row, *name_of(*scanned.locate(split, row)), 0, cause))
-            yield _Case("split-overlap", "warning", shared[:, 0].tolist(), examples, "")
+            yield _Case(codes.SPLIT_OVERLAP, "warning", shared[:, 0].tolist(), examples, "")
 
 
 def _named(example: Example, where: str) -> str:
@@ -167,7 +175,7 @@ def _folded(cases: list[_Case], total: int, split: str | None, where: str) -> It
     rows = tuple(sorted({row for case in cases for row in case.rows}))
     first = next(iter(examples.values()))
     common, fix = WORDS.get(code, (f"have the fault {code}", "Copy the file again."))
-    if severity == "warning" and len(rows) > max(1, OPTIONAL * total) and code == "empty-value":
+    if severity == "warning" and len(rows) > max(1, OPTIONAL * total) and code == codes.EMPTY_VALUE:
         fix = "So many may be meant to be empty, and the export leaves them in."
     if len(rows) <= FOLD and rows == tuple(examples):
         for each in examples.values():
@@ -199,9 +207,9 @@ def _type_changes(
         message = (
             f"Row {_named(example, where)}: {path} is {second}, {before} {first} in row {since:,}. It is {counts}."
         )
-        fix = WORDS["type-change"][1]
+        fix = WORDS[codes.TYPE_CHANGE][1]
         fields = _fields(example, split, odd)
-        yield path, Finding("type-change", "error", message, fix, example.path, example.row, **fields)
+        yield path, Finding(codes.TYPE_CHANGE, "error", message, fix, example.path, example.row, **fields)
 
 
 def _unchecked(scanned: Scanned, split: str | None, where: str) -> Iterator[Finding]:
@@ -215,4 +223,4 @@ def _unchecked(scanned: Scanned, split: str | None, where: str) -> Iterator[Find
             else f"{expected - tally.rows:,} of {counted(expected, 'row')}"
         )
         message = f"{rows}{where} were not checked: {causes or 'there are fewer than were counted'}."
-        yield Finding("not-checked", "error", message, "Run it again, once any cause is mended.", split=split)
+        yield Finding.of(codes.NOT_CHECKED, message, "Run it again, once any cause is mended.", split=split)

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
 from dsexplore.data.formats.audio import AudioReader
 from dsexplore.data.formats.base import BadRow, Row
@@ -139,7 +140,7 @@ def _as_pandas_reads(piece: Piece, at: int, row: BadRow) -> Row:
             keys = [column.key for column in reader.columns()]
             return {key: cell or None for key, cell in zip(keys, [*cells, *[""] * len(keys)], strict=False)}
     is_json = reader.kind == "json" or row.error.path.endswith(".jsonl")
-    if row.error.code == "wrong-encoding" or (is_json and row.error.code == "bad-line"):
+    if row.error.code == codes.WRONG_ENCODING or (is_json and row.error.code == codes.BAD_LINE):
         return {}
     problem = f"{row.error.path} {row.error.problem}, which libraries read in different ways"
     raise Unidentified(f"{problem}. Mend that, and check again.")

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import MIB
@@ -130,7 +131,7 @@ def _tally_row(
             code = "empty-text" if facts.kind == "text" else facts.fault[0]
             fellows = tally.fault(code, column, example(column, *facts.fault[1:]))
             doubts.append((column, fellows if facts.kind == "text" else None))
-        if facts.kind == "unreadable":
+        if facts.kind == codes.UNREADABLE:
             is_whole = False
             continue
         # Whether bytes pass for text, and whether a list has numbers, can be chance.

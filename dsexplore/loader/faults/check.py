@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import require
 from dsexplore.base.progress import progress
@@ -119,7 +120,7 @@ class _Check:
         self.findings += [*self._memory(run), *self.order.shuffle(first)]
         self.findings += self.order.order(*run.epochs) if len(run.epochs) == 2 else []
         if first.whole and not first.count and self.ranks == 1:
-            self.findings.append(Finding("no-batches", "error", "The loader yielded no batch.", "Check its source."))
+            self.findings.append(Finding.of(codes.NO_BATCHES, "The loader yielded no batch.", "Check its source."))
         if self.order.is_stream and self.order.workers > 1:
             left = (self.deadline - time.monotonic()) / self.ranks
             found = self._run(runs.by_worker, left, budget_seconds=min(GLANCE_SHARE * self.seconds, left / 4)).value
@@ -156,7 +157,7 @@ class _Check:
                     self._healthy(run, bar)
         except OptionError as error:
             self.findings += hazards.unmeasured_handle_findings(self.loader)
-            self.findings.append(Finding("not-checked", "error", str(error), "Then check it again."))
+            self.findings.append(Finding.of(codes.NOT_CHECKED, str(error), "Then check it again."))
             self.uncovered.append("anything that needs a run")
 
 
@@ -177,12 +178,12 @@ def check_loader(loader: Any, *, world_size: int = 1, seconds: float = 30) -> Re
         try:
             check.run(bar)
         except KeyboardInterrupt:
-            check.findings.append(Finding("not-checked", "error", "The check was interrupted.", "Run it again."))
+            check.findings.append(Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
     findings = by_severity(check.findings)
     faults = [finding.code for finding in findings if finding.severity != "info"]
     summary = f"The loader has {counted(len(faults), 'fault')}: {listed(faults)}."
     summary = summary if faults else "No fault showed in the loader."
-    summary = "The loader could not be checked." if faults == ["not-checked"] else summary
+    summary = "The loader could not be checked." if faults == [codes.NOT_CHECKED] else summary
     coverage = f"Checked: {listed(check.covered, 12) or 'that it starts'}."
     coverage += f" Not checked: {'; '.join(check.uncovered)}." * bool(check.uncovered)
     step = Step("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")

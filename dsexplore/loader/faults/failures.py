@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.units import MIB, format_bytes, format_seconds, listed
 from dsexplore.base.usercode import Line, is_user_file
 from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Run, Traces
@@ -47,7 +48,7 @@ class Ending:
         if failed and "nodesplitter" in failed.error:
             message = f"webdataset refuses {world_size} ranks, as nothing splits the shards among them."
             fix = "Pass nodesplitter=wds.split_by_node to WebDataset."
-            return Failure(Finding("no-rank-split", "error", message, fix))
+            return Failure(Finding.of(codes.NO_RANK_SPLIT, message, fix))
         if failed:
             return self._raised(failed)
         if self.outcome.status == "timed out":
@@ -58,7 +59,7 @@ class Ending:
         if not main:
             message = f"A copy of the loader did not load in a child process: {_stop(self.outcome.reason)}"
             fix = "Keep a path in place of an open file or connection, and open it on first use."
-            return Failure(Finding("not-checked", "error", message, fix))
+            return Failure(Finding.of(codes.NOT_CHECKED, message, fix))
         if self.outcome.status == "failed" and not self.outcome.details:
             return self._death(*main[0], self.outcome.reason.partition(":")[0])
         return self._loader_error(self.outcome.reason, self.outcome.line)
@@ -68,14 +69,14 @@ class Ending:
         fix = "Mend that line." if line else "Run it in a plain loop for the whole traceback."
         if self.outcome.status == "over budget":
             fix = "Use fewer workers or smaller batches; dx.profile_loader(loader) shows where the memory is."
-        return Failure(Finding("loader-error", "error", message, fix))
+        return Failure(Finding.of(codes.LOADER_ERROR, message, fix))
 
     def _raised(self, epoch: Epoch) -> Failure:
         faults: list[Fault] = self.traces.left("fault")
         if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
             message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(unsent.error)}"
             fix = "Put only tensors, arrays and plain values into a batch."
-            return Failure(Finding("loader-hang", "error", message, fix))
+            return Failure(Finding.of(codes.LOADER_HANG, message, fix))
         doings = self.traces.doings()
         if dead := [pid for pid in self.run.deaths if pid in doings]:
             return self._death(dead[0], doings[dead[0]], _cause(self.run.deaths[dead[0]]))
@@ -86,9 +87,9 @@ class Ending:
         if fault.doing.stage == "collate":
             message = f"The collator fails on {what}" + f": {fault.odd}" * bool(fault.odd)
             message = f"{message}. It raised {_stop(fault.error)}{_at(fault.line)}"
-            return Failure(Finding("collate-error", "error", message, fault.fix or "Mend the collate_fn.", row=row))
+            return Failure(Finding.of(codes.COLLATE_ERROR, message, fault.fix or "Mend the collate_fn.", row=row))
         message = f"The dataset fails on {what} with {_stop(fault.error)}{_at(fault.line)}"
-        return self._on_sample(fault.doing, "sample-error", message, self._mend(row))
+        return self._on_sample(fault.doing, codes.SAMPLE_ERROR, message, self._mend(row))
 
     def _mend(self, row: int | None) -> str:
         if self.is_stream:
@@ -106,11 +107,16 @@ class Ending:
         fix = self._mend(self._row(doing)) if doing.stage in ("sample", "samples", "item") else "Mend that line."
         if "SIGBUS" in cause and doing.stage == "collate" and doing.worker is not None:  # where newer torch raises
             fix = "Set num_workers=0, or enlarge /dev/shm, as with docker run --shm-size=8g."
-            return Failure(Finding("shared-memory-low", "error", f"{message} It ran out of shared memory.", fix))
+            return Failure(Finding.of(codes.SHARED_MEMORY_LOW, f"{message} It ran out of shared memory.", fix))
         if "SIGKILL" in cause:
             fix = f"The system kills so when memory runs out, which dx.profile_loader shows. {fix}"
-        code = {"sample": "sample-error", "samples": "sample-error", "item": "sample-error", "collate": "collate-error"}
-        return self._on_sample(doing, code.get(doing.stage, "loader-error"), message, fix)
+        code = {
+            "sample": codes.SAMPLE_ERROR,
+            "samples": codes.SAMPLE_ERROR,
+            "item": codes.SAMPLE_ERROR,
+            "collate": codes.COLLATE_ERROR,
+        }
+        return self._on_sample(doing, code.get(doing.stage, codes.LOADER_ERROR), message, fix)
 
     def _hang(self) -> Failure | None:
         doings = self.traces.doings()
@@ -132,13 +138,13 @@ class Ending:
                     "Give that call a timeout. If it waits for a lock, a thread or a connection, create that in the "
                     f"worker, on first use: a fork copies no threads. {SLOW}"
                 )
-                return self._on_sample(doing, "loader-hang", message, fix)
+                return self._on_sample(doing, codes.LOADER_HANG, message, fix)
             message = f"No batch came in {format_seconds(self.seconds)}; a buffer took in {format_bytes(risen)} more."
-            return Failure(Finding("not-checked", "error", message, "Pass a larger seconds=."))
+            return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
         if has_batches:
             return None
         message = f"No batch came in {format_seconds(self.seconds)}, though nothing was stuck for long."
-        return Failure(Finding("not-checked", "error", message, "Pass a larger seconds=."))
+        return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
 
     def _rise(self, seconds: float) -> int:
         """Of the memory, in the last so many seconds."""

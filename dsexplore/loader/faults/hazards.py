@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base import codes
 from dsexplore.base.errors import one_line
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, format_bytes, listed
@@ -58,7 +59,7 @@ def spawn_findings(loader: Any) -> Iterator[Finding]:
     if seen:
         where = "On Windows and macOS, workers would not start" if method == "fork" else f"Workers cannot {method} here"
         severity: Any = "warning" if method == "fork" else "error"
-        yield Finding("spawn-unsafe", severity, f"{where}: {'; '.join(seen)}.", " ".join(dict.fromkeys(fixes)))
+        yield Finding(codes.SPAWN_UNSAFE, severity, f"{where}: {'; '.join(seen)}.", " ".join(dict.fromkeys(fixes)))
 
 
 def _culprit(value: Any, roots: dict[str, Any], error: Exception) -> tuple[str, str]:
@@ -99,14 +100,14 @@ def handle_findings(loader: Any, moved: set[str], hdf5: set[str]) -> Iterator[Fi
             fix = LAZY.format('open(self.path, "rb")')
         fix += " If you read a sample in the main process, set it back to None."
         severity: Any = "error" if workers > 1 and path not in hdf5 else "warning"
-        yield Finding("shared-handle", severity, message, fix, path=path)
+        yield Finding(codes.SHARED_HANDLE, severity, message, fix, path=path)
 
 
 def unmeasured_handle_findings(loader: Any) -> Iterator[Finding]:
     """For a loader that could not be run."""
     if names := [f"`{name}`" for name, _ in open_handles(loader)]:
         message = f"Forked workers inherit and share what is already open: {listed(names, 3)}."
-        yield Finding("shared-handle", "warning", message, LAZY.format("…"))
+        yield Finding(codes.SHARED_HANDLE, "warning", message, LAZY.format("…"))
 
 
 def randomness_findings(traces: Traces, is_stream: bool) -> Iterator[Finding]:
@@ -133,7 +134,7 @@ def randomness_findings(traces: Traces, is_stream: bool) -> Iterator[Finding]:
         )
         if "global" in name.split():
             fix = "Remove the fixed seed from worker_init_fn or the dataset: torch seeds each worker of each epoch."
-        yield Finding("repeated-randomness", "warning", message, fix)
+        yield Finding.of(codes.REPEATED_RANDOMNESS, message, fix)
 
 
 def shared_memory_findings(loader: Any, traces: Traces, length: int | None) -> Iterator[Finding]:
@@ -153,4 +154,4 @@ def shared_memory_findings(loader: Any, traces: Traces, length: int | None) -> I
         edit = f"num_workers={max(0, ahead)}" + ", prefetch_factor=1" * (ahead > 0)
         edit = f"prefetch_factor={min(2, ahead // inner.num_workers)}" if ahead >= inner.num_workers else edit
         fix = f"Set {edit}, or enlarge {SHARED_FOLDER}, as with docker run --shm-size={2 * size * count // 2**30 + 1}g."
-        yield Finding("shared-memory-low", "error", message, fix)
+        yield Finding.of(codes.SHARED_MEMORY_LOW, message, fix)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, listed
 from dsexplore.loader.faults.traces import Epoch
 from dsexplore.loader.mixing import mixing
@@ -38,7 +39,7 @@ class Order:
             fewer = f"Set num_workers={count // self.world_size}, or write" if count >= self.world_size else "Write"
             message = f"{counted(count, 'shard')} cannot serve {who}: {outcome}."
             yield Finding(
-                "too-few-shards", "error" if lists else "warning", message, f"{fewer} at least {readers} shards."
+                codes.TOO_FEW_SHARDS, "error" if lists else "warning", message, f"{fewer} at least {readers} shards."
             )
 
     def order(self, first: Epoch, second: Epoch) -> Iterator[Finding]:
@@ -58,7 +59,7 @@ class Order:
             fix = (
                 "For training, let the seed depend on the epoch; with webdataset, add .shuffle(1000) and no fixed seed."
             )
-            yield Finding("same-order", "warning" if is_meant else "info", message, fix)
+            yield Finding(codes.SAME_ORDER, "warning" if is_meant else "info", message, fix)
 
     def shuffle(self, epoch: Epoch) -> Iterator[Finding]:
         labels = [label for batch in epoch.labels for label in batch]
@@ -81,7 +82,7 @@ class Order:
             if self.is_stream
             else "Pass shuffle=True."
         )
-        yield Finding("weak-shuffle", "warning", message, f"For training: {fix[0].lower()}{fix[1:]}")
+        yield Finding.of(codes.WEAK_SHUFFLE, message, f"For training: {fix[0].lower()}{fix[1:]}")
 
     def duplicates(self, together: Epoch, alone: Epoch) -> Iterator[Finding]:
         streams: dict[int, list[bytes]] = defaultdict(list)
@@ -97,8 +98,8 @@ class Order:
         if is_unsplit and not self.resamples and _overlap(streams[0], streams[1]):
             rows = f": {total:,} items in place of {single:,}" if together.whole and alone.whole else ""
             fix = "In __iter__, keep a share by torch.utils.data.get_worker_info(), or add wds.split_by_worker."
-            yield Finding(
-                "duplicate-samples", "error", f"Each of the {self.workers} workers yields the same data{rows}.", fix
+            yield Finding.of(
+                codes.DUPLICATE_SAMPLES, f"Each of the {self.workers} workers yields the same data{rows}.", fix
             )
 
     def ranks(self, epochs: list[Epoch]) -> Iterator[Finding]:
@@ -114,10 +115,10 @@ class Order:
                 "End all ranks together, as the loader of dx.tune_webdataset "
                 "does, or fix the count with .with_epoch(n)."
             )
-            yield Finding("unequal-ranks", "error", message, fix)
+            yield Finding.of(codes.UNEQUAL_RANKS, message, fix)
         elif epochs[0].marks == epochs[1].marks and len(set(epochs[0].marks)) > 1:
             fix = "Split the data by rank, unless a Trainer or Accelerate does that for you."
-            yield Finding("duplicate-samples", "warning", "Each rank yields the same batches.", fix)
+            yield Finding(codes.DUPLICATE_SAMPLES, "warning", "Each rank yields the same batches.", fix)
 
 
 def _overlap(one: list[bytes], other: list[bytes]) -> bool:

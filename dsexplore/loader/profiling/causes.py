@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, format_seconds, listed
 from dsexplore.loader.profiling.recording import Usage
@@ -34,7 +35,7 @@ def thread_findings(usage: Usage, workers: int) -> Iterator[Finding]:
             "Call threadpoolctl.threadpool_limits(1) in a worker_init_fn, with cv2.setNumThreads(0) for OpenCV, "
             "or start Python with OMP_NUM_THREADS=1."
         )
-        yield Finding("thread-contention", "warning", message, fix)
+        yield Finding.of(codes.THREAD_CONTENTION, message, fix)
 
 
 def restart_findings(loader: Any, batches: pd.DataFrame, epoch_batches: int | None) -> Iterator[Finding]:
@@ -54,7 +55,7 @@ def restart_findings(loader: Any, batches: pd.DataFrame, epoch_batches: int | No
             "The export of dx.tune(loader) is safe either way."
         )
         if share >= LEAST_SHARE:
-            yield Finding("workers-restart", "warning", message, fix)
+            yield Finding.of(codes.WORKERS_RESTART, message, fix)
 
 
 def arrow_findings(loader: Any, making_seconds: float, has_tensors: bool) -> Iterator[Finding]:
@@ -86,7 +87,7 @@ def arrow_findings(loader: Any, making_seconds: float, has_tensors: bool) -> Ite
         if seen := saving(lambda rows: read(mapped, rows), lambda rows: read(flat, [row % inside for row in rows])):
             message = f"shuffle, select or filter has left an indices mapping. Finding the rows takes {seen} without."
             fix = "Write the rows in their new order once: dataset = dataset.flatten_indices()."
-            yield Finding("indices-mapping", "warning", message, fix)
+            yield Finding.of(codes.INDICES_MAPPING, message, fix)
     names = [field.name for field in dataset.data.schema if _is_number_list(field.type)]
     names = [name for name in names if name in dataset.format["columns"]]
     if names and has_tensors and dataset.format["type"] is None:
@@ -104,7 +105,7 @@ def arrow_findings(loader: Any, making_seconds: float, has_tensors: bool) -> Ite
             message = (
                 f"{listed(names)}: read as Python lists, then turned into tensors. That takes {seen} with a format."
             )
-            yield Finding("no-tensor-format", "warning", message, 'Set dataset = dataset.with_format("torch").')
+            yield Finding.of(codes.NO_TENSOR_FORMAT, message, 'Set dataset = dataset.with_format("torch").')
 
 
 def _is_number_list(kind: Any, depth: int = 0) -> bool:

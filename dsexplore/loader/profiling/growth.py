@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import MIB, counted, format_bytes
 from dsexplore.loader.structure import Hoard
 from dsexplore.measure.payload import payload_bytes, tensors
@@ -96,7 +97,7 @@ def leak_finding(growth: tuple[float, str], done: int, room_bytes: int, queued: 
         fix = "Look for a list in the training loop that keeps batches or outputs; keep `.item()` values instead."
     if part == "worker_bytes" and epoch and epoch < last:
         message += f" An epoch has {epoch:,}, and workers that restart after it give the memory back."
-    return Finding("memory-growth", "warning", message, fix)
+    return Finding.of(codes.MEMORY_GROWTH, message, fix)
 
 
 def copy_findings(batches: pd.DataFrame, hoard: Hoard | None, workers: int, batch_size: int) -> list[Finding]:
@@ -115,8 +116,8 @@ def copy_findings(batches: pd.DataFrame, hoard: Hoard | None, workers: int, batc
             f"{cause} `{hoard.name}` and its {hoard.items:,} items: {seen}. "
             f"This is no leak: it ends at about {format_bytes(workers * hoard.size_bytes)}."
         )
-        return [Finding("copy-on-read", "warning", message, f"Store `{hoard.name}` as one array: {cure}.")]
+        return [Finding.of(codes.COPY_ON_READ, message, f"Store `{hoard.name}` as one array: {cure}.")]
     if copied >= workers * UNEXPLAINED_COPY_BYTES:
         message = f"{cause} memory of the main process: {seen}. This is no leak: it ends when all is copied."
-        return [Finding("copy-on-read", "warning", message, f"Store any large list or dict as one array: {cure}.")]
+        return [Finding.of(codes.COPY_ON_READ, message, f"Store any large list or dict as one array: {cure}.")]
     return []

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError, safe_cause
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.loader.profiling.causes import arrow_findings, thread_findings
@@ -100,7 +101,7 @@ class LoaderProfile(Result):
                 f"{wait} a batch, against {step} for the step."
             )
             fix = "See profile.hotspots for the slow function, or run dx.tune(loader, step=step)."
-            findings.append(Finding("data-bound", "warning", message, fix))
+            findings.append(Finding.of(codes.DATA_BOUND, message, fix))
         if self.usage and subject.workers is not None and not self._is_hidden:
             findings += thread_findings(self.usage, subject.workers)
             making = self.usage.making_seconds(subject.workers)

@@ -8,6 +8,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError, one_line, safe_cause
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
@@ -93,7 +94,7 @@ def profile_loader(
                 cores.begin()
         except KeyboardInterrupt:
             message = f"The run was interrupted after {counted(len(waits), 'batch')}."
-            notes.append(Finding("interrupted", "info", message, "Run it again for the rest."))
+            notes.append(Finding.of(codes.INTERRUPTED, message, "Run it again for the rest."))
         except Exception as error:
             at = len(waits) - (stage == "step")
             if not at and safe_cause(error):  # there is nothing to keep, and the traceback is what helps
@@ -104,10 +105,10 @@ def profile_loader(
             notes.append(Finding(f"{stage}-error", "error", message, fix))
     if not waits and not notes:
         fix = "Check that the dataset has rows, and with drop_last=True at least one whole batch."
-        notes.append(Finding("no-batches", "error", "The loader yielded no batch.", fix))
+        notes.append(Finding.of(codes.NO_BATCHES, "The loader yielded no batch.", fix))
     if memory.queued and not memory.probe.sees_shared:
         message = "This system does not show the batches that wait in shared memory, so they are not counted."
-        notes.append(Finding("shared-not-counted", "info", message, f"Allow for up to {memory.queued} more batches."))
+        notes.append(Finding.of(codes.SHARED_NOT_COUNTED, message, f"Allow for up to {memory.queued} more batches."))
     frame = memory.frame()
     frame.insert(1, "wait_seconds", waits[: len(frame)])
     frame.insert(2, "step_seconds", steps[: len(frame)])

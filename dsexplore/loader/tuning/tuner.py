@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
+from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import require
 from dsexplore.loader.copying import packed
@@ -225,7 +226,7 @@ class LoaderPlan(Plan):
         if self.keeps_workers:
             message = "With an iterable dataset, the number of workers changes the batches, so it was left alone."
             fix = "If the dataset splits itself among workers and the order is free, pass workers=[2, 4, 8]."
-            findings.append(Finding("workers-kept", "info", message, fix))
+            findings.append(Finding.of(codes.WORKERS_KEPT, message, fix))
         unsent = next(
             (trial for trial in trials if "pickl" in trial.reason.lower() or "__main__" in trial.reason), None
         )
@@ -234,7 +235,7 @@ class LoaderPlan(Plan):
                 f"Workers start by {self.method} here, and the dataset or collator cannot reach them: {unsent.reason}"
             )
             fix = "Move each class and function that the loader uses into a .py file, import them, and use no lambda."
-            findings.append(Finding("spawn-unsafe", "warning", message, fix))
+            findings.append(Finding(codes.SPAWN_UNSAFE, "warning", message, fix))
         return findings
 
 
