@@ -6,10 +6,12 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import dsexplore as dx
 from dsexplore.base.errors import DamagedFileError, DsexploreError
+from dsexplore.base.spelling import as_flags
 
 READ_OPTIONS: dict[str, dict[str, Any]] = {
     "key": {"help": "the HDF5 array or the JSON list that has the rows"},
@@ -52,42 +54,45 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _with_flags(text: str) -> str:
-    """Advice for Python, with each option as its flag."""
+def _write_manifest(options: argparse.Namespace) -> int:
+    sources = options.source
+    output = options.output
+    if not output and len(sources) > 1 and _is_output(sources[-1]):
+        output = sources.pop()
+    print(f"Wrote {dx.write_manifest(sources, output or 'manifest.json', config=options.config)}")
+    return 0
 
-    def flag(match: re.Match[str]) -> str:
-        name, value = match[1].replace("_", "-"), match[2] or ""
-        return f"--{'no-' * (value == 'False')}{name}" + f" {value}" * (value not in ("", "True", "False"))
 
-    names = "|".join([*READ_OPTIONS, "deep", "manifest", "split", "config"])
-    return re.sub(rf"""(?<= )({names})=(True|False|\d+|"[^"]*"|'[^']*')?(?=[ .,]|$)""", flag, text)
+def _is_output(argument: str) -> bool:
+    """Whether a last argument names the manifest, and not one more source."""
+    is_source = os.path.exists(argument) or re.search("[*?{:]", argument)
+    return argument.endswith(".json") or not is_source
+
+
+def _check(options: argparse.Namespace) -> int:
+    passed_on = ("deep", "manifest", "split", "config", *READ_OPTIONS)
+    report = dx.check_data(options.source, **{name: getattr(options, name) for name in passed_on})
+    if options.json:
+        print(json.dumps(report.to_dict(), indent=1))
+    elif options.code:
+        print(report.to_code())
+    else:
+        print(report.verdict, *report.findings, report.coverage, sep="\n")
+        if report.code and not report.ok:
+            print("Add --code for a module that works round this.")
+        elif report.load_call:
+            print(report.load_call)
+    return 0 if report.ok else 1
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    command = _write_manifest if options.command == "manifest" else _check
+    # What --json and --code print is for Python, and is the same as from Python.
+    is_for_python = command is _check and (options.json or options.code)
     try:
-        if options.command == "manifest":
-            last = options.source[-1]
-            is_new = last.endswith(".json") or not (os.path.exists(last) or re.search("[*?{:]", last))
-            last_is_output = not options.output and len(options.source) > 1 and is_new
-            output = options.source.pop() if last_is_output else options.output or "manifest.json"
-            print(f"Wrote {dx.write_manifest(options.source, output, config=options.config)}")
-            return 0
-        report = dx.check_data(
-            options.source,
-            deep=options.deep,
-            manifest=options.manifest,
-            split=options.split,
-            config=options.config,
-            **{name: getattr(options, name) for name in READ_OPTIONS},
-        )
+        with nullcontext() if is_for_python else as_flags():
+            return command(options)
     except DsexploreError as error:
-        print(f"dsexplore: {_with_flags(str(error))}", file=sys.stderr)
+        print(f"dsexplore: {error}", file=sys.stderr)
         return 1 if isinstance(error, DamagedFileError) else 2
-    if options.json or options.code:
-        print(json.dumps(report.to_dict(), indent=1) if options.json else report.to_code())
-    else:
-        way_on = "Add --code for a module that works round this." if report.code and not report.ok else report.load_call
-        lines = [_with_flags(str(each)) for each in (report.verdict, *report.findings, report.coverage)]
-        print(*lines, *filter(None, [way_on]), sep="\n")
-    return 0 if report.ok else 1

@@ -76,7 +76,8 @@ class DsexploreMagics(Magics):
         profiler = getattr(dx, f"profile_{kind}")
         _refuse_unknown(flags, [profiler], skip=0)
         # Not `run_cell`, whose traceback would keep alive all that a stopped cell held. The blank line is the magic's.
-        shell, source = self.shell, "\n" + self.shell.transform_cell(cell)
+        shell = self.shell
+        source = "\n" + self.shell.transform_cell(cell)
         code = compile(source, shell.compile.cache(source, shell.displayhook.prompt_count, source), "exec")
         profile = None
         try:

@@ -58,6 +58,10 @@ class MissingDependencyError(DsexploreError, ImportError):
     """An optional package is needed and is not installed."""
 
 
+class NotCheckedError(DsexploreError):
+    """A library lacks a private name that dsexplore reads. That says nothing of the user's code or data."""
+
+
 def one_line(error: BaseException) -> str:
     """Any exception as one line of a message, without its secrets."""
     if isinstance(error, DsexploreError):

@@ -14,7 +14,8 @@ MAX_DOCUMENT_BYTES = GIB  # of one JSON value; COCO's annotations have half of t
 MAX_PIXELS = 100_000_000  # about 400 MB decoded
 MAX_DEPTH = 100  # of JSON values and HDF5 groups
 # Packed data may unpack to this size whatever its ratio, and beyond it by this ratio. gzip reaches 1,030 on zeros.
-FREE_UNPACKED_BYTES, MAX_RATIO = GIB, 200
+FREE_UNPACKED_BYTES = GIB
+MAX_RATIO = 200
 
 
 def over_limit(path: str, problem: str, fix: str) -> DamagedFileError:

@@ -6,7 +6,9 @@ from collections.abc import Iterable
 
 from dsexplore.base.errors import OptionError
 
-KIB, MIB, GIB = 2**10, 2**20, 2**30
+KIB = 2**10
+MIB = 2**20
+GIB = 2**30
 
 
 def format_bytes(size: float) -> str:
@@ -15,7 +17,8 @@ def format_bytes(size: float) -> str:
     for larger in ("KiB", "MiB", "GiB", "TiB", "PiB"):
         if abs(size) < 1024:
             break
-        size, unit = size / 1024, larger
+        size = size / 1024
+        unit = larger
     return f"{size:.0f} {unit}" if unit == "B" or abs(size) >= 100 else f"{size:.1f} {unit}"
 
 

@@ -36,7 +36,8 @@ class Data:
     """
 
     def __init__(self, layout: Layout, split: str | None, options: ReadOptions) -> None:
-        self._layout, self._options = layout, options
+        self._layout = layout
+        self._options = options
         self.name = layout.name
         self.splits = layout.splits
         self.split = layout.choose(split)
@@ -110,7 +111,9 @@ class Data:
         if not isinstance(n, int) or n < 0:
             raise OptionError(f"head({n!r}) cannot work. Give a number of rows, from 0 up.")
         rows: list[Row] = []
-        damage, columns, bad = [], dict[str, Column](), dict[int, str]()
+        damage = []
+        columns = dict[str, Column]()
+        bad = dict[int, str]()
         for shard in self.shards:
             if len(rows) == n:
                 break
@@ -157,7 +160,8 @@ class Data:
 
         require_positive(rows, "rows")
         require_positive(seconds, "seconds")
-        sample, known = Sample(self.shards, math.ceil(rows), seed, seconds), []
+        sample = Sample(self.shards, math.ceil(rows), seed, seconds)
+        known = []
         with suppress(DamagedFileError):  # which the sample then meets
             known = self._columns()
         return summarise(sample, lambda row, shard: self._columns([row], self.shards[shard]), known), sample.damage

@@ -18,7 +18,9 @@ from dsexplore.data.selection import without_leftovers
 from dsexplore.storage.files import File
 from dsexplore.storage.walking import UnlistedError, aliases, walk
 
-INFO, STATE, DICT = "dataset_info.json", "state.json", "dataset_dict.json"
+INFO = "dataset_info.json"
+STATE = "state.json"
+DICT = "dataset_dict.json"
 SEARCH_DEPTH = 6  # from HF_HOME down to a build: datasets/name/config/version/hash
 NUMBERED = re.compile(r"(?P<stem>.+?)(-(?P<index>\d{5})-of-(?P<total>\d{5})(-[0-9a-f]+)?)?\.(?P<suffix>arrow|parquet)")
 CACHED_SHARD = re.compile(r".+-[A-Za-z][\w.]*(-\d{5}-of-\d{5})?\.arrow")
@@ -68,7 +70,8 @@ def _is_beside(problem: DamagedFileError, dataset: str) -> bool:
 
 def _find(folder: str, problems: list[DamagedFileError]) -> tuple[list[str], list[str]]:
     """The datasets, and the data files that belong to none."""
-    found, beside = [], []
+    found = []
+    beside = []
     for parent, inside, names in walk(folder, problems):
         shards = [name for name in names if name.endswith(".arrow")]
         has_data = any(SAVED_SHARD.fullmatch(name) or CACHED_SHARD.fullmatch(name) for name in shards)
@@ -189,7 +192,8 @@ class _Metadata:
         return layout
 
     def saved(self, folder: str) -> tuple[str | None, Split]:
-        state, info = self._read(folder, STATE) or {}, self._read(folder, INFO) or {}
+        state = self._read(folder, STATE) or {}
+        info = self._read(folder, INFO) or {}
         entries = state.get("_data_files")
         named = [_part(entry, "filename") for entry in entries] if isinstance(entries, list) else None
         paths = self._paths(folder, STATE, named, list(filter(SAVED_SHARD.fullmatch, self._inside(folder)[1])))
@@ -208,7 +212,8 @@ class _Metadata:
         prefix = own[0]["stem"].rpartition("-")[0] if own else info.get("dataset_name") or info.get("builder_name")
         layout: dict[str | None, Split] = {}
         for name in names:
-            lengths, rows = _part(stated, name, "shard_lengths"), _count(_part(stated, name, "num_examples"))
+            lengths = _part(stated, name, "shard_lengths")
+            rows = _count(_part(stated, name, "num_examples"))
             lengths = lengths if isinstance(lengths, list) and None not in map(_count, lengths) else []
             mine = [match for match in own if match["stem"] == f"{prefix}-{name}"]
             total = len(lengths) if len(lengths) > 1 else max((int(match["total"] or 0) for match in mine), default=0)

@@ -173,11 +173,13 @@ def _of_file(path: str, hint: str, decode: bool) -> Facts:
 
 
 def _of_bytes(data: bytes, hint: str, decode: bool) -> Facts:
-    extension, found = hint.rpartition(".")[2], None
+    extension = hint.rpartition(".")[2]
+    found = None
     if extension not in TEXTS and extension not in PICKLES:
         found = _of_media(partial(io.BytesIO, data), data[:HEAD_BYTES], extension, decode)
     if found is None or found.doubt:
-        doubt, found = found.doubt if found else "", _of_content(understand(data, hint), decode)
+        doubt = found.doubt if found else ""
+        found = _of_content(understand(data, hint), decode)
         # Bytes that no extension calls text may be empty for a reason of their own.
         found.doubt, found.fault = doubt, found.fault if data or hint else None
     found.size_bytes = len(data)
@@ -217,8 +219,11 @@ def _of_audio(opener: audio.Opener, decode: bool) -> Facts:
         info = audio.probe(opener)
         return _sound(info.seconds, info.sample_rate, info.channels, None)
     with audio.open_container(opener) as container:
-        stream, samples, fault = container.streams.audio[0], 0, None
-        rate, channels = stream.rate, stream.channels
+        stream = container.streams.audio[0]
+        samples = 0
+        fault = None
+        rate = stream.rate
+        channels = stream.channels
         for frame in container.decode(stream):
             samples += frame.samples
             if frame.format.name in ("flt", "dbl") and not np.isfinite(audio.frame_channels(frame)).all():

@@ -163,7 +163,8 @@ def _joined(layouts: dict[str, Layout]) -> Layout:
     splits = {
         name: each.by_split[each.choose(name if name in each.by_split else None)] for name, each in layouts.items()
     }
-    name, kinds = listed((each.name for each in layouts.values()), 3), {each.kind for each in layouts.values()}
+    name = listed((each.name for each in layouts.values()), 3)
+    kinds = {each.kind for each in layouts.values()}
     layout = Layout(
         name,
         dict(splits.items()),

@@ -32,7 +32,8 @@ class Pager:
                     at, min(at + count, self.sound_rows.get(index, NO_LIMIT)), True
                 ):
                     yield Place(index, at), row
-                    at, count = at + 1, count - 1
+                    at = at + 1
+                    count = count - 1
                 if count and index in self.sound_rows:
                     raise DsexploreError(self.problems[index])
                 if count:  # the shard has ended, so its count is cheap now, and it numbers the rows that follow
@@ -70,7 +71,8 @@ class Pager:
 
     def back(self, place: Place, count: int) -> Place:
         """The place `count` rows before, or the very first."""
-        shard, row = place.shard, place.row - count
+        shard = place.shard
+        row = place.row - count
         while row < 0 and shard:
             shard -= 1
             row += self.readable_rows(shard)

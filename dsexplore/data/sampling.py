@@ -22,7 +22,10 @@ class Sample:
     """Iterate it for each row's shard, its place there and the row. `note` then says what the sample covers."""
 
     def __init__(self, shards: Sequence[Shard], rows: int, seed: int, seconds: float) -> None:
-        self._shards, self._wanted, self._chance, self._seconds = shards, rows, random.Random(seed), seconds
+        self._shards = shards
+        self._wanted = rows
+        self._chance = random.Random(seed)
+        self._seconds = seconds
         self._counts: dict[int, int] = {}
         self._is_partial = self._is_stream = self._is_late = False
         self.rows = 0
@@ -30,14 +33,16 @@ class Sample:
 
     def _count(self, index: int, deadline: float) -> None:
         """In growing steps, as a text or a tar has to be read to be counted."""
-        shard, limit = self._shards[index], self._wanted
+        shard = self._shards[index]
+        limit = self._wanted
         self._counts[index] = 0
         try:
             if not shard.reader.can_count:
                 self._is_stream, self._counts[index] = True, self._wanted
                 return
             while (count := shard.count(limit)) == limit or (count > limit and shard.count(count + 1) > count):
-                self._counts[index], limit = count, 2 * count
+                self._counts[index] = count
+                limit = 2 * count
                 if time.monotonic() > deadline:
                     self._is_partial = True
                     return
@@ -58,11 +63,14 @@ class Sample:
             total += self._counts[index]
         size = min(self._wanted, total)
         picks = (self._chance.randrange(at * total // size, (at + 1) * total // size) for at in range(size))
-        places, ahead, start = {index: list[int]() for index in self._counts}, iter(sorted(self._counts)), 0
+        places = {index: list[int]() for index in self._counts}
+        ahead = iter(sorted(self._counts))
+        start = 0
         index = next(ahead)
         for pick in picks:
             while pick >= start + self._counts[index]:
-                start, index = start + self._counts[index], next(ahead)
+                start = start + self._counts[index]
+                index = next(ahead)
             places[index].append(pick - start)
         return {index: rows for index, rows in places.items() if rows}
 
@@ -85,7 +93,8 @@ class Sample:
 
     @property
     def note(self) -> str:
-        total, shards = sum(self._counts.values()), len(self._counts)
+        total = sum(self._counts.values())
+        shards = len(self._counts)
         late = f" It stopped after {self._seconds:g} s." * self._is_late
         if self._is_stream:
             return f"From the first {counted(self.rows, 'row')} of a stream.{late}"

@@ -89,7 +89,8 @@ class Shard:
 
     def rows_before_damage(self) -> int:
         """By bisection, which needs nothing of a format but that it counts up to a limit."""
-        low, high = 0, NO_LIMIT
+        low = 0
+        high = NO_LIMIT
         while high - low > 1:
             middle = min((low + high) // 2, 2 * low + 1)
             with suppress(DsexploreError):

@@ -205,7 +205,8 @@ def _places(groups: Groups) -> dict[str, list[str]]:
 
 def _difference(theirs: Groups, ours: Groups) -> list[tuple[str, str]]:
     """One of the files that `datasets` has elsewhere stands for all."""
-    there, here = _places(theirs), _places(ours)
+    there = _places(theirs)
+    here = _places(ours)
     odd = [path for path in here if there[path] != here[path]]
     if not odd:
         return []

@@ -20,7 +20,8 @@ from dsexplore.data.shard import Place
 if TYPE_CHECKING:
     import pandas as pd
 
-BINS, TOP = 12, 5
+BINS = 12
+TOP = 5
 FEW_VALUES = 20  # whole numbers with no more distinct values than this are classes
 LABEL_CHARACTERS = 60  # longer texts are compared by their hash
 LENGTHS = {"text": "characters", "audio": "seconds", "array": "items", "list": "items"}
@@ -116,7 +117,8 @@ def summarise(sample: Sample, columns_of: Callable[[Row, int], list[Column]], kn
     """`columns_of` gives those of a row in a shard. Each value is dropped once it is measured."""
     columns = {column.key: column for column in known}
     found: dict[str, dict[Place, Facts]] = defaultdict(dict)
-    places, bad = [], set()
+    places = []
+    bad = set()
     for shard, at, row in sample:
         places.append(place := Place(shard, at))
         if isinstance(row, BadRow):
@@ -149,7 +151,8 @@ def _of_column(column: Column, found: dict[Place, Facts]) -> ColumnSummary:
     values = [(place, facts.value) for place, facts in usual.items() if isinstance(facts.value, Hashable)]
     values = [each for each in values if each[1] is not None]
     distinct = len({value for _, value in values}) if values else None
-    charts, counts = [], {}
+    charts = []
+    counts = {}
     if _are_classes(column, kind, values, distinct or 0):
         names: dict[Any, str] = dict(enumerate(column.class_names))
         labelled = [(place, names.get(value, str(value)).partition("\0")[0]) for place, value in values]
@@ -227,13 +230,15 @@ def _histogram(title: str, values: Values) -> list[Chart]:
     if not values:
         return []
     numbers = np.array([value for _, value in values], float)
-    low, high = numbers.min(), numbers.max()
+    low = numbers.min()
+    high = numbers.max()
     is_whole = bool(high - low < 2**52 and (numbers == numbers.round()).all())
     step = math.ceil((high - low + 1) / BINS) if is_whole else (high - low) / BINS or 1
     bins = np.minimum((numbers - low) // step, BINS - 1).astype(int)
     bars = []
     for at in range(bins.max() + 1):
-        first, last = number_text(low + at * step), number_text(min(high, low + (at + 1) * step - is_whole))
+        first = number_text(low + at * step)
+        last = number_text(min(high, low + (at + 1) * step - is_whole))
         places = tuple(values[index][0] for index in np.flatnonzero(bins == at))
         bars.append(Bar(first if first == last else f"{first} to {last}", places))
     return [Chart(title, tuple(bars), (float(low), float(np.median(numbers)), float(high)))]

@@ -109,7 +109,8 @@ def audio_shards(folder: Folder = None, *, shards: int = 3, rows: int = 20, seed
 
 def image_folder(folder: Folder = None, *, rows: int = 200, faults: bool = False, seed: int = 0) -> str:
     """JPEG files by split and class. With `faults`, one is cut, one grey, and one in both splits."""
-    root, paths = _fresh(folder, "landscapes"), []
+    root = _fresh(folder, "landscapes")
+    paths = []
     for index in range(rows + max(1, rows // 5)):
         image, label, _ = landscape(index, seed)
         paths.append(_fresh(root / ("train" if index < rows else "test") / CLASSES[label], f"{index:05}.jpg"))
@@ -122,7 +123,8 @@ def image_folder(folder: Folder = None, *, rows: int = 200, faults: bool = False
 
 def reviews(folder: Folder = None, *, rows: int = 5000, faults: bool = False, seed: int = 0) -> str:
     """A JSON Lines file, sorted by its label. With `faults`, a line is cut, a text empty, and a number in quotes."""
-    chance, lines = np.random.default_rng(seed), []
+    chance = np.random.default_rng(seed)
+    lines = []
     words = {"bad": ("dull", "muddy", "blurred"), "fair": ("plain", "decent"), "good": ("vivid", "sharp", "calm")}
     for index in range(rows):
         label = "bad" if index < 0.2 * rows else "fair" if index < 0.35 * rows else "good"
@@ -236,7 +238,10 @@ class SlowPictures:
     """
 
     def __init__(self, rows: int = 2048, *, wait_seconds: float = 0.004, leak_bytes: int = 0, seed: int = 0) -> None:
-        self.rows, self.wait_seconds, self.leak_bytes, self.seed = rows, wait_seconds, leak_bytes, seed
+        self.rows = rows
+        self.wait_seconds = wait_seconds
+        self.leak_bytes = leak_bytes
+        self.seed = seed
         self._kept: list[bytes] = []
 
     def __len__(self) -> int:

@@ -17,7 +17,8 @@ CLASSES = list(PALETTES)
 def landscape(index: int, seed: int = 0, size: int = 160) -> tuple[Image.Image, int, str]:
     """A picture, its class and its caption."""
     chance = np.random.default_rng([seed, index])
-    label, ridges = int(chance.integers(len(CLASSES))), int(chance.integers(3, 6))
+    label = int(chance.integers(len(CLASSES)))
+    ridges = int(chance.integers(3, 6))
     top, horizon, sun, land = (np.array(ImageColor.getrgb(colour), np.float32) for colour in PALETTES[CLASSES[label]])
     y, x = (axis[..., None].astype(np.float32) / size for axis in np.ogrid[:size, :size])
     pixels = np.broadcast_to(top + (horizon - top) * np.clip(y / 0.6, 0, 1), (size, size, 3)).copy()

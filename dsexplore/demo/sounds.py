@@ -7,7 +7,8 @@ import numpy as np
 
 from dsexplore.media.audio import Samples
 
-RATE, SONG_RATE = 16_000, 44_100
+RATE = 16_000
+SONG_RATE = 44_100
 CHORDS = ((48, 52, 55), (45, 48, 52), (41, 45, 48), (43, 47, 50))  # C, A minor, F, G
 PENTATONIC = (60, 62, 64, 67, 69, 72, 74, 76)  # MIDI notes that sound well in any order
 NOTE_NAMES = ("C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B")
@@ -35,16 +36,16 @@ def melody(index: int, seed: int = 0) -> tuple[Samples, str]:
 
 def band(seconds: float, seed: int = 0) -> dict[str, Samples]:
     """Four stereo parts at `SONG_RATE`, after the mixture that is their sum."""
-    chance, length = np.random.default_rng(seed), round(seconds * SONG_RATE)
-    half_beat, key = round(30 / chance.integers(88, 112) * SONG_RATE), int(chance.integers(-2, 3))
+    chance = np.random.default_rng(seed)
+    length = round(seconds * SONG_RATE)
+    half_beat = round(30 / chance.integers(88, 112) * SONG_RATE)
+    key = int(chance.integers(-2, 3))
     parts = {name: np.zeros((length, 2), np.float32) for name in ("drums", "bass", "other", "vocals")}
     time = np.arange(SONG_RATE // 4) / SONG_RATE
     noise = np.diff(chance.normal(size=len(time) + 1))
     kick = np.sin(2 * np.pi * (48 * time - 3 * np.exp(-30 * time) + 3)) * np.exp(-22 * time)
-    snare, hat = (
-        (0.12 * noise + 0.4 * np.sin(2 * np.pi * 190 * time)) * np.exp(-30 * time),
-        0.05 * noise * np.exp(-90 * time),
-    )
+    snare = (0.12 * noise + 0.4 * np.sin(2 * np.pi * 190 * time)) * np.exp(-30 * time)
+    hat = 0.05 * noise * np.exp(-90 * time)
     note = cache(lambda pitch, ring, decay: pluck(pitch + key, ring, SONG_RATE, decay))
 
     def add(part: str, step: int, sound: np.ndarray, left: float, right: float) -> None:
@@ -78,7 +79,8 @@ def write_stem_file(path: Path, stems: dict[str, Samples], rate: int, codec: str
             for stream, samples in zip(streams, stems.values(), strict=True):
                 if at < len(samples):
                     frame = av.AudioFrame.from_ndarray(samples[at : at + rate].reshape(1, -1), "flt", "stereo")
-                    frame.rate, frame.pts = rate, at
+                    frame.rate = rate
+                    frame.pts = at
                     container.mux(stream.encode(frame))
         for stream in streams:
             container.mux(stream.encode())

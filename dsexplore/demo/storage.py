@@ -42,13 +42,15 @@ class ObjectStore:
     """
 
     def __init__(self) -> None:
-        s3fs, (port, master, volume, filer) = require("s3fs", "s3"), _free_ports()
+        s3fs = require("s3fs", "s3")
+        (port, master, volume, filer) = _free_ports()
         weed = shutil.which("weed") or shutil.which("weed", path=os.path.join(sys.prefix, "programs", "bin"))
         if not weed and not importlib.util.find_spec("moto"):
             raise MissingDependencyError(
                 "No S3 server is installed. Run `make programs`, or `pip install 'moto[server]'`."
             )
-        self.server, self._folder = "seaweedfs" if weed else "moto", tempfile.mkdtemp(prefix="dsexplore-s3-")
+        self.server = "seaweedfs" if weed else "moto"
+        self._folder = tempfile.mkdtemp(prefix="dsexplore-s3-")
         user = {
             "name": "demo",
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],

@@ -189,7 +189,8 @@ def _compare(examined: list[Examined], entries: dict[str, Entry], layout: Layout
         elif not each.damage and (damage := mismatch(each, entry)):
             each.damage, each.found.rows = damage, each.found.rows * (damage.code == codes.SIZE_MISMATCH)
         elif not each.damage:
-            each.found.unfinished, each.found.doubts = False, []
+            each.found.unfinished = False
+            each.found.doubts = []
     fix = "Remove it, or write the manifest again."
     return [
         Finding(codes.NOT_IN_MANIFEST, "warning", f"{path} is not in the manifest.", fix, path) for path in unlisted
@@ -199,7 +200,8 @@ def _compare(examined: list[Examined], entries: dict[str, Entry], layout: Layout
 def _judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitResult:
     split = layout.by_split[name]
     expected: list[int | None] = [*split.part_rows] or [None] * len(shards)
-    total, is_sound = sum(shard.found.rows for shard in shards), not any(shard.damage for shard in shards)
+    total = sum(shard.found.rows for shard in shards)
+    is_sound = not any(shard.damage for shard in shards)
     # Several shards are not all cut exactly between batches: their writer leaves no marker.
     unmarked = len(shards) > 2 and all(shard.found.unfinished for shard in shards) and not split.part_rows
     adds_up = unmarked or (is_sound and total == split.stated_rows)
@@ -207,7 +209,9 @@ def _judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitRes
     sound = [shard for shard, error in zip(shards, damage, strict=True) if not error]
     usual, is_exact = _usual_rows([shard.found.rows for shard in sound], len(shards), split.stated_rows)
 
-    findings, left_out, all_known = [], 0, True
+    findings = []
+    left_out = 0
+    all_known = True
     for shard, error, rows in zip(shards, damage, expected, strict=True):
         if error:
             whole_rows, about = (rows, False) if rows is not None else (usual, not is_exact)

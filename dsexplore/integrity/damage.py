@@ -43,7 +43,8 @@ def plain_finding(error: DamagedFileError, severity: Severity = "error") -> Find
 
 def against_metadata(examined: Examined, expected: int | None, adds_up: bool = False) -> DamagedFileError | None:
     """A file's damage, once its row count has had its say. A cut between two batches shows in nothing else."""
-    file, found = examined.file, examined.found
+    file = examined.file
+    found = examined.found
     if examined.damage:
         return examined.damage
     if found.unfinished and not adds_up and (expected is None or found.rows < expected):
@@ -101,7 +102,8 @@ def glance(data: Data, index: int) -> Finding | None:
         reader = data.shards[index].reader
         if not isinstance(reader, FileReader) or reader.ends_well():
             return None
-    examined, expected = examine(Task(file)), split.part_rows[index] if split.part_rows else None
+    examined = examine(Task(file))
+    expected = split.part_rows[index] if split.part_rows else None
     damage = against_metadata(examined, expected, adds_up=examined.found.rows == split.stated_rows)
     if damage is None or damage.code == codes.ROW_COUNT_MISMATCH:
         return None

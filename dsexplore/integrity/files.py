@@ -111,13 +111,16 @@ def _examine_many(tasks: list[Task], _call: str) -> list[Examined]:
 
 
 def _bundles(tasks: Sequence[Task]) -> Iterator[list[int]]:
-    bundle, size, most = list[int](), 0, max(1, min(TASK_FILES, len(tasks) // (4 * THREADS)))
+    bundle = list[int]()
+    size = 0
+    most = max(1, min(TASK_FILES, len(tasks) // (4 * THREADS)))
     for index, task in enumerate(tasks):
         bundle.append(index)
         size += task.file.size_bytes or 0
         if len(bundle) >= most or size >= TASK_BYTES or index + 1 == len(tasks):
             yield bundle
-            bundle, size = [], 0
+            bundle = []
+            size = 0
 
 
 def _threads(tasks: Sequence[Task]) -> int:
@@ -128,7 +131,8 @@ def _threads(tasks: Sequence[Task]) -> int:
         or sum(task.file.size_bytes or 0 for task in tasks) > len(tasks) * SMALL_BYTES
     ):
         return THREADS
-    began, worked = time.perf_counter(), time.thread_time()
+    began = time.perf_counter()
+    worked = time.thread_time()
     for task in tasks[:: len(tasks) // THREADS]:
         with suppress(DamagedFileError):
             task.file.head()

@@ -26,7 +26,8 @@ BUILDERS = re.compile(r"arrow|csv|generator|hdf5|json|pandas|parquet|text|webdat
 def late_variables() -> Iterator[Finding]:
     """Environment variables that say something else than what the libraries read at their import."""
     for variable, module, name in FROZEN:
-        value, frozen = os.environ.get(variable), getattr(sys.modules.get(module), name, None)
+        value = os.environ.get(variable)
+        frozen = getattr(sys.modules.get(module), name, None)
         if not value or frozen is None:
             continue
         if isinstance(frozen, bool):
@@ -82,7 +83,8 @@ def load_call(layout: Layout, split: str | None) -> str | None:
         return f"datasets.load_dataset({', '.join(f'{name}={value!r}' for name, value in arguments.items() if value)})"
     if layout.style != "cache":
         return None
-    dataset, config = _dataset_folder(Path(root)), Path(root).parent.parent.name
+    dataset = _dataset_folder(Path(root))
+    config = Path(root).parent.parent.name
     paths = [os.path.abspath(part.path) for part in layout.files(layout.choose(split))]
     if (
         dataset

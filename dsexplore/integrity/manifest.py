@@ -21,7 +21,8 @@ from dsexplore.storage.files import HEAD_BYTES, File
 from dsexplore.storage.listing import files_in
 from dsexplore.storage.urls import is_url
 
-FORMAT, VERSION = "dsexplore-manifest", 1
+FORMAT = "dsexplore-manifest"
+VERSION = 1
 
 
 class Entry(NamedTuple):
@@ -187,7 +188,8 @@ def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
 
 def mismatch(examined: Examined, entry: Entry) -> DamagedFileError | None:
     """How a file differs from its entry."""
-    path, size = examined.file.path, examined.file.size_bytes or 0
+    path = examined.file.path
+    size = examined.file.size_bytes or 0
     if size != entry.size_bytes:
         change = f"{format_bytes(abs(size - entry.size_bytes))} {'shorter' if size < entry.size_bytes else 'longer'}"
         return DamagedFileError(

@@ -38,8 +38,10 @@ def gaps(paths: Sequence[str]) -> Iterator[Finding]:
         if match := NUMBER.fullmatch(os.path.basename(path)):
             groups[os.path.dirname(path), _series(path)][int(match["number"])] = match
     for (folder, _), found in groups.items():
-        low, high = min(found), max(found)
-        match, step = found[low], math.gcd(*(number - low for number in found))
+        low = min(found)
+        high = max(found)
+        match = found[low]
+        step = math.gcd(*(number - low for number in found))
         if match["total"]:
             low = int(high >= int(match["total"]))  # some writers count from one
             numbers = range(low, low + int(match["total"]))

@@ -20,7 +20,9 @@ from dsexplore.media.values import channels_last
 from dsexplore.report.findings import Finding
 
 UNEVEN = 3  # times the usual rows, either way
-AUDIO_SAMPLES, LEAST_AUDIO_SAMPLES, AUDIO_SECONDS = 8, 3, 600
+AUDIO_SAMPLES = 8
+LEAST_AUDIO_SAMPLES = 3
+AUDIO_SECONDS = 600
 LEAST_SAVING = 0.2
 ANY_RATE = 16_000  # the size of a FLAC file does not depend on it
 RAW_AUDIO = re.compile(r"(.*\.)?(wav|aiff?)|.*(wav|audio|speech).*\.(npy|pth|pt)")

@@ -53,9 +53,11 @@ def time_loader(
     began = time.perf_counter()
     epochs: list[float] = []
     rows = size = count = 0
-    startup, restart = 0.0, None
+    startup = 0.0
+    restart = None
     while len(epochs) < EPOCHS:
-        start, times = time.perf_counter(), list[float]()
+        start = time.perf_counter()
+        times = list[float]()
         iterator = iter(loader)
         spawn = time.perf_counter() - start
         for batch in iterator:

@@ -125,7 +125,8 @@ def largest_hoard(loader: Any) -> Hoard | None:
     for name, value in walk(sent_to_workers(loader)):
         is_objects = isinstance(value, np.ndarray) and value.dtype == "O" and value.ndim == 1
         if (is_objects or isinstance(value, list | tuple | dict)) and len(value) >= LEAST_HOARD_ITEMS:
-            step, seen = len(value) // HOARD_PROBES, set[int]()
+            step = len(value) // HOARD_PROBES
+            seen = set[int]()
             probes = list(islice(value.values(), HOARD_PROBES) if isinstance(value, dict) else value[::step])
             size = sum(_copied_bytes(probe, seen) for probe in probes) * len(value) // len(probes)
             hoards.append(Hoard(name, len(value), size))

@@ -76,7 +76,8 @@ def publish(path: Path, value: Any) -> None:
 
 def note(value: Any) -> None:
     """In a run or its workers: say how far it has come. The last note reaches the parent, however the run ends."""
-    path, content = os.path.join(os.environ[FOLDER_VARIABLE], "note"), pickle.dumps(value)
+    path = os.path.join(os.environ[FOLDER_VARIABLE], "note")
+    content = pickle.dumps(value)
     if len(content) > WHOLE_WRITE_BYTES or not os.path.exists(path):
         publish(Path(path), value)
     else:  # ten times as quick, and pickle ignores what is left of a longer note
@@ -101,7 +102,8 @@ def left(folder: Path, kind: str) -> list[Any]:
 
 
 def main() -> None:
-    role, folder = sys.argv[2], Path(sys.argv[3])
+    role = sys.argv[2]
+    folder = Path(sys.argv[3])
     if role == "run":
         _run(folder)
     else:
@@ -109,7 +111,8 @@ def main() -> None:
 
 
 def _supervise(scratch: Path, forks: bool) -> None:
-    parent, requests = os.getppid(), queue.SimpleQueue[bytes]()
+    parent = os.getppid()
+    requests = queue.SimpleQueue[bytes]()
 
     def listen() -> None:
         while line := os.read(0, 4096):

@@ -56,9 +56,11 @@ class MemoryMeter:
 
     def __init__(self, pid: int | None = None, forked_from: int | None = None) -> None:
         self.probe = best_probe()
-        self._pid, self._forked_from = pid or os.getpid(), forked_from
+        self._pid = pid or os.getpid()
+        self._forked_from = forked_from
         self.started = time.perf_counter()
-        self.children, self._listed = list[int](), -math.inf
+        self.children = list[int]()
+        self._listed = -math.inf
         self._samples: list[_Sample] = []
         self._overlaps: dict[int, list[tuple[float, float]]] = {}
         self._guesses: dict[int, int] = {}  # the overlap of a worker that no exact reading has seen
@@ -87,7 +89,8 @@ class MemoryMeter:
         if main is None:
             return False
         if time.perf_counter() - self._listed >= relist_seconds:
-            self.children, self._listed = self._list(), time.perf_counter()
+            self.children = self._list()
+            self._listed = time.perf_counter()
         workers = {pid: pages.private for pid in self.children if (pages := self.probe.resident(pid))}
         for pid in workers.keys() - self._guesses.keys():
             self._guesses[pid] = min(workers[pid], main.private) if self.probe.is_forked(pid) else 0
@@ -115,7 +118,8 @@ class MemoryMeter:
         # A fork or an exit meanwhile has shifted the shares.
         if main is None or self._list() != pids or not all(map(self.probe.resident, workers)):
             return
-        now, tree = time.perf_counter() - self.started, [main, *workers.values()]
+        now = time.perf_counter() - self.started
+        tree = [main, *workers.values()]
         overlap = sum(shares.whole.private - shares.fair.private for shares in tree)
         overlap -= max(0, parent.fair.private - parent.own) if parent else 0
         weights = {pid: shares.whole.private - shares.fair.private for pid, shares in workers.items()}

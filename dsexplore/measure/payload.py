@@ -11,7 +11,8 @@ NUMBER_BYTES = 8  # a Python number counts as it would in a 64-bit array
 
 def leaves(batch: Any) -> Iterator[Any]:
     """The values in a batch, however it nests them. An object that is there twice comes once."""
-    pending, seen = [batch], {}
+    pending = [batch]
+    seen = {}
     while pending:
         value = pending.pop()
         if not isinstance(value, int | float | str | bytes):

@@ -23,7 +23,8 @@ def walk(roots: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
     That includes the variables that the user's own functions refer to.
     """
-    pending, seen = deque(roots.items()), dict[int, Any]()
+    pending = deque(roots.items())
+    seen = dict[int, Any]()
     while pending and len(seen) < MOST_OBJECTS:
         name, value = pending.popleft()
         # Some proxies hide even their class, and `isinstance` would raise.

@@ -68,8 +68,10 @@ class Recorder(ABC, Generic[R]):
             patches = Patches()
             cleanup.callback(patches.undo)
             self._begin(folder, patches, cleanup, scratch)
-            self._scratch, self._cleanup = scratch.pop_all(), cleanup.pop_all()
-        self._began, self._running = time.perf_counter(), True
+            self._scratch = scratch.pop_all()
+            self._cleanup = cleanup.pop_all()
+        self._began = time.perf_counter()
+        self._running = True
         return cast(R, self)
 
     def __exit__(self, _: Any, error: BaseException | None, __: Any) -> bool:

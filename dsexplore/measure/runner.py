@@ -152,7 +152,11 @@ class Runner:
     def _watch(self, folder: Path, supervisor: int, deadline: float, seconds: float, budget_bytes: int) -> Outcome:
         pid: int = pickle.loads((folder / "pid").read_bytes())
         status: Status | None = None
-        value, reason, details, line, seen = None, "", "", None, dict[int, psutil.Process]()
+        value = None
+        reason = ""
+        details = ""
+        line = None
+        seen = dict[int, psutil.Process]()
         meter = MemoryMeter(pid, forked_from=supervisor if self._forks else None)
         try:
             with meter:
@@ -166,7 +170,8 @@ class Runner:
                         status, reason = "over budget", f"stopped at the budget of {format_bytes(budget_bytes)}"
                     elif finished:
                         value, failure = pickle.loads((folder / "result").read_bytes())
-                        status, (reason, details, line) = "failed" if failure else "ok", failure or ("", "", None)
+                        status = "failed" if failure else "ok"
+                        (reason, details, line) = failure or ("", "", None)
                     elif exited:
                         status, reason = "failed", _death(pickle.loads((folder / "exit").read_bytes()), folder / "log")
                     elif time.monotonic() > deadline:
@@ -176,7 +181,8 @@ class Runner:
                         rest = min(REST_FACTOR * (time.thread_time() - began), room / FILL_RATE, LONGEST_POLL_SECONDS)
                         time.sleep(max(POLL_SECONDS, rest))
         except KeyboardInterrupt:
-            status, reason = "interrupted", "interrupted"
+            status = "interrupted"
+            reason = "interrupted"
         finally:
             readings = meter.readings()
             with suppress(KeyboardInterrupt):  # a second interrupt ends it at once

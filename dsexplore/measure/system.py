@@ -131,7 +131,8 @@ class ProcProbe(PortableProbe):
     def _open_shared_files(self, pid: int) -> Iterator[str]:
         """A kernel and each of its workers hold a hundred descriptors. Those that stay the same are read seldom."""
         now = time.monotonic()
-        before, links = self._links.get(pid, {}), dict[str, tuple[str, float]]()
+        before = self._links.get(pid, {})
+        links = dict[str, tuple[str, float]]()
         for name in _list(f"/proc/{pid}/fd"):
             link, trusted_until = before.get(name, ("", 0.0))
             if now > trusted_until:

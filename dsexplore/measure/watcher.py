@@ -20,7 +20,8 @@ POLL_SECONDS = 0.01  # memory overshoots a limit by what can be allocated in thi
 REST_FACTOR = 5  # with many workers a sample takes long, and the watch then rests this many times as long
 SPANS = 2000  # a long run keeps only the peak of each span, and a span is this part of the time so far
 ALARM_SECONDS = 2.0  # before the alarm is raised again, which leaves a stopped block time to clean up
-READY, OVER = b"r", b"!"
+READY = b"r"
+OVER = b"!"
 
 
 class Watcher:
@@ -92,18 +93,24 @@ def _read(meter: MemoryMeter, limit_bytes: int, known: set[int]) -> Reading | No
 
 def main() -> None:
     """The watching process. It ends when asked to, or with its parent."""
-    pid, path, limit_bytes = int(sys.argv[2]), Path(sys.argv[3]), int(sys.argv[4])
-    asked, known = threading.Event(), set[int]()
+    pid = int(sys.argv[2])
+    path = Path(sys.argv[3])
+    limit_bytes = int(sys.argv[4])
+    asked = threading.Event()
+    known = set[int]()
 
     def listen() -> None:
         os.read(0, 1)
         asked.set()
 
     threading.Thread(target=listen, daemon=True).start()
-    peak, written, alarmed = None, None, -ALARM_SECONDS
+    peak = None
+    written = None
+    alarmed = -ALARM_SECONDS
     with MemoryMeter(pid) as meter, path.open("wb", buffering=0) as file:
         while True:
-            is_last, began = asked.is_set(), time.thread_time()
+            is_last = asked.is_set()
+            began = time.thread_time()
             if (reading := _read(meter, limit_bytes, known)) is None:
                 shutil.rmtree(path.parent, ignore_errors=True)
                 break
@@ -114,7 +121,8 @@ def main() -> None:
                 file.write(np.array([meter.started + peak.seconds, *sizes], float).tobytes())
                 if written is None:
                     os.write(1, READY)
-                peak, written = None, reading.seconds
+                peak = None
+                written = reading.seconds
             if is_last:
                 break
             if is_over:

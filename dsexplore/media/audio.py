@@ -82,7 +82,8 @@ def probe(opener: Opener, exact: bool = False) -> AudioInfo:
     """What a container holds. Headers can overstate the length a little; `exact` counts decoded samples."""
     with open_container(opener) as container:
         stream = container.streams.audio[0]
-        codec, rate = codec_of(stream), stream.rate
+        codec = codec_of(stream)
+        rate = stream.rate
         if exact and not codec.startswith("pcm"):
             seconds = sum(frame.samples for frame in container.decode(stream)) / rate
         elif stream.duration:
@@ -97,7 +98,8 @@ def probe(opener: Opener, exact: bool = False) -> AudioInfo:
 
 def frame_channels(frame: Any) -> Sequence[Samples]:
     """A decoded frame as floats, a channel each. Unlike FFmpeg's resampler, this takes any channel layout."""
-    name, channels = frame.format.name, frame.layout.nb_channels
+    name = frame.format.name
+    channels = frame.layout.nb_channels
     if name == "fltp":  # what lossy codecs give, and tens of thousands of times a song
         return [np.frombuffer(plane, np.float32, frame.samples) for plane in frame.planes]
     dtype = SAMPLE_TYPES[name.removesuffix("p")]
@@ -118,7 +120,8 @@ def decode_start(opener: Opener, seconds: float) -> tuple[Samples, int]:
     """The first seconds of the first stream, and its sample rate."""
     with open_container(opener) as container:
         stream = container.streams.audio[0]
-        blocks, left = [np.zeros((0, stream.channels), np.float32)], round(seconds * stream.rate)
+        blocks = [np.zeros((0, stream.channels), np.float32)]
+        left = round(seconds * stream.rate)
         for frame in container.decode(stream):
             blocks.append(np.stack(frame_channels(frame), axis=1)[:left])
             left -= len(blocks[-1])
@@ -147,7 +150,8 @@ def to_flac(samples: Samples, rate: int) -> bytes:
     """A FLAC file of 16 bits."""
     import av
 
-    buffer, channels = io.BytesIO(), samples.shape[1]
+    buffer = io.BytesIO()
+    channels = samples.shape[1]
     layout = {1: "mono", 2: "stereo"}.get(channels, f"{channels}c")
     with av.open(buffer, "w", format="flac", container_options={"metadata_header_padding": "0"}) as container:
         stream = container.add_stream("flac", rate=rate, layout=layout)

@@ -62,7 +62,9 @@ def verify(data: bytes) -> tuple[tuple[int, int], str, str]:
                 Image.frombytes(*last.draft, data, "jpeg", *last.settings)
                 return last.size, last.mode, ""
     with Image.open(stream := io.BytesIO(data)) as image:
-        size, mode, start = image.size, image.mode, data[: stream.tell()]
+        size = image.size
+        mode = image.mode
+        start = data[: stream.tell()]
         if isinstance(image, JpegImagePlugin.JpegImageFile):
             image.draft("L", (1, 1))  # an eighth of the size, in grey: the decoder still goes through every byte
             settings = (*cast(Any, image.tile[0][3]), *image.decoderconfig)
@@ -99,7 +101,8 @@ def shrink(image: Image.Image, side: int) -> Image.Image:
     """A copy that a browser can show, no larger than `side` pixels each way."""
     if image.mode.startswith(("I", "F")):  # depth maps and scans, which a plain conversion would clip to white
         image = from_pixels(np.asarray(image))
-    mode, scale = "RGBA" if image.has_transparency_data else "RGB", side / max(side, *image.size)
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    scale = side / max(side, *image.size)
     size = max(1, round(image.width * scale)), max(1, round(image.height * scale))
     # Even to the same mode, `convert` makes a copy at full size.
     return (image if image.mode == mode else image.convert(mode)).resize(size, reducing_gap=2.0)

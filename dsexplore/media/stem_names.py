@@ -51,14 +51,17 @@ def parts(names: Sequence[str]) -> list[int]:
 
 def in_mp4(stream: BinaryIO) -> list[str]:
     """The names in a Native Instruments `stem` atom, which FFmpeg skips. They omit the mixture."""
-    start, end = 0, stream.seek(0, os.SEEK_END)
+    start = 0
+    end = stream.seek(0, os.SEEK_END)
     for wanted in (b"moov", b"udta", b"stem"):
         while True:
             stream.seek(start)
             header = stream.read(16)
-            size, skip = int.from_bytes(header[:4], "big"), 8
+            size = int.from_bytes(header[:4], "big")
+            skip = 8
             if size == 1:
-                size, skip = int.from_bytes(header[8:], "big"), 16
+                size = int.from_bytes(header[8:], "big")
+                skip = 16
             if size < skip or start + size > end:
                 return []
             if header[4:8] == wanted:

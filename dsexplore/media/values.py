@@ -162,10 +162,12 @@ def _from_mapping(value: Mapping[Any, Any], hint: str) -> Content:
             return Content("error", text=f"unreadable: {path} is not a file on this machine")
         opener = path.opener if isinstance(path, audio.Link) else cast(audio.Opener, partial(open, path, "rb"))
         with opener() as stream:
-            head, size = stream.read(1024), stream.seek(0, os.SEEK_END)
+            head = stream.read(1024)
+            size = stream.seek(0, os.SEEK_END)
         return _from_media(opener, head, size, hint) or Content("text", path)
     if value.get("array") is not None and value.get("sampling_rate"):
-        samples, rate = channels_last(untensored(value["array"])), int(value["sampling_rate"])
+        samples = channels_last(untensored(value["array"]))
+        rate = int(value["sampling_rate"])
         info = audio.AudioInfo("samples", 1, rate, samples.shape[1], len(samples) / rate)
         return Content("audio", (samples, rate), str(info))
     return Content("json", _brief(value))

@@ -9,9 +9,15 @@ from matplotlib.ticker import MaxNLocator
 
 from dsexplore.base.units import GIB, KIB, MIB
 
-INK, GRID = "#7b818a", "#7b818a38"
+INK = "#7b818a"
+GRID = "#7b818a38"
 # After Okabe and Ito, whose colours stay apart for colour-blind readers.
-BLUE, ORANGE, GREEN, RED, PINK, GREY = "#2f86d0", "#e69f00", "#009e73", "#e0562d", "#cc79a7", "#9aa0a6"
+BLUE = "#2f86d0"
+ORANGE = "#e69f00"
+GREEN = "#009e73"
+RED = "#e0562d"
+PINK = "#cc79a7"
+GREY = "#9aa0a6"
 MEMORY_PARTS = {
     "main_bytes": ("main process", BLUE),
     "worker_bytes": ("workers", ORANGE),
@@ -61,7 +67,8 @@ def labelled_bars(
     axes: Any, names: Iterable[str], values: Iterable[float], labels: Iterable[str], caption: str
 ) -> None:
     """Bars from the top down, each with its figure in place of an axis."""
-    names, values = list(names), list(values)
+    names = list(names)
+    values = list(values)
     axes.bar_label(
         axes.barh(range(len(names)), values, 0.65, color=BLUE), list(labels), padding=4, color=INK, fontsize=9
     )

@@ -98,7 +98,8 @@ class Tuning(Result):
 
     @property
     def verdict(self) -> str:
-        best, baseline = self.best, self.baseline
+        best = self.best
+        baseline = self.baseline
         if best.status == "over budget":
             return f"Nothing fits the budget of {format_bytes(self.budget_bytes)}."
         if best.status == "rejected":

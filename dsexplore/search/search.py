@@ -95,8 +95,12 @@ class Search:
     """A tuner with another aim than speed overrides `explore` and `result`."""
 
     def __init__(self, plan: Plan, runner: Runner, budget: int, seconds: float, deadline: float, bar: Any) -> None:
-        self.plan, self.runner, self.budget, self.bar = plan, runner, budget, bar
-        self.seconds, self.deadline = seconds, deadline
+        self.plan = plan
+        self.runner = runner
+        self.budget = budget
+        self.bar = bar
+        self.seconds = seconds
+        self.deadline = deadline
         self.trials: list[Trial] = []
         self.longest = 0.0  # of the runs that finished
         self.findings: list[Finding] = []
@@ -240,7 +244,9 @@ class Search:
         if not self.verify(self.leader):
             self._fall_back()
             return self.confirm()
-        challenger, wins, losses = self.leader, list[Trial](), list[Trial]()
+        challenger = self.leader
+        wins = list[Trial]()
+        losses = list[Trial]()
         for _ in range(CONFIRM_ROUNDS):
             wins.append(self.measure(challenger.settings, "confirm"))
             if not wins[-1].ok:
@@ -248,7 +254,8 @@ class Search:
                 return self.confirm()
             if self.baseline.ok and (again := self.measure(self.baseline.settings, "confirm")).ok:
                 losses.append(again)
-            self.confirmed, self.leader = True, _middle(wins)
+            self.confirmed = True
+            self.leader = _middle(wins)
             if not losses:
                 return
             self.baseline = _middle(losses)
@@ -300,7 +307,9 @@ class Search:
 
     def result(self) -> Tuning:
         self._drop_uncompared()
-        best, baseline, findings = self.leader, self.baseline, self.findings
+        best = self.leader
+        baseline = self.baseline
+        findings = self.findings
         if best.ok and best is not baseline and not self.confirmed:
             if baseline.ok and best.rows_per_second < CLEAR_GAIN * baseline.rows_per_second:
                 best = baseline
@@ -343,7 +352,8 @@ def search(
 ) -> Tuning:
     """Run a plan within the budget and the time, which counts from `began` if making the plan took some."""
     require_positive(seconds, "seconds")
-    deadline, budget = (began or time.monotonic()) + seconds, budget_bytes(memory_budget)
+    deadline = (began or time.monotonic()) + seconds
+    budget = budget_bytes(memory_budget)
     shape = "{desc}: {bar} {n:.0f} s of at most {total:.0f}{postfix}"
     with Runner(plan.payload, plan.preload) as runner, progress("Tuning", seconds, "s", bar_format=shape) as bar:
         state = kind(plan, runner, budget, seconds, deadline, bar)

@@ -41,12 +41,14 @@ class Analysis:
     """Figures so far; `steps` advances them."""
 
     def __init__(self, song: Song) -> None:
-        self.song, self.width = song, max(16, -(-song.samples // BINS))
+        self.song = song
+        self.width = max(16, -(-song.samples // BINS))
         self.done = 0  # samples
         self._peaks = np.zeros((len(song.names), -(-song.samples // self.width), 2), np.float32)
         self._energy = np.zeros(len(song.names))
         self._invalid = np.zeros(len(song.names), bool)
-        self._mixture, self._parts = stem_names.mixture(song.names), stem_names.parts(song.names)
+        self._mixture = stem_names.mixture(song.names)
+        self._parts = stem_names.parts(song.names)
         self._residual = 0.0
 
     def steps(self) -> Iterator[None]:

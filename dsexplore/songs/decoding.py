@@ -28,7 +28,8 @@ class EncodedSource(Source):
     """With `exact` off, it seeks in every format: sample positions hold, but lossy values may differ a little."""
 
     def __init__(self, opener: audio.Opener, label: str, name: str, exact: bool) -> None:
-        self._opener, self.label = opener, label
+        self._opener = opener
+        self.label = label
         self._skipped = False
         with audio.open_container(opener) as container:
             streams = container.streams.audio
@@ -54,7 +55,8 @@ class EncodedSource(Source):
 
     @staticmethod
     def _first_frames(container: Any) -> list[Any]:
-        streams, frames = container.streams.audio, {}
+        streams = container.streams.audio
+        frames = {}
         for packet in container.demux(streams):
             with suppress(av.FFmpegError):
                 if packet.stream.index not in frames and (decoded := packet.decode()):
@@ -178,7 +180,9 @@ class _Grid:
     """How one stream's timestamps map to samples."""
 
     def __init__(self, time_base: Any, first: Any) -> None:
-        self.time_base, self.origin, self.first = time_base, float((first.pts or 0) * time_base), first.samples
+        self.time_base = time_base
+        self.origin = float((first.pts or 0) * time_base)
+        self.first = first.samples
         self.tick = float(time_base * first.rate)  # in samples; Matroska's is a whole millisecond
         self.anchors: dict[int, int] = {}  # where ticks are coarse: a few timestamps a second, with counted positions
 
@@ -193,15 +197,18 @@ class _Clock:
     """The position of each frame in one pass: counted from the start, or after a seek from a timestamp."""
 
     def __init__(self, grid: _Grid, sought: bool) -> None:
-        self._grid, self._is_counted = grid, not sought
+        self._grid = grid
+        self._is_counted = not sought
         self._next = None if sought else 0
         self._settling = 2 * (sought and grid.tick > 1)  # a decoder's first frames may be trimmed
 
     def lose_count(self) -> None:
-        self._next, self._is_counted = None, False
+        self._next = None
+        self._is_counted = False
 
     def position(self, frame: Any) -> int | None:
-        grid, position = self._grid, self._next
+        grid = self._grid
+        position = self._next
         if position is None:
             self._settling -= 1
             if frame.pts is None or self._settling >= 0:
@@ -209,7 +216,8 @@ class _Clock:
             position = grid.estimate(frame)
         if grid.tick > 1 and frame.pts is not None:
             if frame.pts in grid.anchors:
-                position, self._is_counted = grid.anchors[frame.pts], True
+                position = grid.anchors[frame.pts]
+                self._is_counted = True
             elif self._is_counted and position % ANCHOR_SAMPLES < frame.samples:
                 grid.anchors[frame.pts] = position
         self._next = position + frame.samples
@@ -218,7 +226,8 @@ class _Clock:
 
 def _ends_early(stream: Any) -> bool:
     """For the containers whose length FFmpeg quietly fits to what is there."""
-    head, size = stream.read(12), stream.seek(0, os.SEEK_END)
+    head = stream.read(12)
+    size = stream.seek(0, os.SEEK_END)
     if head.startswith((b"RIFF", b"FORM")):
         stated = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
         return size < stated < 0x7FFF0000  # a writer into a pipe leaves a huge number

@@ -23,7 +23,9 @@ class Song:
     """
 
     def __init__(self, title: str, sources: Sequence[Source], sample_rate: int | None, notes: Sequence[str]) -> None:
-        self.title, self._sources, self._notes = title, sources, notes
+        self.title = title
+        self._sources = sources
+        self._notes = notes
         self._tracks = [track for source in sources for track in source.tracks]
         names = [track.name for track in self._tracks]
         self.names = [
@@ -111,11 +113,14 @@ class _Span:
     """
 
     def __init__(self, rate: int, wanted: int, first: int, count: int) -> None:
-        self.up, self.down = wanted // math.gcd(rate, wanted), rate // math.gcd(rate, wanted)
-        self.count, self.resamples = count, rate != wanted
+        self.up = wanted // math.gcd(rate, wanted)
+        self.down = rate // math.gcd(rate, wanted)
+        self.count = count
+        self.resamples = rate != wanted
         margin = (FILTER_REACH * -(-self.down // self.up) + 1) * self.resamples
         periods = max(0, first * self.down // self.up - margin) // self.down
-        self.start, self.skip = periods * self.down, first - periods * self.up
+        self.start = periods * self.down
+        self.skip = first - periods * self.up
         self.length = -(-(self.skip + count) * self.down // self.up) + margin
 
     def buffer(self, target: Samples) -> Samples:

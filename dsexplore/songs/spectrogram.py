@@ -12,7 +12,9 @@ from dsexplore.measure.runner import Runner
 from dsexplore.songs.analysis import blocks
 from dsexplore.songs.song import Song
 
-COLUMNS, BANDS, RANGE_DB = 1000, 128, 80
+COLUMNS = 1000
+BANDS = 128
+RANGE_DB = 80
 WINDOW_SECONDS = 0.046  # 2048 samples at 44.1 kHz
 START_SECONDS = 300  # librosa compiles itself at its first use, in about half a minute
 IDLE_SECONDS = 120  # the child stays this long, so that a zoom does not start it again
@@ -37,7 +39,8 @@ def _frames(song: Song, stem: int, first: int, stop: int) -> NDArray[Any]:
     """A short mono frame around each column, so that the size does not grow with the stretch."""
     size = 2 ** round(np.log2(WINDOW_SECONDS * song.sample_rate))
     starts = (first + (np.arange(COLUMNS) + 0.5) * (stop - first) / COLUMNS).astype(int) - size // 2
-    frames, at = np.zeros((COLUMNS, size), np.float32), max(0, int(starts[0]))
+    frames = np.zeros((COLUMNS, size), np.float32)
+    at = max(0, int(starts[0]))
     for block in blocks(song, at, min(song.samples, starts[-1] + size), 1, [stem]):
         mono = np.nan_to_num(block[stem].mean(axis=1), posinf=0, neginf=0)
         for column in np.flatnonzero((starts + size > at) & (starts < at + len(mono))):

@@ -30,7 +30,9 @@ class Source(ABC):
 
 class ArraySource(Source):
     def __init__(self, name: str, samples: Samples, rate: int) -> None:
-        self._samples, self.tracks, self.lengths = samples, [Track(name, rate, samples.shape[1])], [len(samples)]
+        self._samples = samples
+        self.tracks = [Track(name, rate, samples.shape[1])]
+        self.lengths = [len(samples)]
 
     def fill(self, starts: Sequence[int], outs: Sequence[Samples | None]) -> list[int]:
         if (out := outs[0]) is None:

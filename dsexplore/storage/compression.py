@@ -52,7 +52,9 @@ class ForwardStream:
     """Seeks by reading and dropping, and names the file when its compression is damaged."""
 
     def __init__(self, stream: Any, file: File) -> None:
-        self._stream, self._file, self._position = stream, file, 0
+        self._stream = stream
+        self._file = file
+        self._position = 0
 
     def _require(self, position: int) -> None:
         if self._file.size_bytes is not None:
@@ -68,7 +70,8 @@ class ForwardStream:
                 self._position += len(part)
                 self._require(self._position)
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            path, end = self._file.path, self._file.size_bytes
+            path = self._file.path
+            end = self._file.size_bytes
             if isinstance(error, EOFError) or "Truncated" in str(error):
                 raise DamagedFileError(
                     path, "is cut short, inside compressed data", code=codes.TRUNCATED, offset=end

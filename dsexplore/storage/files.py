@@ -121,13 +121,15 @@ class File:
 
     def zeros_from(self) -> int:
         """Where the zeros start that the file ends in, or its size if it ends in none."""
-        end, step = self.size_bytes or 0, HEAD_BYTES
+        end = self.size_bytes or 0
+        step = HEAD_BYTES
         with self.open() as stream:
             while end:
                 start = stream.seek(max(0, end - step))
                 if kept := len(stream.read(end - start).rstrip(b"\0")):
                     return start + kept
-                end, step = start, min(4 * step, 4 * MIB)
+                end = start
+                step = min(4 * step, 4 * MIB)
         return 0
 
     def zeroed(self) -> DamagedFileError:

@@ -48,7 +48,9 @@ class _PipeStream(RangeStream):
 
     def __init__(self, file: PipeFile) -> None:
         super().__init__(file.identity, None, self._take, scattered=False)
-        self._file, self._taken, self._stalled = file, 0, False
+        self._file = file
+        self._taken = 0
+        self._stalled = False
         self._process: Any = None
 
     def _take(self, start: int, size: int) -> bytes:
@@ -59,7 +61,8 @@ class _PipeStream(RangeStream):
             self._process = subprocess.Popen(
                 self._file.url[5:], shell=True, start_new_session=True, **cast(Any, streams)
             )
-        parts, end = [], start + size
+        parts = []
+        end = start + size
         done = threading.Event()
         threading.Thread(target=self._watch, args=(done, self._process), daemon=True).start()
         try:

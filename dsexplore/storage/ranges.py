@@ -8,7 +8,9 @@ from typing import Any
 
 from dsexplore.base.units import KIB, MIB
 
-FIRST_BYTES, SCATTERED_BYTES, MOST_AHEAD_BYTES = 128 * KIB, 4 * KIB, 8 * MIB
+FIRST_BYTES = 128 * KIB
+SCATTERED_BYTES = 4 * KIB
+MOST_AHEAD_BYTES = 8 * MIB
 KEPT_BYTES, KEPT_RANGES = 32 * MIB, 256  # sniffing, reading and counting go over the same start of a file
 
 _kept: OrderedDict[tuple[str, int], bytes] = OrderedDict()
@@ -37,7 +39,10 @@ class RangeStream(io.RawIOBase):
     """
 
     def __init__(self, identity: str, size: int | None, fetch: Callable[[int, int], bytes], scattered: bool) -> None:
-        self._identity, self._size, self._fetch, self._scattered = identity, size, fetch, scattered
+        self._identity = identity
+        self._size = size
+        self._fetch = fetch
+        self._scattered = scattered
         self._position = self._start = self._streak = 0
         self._data = b""
 
@@ -79,11 +84,13 @@ class RangeStream(io.RawIOBase):
         return True
 
     def read(self, size: int = -1, /) -> bytes:
-        parts, left = [], size if size >= 0 else 2**62
+        parts = []
+        left = size if size >= 0 else 2**62
         while left and self._load(self._position, left):
             at = self._position - self._start
             parts.append(self._data[at : at + left])
-            self._position, left = self._position + len(parts[-1]), left - len(parts[-1])
+            self._position = self._position + len(parts[-1])
+            left = left - len(parts[-1])
         return b"".join(parts)
 
     def readinto(self, buffer: Any, /) -> int:

@@ -38,7 +38,8 @@ class Storage:
     """One service, with its options. It holds no connection, so it can go to any process."""
 
     def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
-        self.is_s3, self.is_web = is_s3(url), url.startswith(("http://", "https://"))
+        self.is_s3 = is_s3(url)
+        self.is_web = url.startswith(("http://", "https://"))
         self.options = s3.with_endpoint(options or {}) if self.is_s3 else dict(options or {})
 
     def _connect(self, url: str) -> tuple[Any, str]:
@@ -85,7 +86,8 @@ class Storage:
         text = " ".join(
             f"{type(each).__name__} {redact(str(each))} status={getattr(each, 'status', '')}" for each in chain
         )
-        name, host = redact(url), redact(s3.endpoint_of(self.options) or "the server")
+        name = redact(url)
+        host = redact(s3.endpoint_of(self.options) or "the server")
         if "NoCredentials" in text:
             fix = (
                 "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass "

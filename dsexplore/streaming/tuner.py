@@ -162,7 +162,8 @@ class ShardPlan(Plan):
         for file in files:
             if file.size_bytes == 0:
                 file.head()  # says that it is absent or empty
-        fresh, began = files[0].again(), time.perf_counter()
+        fresh = files[0].again()
+        began = time.perf_counter()
         fresh.head()
         self.opening_seconds = time.perf_counter() - began
         sizes: list[int] = []
@@ -183,15 +184,18 @@ class ShardPlan(Plan):
 
     def _find_transports(self, files: list[File]) -> None:
         urls = [getattr(file, "url", None) or file.absolute().path for file in files]
-        self.urls, self.options = {}, getattr(getattr(files[0], "storage", None), "options", {})
+        self.urls = {}
+        self.options = getattr(getattr(files[0], "storage", None), "options", {})
         if urls[0].startswith("pipe:"):
-            self.urls["pipe"], direct = urls, [direct_url(url) for url in urls[:1]]
+            self.urls["pipe"] = urls
+            direct = [direct_url(url) for url in urls[:1]]
             matches = [re.search(r"s3://\S+", url) for url in urls]
             urls = [match[0] for match in matches if match] if direct[0] and all(matches) else []
             self.options = direct[0][1] if direct[0] else {}
             try:  # the object tells the size that its pipe does not
                 if urls and (size := Storage(urls[0], self.options).file(urls[0]).size_bytes):
-                    self.shard_bytes, self.size_is_known = size, True
+                    self.shard_bytes = size
+                    self.size_is_known = True
             except SourceError:
                 urls = []
         if urls and not files[0].is_local and self.size_is_known and self.shard_bytes <= DOWNLOAD_BYTES:
@@ -351,6 +355,7 @@ def tune_webdataset(
             raise OptionError(
                 f"decode={each!r} is unknown. Give a function, or one of: {', '.join(wds.autodecode.imagespecs)}."
             )
-    began, functions = time.monotonic(), {"transform": transform, "collate_fn": collate_fn}
+    began = time.monotonic()
+    functions = {"transform": transform, "collate_fn": collate_fn}
     plan = ShardPlan(source, storage_options, int(batch_size), decode, shuffle, int(world_size), functions)
     return search(plan, memory_budget, seconds, began, ShardSearch)

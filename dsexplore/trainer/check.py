@@ -28,7 +28,8 @@ from dsexplore.trainer.sets import Feed, adopt_loader, feeds
 
 
 def check(trainer: Any, rows: float) -> TrainerReport:
-    notes, followers = Notes(), list[Follower]()
+    notes = Notes()
+    followers = list[Follower]()
     with _quiet(), same_random_state(trainer.args.device), Keeper() as keeper, keeper.arrays.watching():
         try:
             _follow(trainer, rows, keeper, notes, followers)
@@ -87,7 +88,8 @@ def _pick(feed: Feed, args: Any, rows: float) -> None:
 
 def _keep(trainer: Any, sets: list[Feed], sample: float, keeper: Keeper, notes: Notes) -> list[Feed]:
     """Record all that the check could change. Gives the sets that can be read without using them up."""
-    model, rows = trainer.model, {row for feed in sets for group in feed.groups for row in group}
+    model = trainer.model
+    rows = {row for feed in sets for group in feed.groups for row in group}
     rows |= set(range(int(min(sample, ENTERED_ITEMS))))  # where a stream begins
     for weight in model.parameters():
         keeper.callback(setattr, weight, "grad", weight.grad)
@@ -119,7 +121,9 @@ def _keep(trainer: Any, sets: list[Feed], sample: float, keeper: Keeper, notes: 
 
 def _open(feed: Feed, twin: Any, rows: float, notes: Notes) -> bool:
     """Find the batches of a set. False if it has none."""
-    dataset, size, problem = feed.dataset, feed.batch_size, "no rows"
+    dataset = feed.dataset
+    size = feed.batch_size
+    problem = "no rows"
     try:
         adopt_loader(feed, twin)
     except Exception as error:
@@ -138,7 +142,8 @@ def _open(feed: Feed, twin: Any, rows: float, notes: Notes) -> bool:
     if not feed.groups:
         fix = "Check its source, its split and any filter."
         if not feed.is_stream and not has_length(feed.dataset):
-            problem, fix = "no length", "Give its class a __len__, or derive it from torch's IterableDataset."
+            problem = "no length"
+            fix = "Give its class a __len__, or derive it from torch's IterableDataset."
         elif not feed.is_stream and len(feed.dataset):
             problem = f"{counted(len(feed.dataset), 'row')}, which dataloader_drop_last drops from a batch of {size}"
             fix = edit("Keep the last batch:", "TrainingArguments(..., dataloader_drop_last=False)")
@@ -147,7 +152,8 @@ def _open(feed: Feed, twin: Any, rows: float, notes: Notes) -> bool:
 
 
 def _coverage(notes: Notes, followers: list[Follower]) -> str:
-    covered, unchecked = [], list(notes.unchecked)
+    covered = []
+    unchecked = list(notes.unchecked)
     for each in followers:
         feed = each.feed
         seen = len({row for group in feed.groups for row in group})
@@ -165,7 +171,8 @@ def _fixes(settings: dict[str, Any]) -> str:
 
 
 def _report(notes: Notes, followers: list[Follower]) -> TrainerReport:
-    findings, mended = notes.findings(), notes.mended()
+    findings = notes.findings()
+    mended = notes.mended()
     faults = [finding.code for finding in findings if finding.severity != "info"]
     summary = f"The Trainer has {counted(len(faults), 'fault')}: {listed(dict.fromkeys(faults), 20)}."
     by_hand = [code for code in dict.fromkeys(faults) if code not in mended]

@@ -32,12 +32,16 @@ class Collating:
     """`has_stand_ins` says that the labels of its batches are made up, so that nothing can be told from them."""
 
     def __init__(self, feed: Feed, model: Model, columns: Columns, notes: Notes) -> None:
-        self.feed, self.model, self.columns, self.notes = feed, model, columns, notes
+        self.feed = feed
+        self.model = model
+        self.columns = columns
+        self.notes = notes
         self.has_stand_ins = self.is_mended = False
 
     def read(self, group: list[int]) -> Rows:
         """The rows that can be read, as the collator gets them."""
-        feed, columns = self.feed, self.columns
+        feed = self.feed
+        columns = self.columns
         try:
             if columns.is_mended:
                 rows = [without(row, columns.harmful) for row in feed.read(group)]
@@ -73,7 +77,8 @@ class Collating:
         if isinstance(batch, Exception) and self._lends_pad_token(batch):
             batch = self._collate(rows)
         if replaced := self._without_text_labels(rows, batch):
-            rows, batch = replaced, self._collate(replaced)
+            rows = replaced
+            batch = self._collate(replaced)
         if not isinstance(batch, Exception):
             yield batch, rows
         elif not self.columns.report_no_inputs(self.feed, self.notes, list(rows.values())):
@@ -178,7 +183,9 @@ class Collating:
     def _padded(
         self, rows: Rows, singles: dict[int, Any], uneven: list[str], error: Exception
     ) -> Iterator[tuple[Any, Rows]]:
-        model, where, first = self.model, self.feed.name, next(iter(singles.values()))
+        model = self.model
+        where = self.feed.name
+        first = next(iter(singles.values()))
         unlabelled = self._collate({number: without(row, LABEL_COLUMNS) for number, row in rows.items()})
         name = "labels" if "labels" in uneven and isinstance(unlabelled, Mapping) else uneven[0]
         by_size = sorted(singles, key=lambda number: singles[number][name].numel())

@@ -47,13 +47,16 @@ def _watched(row: Any, attempt: _Try, reader: str) -> Any:
 
 
 def _try(feed: Feed, model: Model, group: list[int], hidden: Collection[str], into_model: bool = False) -> _Try:
-    attempt, reader = _Try(), TRANSFORM
+    attempt = _Try()
+    reader = TRANSFORM
     with same_random_state(model.trainer.args.device):
         try:
-            rows, reader = feed.read(group, hidden), "the collator"
+            rows = feed.read(group, hidden)
+            reader = "the collator"
             attempt.is_bare = all(isinstance(row, dict) and not row for row in rows)
             attempt.batch = feed.collate([_watched(row, attempt, reader) for row in rows])
-            attempt.fails, reader = not len(attempt.batch), "your loss or model"
+            attempt.fails = not len(attempt.batch)
+            reader = "your loss or model"
             if into_model and (error := model.run(_watched(attempt.batch, attempt, reader), True).error):
                 raise error
         except Exception as error:
@@ -89,7 +92,8 @@ def _needed(feed: Feed, model: Model, group: list[int], dropped: set[str], into_
     ):
         # A collator that goes through the values names no column.
         vital = [name for name in dropped if not _same(_try(feed, model, group, {name}).batch, whole.batch)]
-        needed, last = dict.fromkeys(vital, TRANSFORM if feed.has_transform else "the collator") | needed, whole
+        needed = dict.fromkeys(vital, TRANSFORM if feed.has_transform else "the collator") | needed
+        last = whole
     is_no_better = _same(plain.batch, last.batch) or (
         last.fails and not plain.fails and not plain.is_bare and not model.is_compiled
     )
@@ -123,7 +127,8 @@ class Columns:
         """Whether the collator fails on these columns, or hands them on to the model."""
         row = feed.groups[0][:1]
         narrowed = replace(feed, collate=lambda rows: feed.collate([without(each, names) for each in rows]))
-        narrow, whole = _try(narrowed, self.model, row, ()), _try(feed, self.model, row, ())
+        narrow = _try(narrowed, self.model, row, ())
+        whole = _try(feed, self.model, row, ())
         if narrow.fails or whole.fails:
             return whole.fails and (not narrow.fails or feed.has_stock_collator)
         return isinstance(whole.batch, Mapping) and set(whole.batch) != set(narrow.batch)
@@ -146,7 +151,9 @@ class Columns:
         return [] if feed.accepted is None else [name for name in self.stored[feed.name] if name not in feed.accepted]
 
     def report(self, feed: Feed, notes: Notes) -> None:
-        stored, needed, dropped = self.stored[feed.name], self.needed[feed.name], self.dropped(feed)
+        stored = self.stored[feed.name]
+        needed = self.needed[feed.name]
+        dropped = self.dropped(feed)
         kept = [name for name in stored if name not in dropped]
         left = f"{quoted(kept) or 'no column'} left; drops {quoted(dropped)}" if dropped else "nothing is dropped"
         size = counted(len(feed.dataset), "row") if has_length(feed.dataset) else "a stream"
@@ -177,7 +184,8 @@ class Columns:
 
     def report_no_inputs(self, feed: Feed, notes: Notes, rows: list[Any]) -> bool:
         """After a failure: whether the removal left the model no input, and keeping the columns would not help."""
-        name, dropped = getattr(self.model.core, "main_input_name", None), self.dropped(feed)
+        name = getattr(self.model.core, "main_input_name", None)
+        dropped = self.dropped(feed)
         left = {column for row in rows if isinstance(row, Mapping) for column in row} - {"label", "labels", "label_ids"}
         if self.needed[feed.name] or not dropped or left & set(self.model.parameters if self.is_mended else left):
             return False

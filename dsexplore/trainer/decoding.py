@@ -22,7 +22,8 @@ def decoded(batch: Any, rows: list[int], model: Model, counts_padding: bool) -> 
     if isinstance(batch, Mapping) and model.kind == "seq2seq" and has_token_labels(batch, model):
         parts.append("labels")
     marks = {part: _marks(batch, part, model, counts_padding) for part in parts}
-    lines, known = [], 0 if model.tokenizer is None else len(model.tokenizer)
+    lines = []
+    known = 0 if model.tokenizer is None else len(model.tokenizer)
     text = partial(_text, tokenizer=model.tokenizer, known=known)
     for line in range(min(SHOWN_ROWS, *(len(batch[part]) for part in parts)) if parts else 0):
         for part in parts:
@@ -38,7 +39,8 @@ def _marks(batch: Mapping[str, Any], part: str, model: Model, counts_padding: bo
         names = ["masked", "loss", "padding", "padding-in-loss" if counts_padding else "padding"]
         codes = 2 * padding + (batch["labels"] != IGNORED)
     else:
-        names, codes = ["input", "padding"], padding.long()
+        names = ["input", "padding"]
+        codes = padding.long()
     return [[names[code] for code in line] for line in codes.tolist()]
 
 
@@ -49,7 +51,8 @@ def _spans(ids: list[int], marks: list[str], decode: Callable[[list[int]], str])
         if len(run) > 2 and len(set(run)) == 1:
             text = f"{decode(run[:1])} ×{len(run):,}"
         elif len(run) > 3 * SHOWN_TOKENS:
-            start, end = decode(run[:SHOWN_TOKENS]), decode(run[-SHOWN_TOKENS:])
+            start = decode(run[:SHOWN_TOKENS])
+            end = decode(run[-SHOWN_TOKENS:])
             text = f"{start} … {len(run) - 2 * SHOWN_TOKENS:,} more … {end}"
         else:
             text = decode(run)

@@ -19,14 +19,20 @@ from dsexplore.trainer.sets import Feed
 
 # A forward pass costs about a third of a training step. So it is made for the first batches of training, for its last,
 # which has the odd rows, and for each batch of a new make.
-FIRST_PASSES, MOST_PASSES = 2, 5
+FIRST_PASSES = 2
+MOST_PASSES = 5
 
 
 class Follower:
     def __init__(self, feed: Feed, model: Model, columns: Columns, notes: Notes) -> None:
-        self.feed, self.model, self.columns, self.notes = feed, model, columns, notes
-        self.collating, self.losses = Collating(feed, model, columns, notes), Losses(feed, model, columns, notes)
-        self.ranges, self.masks = Ranges(feed, model), Masks(feed, model)
+        self.feed = feed
+        self.model = model
+        self.columns = columns
+        self.notes = notes
+        self.collating = Collating(feed, model, columns, notes)
+        self.losses = Losses(feed, model, columns, notes)
+        self.ranges = Ranges(feed, model)
+        self.masks = Masks(feed, model)
         self.rows = self.passes = 0
         self.makes: set[str] = set()
         self.shown: list[DecodedRow] = []
@@ -39,7 +45,9 @@ class Follower:
             self._batch(batch, used, number)
 
     def _batch(self, batch: Any, rows: Rows, number: int) -> None:
-        feed, model, stages = self.feed, self.model, self.notes.stages[self.feed.name]
+        feed = self.feed
+        model = self.model
+        stages = self.notes.stages[self.feed.name]
         is_first = "Collator" not in stages
         if is_first:
             is_mended = self.columns.needed[feed.name] or self.collating.is_mended

@@ -26,7 +26,10 @@ TRIED_ROWS = 16  # one at a time, in the search for the row that breaks a model
 
 class Losses:
     def __init__(self, feed: Feed, model: Model, columns: Columns, notes: Notes) -> None:
-        self.feed, self.model, self.columns, self.notes = feed, model, columns, notes
+        self.feed = feed
+        self.model = model
+        self.columns = columns
+        self.notes = notes
         self.label_names: list[str] = model.trainer.label_names or find_labels(type(model.core))
         self.lacks_labels: bool | None = None
         self.adds_labels = False
@@ -47,7 +50,8 @@ class Losses:
 
     def _predicts_its_input(self, batch: dict[str, Any]) -> bool:
         """Only then does the task define the labels. Some decoders want them shifted, and some data has its own."""
-        model, stored = self.model, self.columns.stored[self.feed.name]
+        model = self.model
+        stored = self.columns.stored[self.feed.name]
         if model.kind != "causal" or not has_tokens(batch) or set(stored) & set(LABEL_COLUMNS):
             return False
         if any(
@@ -59,7 +63,8 @@ class Losses:
         return not model.has_own_loss if target is None else ids[0, 0] not in target.cpu()
 
     def _report_no_labels(self, batch: dict[str, Any]) -> None:
-        model, stored = self.model, self.columns.stored[self.feed.name]
+        model = self.model
+        stored = self.columns.stored[self.feed.name]
         message = (
             f"{model.name} returns no loss, as the batches of the {self.feed.name} have no labels: "
             f"only {quoted(batch)}."
@@ -91,7 +96,8 @@ class Losses:
 
     def run(self, batch: Any, rows: Mapping[int, Any]) -> str:
         """Report what the forward pass of a batch shows, and say it in a few words."""
-        model, where = self.model, self.feed.name
+        model = self.model
+        where = self.feed.name
         record = model.run(batch, self.feed.is_training)
         if record.error is None and record.loss is None and not self.feed.is_training and not self.lacks_labels:
             record = self._name_labels(batch) or record
@@ -140,7 +146,8 @@ class Losses:
         return self.model.run(batch, False)
 
     def _report_no_scalar(self, batch: Any) -> None:
-        model, where = self.model, self.feed.name
+        model = self.model
+        where = self.feed.name
         keys = list(batch) if isinstance(batch, Mapping) else []
         if missing := [name for name in self.label_names if name not in keys]:
             message = f"{model.name} returns no loss, as the batches of the {where} have no {quoted(missing)}."

@@ -48,8 +48,11 @@ def has_token_labels(batch: Mapping[str, Any], model: Model) -> bool:
 
 class Masks:
     def __init__(self, feed: Feed, model: Model) -> None:
-        self.feed, self.model = feed, model
-        self.unlearnt, self.padded, self.ends = Tally(), Tally(), Tally()
+        self.feed = feed
+        self.model = model
+        self.unlearnt = Tally()
+        self.padded = Tally()
+        self.ends = Tally()
         self.tokens = self.padding = self.needless = 0  # over the batches that were not picked for being odd
         self.labelled_rows = self.counted = self.counted_padding = self.counted_ends = 0
         self.compared = self.next_labels = 0  # labels, and those that are the next token and not their own
@@ -69,14 +72,18 @@ class Masks:
 
     def add(self, batch: dict[str, Any], rows: Mapping[int, Any], runnable: dict[str, Any]) -> None:
         """`runnable` is the batch as the model can take it."""
-        model, numbers, is_seq2seq = self.model, list(rows), self.model.kind == "seq2seq"
+        model = self.model
+        numbers = list(rows)
+        is_seq2seq = self.model.kind == "seq2seq"
         if not has_token_labels(batch, model):
             return
         labels = batch["labels"]
-        counted, self.has_mask = labels != IGNORED, batch.get("attention_mask") is not None
+        counted = labels != IGNORED
+        self.has_mask = batch.get("attention_mask") is not None
         if model.kind == "causal" and not model.has_own_loss:
             counted[:, 0] = False  # nothing predicts the first token
-            ids, given_labels = batch["input_ids"], labels[:, :-1]
+            ids = batch["input_ids"]
+            given_labels = labels[:, :-1]
             telling = (given_labels != IGNORED) & (ids[:, :-1] != ids[:, 1:]) & ("shift_labels" not in batch)
             self.compared += int(telling.sum())
             self.next_labels += int((telling & (given_labels == ids[:, 1:])).sum())
@@ -111,7 +118,8 @@ class Masks:
             model = self.model
             padding = padding_of(batch, model, model.kind == "seq2seq") & (batch["labels"] != IGNORED)
             masked = {**batch, "labels": batch["labels"].masked_fill(padding, IGNORED)}
-            given, other = model.run(batch, True), model.run(masked, True)
+            given = model.run(batch, True)
+            other = model.run(masked, True)
             is_run = torch.is_tensor(given.loss) and torch.is_tensor(other.loss)
             self.counts_padding = is_run and not torch.allclose(given.loss, other.loss, rtol=1e-6, equal_nan=True)
             if given.target is not None and other.target is not None and torch.equal(given.target, other.target):
@@ -119,7 +127,9 @@ class Masks:
         return bool(self.counts_padding)
 
     def report(self, notes: Notes, columns: list[str]) -> None:
-        model, where, total = self.model, self.feed.name, self.labelled_rows
+        model = self.model
+        where = self.feed.name
+        total = self.labelled_rows
         tokens: dict[str, Any] = {
             "pad_id": model.pad_id,
             "end_ids": model.end_ids,
@@ -185,7 +195,8 @@ class Masks:
         return f'batch["labels"][(batch["input_ids"] == {end}){real}] = {end}'
 
     def _report_share(self, notes: Notes, share: float) -> None:
-        args, where = self.model.trainer.args, self.feed.name
+        args = self.model.trainer.args
+        where = self.feed.name
         strategy = getattr(args, "train_sampling_strategy", None)
         is_grouped = strategy in ("group_by_length", "batch_rebalance") or getattr(args, "group_by_length", False)
         message = f"Padding is {share:.0%} of the tokens in the {where}, and takes as long as text."

@@ -43,7 +43,8 @@ class _Guard(torch.overrides.TorchFunctionMode):
         if function is functional.embedding:
             _require_below(args[0], len(args[1]), "an embedding of {:,} rows")
         elif function in (functional.cross_entropy, functional.nll_loss) and is_ids(args[1]) and args[0].ndim > 1:
-            self.record.target, self.record.classes = args[1], args[0].shape[1]
+            self.record.target = args[1]
+            self.record.classes = args[0].shape[1]
             counted = args[1][args[1] != kwargs.get("ignore_index", IGNORED)]
             _require_below(counted, args[0].shape[1], "a loss over {:,} classes")
         return function(*args, **kwargs)
@@ -99,12 +100,14 @@ class Model:
     """`kind` is "causal", "masked", "seq2seq", "classifier", "tagger" or "other"."""
 
     def __init__(self, trainer: Any, tokenizer: Any) -> None:
-        self.trainer, self.tokenizer = trainer, tokenizer
+        self.trainer = trainer
+        self.tokenizer = tokenizer
         self.module = _uncompiled(trainer.model)
         base = getattr(self.module, "get_base_model", lambda: self.module)()  # behind PEFT
         self.core = _uncompiled(base)
         self.is_compiled = self.module is not trainer.model or self.core is not base
-        self.name, self.kind = type(self.core).__name__, _kind(self.core)
+        self.name = type(self.core).__name__
+        self.kind = _kind(self.core)
         self.parameters = inspect.signature(self.core.forward).parameters
         inner = next((part for part in self.core.modules() if isinstance(part, transformers.PreTrainedModel)), None)
         self.config = (
@@ -146,7 +149,8 @@ class Model:
 
     def _obstacle(self) -> str:
         """Why no forward pass can be made before `train()`."""
-        trainer, weight = self.trainer, next(self.module.parameters(), None)
+        trainer = self.trainer
+        weight = next(self.module.parameters(), None)
         if trainer.is_deepspeed_enabled or trainer.is_fsdp_enabled:
             return "DeepSpeed or FSDP sets the model up only in train()"
         if weight is not None and weight.device.type != trainer.args.device.type and not trainer.is_model_parallel:
@@ -190,7 +194,8 @@ class Model:
         return record
 
     def _run(self, batch: Any, is_training: bool, with_graph: bool) -> Pass:
-        trainer, record = self.trainer, Pass()
+        trainer = self.trainer
+        record = Pass()
         if self.obstacle:
             return record
         with ExitStack() as stack:

@@ -33,7 +33,8 @@ class Tally:
             value = max(values[line][wrong[line]].tolist(), key=abs)
             row = rows[line] if len(rows) == len(wrong) else None
             if not self.count or (abs(value), -(row or 0)) > (abs(self.worst), -(self.row or 0)):
-                self.row, self.worst = row, value
+                self.row = row
+                self.worst = value
             self.count += 1
 
     def among(self, total: int) -> str:
@@ -44,8 +45,11 @@ class Ranges:
     """Where the model may know better, as with image tokens or a loss of the user's own, it is asked once."""
 
     def __init__(self, feed: Feed, model: Model) -> None:
-        self.feed, self.model = feed, model
-        self.tokens, self.labels, self.lengths = Tally(), Tally(), Tally()
+        self.feed = feed
+        self.model = model
+        self.tokens = Tally()
+        self.labels = Tally()
+        self.lengths = Tally()
         self.long_name = "input_ids"
         self.refuses: dict[str, bool] = {}
 
@@ -53,7 +57,8 @@ class Ranges:
         """Count what is out of range, and give the batch with that cut off or replaced."""
         model = self.model
         ids = _zeroed(batch, ID_NAMES, model.vocabulary)
-        whole, (batch, lengths) = batch, self._cut(batch)
+        whole = batch
+        (batch, lengths) = self._cut(batch)
         short_ids = _zeroed(batch, ID_NAMES, model.vocabulary)
         if model.classes is None and model.kind == "other" and is_ids(batch.get("labels")) and not self.refuses:
             self.refuses["asked"] = True  # only its loss tells how many classes such a model has
@@ -87,7 +92,9 @@ class Ranges:
 
     def _cut(self, batch: dict[str, Any], spare: int = 0) -> tuple[dict[str, Any], Any]:
         """The batch within the model's length, and the length of each row if any is beyond it."""
-        batch, limit, lengths = dict(batch), self.model.length, None
+        batch = dict(batch)
+        limit = self.model.length
+        lengths = None
         for name in ("input_ids", "labels") if self.model.kind == "seq2seq" else ("input_ids",):
             ids: Any = batch.get(name)
             if not limit or not is_ids(ids, 2) or ids.shape[1] <= limit:
@@ -106,7 +113,8 @@ class Ranges:
         return batch, lengths
 
     def report(self, notes: Notes, total: int, columns: list[str]) -> None:
-        model, where = self.model, self.feed.name
+        model = self.model
+        where = self.feed.name
         if (tally := self.tokens).count:
             message = (
                 f"The embedding has {model.vocabulary:,} tokens, but {at(tally.row, where)} has the id {tally.worst}. "
@@ -136,7 +144,8 @@ class Ranges:
             notes.add(where, Finding(codes.SEQUENCE_TOO_LONG, severity, message, fix, row=tally.row))
 
     def _label_fix(self, columns: list[str]) -> str:
-        worst, kind = self.labels.worst, self.model.kind
+        worst = self.labels.worst
+        kind = self.model.kind
         if worst < 0 and kind == "classifier":
             test = f"row[{'labels' if 'labels' in columns else 'label'!r}] >= 0"
             return edit("Leave out the rows that have no label:", f"dataset = dataset.filter(lambda row: {test})")

@@ -51,7 +51,8 @@ def same_random_state(device: Any) -> Iterator[None]:
     """Python, NumPy and torch draw the same numbers after this block as they would have without it."""
     is_seeded_apart = device.type != "cpu" and hasattr(getattr(torch, device.type, None), "get_rng_state")
     options = {"devices": [device.index or 0], "device_type": device.type} if is_seeded_apart else {"devices": []}
-    python, numpy = random.getstate(), np.random.get_state()
+    python = random.getstate()
+    numpy = np.random.get_state()
     try:
         with torch.random.fork_rng(**options):
             yield
@@ -83,7 +84,8 @@ class Keeper(ExitStack):
         self._packages |= {type(root).__module__.partition(".")[0]} - sys.stdlib_module_names
         self._items_left += len(rows)
         is_repeatable = True
-        queue, limit = deque([root]), len(self._seen) + MOST_OBJECTS
+        queue = deque([root])
+        limit = len(self._seen) + MOST_OBJECTS
         while queue and len(self._seen) < limit:
             value = queue.popleft()
             if not isinstance(value, PLAIN) and id(value) not in self._seen:

@@ -18,7 +18,8 @@ WARMUP_SHARE = 0.1  # the usual choice
 
 
 def check_schedule(trainer: Any, feed: Feed, notes: Notes) -> None:
-    args, steps = trainer.args, trainer.args.max_steps
+    args = trainer.args
+    steps = trainer.args.max_steps
     if steps <= 0 and feed.batches is None:
         message = "The training set has no length, so the Trainer cannot count its steps, and max_steps is not set."
         rows = feed.batch_size * args.gradient_accumulation_steps * args.world_size

@@ -19,8 +19,10 @@ from dsexplore.trainer.model import fresh, overrides
 from dsexplore.trainer.notes import edit
 
 # A search for odd rows reads no more of a column, so that it takes milliseconds.
-SCANNED_ROWS, SCANNED_BYTES = 100_000, 16 * MIB
-SCANNED_COLUMNS, SCANNED_INDICES = 16, 2_000_000
+SCANNED_ROWS = 100_000
+SCANNED_BYTES = 16 * MIB
+SCANNED_COLUMNS = 16
+SCANNED_INDICES = 2_000_000
 
 
 @dataclass
@@ -65,7 +67,9 @@ class Feed:
 
     def pick(self, rows: float, in_order: bool, drop_last: bool) -> None:
         """Choose the batches of a set with a length: random ones as in training, then those with odd rows."""
-        total, size, dice = len(self.dataset), self.batch_size, random.Random(0)
+        total = len(self.dataset)
+        size = self.batch_size
+        dice = random.Random(0)
         batches = total // size if drop_last else math.ceil(total / size)
         wanted = math.ceil(min(rows / size, batches))
         odd = [0, total - 1, *self._odd_rows()] if wanted < batches else []
@@ -90,7 +94,8 @@ class Feed:
             indices = self.dataset._indices.table.column(0).slice(0, SCANNED_INDICES).to_numpy()
             rows = np.flatnonzero(indices < len(table))
             stored = indices[rows].astype(np.int64)
-        found, reaches = [], []
+        found = []
+        reaches = []
         for column in table.columns[:SCANNED_COLUMNS]:
             row_bytes = column.slice(0, 100).nbytes / 100
             column = column.slice(0, int(SCANNED_BYTES / max(1.0, row_bytes)))
@@ -125,7 +130,8 @@ class Feed:
         if self.has_transform and hidden:
             if set(hidden) >= set(dataset.column_names):  # a table with no column has no row to give
                 dataset.format["format_kwargs"]["transform"]({})
-            dataset, hidden = dataset.remove_columns([name for name in dataset.column_names if name in hidden]), ()
+            dataset = dataset.remove_columns([name for name in dataset.column_names if name in hidden])
+            hidden = ()
         if self.is_stream:
             rows = [self.streamed[row] for row in group]
         else:
@@ -161,7 +167,8 @@ def _measures(column: Any) -> Iterator[Any]:
 
 def feeds(trainer: Any) -> Iterator[Feed]:
     """The training set, then each evaluation set."""
-    args, accepted = trainer.args, None
+    args = trainer.args
+    accepted = None
     if args.remove_unused_columns:
         trainer._set_signature_columns_if_needed()
         accepted = trainer._signature_columns
@@ -193,12 +200,15 @@ def adopt_loader(feed: Feed, trainer: Any) -> None:
     loader = getattr(loader, "base_dataloader", loader)  # behind Accelerate
     feed.batches = len(loader) if has_length(loader) else None
     if not isinstance(loader, torch.utils.data.DataLoader) or loader.batch_sampler is None:  # it yields whole batches
-        feed.dataset, feed.collate, feed.batch_size = Batches(loader), lambda rows: rows[0], 1
+        feed.dataset = Batches(loader)
+        feed.collate = lambda rows: rows[0]
+        feed.batch_size = 1
     else:
         is_narrowed = feed.is_table and getattr(loader.dataset, "column_names", None) != feed.dataset.column_names
         if feed.accepted is not None and (is_narrowed or isinstance(loader.collate_fn, RemoveColumnsCollator)):
             return
-        feed.dataset, feed.collate = loader.dataset, loader.collate_fn
+        feed.dataset = loader.dataset
+        feed.collate = loader.collate_fn
         feed.batch_size = getattr(loader.batch_sampler, "batch_size", None) or feed.batch_size
     feed.accepted, feed.has_own_loader = None, feed.collate is not trainer.data_collator
 

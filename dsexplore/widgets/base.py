@@ -64,7 +64,8 @@ class Widget(anywidget.AnyWidget):
                 self.send({"id": message["id"], "error": one_line(error)})
             return
         with self.hold_sync():
-            self.busy, self.error = True, ""
+            self.busy = True
+            self.error = ""
         try:
             method(*arguments)
         except Exception as error:  # Jupyter would show it nowhere

@@ -21,7 +21,8 @@ MOST_FIELDS = 40
 MOST_PARTS = 8  # a longer list of arrays is a list of samples or of positions, not of fields
 LEAST_SIDE, LEAST_CLIP = 8, 2000  # pixels of a picture, and samples of a sound
 SHOWN_NUMBERS = 12
-PICTURE_PIXELS, WAVEFORM_BINS = 192, 120
+PICTURE_PIXELS = 192
+WAVEFORM_BINS = 120
 ASSUMED_RATE = 16_000
 RATE_NAMES = re.compile(r"sampl(e|ing)_?rate|\b(sr|rate)\b", re.IGNORECASE)
 SOUND_NAMES = re.compile(r"audio|wav|speech|input_values|signal|mix|flac|mp3", re.IGNORECASE)
@@ -77,7 +78,8 @@ def _are_fields(values: Any, size: int | None) -> bool:
 
 def fields(value: Any, size: int | None, name: str = "") -> Iterator[Field]:
     """The fields of a batch of about `size` samples, however it nests them."""
-    members, is_list = _members(value), isinstance(value, list | tuple)
+    members = _members(value)
+    is_list = isinstance(value, list | tuple)
     if members is None and is_list and _are_fields(value, size):
         members = [(f"[{at}]", item) for at, item in enumerate(value)]
     if members is not None:

@@ -37,15 +37,20 @@ class Batches(Widget):
 
     def __init__(self, loader: Any, page_size: int = 10, sample_rate: int | None = None) -> None:
         super().__init__()
-        self.page_size, self.sample_rate, self._loader = page_size, sample_rate, twin(loader)
+        self.page_size = page_size
+        self.sample_rate = sample_rate
+        self._loader = twin(loader)
         if torch_loader(self._loader) is not torch_loader(loader):
             set_workers(self._loader, persistent_workers=False)  # so that `stop` ends them
         self._size = getattr(next(parts(loader)), "batch_size", None)
         self._randomness = OwnRandomness({"loader": self._loader})
         self._iterator: Iterator[Any] | None = None
         self._kept: deque[tuple[int, int, Any]] = deque(maxlen=KEPT_BATCHES)
-        self._pass, self._count, self._at = 0, 0, -1
-        self._lock, self._timer = threading.RLock(), threading.Timer(0, self.stop)
+        self._pass = 0
+        self._count = 0
+        self._at = -1
+        self._lock = threading.RLock()
+        self._timer = threading.Timer(0, self.stop)
         self.next_batch()
 
     def _fetch(self) -> Any:

@@ -75,10 +75,12 @@ class Browser(Pages):
         """Fill the headers from a sample. It reads through readers of its own, as paging goes on meanwhile."""
         if self._summary:
             return
-        data, own = self.data, opening.open(self.data)
+        data = self.data
+        own = opening.open(self.data)
         summary = own._summary(SUMMARY_ROWS, 0, SUMMARY_SECONDS)[0]
         if data is self.data:
-            self._summary, self._counted = summary, own
+            self._summary = summary
+            self._counted = own
             shown = [each for each in summary.columns if each.column.key != data._lead.reader.key_column]
             columns = {each.column.key: _header(each, summary.rows) for each in shown[:SHOWN_COLUMNS]}
             self.headers = {"note": summary.note, "columns": columns}
@@ -114,7 +116,10 @@ class Browser(Pages):
             self._take_counts(self._counted)
         stop = self._stop
         data, found, problems = opening.open(self.data), list[Place](), dict[int, str]()
-        rows, shown, due, ending = 0, -1, 0.0, "stopped after"
+        rows = 0
+        shown = -1
+        due = 0.0
+        ending = "stopped after"
 
         def publish(share: float | None, note: str) -> None:
             nonlocal shown
@@ -159,7 +164,8 @@ class Browser(Pages):
     def _end_search(self) -> None:
         """Unlike one that is stopped, it shows nothing more."""
         self._stop.set()
-        self._stop, self.searching = threading.Event(), {}
+        self._stop = threading.Event()
+        self.searching = {}
 
     def show_all(self) -> None:
         self._end_search()
@@ -186,7 +192,8 @@ def _header(summary: ColumnSummary, rows: int) -> View:
     indices = {id(bar): index for index, (_, bar) in enumerate(_bars(summary))}
 
     def bar(each: Bar, total: int) -> View:
-        count, label = len(each.places), cut(each.label, LABEL_CHARACTERS)
+        count = len(each.places)
+        label = cut(each.label, LABEL_CHARACTERS)
         return {"index": indices[id(each)], "label": label, "count": count, "share": share_text(count, total)}
 
     def chart(each: Chart) -> View:

@@ -16,9 +16,11 @@ from dsexplore.media import audio, images
 from dsexplore.media.values import Content, understand
 
 View = dict[str, Any]
-CELL_CHARACTERS, DETAIL_CHARACTERS = 160, 20_000
+CELL_CHARACTERS = 160
+DETAIL_CHARACTERS = 20_000
 SECRET_CHARACTERS = 2000  # looked at beyond a cut, as half of a password would not be recognised
-THUMBNAIL_PIXELS, DETAIL_PIXELS = 96, 2048
+THUMBNAIL_PIXELS = 96
+DETAIL_PIXELS = 2048
 CLIP_SECONDS = 60  # of a play button; as stereo that is 10 MB in one message
 WAVEFORM_BINS = 400
 

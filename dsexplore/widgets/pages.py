@@ -57,7 +57,9 @@ class Pages(Playing):
         self._load(data)
 
     def _load(self, data: Data) -> None:
-        self.data, self._pager, self._glanced = data, Pager(data), set[int]()
+        self.data = data
+        self._pager = Pager(data)
+        self._glanced = set[int]()
         tree = []
         with suppress(DsexploreError):  # the page says what is wrong
             tree = [cells.tree_entry(node) for node in data._lead.tree(TREE_NODES + 1)]
@@ -122,7 +124,9 @@ class Pages(Playing):
                 self.page = {**self.page, "status": self._status(), "has_next": self._has_more_chosen()}
                 return
             first = self._first if places is self._chosen else 0
-            self._chosen, self._noun, self._condition = places, noun, condition
+            self._chosen = places
+            self._noun = noun
+            self._condition = condition
             self._show_chosen_from(first)
 
     def _show_chosen_from(self, first: int) -> None:
@@ -138,7 +142,8 @@ class Pages(Playing):
 
     def _show_from(self, start: Place) -> None:
         with self._showing:
-            self._start, self._chosen = start, None
+            self._start = start
+            self._chosen = None
             self._mark_damage()
             self._show(self._pager.rows_from(start, self._rows_a_page()))
 
@@ -165,13 +170,17 @@ class Pages(Playing):
 
     def _show(self, rows: Iterable[tuple[Place, Row | None]]) -> None:
         columns: dict[str, Column] = {}
-        shown, met, end, is_sample = dict[Place, dict[str, cells.View]](), [], self._start, self._chosen is not None
+        shown = dict[Place, dict[str, cells.View]]()
+        met = []
+        end = self._start
+        is_sample = self._chosen is not None
         bad: dict[Place, DamagedFileError] = {}
         for place, row in rows:  # one at a time, as a page of media may not fit in memory
             met.append(place.shard)
             end = Place(place.shard + 1, 0) if row is None else Place(place.shard, place.row + 1)
             if isinstance(row, BadRow):
-                shown[place], bad[place] = {}, row.error
+                shown[place] = {}
+                bad[place] = row.error
             elif row is not None:
                 own = self._columns(place, row)[:SHOWN_COLUMNS]
                 columns.update({column.key: column for column in own})
@@ -184,7 +193,8 @@ class Pages(Playing):
         for place, error in bad.items():
             views = [{"kind": "error", "text": cells.cut(f"unreadable: {error.problem}", cells.CELL_CHARACTERS)}]
             shown[place] = dict(zip(columns, views + [blank] * len(columns), strict=False))
-        self._places, self._next = list(shown), end
+        self._places = list(shown)
+        self._next = end
         has_next = not is_sample and bool(met) and end.shard < len(self.data.shards) and self._pager.has_rows_from(end)
         absent = {"kind": "null", "text": "absent"}
         with self.hold_sync():
@@ -220,7 +230,8 @@ class Pages(Playing):
             return f"{part}{counted(len(self._chosen), self._noun)} {self._condition}"
         if not self._places:
             return "No rows"
-        first, last = self._places[0], self._places[-1]
+        first = self._places[0]
+        last = self._places[-1]
         total = "" if (count := self._pager.total()) is None else f" of {count:,}"
         if self._chosen is not None:
             shards = counted(len({place.shard for place in self._places}), "shard")

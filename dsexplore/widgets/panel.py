@@ -74,7 +74,8 @@ class Panel(Widget):
             stored = next(piece.shard.rows(at, at + 1, preview=True))
             features = self._scanned.layout.features(finding.split)
             columns = [with_feature(each, features.get(each.name)) for each in piece.shard.columns([stored])]
-            self._values, values = [(each, stored.get(each.key)) for each in columns], cells.details(stored, columns)
+            self._values = [(each, stored.get(each.key)) for each in columns]
+            values = cells.details(stored, columns)
         title = f"Row {row:,}" + f" of {finding.split}" * (len(self._scanned.tallies) > 1)
         shard = os.path.basename(piece.shard.path)
         self.detail = {
@@ -87,7 +88,8 @@ class Panel(Widget):
 
     def inspect(self, _position: None = None) -> None:
         """Close the row."""
-        self.detail, self._values = {}, []
+        self.detail = {}
+        self._values = []
 
     def clip(self, _row: int, column: str) -> tuple[None, list[bytes]]:
         """What a play button of the open row plays, as a WAV file."""

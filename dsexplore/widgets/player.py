@@ -61,7 +61,8 @@ class Playing(Widget):
     def __init__(self) -> None:
         super().__init__()
         self.song: Song | None = None
-        self._loads, self._sound_first = 0, 0.0
+        self._loads = 0
+        self._sound_first = 0.0
         # Each has its own thread, so that sound waits for nothing else.
         self._lanes = {action: ThreadPoolExecutor(1, f"dsexplore-{action}") for action in Playing.actions}
 
@@ -74,10 +75,16 @@ class Playing(Widget):
         analysis = Analysis(song) if song else None
         self.song, self._loads = song, self._loads + 1
         with self.hold_sync():
-            self.playing, self.position, self.overview = False, 0, {}
-            self.solo, self.gain, self.loop, self.zoom = [], {}, [], []
+            self.playing = False
+            self.position = 0
+            self.overview = {}
+            self.solo = []
+            self.gain = {}
+            self.loop = []
+            self.zoom = []
             if song is None or analysis is None:
-                self.stems, self.mute = {}, []
+                self.stems = {}
+                self.mute = []
                 return
             self._analysis = analysis
             self.mute = [name for at, name in enumerate(song.names) if at not in stem_names.parts(song.names)]

@@ -30,11 +30,14 @@ class Marks:
     """`may_flush(extra_bytes)` says whether a writer may take that much more. If not, its batch is dropped."""
 
     def __init__(self, folder: Path, patches: Patches, may_flush: Callable[[int], bool]) -> None:
-        self._path, self._patches, self._may_flush = folder / "marks", patches, may_flush
+        self._path = folder / "marks"
+        self._patches = patches
+        self._may_flush = may_flush
         self._path.touch()
         self.has_lost_some = False
         self._largest = 0  # of the batches that were flushed
-        self._marked, self._flushing = 0.0, False
+        self._marked = 0.0
+        self._flushing = False
         self.tune_cell = ""  # for the job with the largest batch
         self._cell_bytes = 0
         patches.when_imported("datasets.arrow_writer", self._patch_writer)
@@ -90,13 +93,16 @@ class Marks:
         self._marked = now
         self._mark(HOLDING, now, rows, 0, held)
         if held > 2 * self._cell_bytes and (cell := _builder_cell()):
-            self.tune_cell, self._cell_bytes = cell, held
+            self.tune_cell = cell
+            self._cell_bytes = held
 
     def _flush(self, original: Any) -> Any:
         def flush(writer: Any, *arguments: Any, **options: Any) -> None:
             if self._flushing:
                 return original(writer, *arguments, **options)
-            began, rows, size = time.perf_counter(), writer._num_examples, writer._num_bytes
+            began = time.perf_counter()
+            rows = writer._num_examples
+            size = writer._num_bytes
             given = [*arguments, *options.values()][:1]
             held = _waiting_bytes(writer) + held_bytes(given)
             if writer.current_examples:
@@ -106,7 +112,8 @@ class Marks:
             # A flush copies its batch inside C code, where no signal can stop it. `datasets` also flushes on its way
             # out of a build that was stopped, and then deletes the file.
             if held and not self._may_flush(max(0, held - self._largest)):
-                writer.current_examples, writer.current_rows = [], []
+                writer.current_examples = []
+                writer.current_rows = []
                 return None
             self._flushing = True
             try:
@@ -132,7 +139,8 @@ class Marks:
                     file.seek(start)
                     held = max((mark[-1] for mark in RECORD.iter_unpack(file.read())), default=0)
                     if held > self._cell_bytes:
-                        self.tune_cell, self._cell_bytes = cell, held
+                        self.tune_cell = cell
+                        self._cell_bytes = held
 
         return mapped
 

@@ -18,10 +18,12 @@ POINTS = 300
 
 
 def _frame(readings: np.ndarray, limit_bytes: int | None) -> str:
-    times, memory = readings[:, 0] - readings[0, 0], readings[:, 1:4].sum(axis=1)
+    times = readings[:, 0] - readings[0, 0]
+    memory = readings[:, 1:4].sum(axis=1)
     starts = np.arange(0, len(times), len(times) // POINTS + 1)
     top = 1.08 * max(memory.max(), limit_bytes if limit_bytes and limit_bytes < 4 * memory.max() else 0)
-    across, up = 100 * times[starts] / (times[starts[-1]] or 1), 100 - 100 * np.maximum.reduceat(memory, starts) / top
+    across = 100 * times[starts] / (times[starts[-1]] or 1)
+    up = 100 - 100 * np.maximum.reduceat(memory, starts) / top
     caption = f"{format_bytes(memory[-1])} after {format_seconds(times[-1])}, at most {format_bytes(memory.max())}"
     return render_html(
         "live.html",
@@ -41,7 +43,8 @@ def live_plot(readings: Callable[[], np.ndarray], limit_bytes: int | None) -> It
     from IPython.display import display
 
     blank = {"text/html": "", "text/plain": ""}
-    handle, done = display(blank, raw=True, display_id=True), threading.Event()
+    handle = display(blank, raw=True, display_id=True)
+    done = threading.Event()
 
     def draw() -> None:
         while not done.wait(FRAME_SECONDS):

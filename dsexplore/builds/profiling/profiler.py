@@ -50,7 +50,8 @@ class MemoryRecorder(Recorder[MemoryProfile]):
         if self._stopped:
             return False
         if (expected := max(own_bytes(), self._watcher.memory_bytes()) + extra_bytes) > self._limit:
-            self._stopped, self._refused = True, expected
+            self._stopped = True
+            self._refused = expected
             time.sleep(2 * watcher.POLL_SECONDS)  # for a reading with the whole batch
             raise Stop
         return True
@@ -74,7 +75,8 @@ class MemoryRecorder(Recorder[MemoryProfile]):
         )
 
     def _limit_finding(self) -> Finding:
-        limit, after = format_bytes(self._limit or 0), format_seconds(self._seconds)
+        limit = format_bytes(self._limit or 0)
+        after = format_seconds(self._seconds)
         cause = f"memory passed the limit of {limit}"
         if self._refused:
             cause = f"writing a batch would take memory to {format_bytes(self._refused)} or more, past {limit}"
@@ -85,8 +87,10 @@ class MemoryRecorder(Recorder[MemoryProfile]):
 def _batches(marks: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
     """A row a mark, with the most memory that was seen from its start to just after its end."""
     marks = marks[marks["source"] != HOLDING].sort_values("seconds", ignore_index=True)
-    times, memory = samples["seconds"].to_numpy(), samples["memory_bytes"].to_numpy()
-    starts, ends = np.searchsorted(times, marks["began"]), np.searchsorted(times, marks["seconds"])
+    times = samples["seconds"].to_numpy()
+    memory = samples["memory_bytes"].to_numpy()
+    starts = np.searchsorted(times, marks["began"])
+    ends = np.searchsorted(times, marks["seconds"])
     peaks = [memory[min(start, len(times) - 1) : end + 1].max() for start, end in zip(starts, ends, strict=True)]
     return marks[["source", "seconds", "rows", "batch_bytes"]].assign(
         took_seconds=marks["seconds"] - marks["began"], memory_bytes=np.array(peaks, int)

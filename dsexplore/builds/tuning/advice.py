@@ -16,7 +16,8 @@ SMALLER_ROWS = "Raise memory_budget=, or make rows smaller: store paths or encod
 
 def on_survey(outcome: Outcome, reason: str, budget_bytes: int) -> list[Finding]:
     """What went wrong while the rows were made one at a time."""
-    row, budget = outcome.note, format_bytes(budget_bytes)
+    row = outcome.note
+    budget = format_bytes(budget_bytes)
     if outcome.status == "ok":
         found = [fault.finding() for fault in outcome.value.faults]
         if not outcome.value.held and not any(each.severity == "error" for each in found):
@@ -41,7 +42,9 @@ def on_survey(outcome: Outcome, reason: str, budget_bytes: int) -> list[Finding]
 
 def on_forecast(forecast: Forecast, baseline: Trial, best: Trial, lever: str, settled: bool) -> list[Finding]:
     """Why the user's own settings fail, and how far the forecast can be trusted."""
-    survey, size, found = forecast.survey, baseline.settings[lever], []
+    survey = forecast.survey
+    size = baseline.settings[lever]
+    found = []
     held = np.array(survey.held)
     edit = "Make the edit below." if best.ok else SMALLER_ROWS
     if baseline.status == "over budget":
@@ -78,7 +81,8 @@ def on_forecast(forecast: Forecast, baseline: Trial, best: Trial, lever: str, se
 
 
 def _doubts(forecast: Forecast, size: int, settled: bool) -> list[Finding]:
-    survey, found = forecast.survey, []
+    survey = forecast.survey
+    found = []
     held = np.array(survey.held)
     if survey.growth_bytes:
         message = f"Memory grows by {format_bytes(survey.growth_bytes)} a row even when no batch is held. " + (

@@ -55,7 +55,8 @@ def _opener(audio: bytes | str) -> Opener:
 
 def _clip(value: Mapping[str, Any], is_audio: bool) -> Clip | None:
     if value.get("array") is not None:
-        samples, rate = np.atleast_2d(np.asarray(value["array"])), int(value["sampling_rate"])
+        samples = np.atleast_2d(np.asarray(value["array"]))
+        rate = int(value["sampling_rate"])
         samples = samples.T if len(samples) < samples.shape[1] else samples
         start = to_float(samples[: CLIP_SECONDS * rate]).copy()
         return Clip(start, rate, len(samples) / len(start))
@@ -73,19 +74,23 @@ def cost_of(_: Any, form: str, clips: list[Clip]) -> Cost:
     """In a child: really build one batch of the clips in this form, and read a row back as samples."""
     from datasets import Dataset, Features, Sequence, Value
 
-    folder, whole = tempfile.mkdtemp(), sum(clip.samples.size * clip.whole for clip in clips)
+    folder = tempfile.mkdtemp()
+    whole = sum(clip.samples.size * clip.whole for clip in clips)
     values: list[Any]
     if form == "arrays":
         values = [clip.samples.reshape(-1)[: ARRAY_SAMPLES // len(clips)] for clip in clips]
-        feature, samples = Sequence(Value("float32")), sum(map(len, values))
+        feature = Sequence(Value("float32"))
+        samples = sum(map(len, values))
         rows = ARRAY_SAMPLES // samples
     else:
         values = [(to_wav if form == "WAV bytes" else to_flac)(clip.samples, clip.rate) for clip in clips]
-        feature, samples = Value("binary"), sum(clip.samples.size for clip in clips)
+        feature = Value("binary")
+        samples = sum(clip.samples.size for clip in clips)
         rows = BUILD_BYTES // sum(map(len, values))
     if form == "paths":
         for at, content in enumerate(values):
-            values[at], feature = os.path.join(folder, f"{at}.flac"), Value("string")
+            values[at] = os.path.join(folder, f"{at}.flac")
+            feature = Value("string")
             with open(values[at], "wb") as file:
                 file.write(content)
     rows = min(MOST_ROWS, max(1, rows))
@@ -98,7 +103,8 @@ def cost_of(_: Any, form: str, clips: list[Clip]) -> Cost:
     Dataset.from_generator(lambda: iter([{"warm": 0}]), cache_dir=folder)
     start = own_bytes()
     dataset = Dataset.from_generator(generate, features, cache_dir=folder, writer_batch_size=rows)
-    readable, times = dataset.with_format("numpy" if form == "arrays" else None), []
+    readable = dataset.with_format("numpy" if form == "arrays" else None)
+    times = []
     for _ in range(3):
         began = time.perf_counter()
         for value in readable[0].values():

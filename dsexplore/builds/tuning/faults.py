@@ -51,7 +51,8 @@ class Witness:
         self.doubts: list[Fault] = []  # about rows that `datasets` takes without a word
 
     def saw(self, value: Any, features: Any) -> None:
-        self._value, self._features = value, features
+        self._value = value
+        self._features = features
 
     def patch(self, row: Callable[[], int]) -> None:
         import datasets
@@ -84,7 +85,8 @@ class Witness:
         )
         parts = [f"has {listed(extra)}, which the features lack and the dataset would lose"] * bool(extra)
         parts += [f"lacks {listed(absent)}, which would be stored as None"] * bool(absent)
-        message, fix = f"Row {row:,} {', and '.join(parts)}", "Use the same names in the rows and in the features."
+        message = f"Row {row:,} {', and '.join(parts)}"
+        fix = "Use the same names in the rows and in the features."
         return Fault(codes.FEATURE_MISMATCH, "warning", message, fix, row, self._source())
 
     def _source(self) -> Line | None:
@@ -110,7 +112,8 @@ class Witness:
         return None
 
     def explain(self, error: Exception, row: int | None, split: str | None) -> Fault:
-        cause, line = root_cause(error), raised_at(error)
+        cause = root_cause(error)
+        line = raised_at(error)
         name = "The job" if row is None else f"Row {row:,}" + (f" of the split {split!r}" if split else "")
         if isinstance(cause, _ChannelsLast):
             fix = 'Transpose it: {"array": samples.T, "sampling_rate": rate}. stempeg and soundfile put channels last.'

@@ -27,7 +27,8 @@ class Forecast:
 
     def heaviest(self, values: Sequence[int], size: int) -> float:
         """The largest sum over a batch: as seen, and where the survey saw only part of the job, as can be expected."""
-        sizes, size = np.array(values, float), min(size, self.rows or size)
+        sizes = np.array(values, float)
+        size = min(size, self.rows or size)
         starts = [start for start in self.survey.splits if 0 < start < len(sizes)]
         seen = max(np.add.reduceat(part, np.arange(0, len(part), size)).max() for part in np.split(sizes, starts))
         if self.survey.complete:
@@ -80,7 +81,8 @@ class Forecast:
         length = len(held) if self.survey.complete else min(self.rows or math.inf, (len(held) // size + 1) * size)
         sizes = np.concatenate([held, np.full(max(0, int(length) - len(held)), np.mean(held))])
         for start in range(0, len(sizes), size):
-            filling, room = np.cumsum(sizes[start : start + size]), budget_bytes - self.survey.growth_bytes * start
+            filling = np.cumsum(sizes[start : start + size])
+            room = budget_bytes - self.survey.growth_bytes * start
             if self.flush_bytes(filling[-1]) > room:
                 over = (
                     at for at, each in enumerate(filling) if self._line(each, "filled_bytes", 1, self.points) > room

@@ -130,7 +130,8 @@ class MapPlan(BuildPlan):
         return int(self.rows * forecast.survey.stored_bytes / len(forecast.survey.held))
 
     def peak_bytes(self, forecast: Forecast, settings: Settings) -> int:
-        workers, start = min(settings["num_proc"] or 0, self.rows), forecast.survey.start_bytes
+        workers = min(settings["num_proc"] or 0, self.rows)
+        start = forecast.survey.start_bytes
         peak = forecast.peak_bytes(min(settings[self.lever], math.ceil(self.rows / (workers or 1))))
         if workers:
             each = peak - start + WORKER_BYTES if sys.platform == "linux" else peak
@@ -213,7 +214,8 @@ class MapSearch(BuildSearch):
             return
         for size in plan.asked:
             self.climb([each for each in [{**self.leader.settings, "batch_size": size}] if self.predict(each).ok])
-        own, leader = self.leader.settings["num_proc"] or 1, self.leader
+        own = self.leader.settings["num_proc"] or 1
+        leader = self.leader
         counts = sorted({core_count(), *(2**power for power in range(1, (2 * core_count()).bit_length()))})
         for ladder in ([count for count in counts if count > own], [None] * (own > 1)):
             if self.leader is leader:
@@ -247,7 +249,9 @@ class MapSearch(BuildSearch):
         return runs[id(self.leader)] if won else self.choose(), list(runs.values())
 
     def extra_findings(self, best: Trial) -> list[Finding]:
-        plan, forecast, found = self.plan, self.forecast, []
+        plan = self.plan
+        forecast = self.forecast
+        found = []
         assert forecast
         if plan.in_memory and (size := BUFFER_COPIES * plan.result_bytes(forecast)) > best.peak_bytes / 3:
             message = (

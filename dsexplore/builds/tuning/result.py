@@ -45,7 +45,9 @@ class BuildTuning(Tuning):
 
     @property
     def verdict(self) -> str:
-        best, baseline, budget = self.best, self.baseline, format_bytes(self.budget_bytes)
+        best = self.best
+        baseline = self.baseline
+        budget = format_bytes(self.budget_bytes)
         if best.status == "failed":
             return "The job fails at any batch size." if not self._curve else "No trial finished."
         if best.status == "rejected":

@@ -125,7 +125,8 @@ class BuildSearch(Search):
         return False
 
     def _survey(self) -> bool:
-        plan, span = self.plan, min(SURVEY_SECONDS, SURVEY_SHARE * self.seconds)
+        plan = self.plan
+        span = min(SURVEY_SECONDS, SURVEY_SHARE * self.seconds)
         trial, outcome = self.attempt(plan.baseline, "baseline", self.left, plan.survey, span_seconds=span)
         survey: Survey | None = outcome.value
         problems = advice.on_survey(outcome, trial.reason, self.budget)
@@ -148,7 +149,8 @@ class BuildSearch(Search):
         return 1.1 * size * paces[-1 if len(self.built) > 1 else 0] + 0.5 < self.left
 
     def _grow(self) -> None:
-        forecast, default = self.forecast, self.plan.baseline[self.plan.lever]
+        forecast = self.forecast
+        default = self.plan.baseline[self.plan.lever]
         assert forecast
         top = min(default, forecast.rows or default)
         for size in halvings(top):
@@ -191,13 +193,15 @@ class BuildSearch(Search):
 
     def predict(self, settings: Settings) -> Trial:
         """The whole job at these settings."""
-        forecast, size = self.forecast, settings[self.plan.lever]
+        forecast = self.forecast
+        size = settings[self.plan.lever]
         assert forecast
         point = self.built.get(min(size, forecast.rows or size))
         stage = "baseline" if settings == self.plan.baseline else "search" if point else "predicted"
         if failed := next((each for each in self.trials if each.settings == settings and not each.ok), None):
             return failed
-        peak, nearest = self.plan.peak_bytes(forecast, settings), point or [None, *forecast.points][-1]
+        peak = self.plan.peak_bytes(forecast, settings)
+        nearest = point or [None, *forecast.points][-1]
         alone = peak == forecast.peak_bytes(size)
         row = forecast.runs_out(size, self.budget) if alone and peak > self.budget else None
         trial = dataclasses.replace(
@@ -271,7 +275,8 @@ class BuildSearch(Search):
         return self.predict(best.settings)
 
     def result(self) -> BuildTuning:
-        plan, forecast = self.plan, self.forecast
+        plan = self.plan
+        forecast = self.forecast
         if forecast is None:
             return BuildTuning((self.baseline,), self.baseline, self.baseline, self.budget, self.findings)
         best, others = self.outcome()

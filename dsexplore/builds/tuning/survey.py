@@ -92,8 +92,11 @@ def _settled(kinds: Sequence[tuple[int, Any]]) -> tuple[int, str]:
 
 class _Surveyor:
     def __init__(self, job: Any, seconds: float, rows: int | None, positions: Sequence[int] | None) -> None:
-        self.survey, self.witness = Survey(own_bytes()), Witness(job)
-        self.seconds, self.rows, self.positions = seconds, rows, positions
+        self.survey = Survey(own_bytes())
+        self.witness = Witness(job)
+        self.seconds = seconds
+        self.rows = rows
+        self.positions = positions
         self.memory: list[int] = []
         self.writer: Any = None
         self.table: Any = None
@@ -132,9 +135,12 @@ class _Surveyor:
         tap(self.listen)
 
     def listen(self, writer: Any, value: Any, held: int, write: Callable[[], None]) -> None:
-        survey, count = self.survey, len(self.survey.held)
+        survey = self.survey
+        count = len(self.survey.held)
         if writer is not self.writer:
-            self.writer, survey.default_size, writer.writer_batch_size = writer, writer.writer_batch_size, 1
+            self.writer = writer
+            survey.default_size = writer.writer_batch_size
+            writer.writer_batch_size = 1
         self.witness.saw(value, None if writer.update_features else writer._features)
         write()
         if self.table is not None:
@@ -143,7 +149,8 @@ class _Surveyor:
         for spans in survey.spans.values():
             spans += [0] * (count + 1 - len(spans))
         if not count:
-            survey.clips, self.first = clips_of(value, writer._features), time.perf_counter()
+            survey.clips = clips_of(value, writer._features)
+            self.first = time.perf_counter()
         self.table = None
         self.witness.saw(None, None)
         self.memory.append(own_bytes())
@@ -159,7 +166,9 @@ class _Surveyor:
         child.note(self.row)
 
     def measure(self, value: Any, infers: bool) -> None:
-        survey, table, count = self.survey, self.table, len(self.survey.held)
+        survey = self.survey
+        table = self.table
+        count = len(self.survey.held)
         survey.stored_bytes += table.nbytes
         for name, column in zip(table.column_names, table.columns, strict=True):
             if span := sum(map(_span, column.chunks)):
@@ -183,7 +192,8 @@ def take_survey(
     build: Callable[[], Any], job: Any, seconds: float, rows: int | None, positions: Sequence[int] | None = None
 ) -> Survey:
     """Run `build` for about `seconds` after its first row. `positions` are the dataset's rows that a map goes over."""
-    surveyor, absent = _Surveyor(job, seconds, rows, positions), set(LATE_IMPORTS) - set(sys.modules)
+    surveyor = _Surveyor(job, seconds, rows, positions)
+    absent = set(LATE_IMPORTS) - set(sys.modules)
     survey = surveyor.survey
     surveyor.patch()
     child.note(surveyor.row)

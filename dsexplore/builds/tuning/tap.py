@@ -76,7 +76,8 @@ class Point:
 def build_one_batch(build: Callable[[], Any], rows: int, writes: int) -> Point:
     """Run a build until it has made so many writes, which hold so many rows."""
     count = held = most = filled = 0
-    began, current = time.perf_counter(), None
+    began = time.perf_counter()
+    current = None
 
     def listen(writer: Any, _: Any, size: int, write: Callable[[], None]) -> None:
         nonlocal count, held, most, filled, current, began

@@ -163,7 +163,8 @@ class WriterSearch(BuildSearch):
         self.weighs_audio = True
         forecast = self.forecast
         rows = []
-        size, held = self.plan.baseline["writer_batch_size"], forecast.survey.held
+        size = self.plan.baseline["writer_batch_size"]
+        held = forecast.survey.held
         typical = sum(held) / len(held) / held[0]  # the clips are from the first row
         base = min((point.filled_bytes - point.held_bytes for point in forecast.points), default=forecast.survey_peak)
         for form in FORMS:

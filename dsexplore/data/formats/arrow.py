@@ -27,7 +27,8 @@ class _Spliced(io.RawIOBase):
     """Chosen messages as a stream of their own, which lets pyarrow start at any batch."""
 
     def __init__(self, source: Any, messages: list[Message]) -> None:
-        self._source, self._spans = source, [[message.start, message.end] for message in reversed(messages)]
+        self._source = source
+        self._spans = [[message.start, message.end] for message in reversed(messages)]
 
     def readable(self) -> bool:
         return True
@@ -175,7 +176,8 @@ class ArrowReader(FileReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         while start < stop and self.count(start + 1) > start:
             index = bisect_right(self._ends, start) - 1
-            first, end = self._ends[index], min(stop, self._ends[index + 1])
+            first = self._ends[index]
+            end = min(stop, self._ends[index + 1])
             cut, size = self._cutter(index)
             step = chunk_rows(size, self._batches[index].rows)
             for at in range(start, end, step):

@@ -21,7 +21,9 @@ class Hollow(io.RawIOBase):
     """A file in which the body of one message reads as blank memory, which takes no room until it is filled."""
 
     def __init__(self, stream: BinaryIO, message: Message, read: Callable[[int, int], bytes]) -> None:
-        self._stream, self._message, self._read = stream, message, read
+        self._stream = stream
+        self._message = message
+        self._read = read
         self._memory = mmap.mmap(-1, message.end - message.start, access=mmap.ACCESS_COPY)
         self._memory[: message.body - message.start] = read(message.start, message.body - message.start)
         self._blank = pa.py_buffer(self._memory)
@@ -64,7 +66,8 @@ class Hollow(io.RawIOBase):
         return np.packbits(np.unpackbits(stored, bitorder="little")[start % 8 :], bitorder="little")
 
     def _cut(self, array: pa.Array, start: int, stop: int) -> pa.Array:
-        kind, types = array.type, pa.types
+        kind = array.type
+        types = pa.types
         if not 0 <= start <= stop <= len(array):
             raise ValueError("an offset points outside its list")
         if start == stop or types.is_null(kind):
@@ -85,7 +88,8 @@ class Hollow(io.RawIOBase):
         elif is_list or kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
             width = 8 if str(kind).startswith("large") else 4
             offsets = np.frombuffer(self._bytes(own[0], start * width, (stop + 1) * width), f"<i{width}")
-            first, last = int(offsets[0]), int(offsets[-1])
+            first = int(offsets[0])
+            last = int(offsets[-1])
             parts = [offsets - offsets[0]] + ([] if is_list else [self._bytes(own[1], first, last)])
             children = [self._cut(array.values, first, last)] if is_list else None
         elif types.is_boolean(kind):

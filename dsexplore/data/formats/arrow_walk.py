@@ -9,8 +9,11 @@ from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_ARROW_HEADER_BYTES
 from dsexplore.base.units import format_bytes
 
-MAGIC, CONTINUATION = b"ARROW1", b"\xff\xff\xff\xff"
-SCHEMA, DICTIONARY, BATCH = 1, 2, 3
+MAGIC = b"ARROW1"
+CONTINUATION = b"\xff\xff\xff\xff"
+SCHEMA = 1
+DICTIONARY = 2
+BATCH = 3
 
 
 class Message(NamedTuple):
@@ -93,7 +96,8 @@ def read_message(stream: BinaryIO, path: str, size: int, start: int) -> Message 
 def unpacked_bytes(stream: BinaryIO, message: Message) -> int:
     """Of a compressed batch, each of whose buffers starts with its own size."""
     stream.seek(message.start)
-    header, total = stream.read(message.body - message.start), 0
+    header = stream.read(message.body - message.start)
+    total = 0
     batch = _Table(header, 8 if header.startswith(CONTINUATION) else 4).table(2)
     for start in sorted({start for start in batch.firsts(2, 16) if 0 <= start < message.end - message.body}):
         stream.seek(message.body + start)

@@ -110,7 +110,8 @@ class BadRow(LineRow):
 
     def __init__(self, error: DamagedFileError, line: int = 0, code_line: Line | None = None) -> None:
         super().__init__({}, line)
-        self.error, self.code_line = error, code_line
+        self.error = error
+        self.code_line = code_line
 
 
 @dataclass
@@ -178,7 +179,8 @@ class FileReader(Reader):
     strict_schema: ClassVar[bool] = False  # whether shards have to agree in it to be loaded together
 
     def __init__(self, file: File, options: ReadOptions) -> None:
-        self.file, self.options = file, options
+        self.file = file
+        self.options = options
 
     @staticmethod
     @abstractmethod
@@ -197,9 +199,11 @@ class FileReader(Reader):
 def unique_keys(names: Iterable[str]) -> list[str]:
     """Names as dict keys: a second "a" becomes "a.1", as in pandas."""
     names = list(names)
-    taken, keys = set(names), dict[str, None]()
+    taken = set(names)
+    keys = dict[str, None]()
     for name in names:
-        key, copy = name, 0
+        key = name
+        copy = 0
         while key in keys or (copy and key in taken):
             copy += 1
             key = f"{name}.{copy}"

@@ -71,13 +71,16 @@ class CsvReader(TextReader):
         delimiter = self.options.delimiter
         with self._open(Mark()) as text:
             list(islice(text, self.options.skip_rows))
-            start, text.fault = text.mark(0), None
+            start = text.mark(0)
+            text.fault = None
             filled = (line for line in text if line.strip())
             lines = list(islice(filled, 1))
             if text.fault:
                 raise text.fault
             if lines and (stated := re.fullmatch(r'"?sep=(.)"?[\r\n]*', lines[0])):  # as Excel reads it
-                start, delimiter, lines = text.mark(0), delimiter or stated[1], []
+                start = text.mark(0)
+                delimiter = delimiter or stated[1]
+                lines = []
             with suppress(DamagedFileError):
                 lines += islice(filled, SNIFFED_LINES)
         first = re.sub(r'"[^"]*"', '""', lines[0]) if lines else ""
@@ -115,7 +118,8 @@ class CsvReader(TextReader):
 
     @cached_property
     def _table(self) -> _Table:
-        start, records = self._dialect[0], Records()
+        start = self._dialect[0]
+        records = Records()
         with self._open(start) as text:
             found = self._split(text)
             line, first = next(found, (0, []))
@@ -148,7 +152,8 @@ class CsvReader(TextReader):
     def _refuse_title(self, line: int, first: list[str], records: Records) -> None:
         """A spreadsheet pads a title to the width of its table, so only filled cells count."""
         widths = Counter(_filled(cells) for _, cells in records[:SNIFFED_LINES])
-        usual, named = max(widths, key=widths.__getitem__, default=0), sum(bool(name.strip()) for name in first)
+        usual = max(widths, key=widths.__getitem__, default=0)
+        named = sum(bool(name.strip()) for name in first)
         is_narrow = usual > len(first) and 2 * widths[usual] > widths.total() and (len(records) > 1 or named == 1)
         fewer = sum(len(cells) < _filled(first) for _, cells in records[:SNIFFED_LINES])
         is_wide = 2 * fewer > widths.total() > 1 and not self.options.bad_lines
@@ -213,7 +218,8 @@ class CsvReader(TextReader):
         return self._table.first
 
     def _parse(self, record: list[str], line: int) -> Row:
-        table, width = self._table, len(self._table.columns)
+        table = self._table
+        width = len(self._table.columns)
         if len(record) < width and self.options.bad_lines == "pad":
             record = record + [""] * (width - len(record))
         if len(record) != width and (len(record) < width or _filled(record) > width):

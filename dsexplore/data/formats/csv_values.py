@@ -45,7 +45,8 @@ def usual_type(cells: Sequence[str], decimal: str | None) -> str:
 
 def converter(kind: str, decimal: str | None) -> Callable[[str], Any]:
     """From a cell to its value. A later cell that does not fit its column's type stays the text that it is."""
-    is_float, to_python = FLOATS[decimal].fullmatch, TO_PYTHON[decimal]
+    is_float = FLOATS[decimal].fullmatch
+    to_python = TO_PYTHON[decimal]
 
     def number(cell: str) -> Any:
         text = cell.strip()

@@ -101,7 +101,10 @@ class FolderReader(Reader):
     key_column = "__key__"
 
     def __init__(self, root: Root, names: Any, column: str, labels: Mapping[str, str]) -> None:
-        self._root, self._names, self._column, self._labels = root, names, column, labels
+        self._root = root
+        self._names = names
+        self._column = column
+        self._labels = labels
         classes = f" in {counted(len(set(labels.values())), 'class')}" * bool(labels)
         self.description = counted(len(names), f"{column} file") + classes
 
@@ -227,7 +230,8 @@ class MetadataReader(FolderReader):
     def remarks(self) -> Iterator[Finding]:
         named = [os.fsencode(self._relative(row.get(key))) for row in self._table.rows() for key in self._file_columns]
         if len(unlisted := self._names[~np.isin(self._names, named or [b""])]):
-            path, examples = self._table.file.path, ", ".join(map(os.fsdecode, islice(unlisted, 3)))
+            path = self._table.file.path
+            examples = ", ".join(map(os.fsdecode, islice(unlisted, 3)))
             message = f"{path} does not list {counted(len(unlisted), 'file')} of its folder, such as {examples}."
             yield Finding(
                 codes.NOT_IN_METADATA, "warning", message, "They are no rows. Add them, or remove them.", path

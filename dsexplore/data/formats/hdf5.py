@@ -166,7 +166,8 @@ class Hdf5Reader(FileReader):
 
     def verify(self, found: Structure, deep: bool) -> None:
         with self._open() as file:
-            found.schema, zeros = {}, self.file.zeros_from()
+            found.schema = {}
+            zeros = self.file.zeros_from()
             for name, array in walk(file):
                 if not isinstance(array, h5py.Dataset):
                     continue
@@ -199,7 +200,8 @@ class Hdf5Reader(FileReader):
 
     def _require_stored(self, array: h5py.Dataset) -> None:
         """A damaged shape, like an array that was never written, would have a deep check read zeros for ever."""
-        size, stored = array.size * array.dtype.itemsize, array.id.get_storage_size()
+        size = array.size * array.dtype.itemsize
+        stored = array.id.get_storage_size()
         require_unpackable(self.file.path, f"an array {array.name} of shape {array.shape}", stored, size)
 
     def _explain(self, array: h5py.Dataset, name: str, row: int, error: Exception) -> DamagedFileError:

@@ -29,28 +29,35 @@ class Guard(io.RawIOBase):
     """It looks at what is read once it has been shown the open file."""
 
     def __init__(self, stream: BinaryIO, file: File) -> None:
-        self._stream, self._file, self._size = stream, file, file.size_bytes or 0
+        self._stream = stream
+        self._file = file
+        self._size = file.size_bytes or 0
         self.seek, self.tell = stream.seek, stream.tell  # type: ignore[method-assign]
-        self._is_on, self._base = False, 0
+        self._is_on = False
+        self._base = 0
         self._values: range | None = None  # while such values alone are read: their bytes, if those lie together
 
     def watch(self, file: h5py.File) -> None:
         """Addresses count from the end of any user block. Those of other widths than the usual are not followed."""
-        self._is_on, self._base = file.id.get_create_plist().get_sizes() == (8, 8), file.userblock_size
+        self._is_on = file.id.get_create_plist().get_sizes() == (8, 8)
+        self._base = file.userblock_size
 
     def values(self, array: h5py.Dataset, selection: Any) -> Any:
         """`array[selection]`. Numbers need no guard, and may look like anything."""
-        was_on, self._is_on = self._is_on, self._is_on and array.dtype.hasobject
+        was_on = self._is_on
+        self._is_on = self._is_on and array.dtype.hasobject
         if array.dtype.kind == "O" and not h5py.check_ref_dtype(array.dtype):
             start = array.id.get_offset() or 0
             self._values = range(start, start and start + array.id.get_storage_size())
         try:
             return array[selection]
         finally:
-            self._is_on, self._values = was_on, None
+            self._is_on = was_on
+            self._values = None
 
     def readinto(self, buffer: Any, /) -> int:
-        start, view = self._stream.tell(), memoryview(buffer).cast("B")
+        start = self._stream.tell()
+        view = memoryview(buffer).cast("B")
         count = self._stream.readinto(view)  # type: ignore[attr-defined]
         if count < len(view) and start + count < self._size:  # which HDF5 would take for zeros
             raise self._file.shrunk()
@@ -64,7 +71,8 @@ class Guard(io.RawIOBase):
         return self._stream.read(size).ljust(size, b"\0")
 
     def _check_heap(self, start: int) -> None:
-        at, end = start + HEADER.size, start + HEADER.unpack(self._at(start, HEADER.size))[1]
+        at = start + HEADER.size
+        end = start + HEADER.unpack(self._at(start, HEADER.size))[1]
         while at + HEADER.size <= end:
             index, size = HEADER.unpack(self._at(at, HEADER.size))
             step = HEADER.size + (size + 7 & ~7) if index else size  # the index 0 stands for the free space
@@ -99,6 +107,7 @@ def _attribute_values(header: memoryview) -> Iterator[int]:
     """Where the values of variable length stand in the attributes of a header."""
     for match in ATTRIBUTE.finditer(header):
         size, name, kind, shape = (int.from_bytes(each, "little") + 7 & ~7 for each in match.groups())
-        start, end = match.end() + name + kind + shape, min(match.start() + 8 + size, len(header))
+        start = match.end() + name + kind + shape
+        end = min(match.start() + 8 + size, len(header))
         if not start % 8 and start < end and header[match.end() + name] & 15 == VARIABLE_LENGTH:
             yield from range(start, end - VALUE_BYTES + 1, VALUE_BYTES)

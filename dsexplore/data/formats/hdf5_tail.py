@@ -43,7 +43,8 @@ def zeroed_values(array: h5py.Dataset, zeros: int, size: int) -> tuple[int, bool
     place = np.add(inner, chunk.chunk_offset if chunk else 0)
     if (place >= array.shape).any():  # the padding of a chunk at the array's edge
         return None
-    row, width = int(place[0]), array.size // len(array)
+    row = int(place[0])
+    width = array.size // len(array)
     rows = max(LEAST_ROWS, -(-DENSE_VALUES // width))
     if row < 2 or rows * width > MOST_VALUES:
         return None

@@ -29,7 +29,8 @@ from dsexplore.storage.files import File
 
 PIECE_CHARACTERS = 64 * KIB
 LOOKAHEAD = 32  # a value that ends this near to the end of a piece may go on in the next: "1" of "1.5"
-SPACE, BLANK = re.compile(r"[ \t\r\n\ufeff]*"), " \t\r\n\ufeff"
+SPACE = re.compile(r"[ \t\r\n\ufeff]*")
+BLANK = " \t\r\n\ufeff"
 STARTS = re.compile(r'\s*(\[\s*)?\{\s*"')
 DECODER = json.JSONDecoder()
 
@@ -38,8 +39,11 @@ class _Values:
     """Parses one value after another, with only the present one in memory."""
 
     def __init__(self, text: Text, reader: "JsonReader") -> None:
-        self._text, self._reader = text, reader
-        self._buffer, self._at, self._ended = "", 0, False
+        self._text = text
+        self._reader = reader
+        self._buffer = ""
+        self._at = 0
+        self._ended = False
 
     def _more(self) -> None:
         rest = self._buffer[self._at :]
@@ -47,7 +51,9 @@ class _Values:
             problem = f"has one JSON value over the limit of {format_bytes(MAX_DOCUMENT_BYTES)}"
             raise over_limit(self._reader.file.path, problem, "Write its rows as JSON Lines, or as one array.")
         piece = self._text.read(max(PIECE_CHARACTERS, min(3 * len(rest), MAX_DOCUMENT_BYTES - len(rest))))
-        self._buffer, self._at, self._ended = rest + piece, 0, not piece
+        self._buffer = rest + piece
+        self._at = 0
+        self._ended = not piece
         if ("\0" in piece or not piece.isascii()) and (found := NOT_TEXT.search(self._buffer)):
             raise self._reader.not_text(self._buffer[found.start() :], self._line_at(found.start()))
 
@@ -57,7 +63,8 @@ class _Values:
     def go_to(self, place: int | None = None) -> None:
         """Move on to a place, or by one character."""
         place = self._at + 1 if place is None else place
-        self._text.line, self._at = self._line_at(place) - 1, place
+        self._text.line = self._line_at(place) - 1
+        self._at = place
         self._text.held = len(self._buffer) - place
 
     def peek(self) -> str:
@@ -88,7 +95,8 @@ class _Values:
             self._more()
 
     def broken(self, cause: str, place: int | None = None, is_cut: bool = False) -> DamagedFileError:
-        file, line = self._reader.file, self._line_at(self._at if place is None else place)
+        file = self._reader.file
+        line = self._line_at(self._at if place is None else place)
         if is_cut:
             problem = f"is cut short, on line {line:,}"
             return DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes)
@@ -139,7 +147,8 @@ class JsonReader(TextReader):
     @cached_property
     def _listed(self) -> list[Any]:
         """The rows of a document."""
-        found, key = self._document, self.options.key
+        found = self._document
+        key = self.options.key
         fields = found if isinstance(found, dict) else {}
         lists = [name for name, value in fields.items() if isinstance(value, list) and value]
         if key is not None and key != "/":
@@ -205,7 +214,8 @@ class JsonReader(TextReader):
         return record if isinstance(record, dict) else {"value": record}
 
     def columns(self) -> list[Column]:
-        rows, size = [], 0
+        rows = []
+        size = 0
         with suppress(DamagedFileError):  # damage is reported when the rows reach it
             for _, line, record in islice(self._records(0), SCHEMA_ROWS):
                 rows.append(self._row(record, line))

@@ -39,7 +39,8 @@ class NpyReader(FileReader):
             raise DamagedFileError(file.path, "holds pickled objects, which can run code", fix, codes.UNSUPPORTED)
         if version > 2 and self._dtype.names:  # it differs from version 2 only in that its names are UTF-8
             self._dtype.names = tuple(name.encode("latin-1").decode() for name in self._dtype.names)
-        self._length, self._shape = (shape or (1,))[0], shape[1:]
+        self._length = (shape or (1,))[0]
+        self._shape = shape[1:]
         self._row_bytes = math.prod(self._shape) * self._dtype.itemsize
         self._end = self._start + self._length * self._row_bytes
 
@@ -75,7 +76,8 @@ class NpyReader(FileReader):
         return np.frombuffer(data, self._dtype, count).copy()
 
     def _read(self, start: int, stop: int) -> Any:
-        width, count = math.prod(self._shape), stop - start
+        width = math.prod(self._shape)
+        count = stop - start
         with self.file.open(scattered=self._is_fortran) as stream:
             if not self._is_fortran:
                 return self._values(stream, start * width, count * width).reshape(count, *self._shape)
@@ -89,7 +91,9 @@ class NpyReader(FileReader):
             return block.T.reshape((count, *self._shape), order="F")
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        names, end, step = self._dtype.names, min(stop, self._whole_rows()), chunk_rows(self._row_bytes, 1)
+        names = self._dtype.names
+        end = min(stop, self._whole_rows())
+        step = chunk_rows(self._row_bytes, 1)
         for at in range(start, end, step):
             if preview and self._row_bytes > MAX_VALUE_BYTES:
                 yield dict.fromkeys(names or ["value"], Unread.too_large(self._row_bytes))
@@ -102,7 +106,8 @@ class NpyReader(FileReader):
         return self._end <= (self.file.size_bytes or 0)
 
     def verify(self, found: Structure, deep: bool) -> None:
-        found.rows, found.schema = self._whole_rows(), {column.key: column.type for column in self.columns()}
+        found.rows = self._whole_rows()
+        found.schema = {column.key: column.type for column in self.columns()}
         self.count()
         if surplus := (self.file.size_bytes or 0) - self._end:
             problem = f"has {format_bytes(surplus)} after its array, which numpy.load passes over"

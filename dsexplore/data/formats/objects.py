@@ -56,7 +56,8 @@ class ObjectReader(Reader):
     size_bytes: int | None = None
 
     def __init__(self, source: Any) -> None:
-        self._source, self.description = source, type(source).__name__
+        self._source = source
+        self.description = type(source).__name__
 
     def columns(self) -> list[Column]:
         return self.columns_of(list(self.rows(0, COLUMN_ROWS)))
@@ -136,7 +137,9 @@ class IteratedReader(CodeReader):
 
 class _Kept:
     def __init__(self, iterator: Iterator[Any]) -> None:
-        self._iterator, self._samples, self._lock = iterator, list[Any](), threading.Lock()
+        self._iterator = iterator
+        self._samples = list[Any]()
+        self._lock = threading.Lock()
         self._failure: Exception | None = None
 
     def __getitem__(self, row: int) -> Any:
@@ -171,7 +174,8 @@ class FrameReader(ObjectReader):
         return self.columns()
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        keys, stop = [column.key for column in self.columns()], min(stop, self.count())
+        keys = [column.key for column in self.columns()]
+        stop = min(stop, self.count())
         for at in range(start, stop, CHUNK_ROWS):
             # Each type has its own null. Only among floats is NaN a value.
             columns = [

@@ -62,7 +62,8 @@ class ParquetReader(FileReader):
             end = 0
             for index in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(index)
-                at, end = end, end + group.num_rows
+                at = end
+                end = end + group.num_rows
                 if max(at, start) >= min(end, stop):
                     continue
                 step = min(self._step(group), stop - at)
@@ -79,7 +80,8 @@ class ParquetReader(FileReader):
             end = 0
             for index in range(parquet.num_row_groups):
                 group = parquet.metadata.row_group(index)
-                at, end = end, end + group.num_rows
+                at = end
+                end = end + group.num_rows
                 left = deque(wanted[bisect_left(wanted, at) : bisect_left(wanted, end)])
                 batches: Any = left and parquet.iter_batches(self._step(group), row_groups=[index], use_threads=False)
                 while left:

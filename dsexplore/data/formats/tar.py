@@ -137,7 +137,10 @@ class TarReader(FileReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         if start >= stop or (start and self.count(start + 1) <= start):
             return
-        path, left, key, row = self.file.path, stop - start, None, Row()
+        path = self.file.path
+        left = stop - start
+        key = None
+        row = Row()
         with self._open() as stream:
             for name, _, body, size in self._walk(stream, self._starts[start] if start else 0):
                 if not (parts := split_name(name)):
@@ -149,7 +152,8 @@ class TarReader(FileReader):
                         left -= 1
                         if not left:
                             return
-                    key, row = parts[0], {"__key__": _text(parts[0])}
+                    key = parts[0]
+                    row = {"__key__": _text(parts[0])}
                 if not self._compressed and body + size > (self.file.size_bytes or NO_LIMIT):
                     raise cut(path, body)
                 if preview and size > MAX_VALUE_BYTES:
@@ -169,7 +173,8 @@ class TarReader(FileReader):
         return size % BLOCK == 0 and 2 * BLOCK <= len(tail) - len(tail.rstrip(b"\0")) < len(tail)
 
     def verify(self, found: Structure, deep: bool) -> None:
-        samples, last = Samples(), None
+        samples = Samples()
+        last = None
         try:
             with self._open() as stream:
                 for name, _, body, size in self._walk(stream, 0, strict=True):
@@ -194,7 +199,8 @@ class TarReader(FileReader):
             is_partial = reaches_last or len(samples.extensions) < samples.usual
             found.rows = max(0, samples.count - is_partial)
             raise error from None
-        found.rows, found.schema = samples.count, dict.fromkeys(samples.members, "bytes")
+        found.rows = samples.count
+        found.schema = dict.fromkeys(samples.members, "bytes")
         found.remarks += samples.findings(self.file.path)
 
     def _is_zeroed(self, name: bytes, body: int, size: int) -> bool:

@@ -29,7 +29,8 @@ class Samples:
         if key != self.key or extension in self.extensions:
             self._doubled += [key] * (key == self.key)
             self._close()
-            self.count, self.key = self.count + 1, key
+            self.count = self.count + 1
+            self.key = key
         self.extensions.append(extension)
         self.members[extension] += 1
 
@@ -44,7 +45,8 @@ class Samples:
                 (self._repeated if set(before) & set(self.extensions) else self._apart).append(self.key)
             shape = tuple(dict.fromkeys((*before, *self.extensions)))
             self._earlier[self.key] = self._shapes.setdefault(shape, shape)
-        self.usual, self.extensions = len(self.extensions), []
+        self.usual = len(self.extensions)
+        self.extensions = []
 
     def findings(self, path: str) -> Iterator[Finding]:
         """Call it once, after the last member."""

@@ -12,7 +12,9 @@ from dsexplore.base.limits import MAX_TAR_HEADER_BYTES
 from dsexplore.base.units import KIB, MIB, format_bytes
 
 BLOCK = 512
-REGULAR, EXTENDED, BODILESS = frozenset(b"0\x007"), frozenset(b"xXLK"), frozenset(b"123456")
+REGULAR = frozenset(b"0\x007")
+EXTENDED = frozenset(b"xXLK")
+BODILESS = frozenset(b"123456")
 LONG_NAME, LONG_LINK, SPARSE = b"LKS"
 FIELDS = struct.Struct("100s24x12s12x8sB188xB166x")  # name, size, checksum, type, and the prefix's first byte
 MATTERS = re.compile(rb" (path=|size=|GNU\.sparse)").search
@@ -61,8 +63,14 @@ def walk(
     `end` is the size of a stream that would seek past it. Zero blocks are skipped, so archives that were joined
     with `cat` read whole. This loop sets the speed of indexing, and so makes few calls.
     """
-    read, seek, fields, sums = stream.read, stream.seek, FIELDS.unpack, _SUMS
-    start, long_name, long_size, end = position, None, None, 2**62 if end is None else end
+    read = stream.read
+    seek = stream.seek
+    fields = FIELDS.unpack
+    sums = _SUMS
+    start = position
+    long_name = None
+    long_size = None
+    end = 2**62 if end is None else end
     zeros_start = zeros_end = -1
     padding = most_padding(end)
     seek(position)
@@ -150,7 +158,8 @@ def _unusual_size(header: bytes, path: str, position: int) -> int:
 
 
 def _pax_fields(text: bytes, path: str, position: int) -> tuple[bytes | None, int | None]:
-    fields, at = {}, 0
+    fields = {}
+    at = 0
     while (match := PAX_RECORD.match(text, at)) and int(match[1]):
         at += int(match[1])
         fields[match[2]] = text[match.end() : at - 1]

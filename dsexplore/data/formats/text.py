@@ -38,8 +38,10 @@ class Text:
     """A file's text from a mark on, by lines or in pieces."""
 
     def __init__(self, stream: TextIO, reader: "TextReader", mark: Mark) -> None:
-        self._stream, self._reader = stream, reader
-        self.line, self.characters = mark.line, mark.characters
+        self._stream = stream
+        self._reader = reader
+        self.line = mark.line
+        self.characters = mark.characters
         self.held = 0  # characters that `read` gave and that belong to later rows
         self.fault: DamagedFileError | None = None  # of a line since it was last cleared
         self._reads = deque[tuple[int, int]](maxlen=64)
@@ -133,10 +135,13 @@ class TextReader(FileReader):
     def _records(self, near: int) -> Generator[tuple[int, int, Any], None, None]:
         """The index, the line and the record of each row, from the last mark before the row `near`."""
         mark = self._mark_before(near)
-        row, due, skips = mark.row, self._marks[-1].characters + MARK_CHARACTERS, self.options.bad_lines == "skip"
+        row = mark.row
+        due = self._marks[-1].characters + MARK_CHARACTERS
+        skips = self.options.bad_lines == "skip"
         with self._open(mark) as text:
             for line, record in self._split(text):
-                record, text.fault = text.fault or record, None
+                record = text.fault or record
+                text.fault = None
                 if skips and isinstance(self._row(record, line), BadRow):
                     continue
                 yield row, line, record

@@ -29,9 +29,12 @@ class Tracked:
     """An array, with what is needed at each read worked out once."""
 
     def __init__(self, dataset: Any, file: str, counts: bool) -> None:
-        shape, chunks, opened = dataset.shape or (), dataset.chunks, dataset.file
+        shape = dataset.shape or ()
+        chunks = dataset.chunks
+        opened = dataset.file
         is_counted = counts and opened.driver != "core" and os.path.isfile(file)
-        size, plist = math.prod(shape) * dataset.dtype.itemsize, dataset.id.get_create_plist()
+        size = math.prod(shape) * dataset.dtype.itemsize
+        plist = dataset.id.get_create_plist()
         filters = [plist.get_filter(at) for at in range(plist.get_nfilters())]
         packers = [
             name.decode(errors="replace").split(";")[0] for number, _, _, name in filters if number not in (2, 3)
@@ -43,8 +46,10 @@ class Tracked:
         self.array = Array(file, dataset.name or "(unnamed)", *facts)
         self.shape: tuple[int, ...] = shape
         self.dtype = dataset.dtype
-        self.is_counted, self.has_objects = is_counted, dataset.dtype.hasobject
-        self.row_values, self.item_bytes = math.prod(shape[1:]), dataset.dtype.itemsize
+        self.is_counted = is_counted
+        self.has_objects = dataset.dtype.hasobject
+        self.row_values = math.prod(shape[1:])
+        self.item_bytes = dataset.dtype.itemsize
         # A contiguous array counts as chunks of whole rows, of the size that HDF5 reads at once.
         self.grid = chunks or (max(1, SIEVE_BYTES // max(1, self.row_values * self.item_bytes)), *shape[1:])
         self.row_cells = math.prod(
@@ -58,13 +63,17 @@ class Tracked:
 
     def estimate(self, rows: Axis, cells: int, requested: int) -> float:
         """What a read fetches, by a model of HDF5's cache, where the system does not count."""
-        array, step = self.array, self.grid[0]
+        array = self.array
+        step = self.grid[0]
         if array.chunks and not array.compression and self.chunk_bytes > array.cache_bytes:
             return requested  # such chunks are read in part
         if not array.chunks and rows.indices is not None:  # each fetch starts at a row that the last one did not reach
-            beyond, at, fetches = np.searchsorted(rows.indices, rows.indices + step).tolist(), 0, 0
+            beyond = np.searchsorted(rows.indices, rows.indices + step).tolist()
+            at = 0
+            fetches = 0
             while at < rows.length:
-                at, fetches = beyond[at], fetches + 1
+                at = beyond[at]
+                fetches = fetches + 1
             return fetches * self.chunk_bytes
         room = array.cache_bytes // (self.chunk_bytes * cells or 1) if array.chunks else 1
         if rows.indices is None:
@@ -127,10 +136,13 @@ class Origin:
     def add(self, asked: Asked, result: Any, began: float, took: float, fetched: float | None) -> None:
         is_new, index, conversion, fetch = asked
         tracked = self.tracked
-        shape, grid = tracked.shape, tracked.grid
+        shape = tracked.shape
+        grid = tracked.grid
         try:
             if type(index) in ROW_INDEXES:
-                rows, values, cells = along(index, shape[0], grid[0]), tracked.row_values, tracked.row_cells
+                rows = along(index, shape[0], grid[0])
+                values = tracked.row_values
+                cells = tracked.row_cells
             else:
                 rows, values, cells = across(index, shape, grid)
         except (ValueError, TypeError, IndexError, ZeroDivisionError):  # a scalar, a region, a mask of every value

@@ -12,7 +12,8 @@ from dsexplore.report.findings import Finding
 
 AMPLIFIED = 3  # reads that fetch this many times their bytes; whole slices of odd chunks stay near 2
 LEAST_WASTE_BYTES = 4 * MIB  # a few reads always fetch a few whole chunks
-LEAST_READS, LEAST_TINY_READS = 3, 100
+LEAST_READS = 3
+LEAST_TINY_READS = 100
 TINY_ROWS, TINY_BYTES = 8, 32 * KIB  # below both, h5py's cost for a call is more than that of the data
 MOSTLY = 0.5
 TUNE = "dx.tune(profile) measures readers that avoid this."
@@ -20,7 +21,8 @@ TUNE = "dx.tune(profile) measures readers that avoid this."
 
 def causes(site: Site, totals: Any) -> Iterator[Finding]:
     """`totals` is the site's row of the table."""
-    array, reads = site.array, totals.reads
+    array = site.array
+    reads = totals.reads
     if not array.shape:
         return
     subject = f"{counted(reads, 'read')} of {array.key} in {os.path.basename(array.file)}"
@@ -46,7 +48,8 @@ def causes(site: Site, totals: Any) -> Iterator[Finding]:
         seen = f"{totals.runs / reads:.0%} of these {site.selection}s select consecutive rows, one by one."
         yield found(codes.SLICES_WOULD_DO, seen, "Use a slice, array[start:stop], for the same rows.")
     if reads >= LEAST_TINY_READS and totals.rows < TINY_ROWS * reads and totals.requested_bytes < TINY_BYTES * reads:
-        size, micros = format_bytes(totals.requested_bytes / reads), totals.seconds / reads * 1e6
+        size = format_bytes(totals.requested_bytes / reads)
+        micros = totals.seconds / reads * 1e6
         seen = f"The average read gets {size} and takes {micros:,.0f} µs."
         yield found(codes.TINY_READS, seen, f"Read a batch or more at a time. {TUNE}")
     if totals.decompress_seconds > MOSTLY * totals.seconds and unpacked >= LEAST_WASTE_BYTES:
@@ -58,7 +61,8 @@ def causes(site: Site, totals: Any) -> Iterator[Finding]:
 
 
 def _chunk_causes(site: Site, totals: Any, unpacked: float) -> Iterator[tuple[str, str, str]]:
-    array, reads = site.array, totals.reads
+    array = site.array
+    reads = totals.reads
     chunks = array.chunks or ()
     chunk_bytes, whole_bytes = (math.prod(shape) * array.item_bytes for shape in (chunks, array.shape))
     wide = totals.chunks_touched / max(1, totals.chunk_rows)

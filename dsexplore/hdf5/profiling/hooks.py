@@ -110,13 +110,15 @@ class Hooks:
                     if keyword == "source_sel":  # which converts to the type of its destination
                         conversion = (getattr(arguments[0] if arguments else options.get("dest"), "dtype", None), None)
                     key = dataset._id.id, _callers(frame), self._loaders.current, threading.get_ident()
-                    origin, is_new = self._origins.get(key), False
+                    origin = self._origins.get(key)
+                    is_new = False
                     if origin is None:
                         if not dataset._id.valid:  # h5py has the better message for a closed file
                             return original(dataset, *arguments, **options)
                         origin, is_new = self._new_origin(key, dataset, frame)
                     index = arguments[position] if len(arguments) > position else options.get(keyword)
-                    origin.turn, counter = origin.turn + 1, 0
+                    origin.turn = origin.turn + 1
+                    counter = 0
                     if self._counts and not (origin.ratio and type(index) is slice and origin.turn % COUNT_EVERY):
                         counter = self._counters.get(threading.get_native_id()) or self._new_counter()
                     self._inside = True

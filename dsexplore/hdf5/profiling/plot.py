@@ -50,7 +50,8 @@ def plot_reads(
 def _draw_map(axes: Any, reads: pd.DataFrame, rows: int, chunk_rows: int) -> None:
     """A read spreads over the chunks from its first row to its last, for as long as it took."""
     cells = max(1, -(-rows // chunk_rows))
-    bands, began = min(BANDS, cells), reads["at_seconds"].min()
+    bands = min(BANDS, cells)
+    began = reads["at_seconds"].min()
     span = (reads["at_seconds"] + reads["seconds"]).max() - began
     heat = np.zeros((bands, MOMENTS))
     starts, ends = (

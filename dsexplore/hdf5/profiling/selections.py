@@ -47,7 +47,8 @@ def across(index: Any, shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple
     rows, *others = (along(*each) for each in zip(parts, shape, chunks, strict=True))
     values = cells = 1
     for axis in others:
-        values, cells = values * axis.length, cells * axis.cells
+        values = values * axis.length
+        cells = cells * axis.cells
     if rows.kind == ALL and any(axis.kind != ALL for axis in others):
         rows = rows._replace(kind=COLUMNS)
     return rows, values, cells

@@ -14,7 +14,8 @@ from dsexplore.hdf5.profiling.views import View
 COLUMNS = ["stream", "thread", "turn", "fetch", "at", "kind", "first", "last", "length", "offset"]
 MOST_STREAMS = 2000
 # Reads, and row numbers of lists and masks. A stream has its own limit so that one long loop leaves room for the next.
-STREAM_READS, STREAM_NUMBERS = 50_000, 2**19
+STREAM_READS = 50_000
+STREAM_NUMBERS = 2**19
 MOST_VALUES, MOST_NUMBERS = 3 * STREAM_READS * len(COLUMNS), 3 * STREAM_NUMBERS  # in one process: 12 MiB each
 MERGED = 3  # times as much, for all processes together
 NO_STREAM = -1

@@ -43,18 +43,29 @@ def drive(payload: dict[str, Any], least_seconds: float, most_seconds: float, sa
     """Read the file, or with `sample_rows` a scratch sample that the module's `relayout` makes of it."""
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads: a trial must not lock the user's file
     module = trial_module()
-    paths, wanted, length = payload["paths"], payload["rows"], payload["length"]
+    paths = payload["paths"]
+    wanted = payload["rows"]
+    length = payload["length"]
     if sample_rows:
-        paths, wanted, length = [os.path.join(tempfile.gettempdir(), "sample.h5")], "all", sample_rows
+        paths = [os.path.join(tempfile.gettempdir(), "sample.h5")]
+        wanted = "all"
+        length = sample_rows
         module.relayout(paths[0], rows=sample_rows)
     # A reader that fills a buffer gives its batches in bursts, so only whole bursts count.
     burst = getattr(module, "_HELD_BATCHES", 0) or getattr(module, "_READ_BATCHES", 1)
-    start_bytes, rows, seconds, epochs, was_cold = own_bytes(), 0, 0.0, 0, False
+    start_bytes = own_bytes()
+    rows = 0
+    seconds = 0.0
+    epochs = 0
+    was_cold = False
     while not epochs or seconds < least_seconds:
         was_cold = payload["cold"] and sum(map(_evict, paths)) == len(paths)
-        began, first, count = time.perf_counter(), 0.0, 0
+        began = time.perf_counter()
+        first = 0.0
+        count = 0
         for count, batch in enumerate(module.read_batches(paths, seed=epochs, rows=wanted, drop_last=False), 1):
-            rows, taken = rows + len(batch[0]), time.perf_counter() - began
+            rows = rows + len(batch[0])
+            taken = time.perf_counter() - began
             first = first or taken
             ending = rows * 1.5 >= length and taken < most_seconds
             if not epochs and not count % burst and taken >= least_seconds and not ending:
@@ -62,5 +73,6 @@ def drive(payload: dict[str, Any], least_seconds: float, most_seconds: float, sa
                 pace = (taken - first) / (rows - len(batch[0])) if burst == 1 < count else taken / rows
                 rate = length / (taken + (length - rows) * pace)
                 return Speed(rate, rows == length, start_bytes, was_cold, os.path.getsize(paths[0]))
-        seconds, epochs = seconds + time.perf_counter() - began, epochs + 1
+        seconds = seconds + time.perf_counter() - began
+        epochs = epochs + 1
     return Speed(rows / seconds, True, start_bytes, was_cold, os.path.getsize(paths[0]))

@@ -12,7 +12,8 @@ from dsexplore.hdf5.tuning.loops import Traced
 LEAST_SORTED_ROWS = 32  # in rising runs of one length, which chance does not give
 LEAST_RISING_RUNS = 10  # fewer may come in order by chance
 LEAST_SHUFFLED_ROWS = 32  # with no gap among as many, a shuffled epoch was seen to its end
-SPREAD_GROUPS, SPREAD_SIGMAS = 8, 5
+SPREAD_GROUPS = 8
+SPREAD_SIGMAS = 5
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,8 @@ def habit_of(traced: Traced, meetings: dict[int, Any], given_size: int | None) -
     seen = _in_batches(traced, meetings)
     epoch = _first_epoch(seen)
     size, size_doubt = _batch_size(traced, epoch)
-    run_rows, order_doubt = None, _order_doubt(traced, seen, epoch, size or given_size or 1)
+    run_rows = None
+    order_doubt = _order_doubt(traced, seen, epoch, size or given_size or 1)
     if not order_doubt:
         run_rows, order_doubt = _order(epoch, loader)
     if order_doubt:

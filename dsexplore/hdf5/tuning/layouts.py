@@ -138,7 +138,8 @@ class H5Search(Search):
         return {CURRENT: current} | {name: layouts for name, layouts in others.items() if layouts != current}
 
     def _try_layouts(self) -> None:
-        plan, settings = self.plan, dict(self.leader.settings)
+        plan = self.plan
+        settings = dict(self.leader.settings)
         rows = min(plan.file_rows, max(SAMPLE_BYTES // plan.row_bytes, 1))
         if "held_batches" in settings:  # as many passes over the sample as over the file
             settings["held_batches"] = math.ceil(settings["held_batches"] * rows / plan.rows)
@@ -151,8 +152,11 @@ class H5Search(Search):
 
     def result(self) -> H5Tuning:
         self.plan.exports_baseline = not self.plan.pattern.is_measured  # not sooner: see `_compare_leader`
-        tuning, plan, layouts = super().result(), self.plan, self.layouts
-        best, findings = tuning.best, [*tuning.findings, *plan.pattern.notes]
+        tuning = super().result()
+        plan = self.plan
+        layouts = self.layouts
+        best = tuning.best
+        findings = [*tuning.findings, *plan.pattern.notes]
         table = pd.DataFrame(
             [
                 (name, *map(arrays[plan.lead.name].get, ("chunks", "compression")), trial.rows_per_second, size)
@@ -160,7 +164,8 @@ class H5Search(Search):
             ],
             columns=LAYOUT_COLUMNS,
         )
-        rates, chosen = table["rows_per_second"], None
+        rates = table["rows_per_second"]
+        chosen = None
         good = table[(rates >= AS_GOOD * rates.max()) & (rates >= LAYOUT_GAIN * rates[0])] if layouts else table
         if len(good):
             # A chunked copy takes a little more room than a contiguous one, so a tie goes to the plain one.

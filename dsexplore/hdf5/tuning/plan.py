@@ -152,7 +152,8 @@ class H5Plan(Plan):
             yield [settings]
 
     def _sweeps(self, _: Settings) -> Iterable[Ladder]:
-        piece, size = self._whole_chunks(PIECE_BYTES), self.pattern.batch_size
+        piece = self._whole_chunks(PIECE_BYTES)
+        size = self.pattern.batch_size
         fit = int(0.9 * (self.room - 3 * piece * self.row_bytes) / (size * (self.row_bytes + 32)))
         batches = math.ceil(self.rows / size)
         if fit >= 1:  # in passes of equal size

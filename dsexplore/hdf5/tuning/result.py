@@ -90,7 +90,8 @@ class H5Tuning(Tuning):
 
     @property
     def verdict(self) -> str:
-        best, baseline = self.best, self.baseline
+        best = self.best
+        baseline = self.baseline
         if not best.ok:
             return super().verdict
         job = f"batches of {self.batch_size:,} with shuffle={self.shuffle!r}"

@@ -91,12 +91,17 @@ def check_rows(
     executor: Any,
 ) -> Scanned:
     """`files` has what is known of each file, and `left_out` those at fault. Without `deep`, nothing is decoded."""
-    scanned, seekable, wholes = Scanned(layout, options), set[Shard](), list[Piece]()
+    scanned = Scanned(layout, options)
+    seekable = set[Shard]()
+    wholes = list[Piece]()
     for split in splits:
-        scanned.wholes[split], scanned.tallies[split], offset = [], Tally(), 0
+        scanned.wholes[split] = []
+        scanned.tallies[split] = Tally()
+        offset = 0
         hints = {name: hint for name, each in layout.features(split).items() if (hint := _hint(name, each))}
         for shard in layout.shards(split, options) if layout.by_split[split].parts else []:
-            known, is_whole = files.get(shard.path), shard.path not in left_out
+            known = files.get(shard.path)
+            is_whole = shard.path not in left_out
             scanned.has_damaged |= not is_whole
             is_clip = known is not None and (known.reader.kind if known.reader else medium(shard.path)) == "audio"
             try:
@@ -194,7 +199,8 @@ def _holds_media(value: Any) -> bool:
 def _scan_on_cores(
     scanned: Scanned, wholes: list[Piece], seekable: set[Shard], advance: Callable[[int], Any]
 ) -> tuple[Tallies, str]:
-    cores, rows = core_count(), sum(piece.stop for piece in wholes)
+    cores = core_count()
+    rows = sum(piece.stop for piece in wholes)
     if scanned.layout.kind == "object":
         held = sum(piece.shard.size_bytes or 0 for piece in wholes)
         cores = max(1, min(cores, available_bytes() // max(1, COPIES * held)))
@@ -209,10 +215,12 @@ def _scan_on_cores(
 
 
 def _scan_on(executor: Any, pieces: list[Piece], size: int, advance: Callable[[int], Any]) -> tuple[Tallies, str]:
-    bundles, rows = list[list[Piece]](), size
+    bundles = list[list[Piece]]()
+    rows = size
     for piece in pieces:
         if rows >= size:
-            bundles, rows = [*bundles, []], 0
+            bundles = [*bundles, []]
+            rows = 0
         bundles[-1].append(piece)
         rows += piece.stop - piece.start
     try:
@@ -222,7 +230,9 @@ def _scan_on(executor: Any, pieces: list[Piece], size: int, advance: Callable[[i
             f"The dataset cannot be sent to executor= ({one_line(error)}). Leave that out."
         ) from safe_cause(error)
     tallies: Tallies = defaultdict(Tally)
-    futures, failure, call = list[Any](), "", uuid.uuid4().hex
+    futures = list[Any]()
+    failure = ""
+    call = uuid.uuid4().hex
     try:
         try:
             futures += (executor.submit(scan_on_worker, bundle, os.getcwd(), call) for bundle in sent)

@@ -67,14 +67,17 @@ def _work(payload: dict[str, Any], own: Path, shared: Path, spans: list[Span], d
         os.chdir(directory)
     with open(own / "place", "r+b") as file:
         place: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-    place[0], last = os.getpid(), None
+    place[0] = os.getpid()
+    last = None
     for turn, (index, start, stop) in enumerate(chain(spans, free())):
         piece = pieces[index]
         if (own / "stop").exists():
             return
         if last not in (None, piece.shard):  # the indices of ten thousand shards would add up
             vars(last).pop("reader", None)
-        place[1], place[2], last = turn, index, piece.shard
+        place[1] = turn
+        place[2] = index
+        last = piece.shard
         for tally in scan(piece, start, stop, place[3:]):
             _hand_in(own, piece, tally)
 
@@ -146,7 +149,8 @@ class _Lanes:
         self.failure = f"its process died {MOST_CRASHES} times"
 
     def _hand_in_crash(self, folder: Path, place: _Place, cause: str) -> None:
-        piece, tally = self._pieces[place.piece], Tally()
+        piece = self._pieces[place.piece]
+        tally = Tally()
         number = piece.offset + place.row
         if place.activity != READING:
             key, path = name_of(piece, place.row)
@@ -154,7 +158,8 @@ class _Lanes:
             tally.fault(codes.UNDECODABLE, "", example)
             if key is not None and piece.shard.reader.key_column:
                 tally.key_hashes.append(key_hash(key))
-            tally.rows, tally.crashed = 1, {number}
+            tally.rows = 1
+            tally.crashed = {number}
         if place.activity != ON_ROW:
             tally.stops.append(f"reading {piece.shard.path} from row {number:,} on ended its process ({cause})")
         _hand_in(folder, piece, tally)

@@ -138,7 +138,8 @@ def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
 
     order = sorted(scanned.tallies, key=lambda name: name != "train")
     for other in order[: order.index(split)]:
-        own, theirs = pairs(split), pairs(other)
+        own = pairs(split)
+        theirs = pairs(other)
         if len(shared := own[np.isin(own[:, 1], theirs[:, 1])]):
             examples = []
             for row, digest in shared[: FOLD if len(shared) <= FOLD else SHOWN].tolist():
@@ -164,7 +165,8 @@ def _told(example: Example, where: str) -> str:
 
 
 def _folded(cases: list[_Case], total: int, split: str | None, where: str) -> Iterator[Finding]:
-    code, severity = cases[0].code, cases[0].severity
+    code = cases[0].code
+    severity = cases[0].severity
     examples: dict[int, Example] = {}
     for each in sorted((each for case in cases for each in case.examples), key=lambda each: each.row):
         before = examples.get(each.row)
@@ -201,7 +203,8 @@ def _type_changes(
         total = sum(rows.count for rows in types.values())
         usual = first if types[first].count > RARE * total else max(types, key=lambda kind: types[kind].count)
         odd = tuple(sorted({row for kind, rows in types.items() if kind != usual for row in rows.numbers()}))
-        example, since = types[second].examples[0], types[first].examples[0].row
+        example = types[second].examples[0]
+        since = types[first].examples[0].row
         counts = listed(f"{kind} in {counted(rows.count, 'row')}" for kind, rows in types.items())
         before = "beside" if since == example.row else "after"
         message = (
@@ -213,7 +216,8 @@ def _type_changes(
 
 
 def _unchecked(scanned: Scanned, split: str | None, where: str) -> Iterator[Finding]:
-    tally, expected = scanned.tallies[split], scanned.expected(split)
+    tally = scanned.tallies[split]
+    expected = scanned.expected(split)
     is_short = bool(scanned.failure) if expected is None else tally.rows < expected
     if is_short or tally.stops:
         causes = listed((each.rstrip(".") for each in dict.fromkeys(filter(None, [*tally.stops, scanned.failure]))), 3)

@@ -78,8 +78,12 @@ def scan(
     piece: Piece, start: int, stop: int, place: MutableSequence[int], inspect: Inspect = decoded
 ) -> Iterator[Tally]:
     """A tally for every half second. `place` follows the first row that is in none yet, the row, and the activity."""
-    shard, tally, due = piece.shard, Tally(), time.monotonic() + BLOCK_SECONDS
-    place[0], place[1], place[2] = start, start, READING
+    shard = piece.shard
+    tally = Tally()
+    due = time.monotonic() + BLOCK_SECONDS
+    place[0] = start
+    place[1] = start
+    place[2] = READING
     try:
         reader, hints = shard.reader, dict[str, str]()
         between = READING if not reader.runs_user_code else ON_ROW if reader.can_seek else STREAMING
@@ -91,7 +95,8 @@ def scan(
             if not row.keys() <= hints.keys():
                 hints |= {each.key: piece.hints.get(each.name, each.hint) for each in shard.columns([row])}
             _tally_row(tally, piece, reader, piece.offset + at, row, hints, inspect)
-            place[1], place[2] = at + 1, between
+            place[1] = at + 1
+            place[2] = between
             if time.monotonic() > due:
                 yield tally.packed()
                 place[0], tally, due = at + 1, Tally(), time.monotonic() + BLOCK_SECONDS
@@ -201,7 +206,8 @@ def _digest(row: Row, reader: Reader) -> int | None:
 def _feed(digest: Any, value: Any) -> None:
     value = untensored(value)
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:
-        path, value = value["path"], value["bytes"] or value["path"]
+        path = value["path"]
+        value = value["bytes"] or value["path"]
         if value is path and (isinstance(path, Link) or (path and os.path.isfile(path))):
             with path.opener() if isinstance(path, Link) else open(path, "rb") as stream:
                 value = stream.read()

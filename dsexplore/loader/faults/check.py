@@ -28,7 +28,8 @@ from dsexplore.report.results import Step, remember
 
 RUNS = "dsexplore.loader.faults.runs"
 # A healthy loader is read for this share of `seconds`, or for all but the reserve. The rest tells a hang from a delay.
-READING_SHARE, RESERVE_SECONDS = 0.28, 22
+READING_SHARE = 0.28
+RESERVE_SECONDS = 22
 GLANCE_SHARE = 0.03  # for a second epoch, and for each look at what the workers yield
 REPLAY_SHARE = 0.3  # kept back to find the sample at fault, where a dataset reads a batch in one call
 STACK_SECONDS = 0.6  # for a stuck run to write its stacks before it is killed
@@ -40,10 +41,13 @@ class _Check:
     runner: Runner
 
     def __init__(self, loader: Any, world_size: int, seconds: float) -> None:
-        self.loader, self.seconds, self.order = loader, seconds, Order(loader, world_size)
+        self.loader = loader
+        self.seconds = seconds
+        self.order = Order(loader, world_size)
         self.ranks = world_size if self.order.is_stream else 1
         self.findings: list[Finding] = []
-        self.covered, self.uncovered = self.order.covered, self.order.uncovered
+        self.covered = self.order.covered
+        self.uncovered = self.order.uncovered
         self.deadline = 0.0
 
     def _run(self, function: Any, seconds: float, **arguments: Any) -> Outcome:
@@ -54,7 +58,8 @@ class _Check:
 
     def _watched(self, function: Any, share: float, **arguments: Any) -> Ending:
         """A run with this share of the time that is left."""
-        seconds, folder = share * (self.deadline - time.monotonic()), Path(tempfile.mkdtemp(dir=self.runner.scratch))
+        seconds = share * (self.deadline - time.monotonic())
+        folder = Path(tempfile.mkdtemp(dir=self.runner.scratch))
         deadline = time.monotonic() + max(seconds - STACK_SECONDS, seconds / 2)
         outcome = self._run(function, seconds, folder=folder, deadline=deadline, **arguments)
         return Ending(outcome, Traces(folder), deadline, seconds, self.order.workers, self.order.is_stream)
@@ -68,7 +73,8 @@ class _Check:
         if failure.suspects:
             narrow = self._watched(runs.singly, 1, indices=failure.suspects).failure(1)
             if narrow and narrow.finding.code == finding.code:
-                row, fix = narrow.finding.row, narrow.finding.fix
+                row = narrow.finding.row
+                fix = narrow.finding.fix
                 message = f"{finding.message} Read one at a time, it is sample {row} that does this."
                 finding = finding if row is None else dataclasses.replace(finding, message=message, fix=fix, row=row)
         self.findings.append(finding)
@@ -76,7 +82,8 @@ class _Check:
 
     def _memory(self, run: Run) -> Iterator[Finding]:
         yield from run.copying
-        inner, count = torch_loader(self.loader), run.epochs[0].count
+        inner = torch_loader(self.loader)
+        count = run.epochs[0].count
         stages = [part for part in parts(self.loader) if "shuffle" in f"{getattr(part, 'f', type(part))}".lower()]
         buffered = sum(getattr(part, "bufsize", None) or (getattr(part, "args", None) or [1000])[0] for part in stages)
         if count * (getattr(inner, "batch_size", None) or 1) < BUFFER_FILLS * buffered * max(1, self.order.workers):
@@ -94,7 +101,8 @@ class _Check:
         share = 1 - may_replay * min(REPLAY_SHARE, REPLAY_SHARE * RESERVE_SECONDS / self.seconds)
         budgets = [reading, min(GLANCE_SHARE * self.seconds, RESERVE_SECONDS)]
         ending = self._watched(runs.epochs, share, budgets=budgets, rank=0, world_size=self.ranks)
-        run, traces = ending.run, ending.traces
+        run = ending.run
+        traces = ending.traces
         self.findings += hazards.handle_findings(self.loader, run.moved_files, set(traces.left("hdf5")))
         self.findings += (short := list(hazards.shared_memory_findings(self.loader, traces, run.length)))
         self.findings += hazards.randomness_findings(traces, self.order.is_stream)

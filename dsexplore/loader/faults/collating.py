@@ -50,7 +50,8 @@ def odd_one(collate: Callable[[Any], Any], samples: list[Any], others: list[Any]
     names.sort(key=lambda name: len(counts[name]) > 2)  # a field that always varies is least likely at fault
 
     def difference(at: int, name: str) -> str:
-        own, (usual, count) = forms[at].get(name, ABSENT), counts[name].most_common(1)[0]
+        own = forms[at].get(name, ABSENT)
+        (usual, count) = counts[name].most_common(1)[0]
         beside = f"most have {usual}" if 2 * count > len(forms) else f"another has {usual}, and they vary"
         return f"{name} has {own}, where {beside}" if own != usual else ""
 

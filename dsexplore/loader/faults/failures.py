@@ -83,7 +83,8 @@ class Ending:
         fault = next((fault for fault in faults if fault.doing.worker == epoch.raised_in), None)
         if fault is None:
             return self._loader_error(epoch.error, epoch.line)
-        what, row = self._what(fault.doing), self._row(fault.doing)
+        what = self._what(fault.doing)
+        row = self._row(fault.doing)
         if fault.doing.stage == "collate":
             message = f"The collator fails on {what}" + f": {fault.odd}" * bool(fault.odd)
             message = f"{message}. It raised {_stop(fault.error)}{_at(fault.line)}"

@@ -47,7 +47,9 @@ class _Trial(pickle.Pickler):
 
 def spawn_findings(loader: Any) -> Iterator[Finding]:
     """One for each of the dataset, the collator and `worker_init_fn` that cannot reach a spawned worker."""
-    method, seen, fixes = worker_method(loader), [], []
+    method = worker_method(loader)
+    seen = []
+    fixes = []
     for name, root in sent_to_workers(loader).items() if method else ():
         trial = _Trial()
         try:
@@ -142,7 +144,8 @@ def shared_memory_findings(loader: Any, traces: Traces, length: int | None) -> I
     inner = torch_loader(loader)
     if not worker_method(loader) or not os.path.isdir(SHARED_FOLDER):
         return
-    size, room = max(traces.left("stacked") or traces.left("unstacked") or [0]), shutil.disk_usage(SHARED_FOLDER).free
+    size = max(traces.left("stacked") or traces.left("unstacked") or [0])
+    room = shutil.disk_usage(SHARED_FOLDER).free
     count = inner.num_workers * inner.prefetch_factor + 2  # a loop holds its last batch while it takes the next
     count = min(count, length or count)
     if size * count > room:

@@ -20,14 +20,19 @@ class Order:
     """Each method adds to `covered` or `uncovered`."""
 
     def __init__(self, loader: Any, world_size: int) -> None:
-        self.world_size, self.parts, self.torch_loader = world_size, list(parts(loader)), torch_loader(loader)
+        self.world_size = world_size
+        self.parts = list(parts(loader))
+        self.torch_loader = torch_loader(loader)
         self.workers: int = getattr(self.torch_loader, "num_workers", 0)
-        self.is_stream, self.shard_count = is_stream(loader), shard_count(loader)
+        self.is_stream = is_stream(loader)
+        self.shard_count = shard_count(loader)
         self.resamples = any("Resampled" in type(part).__name__ for part in self.parts)
-        self.covered, self.uncovered = list[str](), list[str]()
+        self.covered = list[str]()
+        self.uncovered = list[str]()
 
     def shards(self) -> Iterator[Finding]:
-        count, lists = self.shard_count, any(type(part).__name__ == "SimpleShardList" for part in self.parts)
+        count = self.shard_count
+        lists = any(type(part).__name__ == "SimpleShardList" for part in self.parts)
         readers = max(1, self.workers) * self.world_size
         if count is not None:
             self.covered.append("the number of shards")
@@ -89,7 +94,8 @@ class Order:
         for worker, _, marks in together.marks:
             streams[worker] += marks
         self.covered.append("what each worker yields")
-        total, single = sum(map(len, streams.values())), sum(len(marks) for _, _, marks in alone.marks)
+        total = sum(map(len, streams.values()))
+        single = sum(len(marks) for _, _, marks in alone.marks)
         # Equal values prove nothing. The rows have to multiply, or the dataset never asks which worker it is in.
         if together.whole and alone.whole:
             is_unsplit = total >= 1.5 * single

@@ -95,8 +95,11 @@ class _Observer:
     """Runs a loader's epochs as a training loop does, and notes what its main process can see."""
 
     def __init__(self, loader: Any, watch: Watch) -> None:
-        self.loader, self.run, self.deadline = loader, Run(length=epoch_batches(loader)), watch.deadline
-        forks, inner = worker_method(loader) == "fork", torch_loader(loader)
+        self.loader = loader
+        self.run = Run(length=epoch_batches(loader))
+        self.deadline = watch.deadline
+        forks = worker_method(loader) == "fork"
+        inner = torch_loader(loader)
         self.files = FilePositions()
         self.run.moved_files = self.files.moved
         if forks:
@@ -106,9 +109,11 @@ class _Observer:
         if inner is not None:  # without its own timeout, which would end a hang before the stack is written
             watch.init = WorkerStart(inner.worker_init_fn)
             set_workers(loader, worker_init_fn=watch, timeout=0)
-        self.board, self.settling = watch.install(getattr(inner, "dataset", None), None), Settling()
+        self.board = watch.install(getattr(inner, "dataset", None), None)
+        self.settling = Settling()
         parent = os.getppid() if best_probe().is_forked(os.getpid()) else None
-        self.memory, self.next_note = MemoryLog(loader, parent), 1
+        self.memory = MemoryLog(loader, parent)
+        self.next_note = 1
         self.started: list[Any] = []
         start = multiprocessing.process.BaseProcess.start
 
@@ -204,7 +209,8 @@ class _Watched:
     """Stands for a worker's info, and notes whether the dataset asks which worker it is in."""
 
     def __init__(self, info: Any) -> None:
-        self.info, self.asked = info, False
+        self.info = info
+        self.asked = False
 
     def __getattr__(self, name: str) -> Any:
         self.asked |= name == "id"
@@ -215,7 +221,8 @@ class _Marked(data.IterableDataset):
     """Yields a fingerprint for each item of a dataset, in bundles, with the worker that made it."""
 
     def __init__(self, dataset: Any, init: Any) -> None:
-        self.dataset, self.init = dataset, init
+        self.dataset = dataset
+        self.init = init
 
     def __iter__(self) -> Iterator[Any]:
         module = data._utils.worker
@@ -224,19 +231,22 @@ class _Marked(data.IterableDataset):
         watched.__dict__["dataset"] = self.dataset
         if self.init:
             self.init(info.id)
-        marks, sent = [], time.monotonic()
+        marks = []
+        sent = time.monotonic()
         for item in self.dataset:
             marks.append(_identity(item))
             if len(marks) == 256 or time.monotonic() - sent > 0.1:
                 yield info.id, watched.asked, marks
-                marks, sent = [], time.monotonic()
+                marks = []
+                sent = time.monotonic()
         yield info.id, watched.asked, marks
 
 
 def by_worker(payload: dict[str, Any], budget_seconds: float) -> list[Epoch]:
     """What the dataset yields in the loader's workers and, if that ends in time, in a single one."""
     loader = torch_loader(_copy(payload))
-    marked, found = _Marked(loader.dataset, loader.worker_init_fn), list[Epoch]()
+    marked = _Marked(loader.dataset, loader.worker_init_fn)
+    found = list[Epoch]()
     options = {
         "collate_fn": tuple,
         "worker_init_fn": WorkerStart(None),

@@ -82,7 +82,9 @@ class Board:
     """One process's side. A post takes a microsecond or two, and its stack is written at `deadline` or at a crash."""
 
     def __init__(self, folder: Path, worker: int | None, deadline: float) -> None:
-        self._stem, self._deadline, self.pid = folder / str(os.getpid()), deadline, os.getpid()
+        self._stem = folder / str(os.getpid())
+        self._deadline = deadline
+        self.pid = os.getpid()
         self.doing = Doing(worker, "idle", None, time.monotonic(), 0.0)
         with self._stem.with_suffix(".board").open("w+b") as file:
             file.truncate(BOARD_BYTES)
@@ -102,7 +104,8 @@ class Board:
 
     def post(self, stage: Stage, index: Any = None) -> None:
         """Say what this process is about to do."""
-        now, last = time.monotonic(), self.doing
+        now = time.monotonic()
+        last = self.doing
         slowest = last.slowest_seconds if last.stage == "idle" else max(last.slowest_seconds, now - last.since)
         self.doing = Doing(last.worker, stage, index, now, slowest)
         try:

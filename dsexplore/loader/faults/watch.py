@@ -57,7 +57,8 @@ class Watch:
 
     def install(self, watched: Any, worker: int | None) -> Board:
         """From now on, follow what a DataLoader fetches from this dataset in this process."""
-        board, kinds = Board(self.folder, worker, self.deadline), data.dataloader._DatasetKind
+        board = Board(self.folder, worker, self.deadline)
+        kinds = data.dataloader._DatasetKind
         create = getattr(kinds.create_fetcher, "plain", kinds.create_fetcher)
 
         def create_watched(kind: int, dataset: Any, batches: bool, collate: Any, drop_last: bool) -> Any:
@@ -95,10 +96,17 @@ class _Fetcher:
     plain: Any
 
     def __init__(self, board: Board, dataset: Any, collate: Any, batches: bool, is_stream: bool, probes: bool) -> None:
-        self._board, self._dataset, self._collate = board, dataset, collate
-        self._batches, self._is_stream, self._probes = batches, is_stream, probes
-        self._is_probing, self._has_failed = False, False
-        self._count, self._items, self._usual = 0, 0, list[Any]()
+        self._board = board
+        self._dataset = dataset
+        self._collate = collate
+        self._batches = batches
+        self._is_stream = is_stream
+        self._probes = probes
+        self._is_probing = False
+        self._has_failed = False
+        self._count = 0
+        self._items = 0
+        self._usual = list[Any]()
         self._index: Any = None
         self._generators: dict[str, Any] = {}
         self._draws = Draws(board.doing.worker, time.monotonic(), defaultdict(set))
@@ -113,7 +121,8 @@ class _Fetcher:
     def fetch(self, index: Any) -> Any:
         if self._probes and not self._is_stream and not self._count:
             self._probe()
-        self._count, self._index = self._count + 1, index
+        self._count = self._count + 1
+        self._index = index
         try:
             return self.plain.fetch(index)
         finally:
@@ -121,7 +130,8 @@ class _Fetcher:
 
     def _probe(self) -> None:
         """Every worker makes the same small batch several times, so equal generators go through equal states."""
-        self._is_probing, deadline = True, time.monotonic() + PROBE_SECONDS
+        self._is_probing = True
+        deadline = time.monotonic() + PROBE_SECONDS
         for count in range(PROBES):
             with suppress(Exception):  # the epoch will meet a real fault, and a dataset may have other keys
                 self._index = list(range(min(2, len(self._dataset)))) if self._batches else 0

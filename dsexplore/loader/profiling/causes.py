@@ -18,7 +18,8 @@ from dsexplore.report.findings import Finding
 LEAST_SHARE = 0.15  # of a batch's or an epoch's time, that an edit has to save
 LEAST_SAVING_SECONDS = 0.0005  # a batch; any training step hides less
 LEAST_RESTART_SECONDS = 0.5
-RACE_ROUNDS, RACE_SECONDS = 7, 0.5
+RACE_ROUNDS = 7
+RACE_SECONDS = 0.5
 POOL_THREADS = 1.5  # that a worker keeps busy; without a pool it has one, and a little of the one that sends batches
 
 
@@ -65,7 +66,8 @@ def arrow_findings(loader: Any, making_seconds: float, has_tensors: bool) -> Ite
     dataset = next((part for part in chain if is_instance(part, "datasets", "Dataset")), None)
     if dataset is None or not len(dataset):
         return
-    size, chance = min(len(dataset), inner.batch_size or 1), np.random.default_rng(0)
+    size = min(len(dataset), inner.batch_size or 1)
+    chance = np.random.default_rng(0)
     if type(inner.sampler).__name__ == "SequentialSampler":
         rounds = [list(range(at, at + size)) for at in chance.integers(len(dataset) - size + 1, size=RACE_ROUNDS)]
     else:
@@ -82,7 +84,8 @@ def arrow_findings(loader: Any, making_seconds: float, has_tensors: bool) -> Ite
         return f"{format_seconds(before)} a batch, against {format_seconds(after)}"
 
     if dataset._indices is not None:
-        mapped, flat = dataset.with_format("arrow"), type(dataset)(dataset.data).with_format("arrow")
+        mapped = dataset.with_format("arrow")
+        flat = type(dataset)(dataset.data).with_format("arrow")
         inside = len(flat)
         if seen := saving(lambda rows: read(mapped, rows), lambda rows: read(flat, [row % inside for row in rows])):
             message = f"shuffle, select or filter has left an indices mapping. Finding the rows takes {seen} without."
@@ -119,7 +122,8 @@ def _is_number_list(kind: Any, depth: int = 0) -> bool:
 
 def _race(one: Callable[[Any], Any], other: Callable[[Any], Any], rounds: list[Any]) -> tuple[float, float]:
     """The median of each in CPU time, which other work on the machine hardly changes."""
-    times, deadline = [], time.monotonic() + RACE_SECONDS
+    times = []
+    deadline = time.monotonic() + RACE_SECONDS
     for rows in rounds:
         clock = [time.thread_time()]
         for function in (one, other):

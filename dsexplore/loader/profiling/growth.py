@@ -54,10 +54,13 @@ def growth_per_batch(
     window = batches[(taken >= count // 4) & (taken < count - (min(queued, count // 4) if near_end else 0))]
     if len(window) < LEAST_BATCHES:
         return None
-    ready, size = window.get("ready_batches", 0), window["batch_bytes"].mean()
+    ready = window.get("ready_batches", 0)
+    size = window["batch_bytes"].mean()
     # Workers grow with what they have made, however far ahead. Copying a page leaves their resident size alone.
-    made, resident = window["batch"] + ready, window.get("resident_bytes", window["worker_bytes"])
-    workers, settled = _steady_slope(made, resident), made >= settling.batches
+    made = window["batch"] + ready
+    resident = window.get("resident_bytes", window["worker_bytes"])
+    workers = _steady_slope(made, resident)
+    settled = made >= settling.batches
     if settled.sum() >= LEAST_BATCHES and count >= 1.5 * settling.batches:
         workers = _steady_slope(made[settled], resident[settled])
     elif workers <= settling.bytes_per_batch:
@@ -71,11 +74,13 @@ def growth_per_batch(
 
 def _steady_slope(batches: Any, sizes: Any) -> float:
     """The median slope between distant points, which no spike can tilt. 0 unless each quarter has its share of it."""
-    x, y = batches.to_numpy(float), sizes.to_numpy(float)
+    x = batches.to_numpy(float)
+    y = sizes.to_numpy(float)
     places = np.unique(np.searchsorted(np.maximum.accumulate(x), np.linspace(x.min(), x.max(), FIT_POINTS)))
     if len(places) < 4:
         return 0.0
-    x, y = x[places], y[places]
+    x = x[places]
+    y = y[places]
     first, second = np.triu_indices(len(places), len(places) // 3)
     slope = float(np.median((y[second] - y[first]) / (x[second] - x[first])))
     quarters = np.array_split(y, 4)

@@ -24,11 +24,16 @@ from dsexplore.loader.copying import copy_runner, set_workers, unpacked
 from dsexplore.loader.structure import torch_loader
 from dsexplore.measure.allowance import budget_bytes
 
-PLAIN_SECONDS, PROFILED_SECONDS = 1.5, 1.0
+PLAIN_SECONDS = 1.5
+PROFILED_SECONDS = 1.0
 TICK_SECONDS = 0.001  # a thousand stacks give a share to about two points
 SPARE_SECONDS = 60  # for loading the copy, beyond what its batches are known to take
-HANDOVERS, HANDOVER_SECONDS = 5, 10
-READING, DECODING, COLLATING, HANDING_OVER = "reading", "decoding and transforms", "collating", "handing over"
+HANDOVERS = 5
+HANDOVER_SECONDS = 10
+READING = "reading"
+DECODING = "decoding and transforms"
+COLLATING = "collating"
+HANDING_OVER = "handing over"
 BUILT_IN = "<built-in>"
 READING_CALLS = re.compile(
     r"(?!BytesIO|StringIO)(\w+\.)?(open|p?read\w*|seek|l?stat|listdir|scandir|recv\w*|sleep|acquire|poll|select"
@@ -70,9 +75,11 @@ def break_down(loader: Any, batch_seconds: float) -> Breakdown:
     if outcome.status != "ok":
         raise OptionError(f"A copy of the loader did not get through ({redact(outcome.reason)}).")
     lines, stages = outcome.value
-    total, rows = sum(sum(times.values()) for times in lines.values()), []
+    total = sum(sum(times.values()) for times in lines.values())
+    rows = []
     for (function, file, first), times in lines.items():
-        share, slowest = sum(times.values()) / total, Line(file, times.most_common(1)[0][0], "<module>")
+        share = sum(times.values()) / total
+        slowest = Line(file, times.most_common(1)[0][0], "<module>")
         rows.append((function, file, first, share, redact(str(slowest))))
     frame = pd.DataFrame(rows, columns=["function", "file", "line", "share", "slowest_line"])
     return Breakdown(frame.sort_values("share", ascending=False, ignore_index=True), stages)
@@ -82,7 +89,8 @@ def _become_worker(loader: Any, made: list[Any]) -> None:
     """Have a DataLoader work in this process as its first worker would, and leave its latest batch in `made`."""
     import torch
 
-    collate, workers = loader.collate_fn, loader.num_workers
+    collate = loader.collate_fn
+    workers = loader.num_workers
 
     def collating(samples: Any) -> Any:
         made[:] = [collate(samples)]
@@ -124,14 +132,17 @@ def _clocked() -> Iterator[Counter[Any]]:
     pyinstrument's hook can make Python's calls four times as slow, and leaves C as it is. This slows neither, but
     cannot see which C function is at work, so it only sets the weight of what pyinstrument finds.
     """
-    clocked, done, main = Counter[Any](), threading.Event(), threading.get_ident()
+    clocked = Counter[Any]()
+    done = threading.Event()
+    main = threading.get_ident()
 
     def tick() -> None:
         last = time.perf_counter()
         while not done.wait(TICK_SECONDS):
             frames = traceback.walk_stack(sys._current_frames()[main])
             stack = [_Call((code := at.f_code).co_name, code.co_filename, code.co_firstlineno, 0) for at, _ in frames]
-            seconds, last = (now := time.perf_counter()) - last, now
+            seconds = (now := time.perf_counter()) - last
+            last = now
             if calls := _in_loader(stack[::-1]):
                 clocked[_owner(calls)[:3]] += seconds  # type: ignore[assignment]
 
@@ -146,10 +157,13 @@ def _clocked() -> Iterator[Counter[Any]]:
 def _measure(payload: dict[str, Any]) -> tuple[dict[tuple[str, str, int], Counter[int]], dict[str, float]]:
     from pyinstrument import Profiler
 
-    loader, made, handovers = unpacked(payload), list[Any](), list[float]()
+    loader = unpacked(payload)
+    made = list[Any]()
+    handovers = list[float]()
     if (inner := torch_loader(loader)) is not None:
         _become_worker(inner, made)
-    batches, channel = _endless(loader), multiprocessing.get_context().Queue()
+    batches = _endless(loader)
+    channel = multiprocessing.get_context().Queue()
     next(batches)  # which imports, opens and fills what later ones find ready
 
     def hand_over() -> None:

@@ -24,7 +24,8 @@ STAGE_COLOURS = (BLUE, ORANGE, GREEN, PINK)
 
 
 def _stack(axes: Any, batches: pd.DataFrame, parts: dict[str, tuple[str, str]], scale: float, name: str) -> None:
-    edges, floor = [*(batches["batch"] - 0.5), len(batches) - 0.5], 0 * batches["batch"]
+    edges = [*(batches["batch"] - 0.5), len(batches) - 0.5]
+    floor = 0 * batches["batch"]
     for column, (label, colour) in parts.items():
         if len(batches) and batches[column].any():
             top = floor + batches[column] / scale
@@ -39,7 +40,8 @@ def _stack(axes: Any, batches: pd.DataFrame, parts: dict[str, tuple[str, str]], 
 
 
 def _stages(axes: Any, stages: dict[str, float]) -> None:
-    total, left = sum(stages.values()) or 1, 0.0
+    total = sum(stages.values()) or 1
+    left = 0.0
     for (stage, seconds), colour in zip(stages.items(), STAGE_COLOURS, strict=False):
         axes.barh(0, 1000 * seconds, left=left, color=colour, alpha=0.85, label=f"{stage} {seconds / total:.0%}")
         left += 1000 * seconds

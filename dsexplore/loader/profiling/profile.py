@@ -24,14 +24,16 @@ if TYPE_CHECKING:
 DATA_BOUND_SHARE = 0.1  # below this, even a perfect loader would gain less than runs differ by
 FULL_CORES = 0.85  # the rest goes to the main process
 LEAST_HANDOVER_SECONDS = 0.0003  # of one small tensor; it stands in until the loader's own is measured
-TABLE_ROWS, SHOWN_HOTSPOTS = 200, 8
+TABLE_ROWS = 200
+SHOWN_HOTSPOTS = 8
 
 
 class Subject:
     """The loader that was profiled, as it was set up then, and what has since been measured on a copy of it."""
 
     def __init__(self, loader: Any = None, gives_tensors: bool = False) -> None:
-        self.loader, self.gives_tensors = loader, gives_tensors
+        self.loader = loader
+        self.gives_tensors = gives_tensors
         self.workers: int | None = getattr(torch_loader(loader), "num_workers", None)
         self.shards = shard_count(loader)
         self.breakdown: Breakdown | None = None
@@ -80,7 +82,8 @@ class LoaderProfile(Result):
     @property
     def wait_share(self) -> float | None:
         """The share of the time after start-up that training waits for data. None without a step."""
-        wait, step = self._steady["wait_seconds"].sum(), self._steady["step_seconds"].sum()
+        wait = self._steady["wait_seconds"].sum()
+        step = self._steady["step_seconds"].sum()
         return float(wait / (wait + step)) if self.has_step and len(self.batches) else None
 
     @property
@@ -90,7 +93,8 @@ class LoaderProfile(Result):
 
     @cached_property
     def findings(self) -> list[Finding]:  # type: ignore[override]
-        findings, subject = list(self.notes), self._subject
+        findings = list(self.notes)
+        subject = self._subject
         if self._growth:
             sizes = len(self.batches), self.available_bytes, self.queued_batches, self.epoch_batches
             findings.append(leak_finding(self._growth, *sizes))
@@ -141,7 +145,9 @@ class LoaderProfile(Result):
 
     @property
     def _workers_help(self) -> tuple[bool | None, str]:
-        usage, workers, breakdown = self.usage, self._subject.workers, self._subject.breakdown
+        usage = self.usage
+        workers = self._subject.workers
+        breakdown = self._subject.breakdown
         if usage is None or workers is None:
             return None, ""
         if self._is_hidden:
@@ -170,7 +176,8 @@ class LoaderProfile(Result):
     def verdict(self) -> str:
         if not len(self.batches):
             return "No batch was measured."
-        size, wait = self.batches["batch_bytes"].mean(), self._steady["wait_seconds"].mean()
+        size = self.batches["batch_bytes"].mean()
+        wait = self._steady["wait_seconds"].mean()
         trend = f" and grows by {format_bytes(self.growth_bytes_per_batch)} a batch" if self._growth else ""
         helps, why = self._workers_help
         return (

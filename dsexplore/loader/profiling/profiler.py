@@ -60,13 +60,20 @@ def profile_loader(
     require_step(step)
     if isinstance(loader, str | bytes) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise OptionError(f"A {type(loader).__name__} is not a loader. Give a DataLoader or any iterable of batches.")
-    waits, steps, cores = list[float](), list[float](), CoreLog()
+    waits = list[float]()
+    steps = list[float]()
+    cores = CoreLog()
     memory = MemoryLog(loader)
-    notes, stage, room, gives_tensors, settling = [], "loader", None, False, Settling()
+    notes = []
+    stage = "loader"
+    room = None
+    gives_tensors = False
+    settling = Settling()
     # A step trains, so its draws are the user's own. Without one, a seeded run goes on as if nothing had happened.
     randomness = OwnRandomness({"loader": loader}).swapped() if step is None else nullcontext()
     with randomness, memory, ThreadPoolExecutor(1) as helper, progress("Profiling", batches, "batch") as bar:
-        length, next_mark = epoch_batches(loader), max(1, memory.workers)
+        length = epoch_batches(loader)
+        next_mark = max(1, memory.workers)
         try:
             cores.begin()
             for batch in (iterator := iter(twin(loader))):

@@ -46,7 +46,8 @@ class MemoryLog(MemoryMeter):
         inner = loader if torch_loader(loader) is None else torch_loader(loader)
         self.workers = getattr(inner, "num_workers", 0) or 0
         self.queued = self.workers * (getattr(inner, "prefetch_factor", None) or 2)
-        self._batch_size, self._forks = getattr(inner, "batch_size", None) or 1, worker_method(loader) == "fork"
+        self._batch_size = getattr(inner, "batch_size", None) or 1
+        self._forks = worker_method(loader) == "fork"
         self._hoard = largest_hoard(loader) if self._forks else None
         self._rows: list[tuple[int, int, int, int]] = []
         self._waiting = {worker.pid for worker in getattr(getattr(inner, "_iterator", None), "_workers", ())}

@@ -32,7 +32,8 @@ class Arguments:
 def take_apart(loader: Any) -> Arguments:
     if _is_plain_loader(loader):
         return _plain_arguments(loader)
-    inner, holder = list[str](), loader
+    inner = list[str]()
+    holder = loader
     while holder is not torch_loader(loader):
         if not (name := wrapped_loader(holder)):
             raise OptionError(

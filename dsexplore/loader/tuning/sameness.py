@@ -16,7 +16,8 @@ from dsexplore.search.result import Settings
 from dsexplore.search.search import Observe
 
 # Of the search's time, what an epoch of the user's loader may take: if that is the whole of it, and if it is a part.
-WHOLE_SHARE, PART_SHARE = 1 / 24, 1 / 80
+WHOLE_SHARE = 1 / 24
+PART_SHARE = 1 / 80
 LEAST_BATCHES = 3  # enough for two workers to differ, and for one of them to go on
 MOST_BATCHES, MOST_ROWS = 256, 8192  # of an epoch
 MOST_RANKS = 4  # of more, the first three and the last are compared

@@ -99,7 +99,8 @@ def with_workers(settings: Settings, count: int) -> Settings:
 def worker_ladders(best: Settings, counts: Sequence[int]) -> Iterable[Ladder]:
     """More workers, then fewer. One worker is often slower than none where two are faster, so it comes last."""
     now = best["num_workers"]
-    more, fewer = [count for count in counts if count > max(now, 1)], [count for count in counts if count < now]
+    more = [count for count in counts if count > max(now, 1)]
+    fewer = [count for count in counts if count < now]
     for ladder in (more, fewer[::-1], fewer[:1], [1] if 1 in counts and not now else []):
         yield [with_workers(best, count) for count in ladder]
 

@@ -15,9 +15,11 @@ def _literal(value: Any) -> str:
     if len(repr(value)) <= 100 or not isinstance(value, dict | list):
         return repr(value)
     if isinstance(value, dict):
-        items, ends = [f"{key!r}: {_literal(item)}" for key, item in value.items()], "{}"
+        items = [f"{key!r}: {_literal(item)}" for key, item in value.items()]
+        ends = "{}"
     else:
-        items, ends = list(map(_literal, value)), "[]"
+        items = list(map(_literal, value))
+        ends = "[]"
     return ends[0] + "\n" + textwrap.indent("".join(f"{item},\n" for item in items), "    ") + ends[1]
 
 
