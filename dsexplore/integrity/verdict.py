@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from dsexplore.base.spelling import option
 from dsexplore.base.units import counted, format_bytes, listed
 from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.layout import Layout
@@ -30,26 +31,36 @@ class Call(NamedTuple):
 
 def coverage(deep: bool, has_manifest: bool, scanned: Scanned | None) -> str:
     """What was checked, and what was not."""
-    if not deep or scanned is None:
-        if has_manifest:
-            return (
-                "Checked: each file's structure, and every byte against the manifest. "
-                "Not checked: whether media decode, which deep=True finds."
-            )
+    if deep and scanned is not None:
+        return _deep_coverage(has_manifest, scanned)
+    if has_manifest:
         return (
-            "Checked: the structure of each file. "
-            "Not checked: the bytes inside values, which deep=True and manifest= read."
+            "Checked: each file's structure, and every byte against the manifest. "
+            f"Not checked: whether media decode, which {option('deep', True)} finds."
         )
-    has_files = scanned.layout.style != "live"
-    checked = ["every byte" + " against the manifest" * has_manifest] * has_files + [
-        "every row" + " of the whole files" * has_files + ", decoded"
-    ]
-    checked += ["duplicates across the splits"] * (len(scanned.tallies) > 1)
+    return (
+        "Checked: the structure of each file. "
+        f"Not checked: the bytes inside values, which {option('deep', True)} and {option('manifest')} read."
+    )
+
+
+def _deep_coverage(has_manifest: bool, scanned: Scanned) -> str:
     unchecked = ["the frames of videos", "pickled values"]
-    unchecked += ["changed values that still decode, which only manifest= finds"] * (has_files and not has_manifest)
-    notes = " Row numbers pass over the shards that cannot be counted." * bool(scanned.uncounted)
-    notes += " The dataset cannot be sent to a child process, so it ran in this one." * (not scanned.is_isolated)
-    return f"Checked: {'; '.join(checked)}. Not checked: {'; '.join(unchecked)}.{notes}"
+    if scanned.is_live:
+        checked = ["every row, decoded"]
+    elif has_manifest:
+        checked = ["every byte against the manifest", "every row of the whole files, decoded"]
+    else:
+        checked = ["every byte", "every row of the whole files, decoded"]
+        unchecked.append(f"changed values that still decode, which only {option('manifest')} finds")
+    if len(scanned.tallies) > 1:
+        checked.append("duplicates across the splits")
+    sentences = [f"Checked: {'; '.join(checked)}.", f"Not checked: {'; '.join(unchecked)}."]
+    if scanned.uncounted:
+        sentences.append("Row numbers pass over the shards that cannot be counted.")
+    if not scanned.is_isolated:
+        sentences.append("The dataset cannot be sent to a child process, so it ran in this one.")
+    return " ".join(sentences)
 
 
 def report(
