@@ -10,6 +10,7 @@ from typing import Any
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
+from dsexplore.base.spelling import option
 from dsexplore.base.units import MIB, listed
 from dsexplore.data import splits
 from dsexplore.data.splits import Division
@@ -147,5 +148,5 @@ def choose(configs: list[Config], wanted: str | None, source: str) -> Config:
     if len(found) != 1:
         problem = f"holds {len(configs)} configs" if wanted is None else f"has no config {wanted!r}"
         names = listed((config.name or "" for config in configs), 12)
-        raise OptionError(f"{source} {problem}. Pass config= one of: {names}.")
+        raise OptionError(f"{source} {problem}. Pass {option('config')} one of: {names}.")
     return found[0]

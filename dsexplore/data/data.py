@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.secrets import redact_nested
+from dsexplore.base.spelling import option
 from dsexplore.base.units import counted, format_bytes, require_positive
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import BadRow, Column, Node, ReadOptions, Row
@@ -47,7 +48,7 @@ class Data:
         self.kind = layout.kind or self._lead.reader.kind
         if key is not None and not self._lead.reader.takes_key:
             raise OptionError(
-                f"key= picks arrays in HDF5 or a list in JSON, but {self.name} is {self.kind}. Leave it out."
+                f"{option('key')} picks arrays in HDF5 or a list in JSON, but {self.name} is {self.kind}. Leave it out."
             )
         if key is not None:
             self._lead.columns()  # a wrong key is refused now, not at the first read

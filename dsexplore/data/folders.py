@@ -6,6 +6,7 @@ from functools import partial
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError
+from dsexplore.base.spelling import option
 from dsexplore.base.units import listed
 from dsexplore.data import card, media_folder, notes, partitions, selection
 from dsexplore.data.card import Config
@@ -123,14 +124,16 @@ def _choose(name: str, root: Root, configs: list[Config], wanted: str | None, is
         if any(f"{below}/".startswith(f"{folder}/") for below, _ in root.walk([])):
             return Config(folder=f"{folder}/")
     raise OptionError(
-        f"{name} has no config {wanted!r}: its README states none. Name a folder of it, or leave config= out."
+        f"{name} has no config {wanted!r}: its README states none. "
+        f"Name a folder of it, or leave {option('config')} out."
     )
 
 
 def no_configs(name: str) -> OptionError:
     """The error for `config=` on a source that has none."""
     return OptionError(
-        f"config= picks a dataset in a Hugging Face cache or a README's configs, and {name} has neither. Leave it out."
+        f"{option('config')} picks a dataset in a Hugging Face cache or a README's configs, "
+        f"and {name} has neither. Leave it out."
     )
 
 

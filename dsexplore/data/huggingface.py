@@ -9,6 +9,7 @@ from typing import Any
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
+from dsexplore.base.spelling import option
 from dsexplore.base.units import listed
 from dsexplore.data import folders
 from dsexplore.data.formats import SIDE_KINDS, kind_by_name
@@ -48,13 +49,17 @@ def layout_of(folder: str, config: str | None) -> Layout | None:
     if len(found) > 1:
         labels = listed((_label(path, folder) for path in found), 12)
         problem = f"has no dataset {config!r}" if config else f"holds {len(found)} datasets"
-        raise OptionError(f"{folder} {problem}. Pass config= one of these, or a part that tells it apart: {labels}.")
+        raise OptionError(
+            f"{folder} {problem}. Pass {option('config')} one of these, or a part that tells it apart: {labels}."
+        )
     path = found[0]
     if _is_snapshot(path):
         layout = folders.layout_of(folder, Root(path), config, is_repository=True)
         return dataclasses.replace(layout, style="snapshot", problems=[*unlisted, *layout.problems])
     if config is not None and config not in Path(path).absolute().parts:
-        raise OptionError(f"{folder} has no dataset {config!r}, only {_label(path, folder)}. Leave config= out.")
+        raise OptionError(
+            f"{folder} has no dataset {config!r}, only {_label(path, folder)}. Leave {option('config')} out."
+        )
     layout = _Metadata().layout(folder, path)
     return dataclasses.replace(layout, problems=folders.not_shown_by_rows([*unlisted, *layout.problems], layout))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from dsexplore.base.errors import DamagedFileError, OptionError, SourceError
+from dsexplore.base.spelling import option
 from dsexplore.base.units import listed
 from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.partitions import Partition
@@ -58,7 +59,10 @@ class Layout:
         if str(split) == "train" and not self.splits and self.style in ("folder", "matched"):
             return None  # which `datasets` calls so
         if str(split) not in self.by_split:
-            fix = f"Pass split= one of: {listed(self.splits, 30)}." if self.splits else "It has none: leave split= out."
+            if self.splits:
+                fix = f"Pass {option('split')} one of: {listed(self.splits, 30)}."
+            else:
+                fix = f"It has none: leave {option('split')} out."
             raise OptionError(f"{self.name} has no split {str(split)!r}. {fix}")
         return str(split)
 

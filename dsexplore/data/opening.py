@@ -13,6 +13,7 @@ from typing import Any
 from dsexplore.base.errors import DamagedFileError, SourceError, StorageError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import redact
+from dsexplore.base.spelling import option
 from dsexplore.base.units import listed
 from dsexplore.data import folders, hub, huggingface, picked
 from dsexplore.data.data import Data
@@ -241,7 +242,7 @@ def layout_on_disk(
     if layout.style == "live" and not or_live:
         raise SourceError(
             f"This {layout.name} has no files on disk. Name the folder or the files that it comes from, "
-            "or check its rows with deep=True."
+            f"or check its rows with {option('deep', True)}."
         )
     if not in_part:
         layout.require_listed()
