@@ -13,6 +13,7 @@ from dsexplore.measure.runner import Status
 from dsexplore.report.exports.rendering import comment
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import EXPORT, Result, Step, Table
+from dsexplore.search.raised import Raised
 
 if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
@@ -34,6 +35,7 @@ class Trial:
     stage: str = "search"  # or "baseline" or "confirm"
     predicted: bool = False
     extras: Mapping[str, Any] = field(default_factory=dict)  # further figures of this kind of tuner
+    raised: Raised | None = None  # the exception, where one made its status "failed"
 
     @property
     def ok(self) -> bool:

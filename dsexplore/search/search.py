@@ -17,6 +17,7 @@ from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import remember
 from dsexplore.search.comparison import CannotCompare, Comparison
+from dsexplore.search.raised import Failure, Guarded
 from dsexplore.search.result import Settings, Trial, Tuning, as_arguments
 
 STEP_GAIN = 1.05  # a step has to gain this much to be kept
@@ -141,7 +142,12 @@ class Search:
         """Render the recipe and run it once, within the budget."""
         self.bar.set_postfix_str(as_arguments(settings), refresh=False)
         trial = self.unrun(settings, stage)
-        outcome = self.runner.run(drive, code=trial.code, seconds=seconds, budget_bytes=self.budget, **arguments)
+        outcome = self.runner.run(
+            Guarded(drive), code=trial.code, seconds=seconds, budget_bytes=self.budget, **arguments
+        )
+        if isinstance(failure := outcome.value, Failure):
+            outcome = dataclasses.replace(outcome, status="failed", value=None, reason=failure.reason)
+            trial = dataclasses.replace(trial, raised=failure.raised)
         self.bar.update(min(self.seconds, round(self.seconds - self.deadline + time.monotonic())) - self.bar.n)
         reason = redact(outcome.reason, self.plan.payload.get("storage_options"))
         return dataclasses.replace(trial, status=outcome.status, reason=reason, peak_bytes=outcome.peak_bytes), outcome

@@ -48,3 +48,16 @@ def test_settings_that_give_other_data_never_win(speeds, best):
     (wrong,) = tuning.trials.index[tuning.trials["speed"] % 2 == 1]
     assert tuning.best.settings == {"speed": best} and tuning.trials["status"][wrong] == "rejected"
     assert "they are odd" in tuning.findings[0].message and "SPEED" not in tuning.to_code(wrong)
+
+
+def test_a_trial_says_which_exception_ended_it():
+    class Unsent(NoisyDisk):
+        @staticmethod
+        def drive(payload, least_seconds, most_seconds):
+            from multiprocessing.reduction import ForkingPickler
+
+            ForkingPickler.dumps(row for row in ())
+
+    trial = search(Unsent([]), "1GB", seconds=120).baseline
+    assert (trial.status, trial.raised.type_name, trial.raised.while_pickling) == ("failed", "TypeError", True)
+    assert trial.reason.startswith("TypeError: cannot pickle")

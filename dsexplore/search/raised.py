@@ -1,0 +1,45 @@
+"""In a child: says which exception ended a trial, so that no tuner has to read that from the sentence."""
+
+import pickle
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from dsexplore.base.errors import one_line
+
+PICKLING_MODULES = ("pickle", "multiprocessing.reduction")
+
+
+@dataclass(frozen=True)
+class Raised:
+    """`type_name` is such as "KeyError". Pickling raises several types, so `while_pickling` goes by the frames too."""
+
+    type_name: str
+    while_pickling: bool = False
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Raised":
+        modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        in_pickle = any(module in PICKLING_MODULES for module in modules)
+        return cls(type(error).__name__, in_pickle or isinstance(error, pickle.PickleError))
+
+
+@dataclass(frozen=True)
+class Failure:
+    """What a trial returns in place of its value."""
+
+    raised: Raised
+    reason: str
+
+
+@dataclass(frozen=True)
+class Guarded:
+    """Calls `function`, and returns a `Failure` if that raises."""
+
+    function: Callable[..., object]
+
+    def __call__(self, payload: object, **arguments: object) -> object:
+        try:
+            return self.function(payload, **arguments)
+        except Exception as error:
+            return Failure(Raised.of(error), one_line(error))
