@@ -111,7 +111,7 @@ SETTLED = [
     ("a.csv", table() + "1,2,3,4,5,6\n", "6 fields on line 6", {"bad_lines": "skip"}),
     ("a.csv", table() + table().split("\n")[0], "repeats its header on line 6", {"bad_lines": "skip"}),
     ("a.jsonl", "{oops\n" + lines(), r"not valid JSON on line 1 .*column 2", {"bad_lines": "skip"}),
-    ("a.json", json.dumps({"version": 2, "data": ROWS}), "key='data'", {"key": "data"}),
+    ("a.json", json.dumps({"version": 2, "data": ROWS}), 'key="data"', {"key": "data"}),
     ("a.dat", table("^"), "delimiter=", {"delimiter": "^"}),
 ]
 

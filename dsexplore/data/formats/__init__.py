@@ -1,29 +1,29 @@
-"""The formats. Adding one means a new file here and a line in `FORMATS`."""
+"""The formats. Adding one means a new file here and a line in `FORMATS`, and its names in base/extensions.py."""
 
 from collections.abc import Iterator
 from importlib import import_module
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.extensions import FILE_KINDS
+from dsexplore.base.spelling import option
 from dsexplore.data.formats.base import FileReader, ReadOptions
 from dsexplore.storage.compression import extension
 from dsexplore.storage.files import File
 
-# In the order of sniffing, sure signatures first. An extension tells the format of text, and of a file too damaged to
-# show it.
-FORMATS = {
-    "tar.TarReader": ".tar .tgz",
-    "parquet.ParquetReader": ".parquet",
-    "arrow.ArrowReader": ".arrow .feather",
-    "npy.NpyReader": ".npy",
-    "json.JsonReader": ".json .jsonl .ndjson",
-    "csv.CsvReader": ".csv .tsv .tab .psv",
-    "hdf5.Hdf5Reader": ".h5 .hdf5",
-    "audio.AudioReader": ".wav .flac .mp3 .ogg .opus .m4a",
-}
+# In the order of sniffing, sure signatures first.
+FORMATS = (
+    "tar.TarReader",
+    "parquet.ParquetReader",
+    "arrow.ArrowReader",
+    "npy.NpyReader",
+    "json.JsonReader",
+    "csv.CsvReader",
+    "hdf5.Hdf5Reader",
+    "audio.AudioReader",
+)
 KNOWN = "tar, Arrow, Parquet, HDF5, npy, JSON, CSV or audio"
 SIDE_KINDS = ("json", "csv", "npy")  # beside shards of another format, these hold statistics and indices
-_KINDS = {end: entry.split(".")[0] for entry, ends in FORMATS.items() for end in ends.split()}
 
 
 def _readers() -> Iterator[type[FileReader]]:
@@ -34,7 +34,7 @@ def _readers() -> Iterator[type[FileReader]]:
 
 def kind_by_name(path: str) -> str | None:
     """The format that a file's name promises."""
-    return _KINDS.get(extension(path))
+    return FILE_KINDS.get(extension(path).removeprefix("."))
 
 
 def is_named(kind: str, file: File, head: bytes) -> bool:
@@ -60,5 +60,7 @@ def detect(file: File, options: ReadOptions | None = None) -> type[FileReader]:
     if not head.strip(b"\0") and not file.zeros_from():
         raise file.zeroed()
     problem = f"is not {KNOWN}: it starts with {head[:16]!r}"
-    fix = "If it should be, copy it again." + " For a table of text, pass delimiter=." * may_be_text(file)
+    fix = "If it should be, copy it again."
+    if may_be_text(file):
+        fix += f" For a table of text, pass {option('delimiter')}."
     raise DamagedFileError(file.path, problem, fix, codes.UNKNOWN_FORMAT, 0)

@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError
+from dsexplore.base.spelling import option
 from dsexplore.base.units import MIB
 from dsexplore.base.usercode import Line
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
-Row = dict[str, Any]
+Row = dict[str, Value]
 NO_LIMIT = 2**62
 CHUNK_BYTES = 2 * MIB  # rows are read about this much at a time, so that huge rows come one by one
 CHUNK_ROWS = 1024
@@ -37,11 +39,11 @@ class Node:
     name: str
     kind: str  # "group", "array", "type" or "link"
     shape: tuple[int, ...] | None = None
-    dtype: Any = None
+    dtype: Any = None  # NumPy's, with what h5py notes in it
     chunks: tuple[int, ...] | None = None
     compression: str | None = None
     filters: tuple[str, ...] = ()
-    attributes: dict[str, Any] | None = None
+    attributes: dict[str, Value] | None = None
     target: str | None = None  # of a link
     type: str = ""  # the dtype in a word
 
@@ -60,21 +62,21 @@ class ReadOptions:
     bad_lines: str | None = None
 
     def __post_init__(self) -> None:
-        allowed = {
-            "delimiter": (self.delimiter is None or _is_delimiter(self.delimiter), 'one character, such as ";"'),
-            "decimal": (self.decimal in (None, ".", ","), '"." or ","'),
-            "header": (isinstance(self.header, bool | None), "True or False"),
-            "skip_rows": (isinstance(self.skip_rows, int) and self.skip_rows >= 0, "the lines above the header"),
-            "quoted": (isinstance(self.quoted, bool | None), "True or False"),
-            "bad_lines": (self.bad_lines in (None, "skip", "pad"), '"skip" or "pad"'),
-        }
-        try:
-            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
-        except (LookupError, TypeError):
-            allowed["encoding"] = False, 'the name of one, such as "cp1252"'
-        for name, (is_valid, wanted) in allowed.items():
-            if not is_valid:
-                raise OptionError(f"{name}={getattr(self, name)!r} cannot work. Give {wanted}.")
+        self._require(
+            "delimiter", self.delimiter is None or _is_delimiter(self.delimiter), 'one character, such as ";"'
+        )
+        self._require("decimal", self.decimal in (None, ".", ","), '"." or ","')
+        self._require("header", isinstance(self.header, bool | None), "True or False")
+        self._require(
+            "skip_rows", isinstance(self.skip_rows, int) and self.skip_rows >= 0, "the lines above the header"
+        )
+        self._require("quoted", isinstance(self.quoted, bool | None), "True or False")
+        self._require("bad_lines", self.bad_lines in (None, "skip", "pad"), '"skip" or "pad"')
+        self._require("encoding", _is_encoding(self.encoding or "utf-8"), 'the name of one, such as "cp1252"')
+
+    def _require(self, name: str, is_valid: bool, wanted: str) -> None:
+        if not is_valid:
+            raise OptionError(f"{option(name, getattr(self, name))} cannot work. Give {wanted}.")
 
     def but(self, **changes: Any) -> "ReadOptions":
         """With those of the changes that are not None."""
@@ -91,8 +93,16 @@ class ReadOptions:
         return "utf-8-sig" if name == "utf-8" else name
 
 
-def _is_delimiter(text: Any) -> bool:
+def _is_delimiter(text: object) -> bool:
     return isinstance(text, str) and len(text) == 1 and text not in '"\r\n'
+
+
+def _is_encoding(name: str) -> bool:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except (LookupError, TypeError):
+        return False
+    return True
 
 
 class LineRow(Row):
@@ -209,6 +219,11 @@ def unique_keys(names: Iterable[str]) -> list[str]:
             key = f"{name}.{copy}"
         keys[key] = None
     return list(keys)
+
+
+def columns_in(rows: Iterable[Row]) -> list[Column]:
+    """A column for each key of these rows, in the order in which they first stand."""
+    return [Column(key, key) for key in {key: None for row in rows for key in row}]
 
 
 def chunk_rows(total_bytes: int, rows: int) -> int:

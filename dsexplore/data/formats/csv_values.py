@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias
 
+Cell: TypeAlias = int | float | bool | str | None
+
+NUMBERS = ("int", "float")  # of the types of columns
 NULLS = {"", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N"}  # among numbers and booleans only
 BOOLEANS = {"true": True, "false": False}
 INTEGER = re.compile(r"-?(0|[1-9][0-9]{0,99})")
@@ -43,18 +46,26 @@ def usual_type(cells: Sequence[str], decimal: str | None) -> str:
     return type_of(kept, decimal) if is_rare else kind
 
 
-def converter(kind: str, decimal: str | None) -> Callable[[str], Any]:
+def converter(kind: str, decimal: str | None) -> Callable[[str], Cell]:
     """From a cell to its value. A later cell that does not fit its column's type stays the text that it is."""
     is_float = FLOATS[decimal].fullmatch
     to_python = TO_PYTHON[decimal]
 
-    def number(cell: str) -> Any:
+    def number(cell: str) -> Cell:
         text = cell.strip()
         if (kind != "float" or len(text) > EXACT_DIGITS) and INTEGER.fullmatch(text):
             return int(text)
-        return float(text.translate(to_python)) if is_float(text) else None if text in NULLS else cell
+        if is_float(text):
+            return float(text.translate(to_python))
+        return None if text in NULLS else cell
 
-    def boolean(cell: str) -> Any:
+    def boolean(cell: str) -> Cell:
         return None if cell.strip() in NULLS else BOOLEANS.get(cell.strip().lower(), cell)
 
-    return {"int": number, "float": number, "bool": boolean}.get(kind, lambda cell: cell or None)
+    if kind in NUMBERS:
+        return number
+    return boolean if kind == "bool" else _text
+
+
+def _text(cell: str) -> Cell:
+    return cell or None

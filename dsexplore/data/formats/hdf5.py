@@ -15,6 +15,7 @@ import h5py
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
+from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, Row, Structure, chunk_rows
 from dsexplore.data.formats.hdf5_guard import Guard
@@ -108,7 +109,8 @@ class Hdf5Reader(FileReader):
         found = islice(walk(group, top), DEFAULT_NODES)
         arrays = {name: child for name, child in found if isinstance(child, h5py.Dataset)}
         if group is not item:
-            raise OptionError(f"{self.file.path} has no array {key}. Pass key= one of: {listed(arrays) or 'none'}.")
+            choices = listed(arrays) or "none"
+            raise OptionError(f"{self.file.path} has no array {key}. Pass {option('key')} one of: {choices}.")
         weights: Counter[int] = Counter()
         for array in arrays.values():
             weights[_length(array.shape)] += (array.size or 0) * array.dtype.itemsize

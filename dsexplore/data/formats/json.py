@@ -6,23 +6,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any, Literal
+from typing import Literal, TypeAlias
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES, is_too_deep, over_limit, too_deep
+from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, format_bytes, listed
 from dsexplore.data.formats import is_named, may_be_text
-from dsexplore.data.formats.base import Column, Row
+from dsexplore.data.formats.base import Column, Row, columns_in
 from dsexplore.data.formats.text import (
     NOT_TEXT,
     SCHEMA_CHARACTERS,
     SCHEMA_ROWS,
-    SKIP,
     Mark,
     Text,
     TextReader,
     opening_text,
+    or_skip,
 )
 from dsexplore.storage.compression import extension
 from dsexplore.storage.files import File
@@ -33,14 +35,16 @@ SPACE = re.compile(r"[ \t\r\n\ufeff]*")
 BLANK = " \t\r\n\ufeff"
 STARTS = re.compile(r'\s*(\[\s*)?\{\s*"')
 DECODER = json.JSONDecoder()
+# How the rows stand in a file. `values` are objects of several lines each, as jq writes them.
+Form: TypeAlias = Literal["lines", "array", "values", "document"]
 
 
 class _Values:
     """Parses one value after another, with only the present one in memory."""
 
-    def __init__(self, text: Text, reader: "JsonReader") -> None:
+    def __init__(self, text: Text) -> None:
         self._text = text
-        self._reader = reader
+        self._file = text.file
         self._buffer = ""
         self._at = 0
         self._ended = False
@@ -49,13 +53,13 @@ class _Values:
         rest = self._buffer[self._at :]
         if len(rest) >= MAX_DOCUMENT_BYTES:
             problem = f"has one JSON value over the limit of {format_bytes(MAX_DOCUMENT_BYTES)}"
-            raise over_limit(self._reader.file.path, problem, "Write its rows as JSON Lines, or as one array.")
+            raise over_limit(self._file.path, problem, "Write its rows as JSON Lines, or as one array.")
         piece = self._text.read(max(PIECE_CHARACTERS, min(3 * len(rest), MAX_DOCUMENT_BYTES - len(rest))))
         self._buffer = rest + piece
         self._at = 0
         self._ended = not piece
         if ("\0" in piece or not piece.isascii()) and (found := NOT_TEXT.search(self._buffer)):
-            raise self._reader.not_text(self._buffer[found.start() :], self._line_at(found.start()))
+            raise self._text.not_text(self._buffer[found.start() :], self._line_at(found.start()))
 
     def _line_at(self, place: int) -> int:
         return self._text.line + self._buffer.count("\n", self._at, place) + 1
@@ -75,7 +79,7 @@ class _Values:
                 return self._buffer[self._at : self._at + 1]
             self._more()
 
-    def value(self) -> tuple[int, Any]:
+    def value(self) -> tuple[int, Value]:
         """The next value, after its line."""
         self.peek()
         while True:
@@ -86,8 +90,9 @@ class _Values:
                     self.go_to(end)
                     return line, value
             except RecursionError:
-                raise too_deep(self._reader.file.path, f", on line {self._text.line + 1:,}") from None
+                raise too_deep(self._file.path, f", on line {self._text.line + 1:,}") from None
             except json.JSONDecodeError as error:
+                # json has no type or code for a string that the buffer ends in, only this text.
                 is_open = error.msg.startswith("Unterminated") or error.pos + LOOKAHEAD > len(self._buffer)
                 if self._ended or not is_open:
                     is_cut = is_open and not self._buffer[error.pos :].rstrip().endswith(("]", "}"))
@@ -95,7 +100,7 @@ class _Values:
             self._more()
 
     def broken(self, cause: str, place: int | None = None, is_cut: bool = False) -> DamagedFileError:
-        file = self._reader.file
+        file = self._file
         line = self._line_at(self._at if place is None else place)
         if is_cut:
             problem = f"is cut short, on line {line:,}"
@@ -104,7 +109,7 @@ class _Values:
         return DamagedFileError(file.path, problem, "Mend that line; nothing after it can be read.", codes.BAD_LINE)
 
 
-class JsonReader(TextReader):
+class JsonReader(TextReader[Value]):
     kind = "json"
     takes_key = True
 
@@ -113,27 +118,34 @@ class JsonReader(TextReader):
         return is_named("json", file, head) or (may_be_text(file) and bool(STARTS.match(opening_text(file, head))))
 
     @cached_property
-    def _form(self) -> Literal["lines", "array", "values", "document"]:
-        """How the rows stand in the file. `values` are objects of several lines each, as jq writes them."""
+    def _form(self) -> Form:
         with self._open(Mark()) as text:
             start = text.read(SCHEMA_CHARACTERS).lstrip(BLANK)
-        first, *rest = [line for line in re.split(r"[\r\n]+", start, maxsplit=64) if line.strip(BLANK)] or [""]
-        if NOT_TEXT.search(first):
-            raise self.not_text(first, 1)
-        by_name = extension(self.file.path) in (".jsonl", ".ndjson")
-        if start.startswith("["):
-            is_whole = bool(rest) and first.rstrip().endswith("]") and rest[0].startswith("[")
-            return "lines" if is_whole else "array"
-        is_spread = first.strip() == "{" or (not by_name and not (rest and rest[0].startswith("{")))
-        if not is_spread or not start:
+        if not start:
             return "lines"
-        with self._open(Mark()) as text:
-            values = _Values(text, self)
-            value = values.value()[1]
-            if values.peek() or by_name:
-                return "values" if rest else "lines"
-        self._document = value
+        first, *rest = [line for line in re.split(r"[\r\n]+", start, maxsplit=64) if line.strip(BLANK)]
+        second = rest[0] if rest else ""
+        if NOT_TEXT.search(first):
+            raise text.not_text(first, 1)
+        if first.startswith("["):
+            is_list_a_line = first.rstrip().endswith("]") and second.startswith("[")
+            return "lines" if is_list_a_line else "array"
+        is_named_lines = extension(self.file.path) in (".jsonl", ".ndjson")
+        if first.strip() != "{" and (is_named_lines or second.startswith("{")):
+            return "lines"
+        if not self._read_document(may_be_one=not is_named_lines):
+            return "values" if second else "lines"
         return "document"
+
+    def _read_document(self, may_be_one: bool) -> bool:
+        """Parse the first value, and keep it if it is the whole file."""
+        with self._open(Mark()) as text:
+            values = _Values(text)
+            _, value = values.value()
+            if values.peek() or not may_be_one:
+                return False
+        self._document = value
+        return True
 
     @property
     def skipped_as(self) -> str:  # type: ignore[override]
@@ -145,46 +157,47 @@ class JsonReader(TextReader):
         return self._form == "document"
 
     @cached_property
-    def _listed(self) -> list[Any]:
+    def _listed(self) -> list[Value]:
         """The rows of a document."""
-        found = self._document
+        document = self._document
         key = self.options.key
-        fields = found if isinstance(found, dict) else {}
+        if key == "/":
+            return [document]
+        fields = document if isinstance(document, dict) else {}
         lists = [name for name, value in fields.items() if isinstance(value, list) and value]
-        if key is not None and key != "/":
-            if not isinstance(key, str) or key not in lists:
-                raise OptionError(f"{self.file.path} has no list {key!r}. Pass key= one of: {listed([*lists, '/'])}.")
-            return found[key]
-        if key is None and (tables := [name for name in lists if isinstance(found[name][0], dict | list)]):
+        if key is not None:
+            if key not in lists:
+                choices = listed([*lists, "/"])
+                raise OptionError(f"{self.file.path} has no list {key!r}. Pass {option('key')} one of: {choices}.")
+            return fields[key]
+        if tables := [name for name in lists if isinstance(fields[name][0], dict | list)]:
             problem = f"is one JSON object, with lists of rows inside: {listed(tables)}"
-            fix = f'Pass key={tables[0]!r} for those rows, or key="/" for the object as one row.'
+            fix = f"Pass {option('key', tables[0])} for those rows, or {option('key', '/')} for the object as one row."
             raise DamagedFileError(self.file.path, problem, fix, codes.AMBIGUOUS)
-        # What `DataFrame.to_json` writes unless it is told otherwise: an object of values by row, for each column.
-        indices = {tuple(value) if isinstance(value, dict) else () for value in fields.values()}
-        if key is None and len(indices) == 1 and (index := indices.pop()) and all(map(str.isdigit, index)):
-            return [{name: values[at] for name, values in fields.items()} for at in index]
-        return [found]
+        return _by_row(fields) or [document]
 
     def _first_mark(self) -> Mark:
         if self._form != "document" and self.options.key not in (None, "/"):
-            raise OptionError(f"key= picks a list in one JSON object, which {self.file.path} is not. Leave it out.")
+            raise OptionError(
+                f"{option('key')} picks a list in one JSON object, which {self.file.path} is not. Leave it out."
+            )
         return Mark()
 
-    def _split(self, text: Text) -> Iterator[tuple[int, Any]]:
+    def _split(self, text: Text) -> Iterator[tuple[int, Value]]:
         if self._form == "lines":
             yield from ((text.line, line) for line in text if line.strip(BLANK))
         elif self._form == "document":
             yield from ((0, value) for value in self._listed)
         elif self._form == "values":
-            values = _Values(text, self)
+            values = _Values(text)
             while values.peek():
                 yield values.value()
         else:
             yield from self._items(text)
 
-    def _items(self, text: Text) -> Iterator[tuple[int, Any]]:
+    def _items(self, text: Text) -> Iterator[tuple[int, Value]]:
         before = "," if text.characters else "["
-        values = _Values(text, self)
+        values = _Values(text)
         while (found := values.peek()) == before:
             values.go_to()
             if values.peek() != "]":
@@ -196,22 +209,31 @@ class JsonReader(TextReader):
         if values.peek():
             raise values.broken("Extra data after the array")
 
-    def _parse(self, record: Any, line: int) -> Row:
-        is_flat = self._form == "lines" and record.count("[") + record.count("{") <= MAX_DEPTH
+    def _parse(self, record: Value, line: int) -> Row:
+        may_be_deep = True
         if self._form == "lines":
+            may_be_deep = record.count("[") + record.count("{") > MAX_DEPTH
             try:
                 record = json.loads(record.lstrip("\ufeff").rstrip("\r\n"))
             except RecursionError:
-                raise too_deep(self.file.path, f", on line {line:,}") from None
+                raise self._too_deep(line) from None
             except ValueError as error:
-                cause = one_line(error)
-                if isinstance(error, json.JSONDecodeError):
-                    cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
-                problem = f"is not valid JSON on line {line:,} ({cause})"
-                raise DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", codes.BAD_LINE) from None
-        if not is_flat and is_too_deep(record):
-            raise too_deep(self.file.path, f", on line {line:,}" * bool(line))
+                raise self._invalid(line, error) from None
+        if may_be_deep and is_too_deep(record):
+            raise self._too_deep(line)
         return record if isinstance(record, dict) else {"value": record}
+
+    def _too_deep(self, line: int) -> DamagedFileError:
+        """The rows of a document have no line."""
+        return too_deep(self.file.path, f", on line {line:,}" if line else "")
+
+    def _invalid(self, line: int, error: ValueError) -> DamagedFileError:
+        if isinstance(error, json.JSONDecodeError):
+            cause = f"{error.msg.removesuffix(' at')} at column {error.pos + 1}"
+        else:
+            cause = one_line(error)
+        problem = f"is not valid JSON on line {line:,} ({cause})"
+        return DamagedFileError(self.file.path, problem, f"Mend the line, {or_skip()}.", codes.BAD_LINE)
 
     def columns(self) -> list[Column]:
         rows = []
@@ -219,9 +241,21 @@ class JsonReader(TextReader):
         with suppress(DamagedFileError):  # damage is reported when the rows reach it
             for _, line, record in islice(self._records(0), SCHEMA_ROWS):
                 rows.append(self._row(record, line))
-                if (size := size + len(str(record))) > SCHEMA_CHARACTERS:
+                size += len(str(record))
+                if size > SCHEMA_CHARACTERS:
                     break
         return self.columns_of(rows or list(self.rows(0, 1)))
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
-        return [Column(key, key) for key in {key: None for row in rows for key in row}]
+        return columns_in(rows)
+
+
+def _by_row(fields: dict[str, Value]) -> list[Row] | None:
+    """The rows of what `DataFrame.to_json` writes unless it is told otherwise: for each column, its values by row."""
+    indices = {tuple(value) if isinstance(value, dict) else () for value in fields.values()}
+    if len(indices) != 1:
+        return None
+    index = indices.pop()
+    if not index or not all(map(str.isdigit, index)):
+        return None
+    return [{name: values[at] for name, values in fields.items()} for at in index]

@@ -8,20 +8,28 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Any, NamedTuple, TextIO
+from typing import Generic, NamedTuple, TextIO, TypeVar
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
+from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, format_bytes
 from dsexplore.data.formats.base import NO_LIMIT, BadRow, FileReader, LineRow, ReadOptions, Row, Structure
 from dsexplore.storage.compression import content, is_packed
 from dsexplore.storage.files import HEAD_BYTES, File
 
-MARK_CHARACTERS, MARK_SHARE = 16 * KIB, 10_000  # marks grow apart, so that those of a huge file fit in memory
-SCHEMA_ROWS, SCHEMA_CHARACTERS = 1000, 256 * KIB  # text has no schema, so the first rows stand for one
+MARK_CHARACTERS = 16 * KIB  # the least between two marks
+MARK_SHARE = 10_000  # marks grow apart, so that those of a huge file fit in memory
+SCHEMA_ROWS = 1000  # text has no schema, so the first rows stand for one
+SCHEMA_CHARACTERS = 256 * KIB
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # `surrogateescape` turns each byte that does not decode into one of these
-SKIP = 'or pass bad_lines="skip"'
+RecordT = TypeVar("RecordT")  # a row as a format splits it off, before it is parsed
+
+
+def or_skip() -> str:
+    """How the fix for a bad line ends."""
+    return f"or pass {option('bad_lines', 'skip')}"
 
 
 class Mark(NamedTuple):
@@ -37,14 +45,15 @@ class Mark(NamedTuple):
 class Text:
     """A file's text from a mark on, by lines or in pieces."""
 
-    def __init__(self, stream: TextIO, reader: "TextReader", mark: Mark) -> None:
+    def __init__(self, stream: TextIO, mark: Mark, file: File, encoding: str | None) -> None:
         self._stream = stream
-        self._reader = reader
+        self.file = file
+        self._encoding = encoding or "UTF-8"
         self.line = mark.line
         self.characters = mark.characters
         self.held = 0  # characters that `read` gave and that belong to later rows
         self.fault: DamagedFileError | None = None  # of a line since it was last cleared
-        self._reads = deque[tuple[int, int]](maxlen=64)
+        self._reads = deque[tuple[int, int]](maxlen=64)  # where each began: in characters, and as a cookie
         stream.seek(mark.cookie)
         stream.read(mark.skip)
 
@@ -53,10 +62,10 @@ class Text:
             self.line += 1
             self.characters += len(text)
             if "\0" in text or (not text.isascii() and NOT_TEXT.search(text)):
-                self.fault = self._reader.not_text(text, self.line)
+                self.fault = self.not_text(text, self.line)
             if len(text) == MAX_VALUE_BYTES:
                 problem = f"has no line break in {format_bytes(len(text))}, on line {self.line:,}"
-                raise DamagedFileError(self._reader.file.path, problem, "Write one row a line.", codes.BAD_LINE)
+                raise DamagedFileError(self.file.path, problem, "Write one row a line.", codes.BAD_LINE)
             yield text
 
     def read(self, size: int) -> str:
@@ -67,8 +76,22 @@ class Text:
 
     def mark(self, row: int) -> Mark:
         at = self.characters - self.held
-        start, cookie = max(read for read in self._reads if read[0] <= at) if self.held else (at, self._stream.tell())
+        if not self.held:
+            return Mark(row, self.line, at, self._stream.tell())
+        start, cookie = max((start, cookie) for start, cookie in self._reads if start <= at)
         return Mark(row, self.line, at, cookie, at - start)
+
+    def not_text(self, text: str, line: int) -> DamagedFileError:
+        """The error for text with a zero or a byte that does not decode. Zeros at the file's end raise at once."""
+        if text.endswith("\0" * 8):
+            raise self.file.zeroed()
+        byte = ord(next(NOT_TEXT.finditer(text))[0]) & 0xFF
+        if byte == 0 and line > 1:  # wide encodings show theirs on the first line
+            problem = f"has a zero byte on line {line:,}"
+            return DamagedFileError(self.file.path, problem, f"Mend the line, {or_skip()}.", codes.BAD_LINE)
+        problem = f"is not {self._encoding} text: line {line:,} has the byte 0x{byte:02x}"
+        fix = f'Pass the {option("encoding")} that it was saved in. Windows programs often write "cp1252" or "utf-16".'
+        return DamagedFileError(self.file.path, problem, fix, codes.WRONG_ENCODING)
 
 
 def opening_text(file: File, head: bytes) -> str:
@@ -80,7 +103,7 @@ def opening_text(file: File, head: bytes) -> str:
     return "" if NOT_TEXT.search(text[:-3]) else text
 
 
-class TextReader(FileReader):
+class TextReader(FileReader, Generic[RecordT]):
     """A record that does not parse still counts as a row, so that the rows after it keep their numbers."""
 
     needs_size = False
@@ -98,31 +121,20 @@ class TextReader(FileReader):
         """Where the rows start."""
 
     @abstractmethod
-    def _split(self, text: Text) -> Iterator[tuple[int, Any]]:
+    def _split(self, text: Text) -> Iterator[tuple[int, RecordT | DamagedFileError]]:
         """Each record with its first line, parsed no further than it takes to find its end."""
 
     @abstractmethod
-    def _parse(self, record: Any, line: int) -> Row:
+    def _parse(self, record: RecordT, line: int) -> Row:
         """A record's row. Raises `DamagedFileError`."""
 
     @contextmanager
     def _open(self, mark: Mark) -> Iterator[Text]:
         with content(self.file, self._head) as stream:
-            yield Text(io.TextIOWrapper(stream, self.options.codec, "surrogateescape", newline=""), self, mark)
+            decoded = io.TextIOWrapper(stream, self.options.codec, "surrogateescape", newline="")
+            yield Text(decoded, mark, self.file, self.options.encoding)
 
-    def not_text(self, text: str, line: int) -> DamagedFileError:
-        """The error for text with a zero or a byte that does not decode. Zeros at the file's end raise at once."""
-        if text.endswith("\0" * 8):
-            raise self.file.zeroed()
-        byte = ord(next(NOT_TEXT.finditer(text))[0]) & 0xFF
-        if byte == 0 and line > 1:  # wide encodings show theirs on the first line
-            problem = f"has a zero byte on line {line:,}"
-            return DamagedFileError(self.file.path, problem, f"Mend the line, {SKIP}.", codes.BAD_LINE)
-        problem = f"is not {self.options.encoding or 'UTF-8'} text: line {line:,} has the byte 0x{byte:02x}"
-        fix = 'Pass the encoding= that it was saved in. Windows programs often write "cp1252" or "utf-16".'
-        return DamagedFileError(self.file.path, problem, fix, codes.WRONG_ENCODING)
-
-    def _row(self, record: Any, line: int) -> Row:
+    def _row(self, record: RecordT | DamagedFileError, line: int) -> Row:
         try:
             return BadRow(record, line) if isinstance(record, DamagedFileError) else self._parse(record, line)
         except DamagedFileError as error:
@@ -132,7 +144,7 @@ class TextReader(FileReader):
         self._marks = self._marks or [self._first_mark()]
         return self._marks[bisect_right(self._marks, row, key=lambda mark: mark.row) - 1]
 
-    def _records(self, near: int) -> Generator[tuple[int, int, Any], None, None]:
+    def _records(self, near: int) -> Generator[tuple[int, int, RecordT | DamagedFileError], None, None]:
         """The index, the line and the record of each row, from the last mark before the row `near`."""
         mark = self._mark_before(near)
         row = mark.row
@@ -152,13 +164,18 @@ class TextReader(FileReader):
 
     def count(self, limit: int = NO_LIMIT) -> int:
         count = self._mark_before(limit).row
-        for row, _, _ in self._records(limit) if count < limit else ():
-            if (count := row + 1) >= limit:
+        if count >= limit:
+            return count
+        for row, _, _ in self._records(limit):
+            count = row + 1
+            if count >= limit:
                 break
         return count
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        for at, line, record in self._records(start) if start < stop else ():
+        if start >= stop:
+            return
+        for at, line, record in self._records(start):
             if at >= start:
                 row = self._row(record, line)
                 yield LineRow(row, line) if preview and not isinstance(row, BadRow) else row
@@ -189,7 +206,8 @@ class TextReader(FileReader):
                 if error.code == codes.BAD_LINE and self._ends_inside(found.rows):
                     problem = f"is cut short, inside line {row.line:,}"
                     raise DamagedFileError(error.path, problem, code=codes.TRUNCATED, offset=self.file.size_bytes)
-                raise DamagedFileError(error.path, error.problem, f"{error.fix} deep=True names them all.", error.code)
+                fix = f"{error.fix} {option('deep', True)} names them all."
+                raise DamagedFileError(error.path, error.problem, fix, error.code)
             found.rows += 1
 
     def _ends_inside(self, row: int) -> bool:
