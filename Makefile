@@ -2,14 +2,19 @@ PYTHON ?= python3
 PYTHON_OLDEST ?= PYENV_VERSION=3.10 python3.10
 VENV ?= .venv
 OLDEST := $(abspath $(VENV))-oldest
+NEWEST := $(abspath $(VENV))-newest
 BIN := $(abspath $(VENV))/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
-export PATH := $(BIN):$(PATH)
+export PATH := $(BIN):$(PATH):$(abspath $(VENV))/programs/bin
+export NO_ALBUMENTATIONS_UPDATE := 1
 
-.PHONY: lab test test-oldest test-install lint bench fuzz docs programs
+.PHONY: lab check test test-oldest test-newest test-install lint bench fuzz docs notebooks programs newest-stack
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-the-loop.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
+
+check: lint
+	$(BIN)/pytest tests --ignore tests/browser -m "not slow and not alone" --numprocesses 2 --quiet $(PYTEST_FLAGS)
 
 test: $(VENV)/.dev programs
 	$(BIN)/python -m compileall -q dsexplore  # once, for hundreds of child processes
@@ -20,8 +25,12 @@ test-oldest: $(OLDEST)/.test
 	sh scripts/setup_s3.sh $(OLDEST)/bin/python
 	sh scripts/run_tests.sh $(OLDEST)/bin/pytest tests --ignore tests/browser $(PYTEST_FLAGS)
 
+test-newest: newest-stack programs
+	$(NEWEST)/bin/python -c "import albumentations, lightning, torchdata, torchvision, trl"  # or their tests would skip
+	MARKED=stack sh scripts/run_tests.sh $(NEWEST)/bin/pytest tests --ignore tests/browser $(PYTEST_FLAGS)
+
 test-install: $(VENV)/.dev programs
-	$(BIN)/pytest tests/install/test_install.py $(PYTEST_FLAGS)
+	$(BIN)/pytest tests/install/test_install.py --numprocesses 2 $(PYTEST_FLAGS)
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.walks && $(BIN)/python -m tests.fuzz.run 200
@@ -38,6 +47,11 @@ bench: $(VENV)/.dev programs
 docs:
 	$(PYTHON) -m scripts.findings_page > docs/findings.md
 
+notebooks: $(VENV)/.dev programs
+	$(BIN)/python scripts/store_outputs.py $(or $(ONLY),notebooks/*.ipynb)
+
+newest-stack: $(NEWEST)/.stack
+
 programs: $(VENV)/.dev
 	sh scripts/setup_programs.sh $(BIN)/python
 	sh scripts/setup_s3.sh $(BIN)/python
@@ -53,6 +67,10 @@ $(VENV)/.lab: pyproject.toml | $(VENV)/pyvenv.cfg
 $(VENV)/.dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python scripts/setup_env.py dev
 	touch $@ $(VENV)/.lab
+
+$(NEWEST)/.stack: pyproject.toml
+	sh scripts/setup_newest.sh $(NEWEST)
+	touch $@
 
 $(OLDEST)/.test: pyproject.toml
 	$(PYTHON_OLDEST) -m venv $(OLDEST)

@@ -9,6 +9,7 @@ from tests.support import CORPUS, missing_program, write_s3cfg
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
     HF_HUB_DISABLE_TELEMETRY="1",
+    NO_ALBUMENTATIONS_UPDATE="1",
     HF_DATASETS_OFFLINE="1",
     HF_DATASETS_DISABLE_PROGRESS_BARS="1",
     PATH=os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],

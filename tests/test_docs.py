@@ -5,11 +5,12 @@ import sys
 import pytest
 
 from dsexplore.base import codes
-from tests.support import ROOT, run_python
+from tests.support import ROOT, run_python, slow
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
+@slow
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
 )

@@ -12,7 +12,7 @@ import torch
 from torch.utils import data
 
 import dsexplore as dx
-from tests.support import codes, linux_only
+from tests.support import codes, linux_only, slow, stack
 
 
 def caching(folder, rows=400):
@@ -35,12 +35,14 @@ def assert_whole(folder):
     assert files and [np.load(path) for path in files] == [int(path.stem) for path in files]
 
 
+@slow
 @linux_only
 def test_workers_finish_the_sample_in_hand(tmp_path):
     dx.check(data.DataLoader(caching(tmp_path), batch_size=8, num_workers=2, shuffle=True), seconds=10)
     assert_whole(tmp_path)
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize(
     "call",
@@ -103,6 +105,7 @@ LOOKS = {
 }
 
 
+@stack
 @pytest.mark.parametrize("look", LOOKS)
 @pytest.mark.parametrize("name", LOADERS)
 def test_a_seeded_run_is_the_same_after_a_look(name, look):
@@ -115,6 +118,7 @@ def test_a_seeded_run_is_the_same_after_a_look(name, look):
     assert run(LOOKS[look]) == run(lambda _: None)
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize("step", [None, lambda _: None])
 def test_an_epoch_with_persistent_workers_goes_on_after_a_profile(step):

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from tests.support import linux_only
+from tests.support import linux_only, slow
 
 # Every child imports it too. Libraries keep the names, as they know that this is Linux.
 SITE = """
@@ -64,6 +64,7 @@ if __name__ == "__main__":
 """
 
 
+@slow
 @linux_only
 def test_the_loop_needs_no_fork_no_proc_and_no_process_group(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SITE)

@@ -19,7 +19,7 @@ import dsexplore as dx
 from dsexplore.base import progress
 from dsexplore.base.errors import one_line, safe_cause
 from dsexplore.base.secrets import has_secret, redact, redact_sources
-from tests.support import codes, linux_only, write_tar
+from tests.support import codes, linux_only, slow, write_tar
 
 SECRET = "Zq7madeUP9x"
 URL = "https://host.invalid/d/a.tar"
@@ -166,6 +166,7 @@ def shard(tmp_path):
 
 @linux_only
 @pytest.mark.parametrize("planted", ["unheard={} ", "true -H 'Unheard-Of: {}'; ", f"true '{URL}?a={{}}'; "])
+@slow
 def test_a_command_in_results_and_widgets(shard, planted):
     source = f"pipe:{planted.format(SECRET)}cat {shard}"
     samples = wds.WebDataset(source, shardshuffle=False)
@@ -198,6 +199,7 @@ class Refused:
         lambda: dx.check(DataLoader(Refused(), batch_size=2), seconds=30),
     ],
 )
+@slow
 def test_the_exception_of_a_sample(call):
     shown = forms(call())
     assert SECRET not in shown and f"403 for {URL}" in shown

@@ -40,9 +40,10 @@ def too_deep(path: str, place: str = "") -> DamagedFileError:
 
 def is_too_deep(value: Any) -> bool:
     """Of parsed JSON."""
-    level = [value] * isinstance(value, dict | list)
+    level = [value] if isinstance(value, dict | list) else []
     for _ in range(MAX_DEPTH):
         parts = (each.values() if isinstance(each, dict) else each for each in level)
-        if not (level := [item for part in parts for item in part if isinstance(item, (dict, list))]):
+        level = [item for part in parts for item in part if isinstance(item, (dict, list))]
+        if not level:
             return False
     return True

@@ -1,5 +1,6 @@
 """The progress bar of all long work."""
 
+import os
 from functools import cache
 from typing import Any
 
@@ -22,7 +23,8 @@ def _bar_type() -> Any:
 
 def progress(description: str, total: float | None, unit: str, **options: Any) -> Any:
     """A tqdm bar that appears once work turns out to be long, and goes when it ends."""
-    # disable=None keeps bars out of log files; in a notebook it shows them.
+    # None keeps bars out of log files, and shows them in a notebook. Being passed, it would hide tqdm's own variable.
+    disable = True if os.environ.get("TQDM_DISABLE") else None
     return _bar_type()(
-        desc=description, total=total, unit=unit, delay=QUIET_SECONDS, leave=False, disable=None, **options
+        desc=description, total=total, unit=unit, delay=QUIET_SECONDS, leave=False, disable=disable, **options
     )

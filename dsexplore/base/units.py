@@ -27,7 +27,9 @@ def parse_bytes(size: float | str, name: str) -> int:
     value = float(size) if isinstance(size, numbers.Real) and not isinstance(size, bool) else 0.0
     if match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(ib|i|b)?|b)?\s*", str(size).lower()):
         number, prefix, suffix = match.groups()
-        value = float(number) * (1000 if suffix == "b" else 1024) ** ("kmgt".index(prefix) + 1 if prefix else 0)
+        base = 1000 if suffix == "b" else 1024
+        power = "kmgt".index(prefix) + 1 if prefix else 0
+        value = float(number) * base**power
     if not 1 <= value < float("inf"):
         raise OptionError(f"{name}={size!r} is not a size. Give a number of bytes, or text such as '4GiB'.")
     return int(value)
@@ -50,7 +52,10 @@ def format_rate(rate: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     """`counted(1200, "batch")` is "1,200 batches"."""
-    return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith(("ch", "s")) else "s")
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("ch", "s")) else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def listed(names: Iterable[str], most: int = 8) -> str:

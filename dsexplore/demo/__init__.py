@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 
 from dsexplore.base.errors import OptionError
 from dsexplore.demo.pictures import CLASSES, landscape
@@ -66,7 +67,7 @@ def _quiet_datasets() -> Iterator[None]:
             datasets.enable_progress_bars()
 
 
-def _jpeg(image: Any) -> bytes:
+def _jpeg(image: Image) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, "jpeg", quality=90)
     return buffer.getvalue()
@@ -121,21 +122,35 @@ def image_folder(folder: Folder = None, *, rows: int = 200, faults: bool = False
     return str(root)
 
 
+def _review_label(index: int, rows: int) -> str:
+    if index < 0.2 * rows:
+        return "bad"
+    if index < 0.35 * rows:
+        return "fair"
+    return "good"
+
+
 def reviews(folder: Folder = None, *, rows: int = 5000, faults: bool = False, seed: int = 0) -> str:
     """A JSON Lines file, sorted by its label. With `faults`, a line is cut, a text empty, and a number in quotes."""
     chance = np.random.default_rng(seed)
     lines = []
     words = {"bad": ("dull", "muddy", "blurred"), "fair": ("plain", "decent"), "good": ("vivid", "sharp", "calm")}
     for index in range(rows):
-        label = "bad" if index < 0.2 * rows else "fair" if index < 0.35 * rows else "good"
+        label = _review_label(index, rows)
         text = " ".join(
             f"The {chance.choice(CLASSES)} looks {chance.choice(words[label])}." for _ in range(1 + chance.poisson(3))
         )
         stars = {"bad": 1, "fair": 3, "good": 4}[label] + int(chance.integers(2))
         seconds = None if chance.random() < 0.15 else round(chance.lognormal(3, 0.4), 1)
         row = {"id": f"r{index:05}", "text": text, "label": label, "stars": stars, "seconds": seconds}
-        row |= {rows // 4: {"text": ""}, 3 * rows // 4: {"stars": str(stars)}}.get(index, {}) if faults else {}
-        lines.append(json.dumps(row)[: 40 if faults and index == rows // 2 else None] + "\n")
+        if faults and index == 3 * rows // 4:
+            row["stars"] = str(stars)
+        elif faults and index == rows // 4:
+            row["text"] = ""
+        line = json.dumps(row)
+        if faults and index == rows // 2:
+            line = line[:40]
+        lines.append(line + "\n")
     path = _fresh(folder, "reviews.jsonl")
     path.write_text("".join(lines), encoding="utf-8")
     return str(path)
@@ -247,7 +262,7 @@ class SlowPictures:
     def __len__(self) -> int:
         return self.rows
 
-    def __getitem__(self, index: int) -> tuple[Any, int]:
+    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
         image, label, _ = landscape(range(self.rows)[index], self.seed, size=48)
         time.sleep(self.wait_seconds)
         if self.leak_bytes:

@@ -14,6 +14,14 @@ PALETTES = {
 CLASSES = list(PALETTES)
 
 
+def _side(across: float) -> str:
+    if across < 0.4:
+        return "on the left"
+    if across > 0.6:
+        return "on the right"
+    return "in the middle"
+
+
 def landscape(index: int, seed: int = 0, size: int = 160) -> tuple[Image.Image, int, str]:
     """A picture, its class and its caption."""
     chance = np.random.default_rng([seed, index])
@@ -32,6 +40,6 @@ def landscape(index: int, seed: int = 0, size: int = 160) -> tuple[Image.Image, 
         waves = sum(np.sin(x * 5 * k * chance.uniform(0.8, 1.2) + chance.uniform(0, 7)) / k for k in (1, 2, 4, 9))
         cover = np.clip((y - 0.42 - 0.42 * near - 0.05 * waves) * size, 0, 1)
         pixels += (horizon + (land - horizon) * (0.2 + 0.8 * near) - pixels) * cover
-    side = "on the left" if across < 0.4 else "on the right" if across > 0.6 else "in the middle"
-    caption = f"{ridges} ridges, the {'moon' if CLASSES[label] == 'night' else 'sun'} {side}"
+    light = "moon" if CLASSES[label] == "night" else "sun"
+    caption = f"{ridges} ridges, the {light} {_side(across)}"
     return Image.fromarray(pixels.astype(np.uint8)), label, caption

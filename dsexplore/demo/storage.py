@@ -20,7 +20,10 @@ from dsexplore.base.optional import require
 from dsexplore.measure.child import kill_tree
 from dsexplore.storage.listing import expand
 
-KEY, SECRET, BUCKET = "demo-key", "demo-secret", "demo"  # made up, and good for this server alone
+BUCKET = "demo"
+# Made up, and good for this server alone.
+KEY = "demo-key"
+SECRET = "demo-secret"
 START_SECONDS = 90
 
 
@@ -73,6 +76,9 @@ class ObjectStore:
         atexit.register(self.close)
         self.options: dict[str, Any] = {"endpoint_url": f"http://127.0.0.1:{port}", "key": KEY, "secret": SECRET}
         self.filesystem = s3fs.S3FileSystem(**self.options, use_listings_cache=False)
+        self._wait_until_ready(port)
+
+    def _wait_until_ready(self, port: int) -> None:
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline and self._process.poll() is None:
             with suppress(Exception):  # it listens, and then takes buckets, before it can store

@@ -4,6 +4,8 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -56,7 +58,7 @@ def canvas(
     return figure, grid
 
 
-def legend(axes: Any) -> None:
+def legend(axes: Axes) -> None:
     """One line above the axes, where it hides no data."""
     axes.legend(
         loc="lower left", bbox_to_anchor=(0, 1), ncols=6, frameon=False, labelcolor=INK, fontsize=9, borderaxespad=0.1
@@ -64,25 +66,27 @@ def legend(axes: Any) -> None:
 
 
 def labelled_bars(
-    axes: Any, names: Iterable[str], values: Iterable[float], labels: Iterable[str], caption: str
+    axes: Axes, names: Iterable[str], values: Iterable[float], labels: Iterable[str], caption: str
 ) -> None:
     """Bars from the top down, each with its figure in place of an axis."""
     names = list(names)
     values = list(values)
-    axes.bar_label(
-        axes.barh(range(len(names)), values, 0.65, color=BLUE), list(labels), padding=4, color=INK, fontsize=9
-    )
+    bars = axes.barh(range(len(names)), values, 0.65, color=BLUE)
+    axes.bar_label(bars, list(labels), padding=4, color=INK, fontsize=9)
     axes.set_yticks(range(len(names)), names, parse_math=False)
-    axes.set(
-        xticks=[], xlabel=caption, xlim=(0, 1.45 * max(values, default=0) or 1), ylim=(max(1, len(names)) - 0.5, -0.5)
-    )
+    width = 1.45 * max(values, default=0) or 1  # with room for the longest bar's label
+    axes.set(xticks=[], xlabel=caption, xlim=(0, width), ylim=(max(1, len(names)) - 0.5, -0.5))
 
 
-def whole_ticks(axis: Any) -> None:
+def whole_ticks(axis: Axis) -> None:
     """Ticks for things that are counted."""
     axis.set_major_locator(MaxNLocator(nbins="auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
 
 
 def byte_unit(largest: float) -> tuple[int, str]:
     """The divisor and the name of the unit for an axis of bytes."""
-    return (GIB, "GiB") if largest >= 2 * GIB else (MIB, "MiB") if largest >= 2 * MIB else (KIB, "KiB")
+    if largest >= 2 * GIB:
+        return GIB, "GiB"
+    if largest >= 2 * MIB:
+        return MIB, "MiB"
+    return KIB, "KiB"

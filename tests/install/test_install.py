@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 from tests.browser.lab import jupyterlab
 from tests.support import ROOT
 
+pytestmark = pytest.mark.timeout(1800)  # each downloads and installs a whole environment
 WITHOUT_EXTRAS = """
 import importlib.util, subprocess, sys
 import h5py, numpy as np
@@ -70,6 +71,8 @@ def python(tmp_path, monkeypatch):
     """That of a new environment, which is first on the PATH."""
     run(sys.executable, "-m", "venv", tmp_path / "env")
     monkeypatch.setenv("PATH", f"{tmp_path / 'env/bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PIP_COMPILE", "false")  # half of pip's time, for modules of which few are imported
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     (tmp_path / "work").mkdir()
     monkeypatch.chdir(tmp_path / "work")
     return tmp_path / "env/bin/python"

@@ -13,7 +13,7 @@ import pytest
 from matplotlib.text import Text
 
 import dsexplore as dx
-from tests.support import run_python, write_tar
+from tests.support import run_python, slow, write_tar
 
 NASTY = '<img src=x onerror="a()"> \'$\\frac$\' `$(id)` {{7*7}} {0} coding=none\n"""; boom()'
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="Windows allows no such file name")
@@ -45,6 +45,7 @@ def write_arrow(path):
         writer.write_table(table)
 
 
+@slow
 def test_damaged_shards(folder):
     write_arrow(folder / f"{NASTY}-0.arrow")
     (folder / f"{NASTY}-1.arrow").touch()
@@ -55,6 +56,7 @@ def test_damaged_shards(folder):
     assert run_python(report.to_code() + use, without_dsexplore=True).endswith("True")
 
 
+@slow
 def test_bad_rows(folder):
     report = dx.check(
         write_tar(folder / "a.tar", {f"{NASTY}.txt": b"", "b.txt": b"b", "c.txt": b"c", "d.txt": b"d"}), deep=True
@@ -71,17 +73,19 @@ def test_the_command_that_fetches_a_file_again(tmp_path):
     assert shlex.split(command)[:4] == ["hf", "download", "owner/name", f"{NASTY}.parquet"]
 
 
+@slow
 def test_hdf5_profiles_and_readers(folder):
     with h5py.File(path := folder / f"{NASTY}.h5", "w") as file:
         file[NASTY[:50]] = file["class"] = np.arange(600.0)
     with dx.profile_h5() as profile, h5py.File(path) as file:
         [file[NASTY[:50]][row] for row in range(200)]
-    tuning = dx.tune(path, keys=[NASTY[:50], "class"], batch_size=600, shuffle="none", seconds=8)
+    tuning = dx.tune(path, keys=[NASTY[:50], "class"], batch_size=600, shuffle="none", seconds=60)
     for each in (profile, tuning, dx.explore(path)):
         assert_inert(each)
     assert ast.parse(tuning.edit) and run_python(tuning.to_code() + "print(next(read_batches())[0][7])") == "7.0"
 
 
+@slow
 def test_errors_and_empty_profiles():
     def batches():
         yield np.zeros(3)
@@ -95,6 +99,7 @@ def test_errors_and_empty_profiles():
         dx.tune(reads)
 
 
+@slow
 def test_the_next_cell_runs_as_it_is_shown(tmp_path):
     code = """
         import html, re, sys
