@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
@@ -72,7 +71,7 @@ class Config:
         for split, own in groups.items():
             if sum(map(len, own)) > len(division.paths(split)):
                 problem = f"the patterns of {split} overlap. `datasets` gives such a file twice; here it comes once."
-                division.doubts.append((problem, "Let one pattern match each file."))
+                division.doubts.append(splits.Doubt(problem, "Let one pattern match each file."))
         return division
 
 
@@ -103,11 +102,11 @@ def read_configs(readme: File) -> list[Config]:
     return configs
 
 
-def _as_list(value: Any) -> list[Any]:
+def _as_list(value: object) -> list[object]:
     return value if isinstance(value, list) else [value]
 
 
-def _config(entry: Any) -> Config:
+def _config(entry: object) -> Config:
     if not isinstance(entry, dict) or not isinstance(entry.get("config_name"), str | int | float):
         raise ValueError("each needs a config_name")
     name = str(entry["config_name"])
@@ -128,7 +127,7 @@ def _config(entry: Any) -> Config:
     return Config(name, folder, patterns, is_default)
 
 
-def _inside(folder: str, path: Any) -> str:
+def _inside(folder: str, path: object) -> str:
     if not isinstance(path, str):
         raise ValueError("a path has to be text")
     joined = posixpath.normpath(posixpath.join(folder, path))

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
-from typing import Any
 
 from dsexplore.data.splits import split_word
+from dsexplore.media.arrays import Array
 
 BySplit = Mapping[str | None, Sequence[str]]  # the folders that hold a split's files
 Labels = dict[str | None, dict[str, str]]  # by split and folder
+Paths = dict[str | None, dict[str, list[str]]]  # by split and folder, the names in its path that may be a class
 
 
 def labels_of(folders: BySplit, aliases: Collection[str] = ()) -> Labels:
@@ -15,16 +16,8 @@ def labels_of(folders: BySplit, aliases: Collection[str] = ()) -> Labels:
 
     That is what torchvision gives for the folder above it. `aliases` do not count as a difference.
     """
-    paths = {split: _without_split(own) for split, own in folders.items()}
-    is_flat = not any("/" in folder for own in folders.values() for folder in own)
-    if is_flat and any(len(own) > 1 for own in paths.values()):  # `train/` and `bullet_train/` are classes as well
-        paths = {split: {folder: [folder] for folder in own} for split, own in paths.items()}
-    without_aliases = [[parts for folder, parts in own.items() if folder not in aliases] for own in paths.values()]
-    with_aliases = [list(own.values()) for own in paths.values()]
-    depths = _differences(without_aliases) or _differences(with_aliases)
-    if not depths:  # no split has two classes, but the splits may have one each
-        depths = _differences([[parts for own in with_aliases for parts in own]])
-    depth = min(depths, default=0)
+    paths = _class_paths(folders)
+    depth = _class_depth(paths, aliases)
     labels = {
         split: {folder: parts[depth] for folder, parts in own.items() if len(parts) > depth}
         for split, own in paths.items()
@@ -32,6 +25,23 @@ def labels_of(folders: BySplit, aliases: Collection[str] = ()) -> Labels:
     if len({label for own in labels.values() for label in own.values()}) < 2:
         return {split: {} for split in folders}
     return labels
+
+
+def _class_paths(folders: BySplit) -> Paths:
+    paths = {split: _without_split(own) for split, own in folders.items()}
+    is_flat = not any("/" in folder for own in folders.values() for folder in own)
+    if is_flat and any(len(own) > 1 for own in paths.values()):  # `train/` and `bullet_train/` are classes as well
+        return {split: {folder: [folder] for folder in own} for split, own in paths.items()}
+    return paths
+
+
+def _class_depth(paths: Paths, aliases: Collection[str]) -> int:
+    without_aliases = [[parts for folder, parts in own.items() if folder not in aliases] for own in paths.values()]
+    with_aliases = [list(own.values()) for own in paths.values()]
+    depths = _differences(without_aliases) or _differences(with_aliases)
+    if not depths:  # no split has two classes, but the splits may have one each
+        depths = _differences([[parts for own in with_aliases for parts in own]])
+    return min(depths, default=0)
 
 
 def _without_split(folders: Sequence[str]) -> dict[str, list[str]]:
@@ -59,7 +69,7 @@ def other_labels(folders: BySplit, labels: Labels) -> str | None:
     if not any(labels.values()):
         return None
     everywhere = [(split, folder) for split, own in folders.items() for folder in own]
-    depths = {folder.count("/") + bool(folder) for _, folder in everywhere}
+    depths = {len(folder.split("/")) if folder else 0 for _, folder in everywhere}
     parents = {folder.rpartition("/")[2] for _, folder in everywhere}
     if len(depths) > 1 or len(parents) == 1:
         return "The labels are those of torchvision. `datasets` gives none, as files lie at other depths."
@@ -71,7 +81,7 @@ def other_labels(folders: BySplit, labels: Labels) -> str | None:
     return None
 
 
-def other_order(files: Mapping[str, Any], labels: Mapping[str, str]) -> str | None:
+def other_order(files: Mapping[str, Array], labels: Mapping[str, str]) -> str | None:
     """torchvision goes class by class and folder by folder. `files` has the sorted paths of each folder of a split."""
     theirs = sorted(labels, key=lambda folder: (labels[folder], folder))
     for first, second in pairwise(theirs):

@@ -5,8 +5,9 @@ import operator
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.secrets import redact_nested
@@ -16,7 +17,7 @@ from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import BadRow, Column, Node, ReadOptions, Row
 from dsexplore.data.layout import Layout
 from dsexplore.data.sampling import Sample
-from dsexplore.data.shard import Shard
+from dsexplore.data.shard import Place, Shard
 from dsexplore.media.values import understand
 
 if TYPE_CHECKING:
@@ -24,9 +25,29 @@ if TYPE_CHECKING:
 
     from dsexplore.data.summary import Summary
 
+MOST_WARNINGS = 3  # of one call; a check names all damage
+
 
 class RowIndexError(OptionError, IndexError):
     """A row that the data does not have."""
+
+
+@dataclass
+class _Head:
+    """The first rows, as `head` gathers them."""
+
+    rows: list[Row] = field(default_factory=list)
+    columns: dict[str, Column] = field(default_factory=dict)
+    bad: dict[int, DamagedFileError] = field(default_factory=dict)  # by the place in `rows`
+    damage: list[DamagedFileError] = field(default_factory=list)  # of rows and of shards
+
+    def add(self, row: Row) -> None:
+        """The row is summarised at once, as twenty rows of media may not fit in memory."""
+        if isinstance(row, BadRow):
+            self.damage.append(row.error)
+            self.bad[len(self.rows)] = row.error
+        contents = {key: understand(value, self.columns[key].hint) for key, value in row.items()}
+        self.rows.append({key: redact_nested(content.summary) for key, content in contents.items()})
 
 
 class Data:
@@ -42,15 +63,15 @@ class Data:
         self.name = layout.name
         self.splits = layout.splits
         self.split = layout.choose(split)
-        self.key = key = options.key
+        self.key = options.key
         self.shards = layout.shards(self.split, options)
         self._lead = self._first_readable()
         self.kind = layout.kind or self._lead.reader.kind
-        if key is not None and not self._lead.reader.takes_key:
+        if self.key is not None and not self._lead.reader.takes_key:
             raise OptionError(
                 f"{option('key')} picks arrays in HDF5 or a list in JSON, but {self.name} is {self.kind}. Leave it out."
             )
-        if key is not None:
+        if self.key is not None:
             self._lead.columns()  # a wrong key is refused now, not at the first read
 
     def _first_readable(self) -> Shard:
@@ -87,14 +108,15 @@ class Data:
         for shard in self.shards:
             yield from shard.rows()
 
-    def _locate(self, row: int) -> tuple[int, int]:
+    def _locate(self, row: int) -> Place:
         """The shard that holds a row, and the row's place in it."""
         place = row + len(self) if row < 0 else row
-        for index, shard in enumerate(self.shards if place >= 0 else []):
-            count = shard.count(place + 1)
-            if place < count:
-                return index, place
-            place -= count
+        if place >= 0:
+            for index, shard in enumerate(self.shards):
+                count = shard.count(place + 1)
+                if place < count:
+                    return Place(index, place)
+                place -= count
         raise RowIndexError(f"{self.name} has {counted(len(self), 'row')}, so there is no row {row:,}.")
 
     def __getitem__(self, row: int) -> Row:
@@ -111,35 +133,29 @@ class Data:
 
         if not isinstance(n, int) or n < 0:
             raise OptionError(f"head({n!r}) cannot work. Give a number of rows, from 0 up.")
-        rows: list[Row] = []
-        damage = []
-        columns = dict[str, Column]()
-        bad = dict[int, str]()
-        for shard in self.shards:
-            if len(rows) == n:
-                break
-            try:
-                for row in shard.rows(0, n - len(rows), preview=True):
-                    if isinstance(row, BadRow):
-                        damage.append(row.error)
-                        bad[len(rows)] = f"unreadable: {row.error.problem}"
-                    if not row.keys() <= columns.keys():
-                        columns = {**columns, **{column.key: column for column in self._columns([row], shard)}}
-                    # Summarised at once, as twenty rows of media may not fit in memory.
-                    summaries = {key: understand(value, columns[key].hint).summary for key, value in row.items()}
-                    rows.append({key: redact_nested(summary) for key, summary in summaries.items()})
-            except DamagedFileError as error:
-                damage.append(error)
-        if damage and len(rows) == len(bad):
-            raise damage[0]
-        for problem in damage[:3]:
-            warnings.warn(str(problem), stacklevel=2)
-        shown = list(columns.values()) or self._columns()
-        for place, text in bad.items():
-            rows[place] = {column.key: text for column in shown[:1]}
-        frame = pd.DataFrame({at: _series([row.get(column.key) for row in rows]) for at, column in enumerate(shown)})
+        head = self._read_head(n)
+        _tell_of(head.damage, has_rows=len(head.rows) > len(head.bad))
+        shown = list(head.columns.values()) or self._columns()
+        for place, error in head.bad.items():
+            head.rows[place] = {column.key: f"unreadable: {error.problem}" for column in shown[:1]}
+        values = ([row.get(column.key) for row in head.rows] for column in shown)
+        frame = pd.DataFrame(dict(enumerate(map(_series, values))))
         frame.columns = [column.name for column in shown]
         return frame
+
+    def _read_head(self, count: int) -> _Head:
+        head = _Head()
+        for shard in self.shards:
+            if len(head.rows) == count:
+                break
+            try:
+                for row in shard.rows(0, count - len(head.rows), preview=True):
+                    if not row.keys() <= head.columns.keys():
+                        head.columns |= {column.key: column for column in self._columns([row], shard)}
+                    head.add(row)
+            except DamagedFileError as error:
+                head.damage.append(error)
+        return head
 
     def summary(self, rows: int = 1000, *, seed: int = 0, seconds: float = 20) -> "pd.DataFrame":
         """A row for each column: its type, its share of missing values, its bytes, and its values, sizes or lengths.
@@ -149,10 +165,7 @@ class Data:
         >>> dx.open("train.jsonl").summary().loc["label", "counts"]
         """
         summary, damage = self._summary(rows, seed, seconds)
-        if damage and not summary.rows:
-            raise damage[0]
-        for problem in damage[:3]:
-            warnings.warn(str(problem), stacklevel=2)
+        _tell_of(damage, has_rows=summary.rows > 0)
         frame = summary.frame()
         return frame.drop(index=[self._lead.reader.key_column], errors="ignore")
 
@@ -171,14 +184,24 @@ class Data:
         sizes = [shard.size_bytes for shard in self.shards if shard.size_bytes is not None]
         size = f", {format_bytes(sum(sizes))}" if sizes else ""
         split = f", split {self.split}" if self.split else ""
-        amount = (len(self.shards) == 1 and self._lead.reader.description) or counted(len(self.shards), "shard")
+        amount = counted(len(self.shards), "shard")
+        if len(self.shards) == 1 and self._lead.reader.description:
+            amount = self._lead.reader.description
         return f"{self.kind}{split}, {amount}{size}"
 
     def __repr__(self) -> str:
         return f"<Data: {self._description()}>"
 
 
-def _series(values: list[Any]) -> Any:
+def _tell_of(damage: list[DamagedFileError], has_rows: bool) -> None:
+    """Warns the caller of a public method, or raises where there is nothing to show."""
+    if damage and not has_rows:
+        raise damage[0]
+    for problem in damage[:MOST_WARNINGS]:
+        warnings.warn(str(problem), stacklevel=3)
+
+
+def _series(values: list[object]) -> "list[object] | pd.Series":
     """pandas may infer a type only where that changes no value: it would round large integers beside a null."""
     import numpy as np
     import pandas as pd

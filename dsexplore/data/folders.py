@@ -14,7 +14,7 @@ from dsexplore.data.formats import kind_by_name
 from dsexplore.data.formats.folder import Root, medium
 from dsexplore.data.layout import Layout, Split
 from dsexplore.data.selection import NoDataError
-from dsexplore.data.splits import Division
+from dsexplore.data.splits import Division, folder_of
 from dsexplore.storage.files import File
 from dsexplore.storage.listing import files_in
 from dsexplore.storage.walking import UnlistedError
@@ -59,29 +59,36 @@ def layout_of(name: str, root: Root, config: str | None, mixed: bool = False, is
     configs, problems = _configs(root)
     chosen = _choose(name, root, configs, config, is_repository)
     listing = _Listing(root, chosen, configs)
-    try:
-        layout = media_folder.of_folder(name, root, listing, chosen) or _of_shards(name, root, listing, chosen, mixed)
-    except NoDataError:
-        if chosen.patterns is None and not any(isinstance(each, UnlistedError) for each in listing.problems):
-            raise
-        layout = Layout(name, dict.fromkeys(chosen.patterns or [None], Split([])))
+    layout = _of_listing(name, root, listing, chosen, mixed)
     problems += _empty_splits(root, chosen, layout)
-    is_media = layout.kind == "folder"
+    unclaimed = [path for path in listing.unclaimed if _is_data(path, is_media=layout.kind == "folder")]
     if is_repository:
-        by_split = {split or "train": parts for split, parts in layout.by_split.items()}
-        layout = dataclasses.replace(layout, by_split=dict(by_split.items()), kind=layout.kind or "hf")
-    unclaimed = [path for path in listing.unclaimed if _is_data(path, is_media)]
+        by_split: dict[str | None, Split] = {split or "train": parts for split, parts in layout.by_split.items()}
+        layout = dataclasses.replace(layout, by_split=by_split, kind=layout.kind or "hf")
     return dataclasses.replace(
         layout,
         style="folder" if root.remote is None else "matched",
         root=root.path,
         problems=[*problems, *layout.problems, *not_shown_by_rows(listing.problems, layout)],
-        notes=[*layout.notes, *notes.left_out(root, unclaimed, (path.partition("/")[0] for path in unclaimed))],
+        notes=[*layout.notes, *notes.left_out(root, unclaimed, kept=unclaimed)],
         config=chosen.name,
         data_dir=chosen.folder.rstrip("/") if chosen.name is None else "",
         other_configs=[other.name or "" for other in configs if other is not chosen],
-        members=partial(files_in, root.path, []) if root.remote is None else list(root.remote.values()).copy,
+        members=partial(_members, root),
     )
+
+
+def _of_listing(name: str, root: Root, listing: _Listing, config: Config, mixed: bool) -> Layout:
+    try:
+        return media_folder.of_folder(name, root, listing, config) or _of_shards(name, root, listing, config, mixed)
+    except NoDataError:
+        if config.patterns is None and not any(isinstance(each, UnlistedError) for each in listing.problems):
+            raise
+        return Layout(name, dict.fromkeys(config.patterns or [None], Split([])))
+
+
+def _members(root: Root) -> list[File]:
+    return files_in(root.path, []) if root.remote is None else list(root.remote.values())
 
 
 def _empty_splits(root: Root, config: Config, layout: Layout) -> Iterator[DamagedFileError]:
@@ -138,27 +145,32 @@ def no_configs(name: str) -> OptionError:
 
 
 def _of_shards(name: str, root: Root, listing: _Listing, config: Config, mixed: bool) -> Layout:
-    paths = {_path(folder, each) for folder, names in listing for each in names} | set(config.named_paths)
-    if any(partitions.is_partition(part) for path in paths for part in path.split("/")[:-1]):
-        paths = {path for path in paths if not partitions.is_bookkeeping(path)}
-    files = {path: root.file(path) for path in sorted(paths)}
+    files = {path: root.file(path) for path in _paths(listing, config)}
     kinds, division = _data(name, files, config)
     kept = {split: _once(root, division.paths(split)) for split in division.groups}
     used = [path for own in kept.values() for path in own]
     if not mixed:
         selection.require_one_kind({files[path]: kind for path, kind in kinds.items()}, name)
     columns = partitions.partitions(
-        {files[path].path: _folder(path) for path in used if kinds[path] in partitions.KINDS}
+        {files[path].path: folder_of(path) for path in used if kinds[path] in partitions.KINDS}
     )
     by_split = {split: Split([files[path] for path in own], partitions=columns) for split, own in kept.items()}
     # A second name of a folder that is in a split is not lost.
     lost = sorted(set(_once(root, [*used, *division.left_out])) - set(used)) if division.left_out else []
     remarks = [
         *notes.of_division(root, division),
-        *notes.of_links(root, root.linked(map(_folder, used))),
+        *notes.of_links(root, root.linked(map(folder_of, used))),
         *notes.left_out(root, lost, used),
     ]
     return Layout(name, by_split, notes=remarks, left_out=[files[path] for path in lost])
+
+
+def _paths(listing: _Listing, config: Config) -> list[str]:
+    """Those that are listed, and those that the config says have to be there."""
+    paths = {_path(folder, name) for folder, names in listing for name in names} | set(config.named_paths)
+    if any(partitions.is_partition(name) for path in paths for name in path.split("/")[:-1]):
+        paths = {path for path in paths if not partitions.is_bookkeeping(path)}
+    return sorted(paths)
 
 
 def _data(name: str, files: Mapping[str, File], config: Config) -> tuple[dict[str, str], Division]:
@@ -166,25 +178,27 @@ def _data(name: str, files: Mapping[str, File], config: Config) -> tuple[dict[st
     found = selection.kinds_of(list(files.values()), name, named=[files[path] for path in config.named_paths])
     kinds = {path: found[file] for path, file in files.items() if file in found}
     division = config.divide(list(kinds), has_classes=set(kinds.values()) == {"audio"})
-    # What was passed over may yet be named as a split is.
-    others = [path for path in files if path not in kinds and _is_data(path, is_media=False)]
-    theirs = config.divide(others)
-    absent = [split for split in theirs.groups if split and split not in division.groups]
-    tables = sorted({path for split in absent for path in theirs.paths(split)})
-    if "json" not in kinds.values() and len(tables) <= selection.SETTINGS_FILES:
-        tables = [path for path in tables if not selection.is_document(files[path])]
-    if None in division.groups and len(absent) > 1 and len(tables) > len(kinds):  # the others are the strays
+    absent_splits, tables = _passed_over(files, kinds, division, config)
+    if None in division.groups and len(absent_splits) > 1 and len(tables) > len(kinds):  # the others are the strays
         division = config.divide(sorted([*tables, *kinds]))
         return {path: kind_by_name(path) or "" for path in tables}, division
     division.left_out += tables
     return kinds, division
 
 
-def _folder(path: str) -> str:
-    return path.rpartition("/")[0]
+def _passed_over(
+    files: Mapping[str, File], kinds: Mapping[str, str], division: Division, config: Config
+) -> tuple[list[str], list[str]]:
+    """The splits that only files of another format are named after, and those files."""
+    others = config.divide([path for path in files if path not in kinds and _is_data(path, is_media=False)])
+    absent_splits = [split for split in others.groups if split and split not in division.groups]
+    tables = sorted({path for split in absent_splits for path in others.paths(split)})
+    if "json" not in kinds.values() and len(tables) <= selection.SETTINGS_FILES:
+        tables = [path for path in tables if not selection.is_document(files[path])]
+    return absent_splits, tables
 
 
 def _once(root: Root, paths: list[str]) -> list[str]:
     """Without the files that a link to their folder gives a second time."""
-    aliases = root.aliases(map(_folder, paths))
-    return [path for path in paths if _folder(path) not in aliases]
+    aliases = root.aliases(map(folder_of, paths))
+    return [path for path in paths if folder_of(path) not in aliases]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from dsexplore.base.errors import DamagedFileError, OptionError, SourceError
 from dsexplore.base.spelling import option
@@ -21,7 +21,7 @@ class Split:
     """The parts of one split, and what its metadata says of them. A part that is no file makes its own shard."""
 
     parts: Sequence[File | Callable[[ReadOptions], Shard]]
-    features: Mapping[str, Any] = field(default_factory=dict)
+    features: Mapping[str, object] = field(default_factory=dict)
     part_rows: Sequence[int] = ()
     stated_rows: int | None = None  # which `save_to_disk` may have inherited from a larger dataset
     partitions: Mapping[str, Partition] = field(default_factory=dict)  # by a file's path
@@ -54,17 +54,19 @@ class Layout:
             raise SourceError(f"{self.name} has no splits and so no rows. Save or load it again.")
         if split is None:
             return "train" if "train" in self.by_split else next(iter(self.by_split))
-        if str(split) not in self.by_split and (word := SPLIT_OF_WORD.get(str(split).lower())) in self.splits:
-            return word  # a folder named val is the split validation
-        if str(split) == "train" and not self.splits and self.style in ("folder", "matched"):
+        wanted = str(split)  # which may be a `datasets.Split`
+        if wanted in self.by_split:
+            return wanted
+        usual_name = SPLIT_OF_WORD.get(wanted.lower())  # a folder named val is the split validation
+        if usual_name in self.splits:
+            return usual_name
+        if wanted == "train" and not self.splits and self.style in ("folder", "matched"):
             return None  # which `datasets` calls so
-        if str(split) not in self.by_split:
-            if self.splits:
-                fix = f"Pass {option('split')} one of: {listed(self.splits, 30)}."
-            else:
-                fix = f"It has none: leave {option('split')} out."
-            raise OptionError(f"{self.name} has no split {str(split)!r}. {fix}")
-        return str(split)
+        if self.splits:
+            fix = f"Pass {option('split')} one of: {listed(self.splits, 30)}."
+        else:
+            fix = f"It has none: leave {option('split')} out."
+        raise OptionError(f"{self.name} has no split {wanted!r}. {fix}")
 
     def require_listed(self) -> None:
         """Refuse a source whose files are known only in part."""
@@ -72,7 +74,7 @@ class Layout:
             if isinstance(problem, UnlistedError):
                 raise problem
 
-    def features(self, split: str | None) -> Mapping[str, Any]:
+    def features(self, split: str | None) -> Mapping[str, object]:
         return self.by_split[split].features
 
     def files(self, split: str | None) -> list[File]:

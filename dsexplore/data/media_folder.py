@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
@@ -22,7 +22,7 @@ from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.formats.folder import FolderReader, MetadataReader, Root, by_folder, file_columns, medium
 from dsexplore.data.layout import Layout, Split
 from dsexplore.data.shard import Shard, naming_failures
-from dsexplore.data.splits import Division
+from dsexplore.data.splits import Division, folder_of
 from dsexplore.media import stem_names
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
@@ -30,28 +30,29 @@ from dsexplore.storage.files import File
 METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
 MANY = 10  # fewer pictures beside a table or a shard are its plots and covers
 NAMES_FILES = re.compile(rb"(?i)(file[_ ]?(name|path)?|\bpath)\"?\s*[,;|:\t\r\n]")
-Folders = dict[str, Any]  # by a folder's path below the root, the paths of its files as a sorted array of bytes
+Names = NDArray[np.bytes_]  # paths below the root; a million Python strings would take several times the memory
+Folders = dict[str, Names]  # by a folder's path, the sorted paths of its files
 Listing = Iterable[tuple[str, list[str]]]  # each folder below the root, with the sorted names of its files
 
 
-@dataclass
+@dataclass(frozen=True)
 class _Media:
     """What a listing holds of its commonest medium."""
 
     root: Root
-    column: str = "image"
-    folders: Folders = field(default_factory=dict)
-    worded: set[str] = field(default_factory=set)  # the folders in which a file's name may name a split
-    metadata: dict[str, File] = field(default_factory=dict)  # by path
-    unused: list[str] = field(default_factory=list)  # metadata that names no files
-    songs: int = 0
+    column: str
+    folders: Folders
+    worded: set[str]  # the folders in which a file's name may name a split
+    metadata: dict[str, File]  # by path
+    unused: list[str]  # metadata that names no files
+    songs: int
 
 
 @dataclass
 class _Part:
     """One split."""
 
-    names: Any  # the paths of its files, in the order of the rows
+    names: Names  # the paths of its files, in the order of the rows
     folders: Folders
     metadata: list[str]
     labels: dict[str, str] = field(default_factory=dict)
@@ -59,7 +60,8 @@ class _Part:
 
 def of_folder(name: str, root: Root, listing: Listing, config: Config) -> Layout | None:
     """The layout of a folder, or None if its data is not its media."""
-    if not (media := _survey(root, listing)):
+    media = _survey(root, listing)
+    if media is None:
         return None
     division = _divide(media, config)
     parts = _parts(media, division)
@@ -74,7 +76,8 @@ def of_folder(name: str, root: Root, listing: Listing, config: Config) -> Layout
 
 def of_files(name: str, root: Root, files: Mapping[str, File]) -> Layout | None:
     """The same for files that the user has picked, by their paths below the root. None of them is left out."""
-    if not (media := _survey(root, by_folder(files))):
+    media = _survey(root, by_folder(files))
+    if media is None:
         return None
     if media.column == "audio" and not media.metadata and root.remote is None:
         return None  # each is a shard
@@ -92,36 +95,53 @@ def of_files(name: str, root: Root, files: Mapping[str, File]) -> Layout | None:
     return dataclasses.replace(_layout(name, media, parts), style="matched", members=list(files.values()).copy)
 
 
-def _survey(root: Root, listing: Listing) -> _Media | None:
-    media = _Media(root)
-    found: dict[str, Folders] = {"image": {}, "audio": {}}
-    metadata: dict[str, str] = {}
-    others: list[str] = []  # the kinds of the other data files
-    for folder, names in listing:
+@dataclass
+class _Survey:
+    """Sorts the files of a listing by what their names say."""
+
+    by_medium: dict[str, Folders] = field(default_factory=lambda: {"image": {}, "audio": {}})
+    metadata: dict[str, str] = field(default_factory=dict)  # the path of the first in each folder
+    others: list[str] = field(default_factory=list)  # the kinds of the other data files
+    worded: set[str] = field(default_factory=set)
+    songs: int = 0
+
+    def add(self, folder: str, names: list[str]) -> None:
         prefix = f"{folder}/" if folder else ""
-        by_medium = defaultdict(list)
+        found = defaultdict(list)
         for name in names:
             if kind := medium(name):
-                by_medium[kind].append(os.fsencode(prefix + name))
+                found[kind].append(os.fsencode(prefix + name))
             elif name.lower() in METADATA:
-                metadata.setdefault(folder, prefix + name)
+                self.metadata.setdefault(folder, prefix + name)
             elif kind := kind_by_name(name):
-                others.append(kind)
-        for kind, paths in by_medium.items():
-            found[kind][folder] = np.array(paths)
-        if by_medium and splits.has_word(names):
-            media.worded.add(folder)
-        if "audio" in by_medium and stem_names.are_one_song(map(stem_names.of_file, names)):
-            media.songs += 1
-    media.column = max(found, key=lambda kind: (sum(map(len, found[kind].values())), kind == "audio"))
-    media.folders = dict(sorted(found[media.column].items(), key=lambda item: f"{item[0]}/"))
-    if not media.folders:
+                self.others.append(kind)
+        for kind, paths in found.items():
+            self.by_medium[kind][folder] = np.array(paths)
+        if found and splits.has_word(names):
+            self.worded.add(folder)
+        if "audio" in found and stem_names.are_one_song(map(stem_names.of_file, names)):
+            self.songs += 1
+
+
+def _survey(root: Root, listing: Listing) -> _Media | None:
+    survey = _Survey()
+    for folder, names in listing:
+        survey.add(folder, names)
+    column = "image" if _count(survey.by_medium["image"]) > _count(survey.by_medium["audio"]) else "audio"
+    folders = dict(sorted(survey.by_medium[column].items(), key=lambda item: f"{item[0]}/"))
+    if not folders:
         return None
-    files = {path: root.file(path) for path in sorted(metadata.values())}
-    media.metadata = {path: file for path, file in files.items() if _names_files(file)}
-    media.unused = [path for path in files if path not in media.metadata]
-    others += ["parquet" for path in media.unused if kind_by_name(path) == "parquet"]
-    return media if media.metadata or _outnumber(sum(map(len, media.folders.values())), others) else None
+    files = {path: root.file(path) for path in sorted(survey.metadata.values())}
+    metadata = {path: file for path, file in files.items() if _names_files(file)}
+    unused = [path for path in files if path not in metadata]
+    others = survey.others + ["parquet" for path in unused if kind_by_name(path) == "parquet"]
+    if not metadata and not _outnumber(_count(folders), others):
+        return None
+    return _Media(root, column, folders, survey.worded, metadata, unused, survey.songs)
+
+
+def _count(folders: Folders) -> int:
+    return sum(map(len, folders.values()))
 
 
 def _outnumber(count: int, others: list[str]) -> bool:
@@ -184,7 +204,7 @@ def _files_of(media: _Media, paths: Iterable[str]) -> Folders:
     return folders | {folder: np.array(sorted(names)) for folder, names in single.items()}
 
 
-def _joined(arrays: Iterable[Any]) -> Any:
+def _joined(arrays: Iterable[Names]) -> Names:
     return np.concatenate([np.array([], bytes), *arrays])
 
 
@@ -199,17 +219,27 @@ def _parts(media: _Media, division: Division) -> dict[str | None, _Part]:
     parts = {}
     for split, groups in grouped.items():
         twice = _repeated(media.root, folders[split], labels[split]) if aliases else set()
-        runs = []
-        for group in groups:
-            runs.append(_joined(names for folder, names in group.items() if folder not in twice))
-            runs[-1].sort(kind="stable")
         parts[split] = _Part(
-            runs[0] if len(runs) == 1 else _joined(runs),
+            _in_row_order(groups, twice),
             {folder: names for folder, names in folders[split].items() if folder not in twice},
-            [path for path in division.paths(split) if path in media.metadata and _folder(path) not in twice],
+            _metadata_among(media, division.paths(split), twice),
             {folder: label for folder, label in labels[split].items() if folder not in twice},
         )
     return parts
+
+
+def _in_row_order(groups: list[Folders], skipped: set[str]) -> Names:
+    """Group after group, and sorted within each."""
+    runs = []
+    for group in groups:
+        run = _joined(names for folder, names in group.items() if folder not in skipped)
+        run.sort(kind="stable")
+        runs.append(run)
+    return runs[0] if len(runs) == 1 else _joined(runs)
+
+
+def _metadata_among(media: _Media, paths: list[str], skipped: set[str]) -> list[str]:
+    return [path for path in paths if path in media.metadata and folder_of(path) not in skipped]
 
 
 def _repeated(root: Root, folders: Iterable[str], labels: Mapping[str, str]) -> set[str]:
@@ -220,12 +250,8 @@ def _repeated(root: Root, folders: Iterable[str], labels: Mapping[str, str]) -> 
     return {alias for own in by_label.values() for alias in root.aliases(own)}
 
 
-def _folder(path: str) -> str:
-    return path.rpartition("/")[0]
-
-
 def _serves(metadata: str, folder: str) -> bool:
-    return not _folder(metadata) or f"{folder}/".startswith(f"{_folder(metadata)}/")
+    return not folder_of(metadata) or f"{folder}/".startswith(f"{folder_of(metadata)}/")
 
 
 def _share_metadata(media: _Media, division: Division, parts: Mapping[str | None, _Part]) -> list[Finding]:
@@ -257,15 +283,15 @@ def _left_out(media: _Media, division: Division, parts: Mapping[str | None, _Par
     """The files that are in no split, and in a split with metadata those that lie below none."""
     paths = [path for path in division.left_out if path not in media.metadata]
     kept = {folder for part in parts.values() for folder in part.folders}
-    aliases = media.root.aliases([*kept, *map(_folder, paths)]) - kept if paths else set()
-    paths = [path for path in paths if _folder(path) not in aliases]
+    aliases = media.root.aliases([*kept, *map(folder_of, paths)]) - kept if paths else set()
+    paths = [path for path in paths if folder_of(path) not in aliases]
     for part in (part for part in parts.values() if part.metadata):
-        served = {_folder(path) for path in part.metadata}
+        served = {folder_of(path) for path in part.metadata}
         for folder in part.folders:
             if served.isdisjoint(_above(folder)):
                 paths += [f"{folder}/"] if folder else map(os.fsdecode, part.folders[folder].tolist())
                 kept.discard(folder)
-    count = sum(map(len, _files_of(media, paths).values()))
+    count = _count(_files_of(media, paths))
     return notes.left_out(media.root, paths, kept, count)
 
 
@@ -314,8 +340,8 @@ def _metadata_shard(
 class _Belongs:
     """Picks the lines of shared metadata that are of one split."""
 
-    own: Any
-    present: Any
+    own: Names
+    present: Names
     homes: Mapping[str, str | None]  # the split of each folder
     split: str | None
     first: str | None
@@ -325,5 +351,5 @@ class _Belongs:
         named = np.array([os.fsencode(path) for path in paths], bytes)
         is_own = np.isin(named, self.own)
         for at in np.flatnonzero(~np.isin(named, self.present)):
-            is_own[at] = self.homes.get(_folder(paths[at]), self.first) == self.split
+            is_own[at] = self.homes.get(folder_of(paths[at]), self.first) == self.split
         return np.flatnonzero(is_own).tolist()

@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
-from typing import Any
 
+from dsexplore.base.aliases import Dataset
 from dsexplore.base.errors import DamagedFileError, SourceError, StorageError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import redact
@@ -32,14 +32,16 @@ from dsexplore.storage.listing import expand, files_in, not_found, path_order
 from dsexplore.storage.urls import NoObjectError, expand_url, is_url, told_apart
 from dsexplore.storage.walking import UnlistedError
 
+StorageOptions = Mapping[str, object]  # for fsspec
+
 
 def open(
-    source: Any,
+    source: object,
     *,
     split: str | None = None,
     key: str | Sequence[str] | None = None,
     config: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: StorageOptions | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -80,30 +82,29 @@ def open(
     return Data(layout, split, options)
 
 
-def options_of(source: Any) -> ReadOptions:
+def options_of(source: object) -> ReadOptions:
     """Data that is open already keeps the options that it was opened with."""
     return source._options if isinstance(source, Data) else ReadOptions()
 
 
 def layout_of(
-    source: Any, config: str | None = None, options: Mapping[str, Any] | None = None, mixed: bool = False
+    source: object, config: str | None = None, options: StorageOptions | None = None, mixed: bool = False
 ) -> Layout:
     """The splits and files of a source. No shard has to be readable, and with `mixed` they may differ in format."""
     if isinstance(source, Data):
         return source._layout
-    if is_instance(source, "datasets", "DatasetDict", "IterableDatasetDict"):
-        splits = {str(name): Split([partial(_live_shard, dataset)]) for name, dataset in source.items()}
-        return Layout(type(source).__name__, dict(splits.items()), "hf")
-    if is_instance(source, "datasets", "Dataset", "IterableDataset"):
-        name = str(source.split) if source.split else None
-        return Layout(type(source).__name__, {name: Split([partial(_live_shard, source)])}, "hf")
+    if is_instance(source, "datasets", "Dataset", "IterableDataset", "DatasetDict", "IterableDatasetDict"):
+        return _loaded_layout(source)
     if isinstance(source, Mapping) and source and all(map(_is_split, source, source.values())):
         return _joined({str(name): layout_of(each, config, options, mixed) for name, each in source.items()})
     if inspect.isgenerator(source) or isinstance(source, map):
         source = _paths_or_samples(source)
-    if not (patterns := _patterns(source)):
+    patterns = _patterns(source)
+    if not patterns:
         return _object_layout(source)
-    name = redact(patterns[0]) + (f" and {len(patterns) - 1:,} more" if len(patterns) > 1 else "")
+    name = redact(patterns[0])
+    if len(patterns) > 1:
+        name += f" and {len(patterns) - 1:,} more"
     if any(map(is_url, patterns)):
         return _remote_layout(name, patterns, config, options, mixed)
     if len(patterns) == 1 and not isinstance(source, os.PathLike) and hub.is_name(patterns[0]):
@@ -111,18 +112,31 @@ def layout_of(
     return _local_layout(name, patterns, config, mixed)
 
 
+def _loaded_layout(source: Dataset) -> Layout:
+    """Of an object of `datasets`."""
+    by_split: dict[str | None, Dataset]
+    if isinstance(source, dict):
+        by_split = {str(name): dataset for name, dataset in source.items()}
+    else:
+        by_split = {str(source.split) if source.split else None: source}
+    splits = {name: Split([partial(_live_shard, dataset)]) for name, dataset in by_split.items()}
+    return Layout(type(source).__name__, splits, "hf")
+
+
 def _local_layout(name: str, patterns: list[str], config: str | None, mixed: bool) -> Layout:
     problems: list[DamagedFileError] = []
     paths = [path for pattern in patterns for path in expand(pattern, len(patterns) == 1, problems)]
     if not problems and not any(os.path.lexists(path) for path, _ in paths):
         raise not_found(patterns[0])
-    if len(paths) == 1 and os.path.isdir(folder := paths[0][0]):
+    if len(paths) == 1 and os.path.isdir(paths[0][0]):
+        folder, _ = paths[0]
         layout = huggingface.layout_of(folder, config) or folders.layout_of(name, Root(folder), config, mixed)
-        layout = layout if mixed else with_songs(layout)
+        if not mixed:
+            layout = with_songs(layout)
     elif config is not None:
         raise folders.no_configs(name)
     else:
-        files: list[tuple[File, bool]] = []
+        files: list[picked.Found] = []
         for path, named in paths:
             if os.path.isdir(path):
                 files += [(file, False) for file in files_in(path, problems)]
@@ -132,7 +146,7 @@ def _local_layout(name: str, patterns: list[str], config: str | None, mixed: boo
     return dataclasses.replace(layout, problems=[*folders.not_shown_by_rows(problems, layout), *layout.problems])
 
 
-def _hub_layout(name: str, config: str | None, options: Mapping[str, Any] | None) -> Layout:
+def _hub_layout(name: str, config: str | None, options: StorageOptions | None) -> Layout:
     if layout := hub.cached(name, config):
         return dataclasses.replace(layout, name=name)
     absent = not_found(name)
@@ -149,8 +163,9 @@ def _hub_layout(name: str, config: str | None, options: Mapping[str, Any] | None
         raise SourceError(f"{absent_too} or on the Hub. For a private one, run `hf auth login`.") from None
 
 
-def _object_layout(source: Any) -> Layout:
-    if (reader := reader_for(source)) is None:
+def _object_layout(source: object) -> Layout:
+    reader = reader_for(source)
+    if reader is None:
         raise SourceError(
             f"A {type(source).__name__} is not a source. Give a path, a glob, a list of those, a DataFrame, "
             "a dataset that can be indexed or iterated, or a dict of splits or of columns of one length."
@@ -161,32 +176,37 @@ def _object_layout(source: Any) -> Layout:
 
 def _joined(layouts: dict[str, Layout]) -> Layout:
     """A source for each split, as in the `data_files` of `load_dataset`."""
-    splits = {
-        name: each.by_split[each.choose(name if name in each.by_split else None)] for name, each in layouts.items()
-    }
-    name = listed((each.name for each in layouts.values()), 3)
-    kinds = {each.kind for each in layouts.values()}
+    parts = list(layouts.values())
+    splits: dict[str | None, Split] = {name: _own_split(name, layout) for name, layout in layouts.items()}
+    kinds = {part.kind for part in parts}
     layout = Layout(
-        name,
-        dict(splits.items()),
+        listed((part.name for part in parts), 3),
+        splits,
         kinds.pop() if len(kinds) == 1 else None,
-        problems=[problem for each in layouts.values() for problem in each.problems],
-        notes=list(dict.fromkeys(note for each in layouts.values() for note in each.notes)),
+        problems=[problem for part in parts for problem in part.problems],
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
     )
-    if any(each.style == "live" for each in layouts.values()):
+    if any(part.style == "live" for part in parts):
         return layout
-    roots = [each.root if is_url(each.root) else os.path.abspath(each.root) for each in layouts.values()]
-    root = "/".join(os.path.commonprefix([each.replace(os.sep, "/").split("/") for each in roots]))  # noqa: RUF071
-    return dataclasses.replace(
-        layout,
-        style="named",
-        root=root or "/",
-        members=lambda: [file for each in layouts.values() if each.kind == "folder" for file in each.members()],
-    )
+    return dataclasses.replace(layout, style="named", root=_shared_root(parts), members=partial(_media_files, parts))
+
+
+def _own_split(name: str, layout: Layout) -> Split:
+    """The split of that name, or else the usual one."""
+    return layout.by_split[layout.choose(name if name in layout.by_split else None)]
+
+
+def _shared_root(layouts: list[Layout]) -> str:
+    roots = [each.root if is_url(each.root) else os.path.abspath(each.root) for each in layouts]
+    return picked.shared_folder(root.replace(os.sep, "/") for root in roots) or "/"
+
+
+def _media_files(layouts: list[Layout]) -> list[File]:
+    return [file for layout in layouts if layout.kind == "folder" for file in layout.members()]
 
 
 def _remote_layout(
-    name: str, patterns: list[str], config: str | None, options: Mapping[str, Any] | None, mixed: bool
+    name: str, patterns: list[str], config: str | None, options: StorageOptions | None, mixed: bool
 ) -> Layout:
     if not all(map(is_url, patterns)):
         raise SourceError(f"{name} mixes local paths and URLs. Write each path as file://path.")
@@ -212,13 +232,13 @@ def _one_folder(files: list[File]) -> Root | None:
     return Root(places[0][0], {below: file for (_, below), file in zip(places, files, strict=True)})
 
 
-def _is_saved(found: list[tuple[File, bool]]) -> bool:
+def _is_saved(found: list[picked.Found]) -> bool:
     """Whether remote files are what `save_to_disk` writes."""
     names = {file.path.rpartition("/")[2] for file, _ in found}
     return huggingface.STATE in names and any(map(huggingface.SAVED_SHARD.fullmatch, names))
 
 
-def _saved_layout(name: str, found: list[tuple[File, bool]], mixed: bool) -> Layout:
+def _saved_layout(name: str, found: list[picked.Found], mixed: bool) -> Layout:
     layout = dataclasses.replace(picked.layout_of(name, found, mixed), kind="hf")
     if not any(file.path == f"{layout.root}/{huggingface.DICT}" for file, _ in found):
         return layout
@@ -229,15 +249,14 @@ def _saved_layout(name: str, found: list[tuple[File, bool]], mixed: bool) -> Lay
 
 
 def layout_on_disk(
-    source: Any, config: str | None, options: Mapping[str, Any] | None, or_live: bool = False, in_part: bool = False
+    source: object, config: str | None, options: StorageOptions | None, or_live: bool = False, in_part: bool = False
 ) -> Layout:
     """The layout of the files behind a source as they are now, also where that is a loaded dataset.
 
     `or_live` takes a source with no files, and `in_part` one with a folder that cannot be listed.
     """
     if is_instance(source, "datasets", "Dataset", "DatasetDict"):
-        each = source.values() if isinstance(source, dict) else [source]
-        source = list(dict.fromkeys(entry["filename"] for dataset in each for entry in dataset.cache_files)) or source
+        source = _cache_files(source) or source
     layout = _as_now(source._layout) if isinstance(source, Data) else layout_of(source, config, options, mixed=True)
     if layout.style == "live" and not or_live:
         raise SourceError(
@@ -247,6 +266,11 @@ def layout_on_disk(
     if not in_part:
         layout.require_listed()
     return layout
+
+
+def _cache_files(loaded: Dataset) -> list[str]:
+    datasets = loaded.values() if isinstance(loaded, dict) else [loaded]
+    return list(dict.fromkeys(entry["filename"] for dataset in datasets for entry in dataset.cache_files))
 
 
 def _as_now(layout: Layout) -> Layout:
@@ -264,43 +288,54 @@ def with_songs(layout: Layout) -> Layout:
     """Where folders hold the stems of a song each, a folder is a row."""
     if layout.style != "folder":
         return layout
-    by_split: dict[str | None, dict[str, list[File]]] = {split: defaultdict(list) for split in layout.by_split}
-    for split, songs in by_split.items():
-        for file in layout.files(split):
-            songs[os.path.dirname(file.path)].append(file)
-    groups = [files for songs in by_split.values() for files in songs.values()]
-    count = sum(stem_names.are_one_song(stem_names.of_file(file.path) for file in files) for files in groups)
-    if 2 * count <= len(groups) or kind_of([file for files in groups for file in files]) != SongReader.kind:
+    songs = {split: _by_folder(layout.files(split)) for split in layout.by_split}
+    if not _are_songs([files for own in songs.values() for files in own.values()]):
         return layout
-
-    def shard(folder: str, files: list[File], _options: ReadOptions) -> Shard:
-        name = os.path.relpath(folder, layout.root).replace(os.sep, "/")
-        reader = SongReader(os.path.basename(os.path.abspath(layout.root)) if name == "." else name, files)
-        return Shard(folder, sum(file.size_bytes or 0 for file in files), lambda: reader)
-
-    rows = {split: Split([partial(shard, *song) for song in songs.items()]) for split, songs in by_split.items()}
-    return dataclasses.replace(layout, by_split=rows)
+    by_split = {
+        split: Split([partial(_song_shard, layout.root, folder, files) for folder, files in own.items()])
+        for split, own in songs.items()
+    }
+    return dataclasses.replace(layout, by_split=by_split)
 
 
-def _is_path(source: Any) -> bool:
+def _by_folder(files: list[File]) -> dict[str, list[File]]:
+    found = defaultdict(list)
+    for file in files:
+        found[os.path.dirname(file.path)].append(file)
+    return found
+
+
+def _are_songs(groups: list[list[File]]) -> bool:
+    """Whether most of them are."""
+    count = sum(stem_names.are_one_song(stem_names.of_file(file.path) for file in files) for files in groups)
+    return 2 * count > len(groups) and kind_of([file for files in groups for file in files]) == SongReader.kind
+
+
+def _song_shard(root: str, folder: str, files: list[File], _options: ReadOptions) -> Shard:
+    name = os.path.relpath(folder, root).replace(os.sep, "/")
+    reader = SongReader(os.path.basename(os.path.abspath(root)) if name == "." else name, files)
+    return Shard(folder, sum(file.size_bytes or 0 for file in files), lambda: reader)
+
+
+def _is_path(source: object) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _is_split(name: Any, source: Any) -> bool:
+def _is_split(name: object, source: object) -> bool:
     """Of an entry in a dict, which may else be a column such as "train_loss"."""
     is_dataset = _is_path(source) or hasattr(source, "columns") or is_instance(source, "datasets", "Dataset")
     return is_dataset or str(name).lower() in SPLIT_OF_WORD
 
 
-def _paths_or_samples(source: Iterator[Any]) -> Any:
+def _paths_or_samples(source: Iterator[object]) -> object:
     """`Path.glob` gives its paths one by one, and in no order."""
     first = list(islice(source, 1))
     if first and not isinstance(first[0], os.PathLike):
-        return (sample for sample in chain(first, source))
+        return (sample for sample in chain(first, source))  # a generator again, as messages name the type
     return sorted([*first, *source], key=lambda path: path_order(str(path)))
 
 
-def _patterns(source: Any) -> list[str]:
+def _patterns(source: object) -> list[str]:
     """The paths and URLs of a source, or none where it is an object."""
     entries = source if isinstance(source, list | tuple) else [source]
     if not entries:
@@ -308,6 +343,6 @@ def _patterns(source: Any) -> list[str]:
     return [os.fspath(entry) for entry in entries] if all(map(_is_path, entries)) else []
 
 
-def _live_shard(dataset: Any, _options: ReadOptions) -> Shard:
+def _live_shard(dataset: Dataset, _options: ReadOptions) -> Shard:
     reader = DatasetReader(dataset) if is_instance(dataset, "datasets", "Dataset") else StreamReader(dataset)
     return Shard(f"<{type(dataset).__name__}>", reader.size_bytes, lambda: reader)

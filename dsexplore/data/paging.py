@@ -28,12 +28,11 @@ class Pager:
         for index in range(start.shard, len(self.data.shards)):
             at = start.row if index == start.shard else 0
             try:
-                for row in self.data.shards[index].rows(
-                    at, min(at + count, self.sound_rows.get(index, NO_LIMIT)), True
-                ):
+                stop = min(at + count, self.sound_rows.get(index, NO_LIMIT))
+                for row in self.data.shards[index].rows(at, stop, preview=True):
                     yield Place(index, at), row
-                    at = at + 1
-                    count = count - 1
+                    at += 1
+                    count -= 1
                 if count and index in self.sound_rows:
                     raise DsexploreError(self.problems[index])
                 if count:  # the shard has ended, so its count is cheap now, and it numbers the rows that follow

@@ -1,8 +1,7 @@
 """Hive partitions: a folder named `label=3` gives its files' rows the column `label`, as in pyarrow."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
 
 from dsexplore.data.formats.base import Column
@@ -16,7 +15,7 @@ class Partition:
     """The columns that a file has from its folders, with their values."""
 
     columns: list[Column]
-    values: dict[str, Any]
+    values: dict[str, object]
 
 
 def is_partition(name: str) -> bool:
@@ -36,7 +35,7 @@ def partitions(folders: Mapping[str, str]) -> dict[str, Partition]:
     if not keys:
         return {}
     columns = []
-    values: dict[str, dict[str, Any]] = {folder: {} for folder in texts}
+    values: dict[str, dict[str, object]] = {folder: {} for folder in texts}
     for key in keys:
         kind, typed = _typed([own.get(key) for own in texts.values()])
         columns.append(Column(key, key, kind))
@@ -53,7 +52,7 @@ def _texts(folder: str) -> dict[str, str | None]:
     return found
 
 
-def _typed(texts: list[str | None]) -> tuple[str, list[Any]]:
+def _typed(texts: list[str | None]) -> tuple[str, Sequence[object]]:
     """A column is of whole numbers if all its values are, and else of text."""
     import pyarrow as pa
 

@@ -9,20 +9,20 @@ from dsexplore.data.formats import kind_by_name
 from dsexplore.data.formats.folder import Root, medium
 from dsexplore.data.layout import Layout, Split
 from dsexplore.data.selection import NoDataError
+from dsexplore.data.splits import folder_of
 from dsexplore.storage.files import File
 from dsexplore.storage.walking import UnlistedError
 
 
-def layout_of(
-    name: str, found: Sequence[tuple[File, bool]], mixed: bool, problems: Sequence[DamagedFileError] = ()
-) -> Layout:
-    """`found` has each file with whether it was named rather than matched, and `problems` what could not be listed."""
+Found = tuple[File, bool]  # a file, and whether it was named rather than matched
+
+
+def layout_of(name: str, found: Sequence[Found], mixed: bool, problems: Sequence[DamagedFileError] = ()) -> Layout:
+    """`problems` says what could not be listed."""
     files = list(dict.fromkeys(file for file, _ in found))
     is_listed = not all(is_named for _, is_named in found)
-    if files and (is_listed or files[0].is_local) and any(medium(file.path) for file in files):
-        root = _root(files)
-        if layout := media_folder.of_files(name, root, root.remote or {_below(root, file): file for file in files}):
-            return layout
+    if layout := _of_media(name, files, is_listed):
+        return layout
     try:
         chosen = _chosen(name, found, mixed)
     except NoDataError:
@@ -36,12 +36,23 @@ def layout_of(
     return Layout(name, {None: split}, style="matched" if is_listed else "named", root=root.path)
 
 
+def _of_media(name: str, files: Sequence[File], is_listed: bool) -> Layout | None:
+    if not any(medium(file.path) for file in files) or not (is_listed or files[0].is_local):
+        return None
+    root = _root(files)
+    return media_folder.of_files(name, root, root.remote or {_below(root, file): file for file in files})
+
+
+def shared_folder(folders: Iterable[str]) -> str:
+    """The deepest above all of them. Unlike `commonpath`, it keeps the two slashes of a URL."""
+    return "/".join(os.path.commonprefix([folder.split("/") for folder in folders]))  # noqa: RUF071  (by whole names)
+
+
 def _root(files: Sequence[File]) -> Root:
     """The folder that holds all the files."""
     if files[0].is_local:
         return Root(os.path.commonpath([os.path.abspath(folder) for folder in _folders(files)]))
-    folders = [folder.split("/") for folder in {file.path.rpartition("/")[0] for file in files}]
-    root = "/".join(os.path.commonprefix(folders))  # noqa: RUF071  (of lists, so by whole parts)
+    root = shared_folder({folder_of(file.path) for file in files})
     return Root(root, {file.path[len(root) + 1 :]: file for file in files})
 
 
@@ -56,10 +67,10 @@ def _below(root: Root, file: File) -> str:
 
 
 def _folders_below(root: Root, files: Iterable[File]) -> dict[str, str]:
-    return {folder: _below(root, file).rpartition("/")[0] for folder, file in _folders(files).items()}
+    return {folder: folder_of(_below(root, file)) for folder, file in _folders(files).items()}
 
 
-def _chosen(name: str, found: Sequence[tuple[File, bool]], mixed: bool) -> list[File]:
+def _chosen(name: str, found: Sequence[Found], mixed: bool) -> list[File]:
     """All that were named, as often as they were, and once each the data among those that were matched."""
     named = {file for file, is_named in found if is_named}
     matched = [file for file in dict.fromkeys(file for file, _ in found) if file not in named]

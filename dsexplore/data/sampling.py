@@ -9,7 +9,9 @@ from dsexplore.base.units import counted
 from dsexplore.data.formats.base import Row
 from dsexplore.data.shard import Shard
 
-ENOUGH_SHARDS, ENOUGH_ROWS = 100, 10  # more shards are counted only until they hold ten times the sample
+# Beyond this many shards, more are counted only until they hold so many times the sample.
+ENOUGH_SHARDS = 100
+ENOUGH_SAMPLES = 10
 GOLDEN = 0.6180339887498949
 
 
@@ -27,7 +29,9 @@ class Sample:
         self._chance = random.Random(seed)
         self._seconds = seconds
         self._counts: dict[int, int] = {}
-        self._is_partial = self._is_stream = self._is_late = False
+        self._is_partial = False
+        self._is_stream = False
+        self._is_late = False
         self.rows = 0
         self.damage: list[DamagedFileError] = []
 
@@ -38,15 +42,19 @@ class Sample:
         self._counts[index] = 0
         try:
             if not shard.reader.can_count:
-                self._is_stream, self._counts[index] = True, self._wanted
+                self._is_stream = True
+                self._counts[index] = self._wanted
                 return
-            while (count := shard.count(limit)) == limit or (count > limit and shard.count(count + 1) > count):
+            while True:
+                count = shard.count(limit)
                 self._counts[index] = count
-                limit = 2 * count
+                may_have_more = count == limit or (count > limit and shard.count(count + 1) > count)
+                if not may_have_more:
+                    return
                 if time.monotonic() > deadline:
                     self._is_partial = True
                     return
-            self._counts[index] = count
+                limit = 2 * count
         except DamagedFileError as error:
             self.damage.append(error)
             self._counts[index] = shard.rows_before_damage()
@@ -56,7 +64,7 @@ class Sample:
         total = 0
         for done, index in enumerate(spread(len(self._shards))):
             left = deadline - time.monotonic()
-            if done and (left < 0 or (done >= ENOUGH_SHARDS and total >= ENOUGH_ROWS * self._wanted)):
+            if done and (left < 0 or (done >= ENOUGH_SHARDS and total >= ENOUGH_SAMPLES * self._wanted)):
                 break
             # A huge shard leaves time for a few others.
             self._count(index, time.monotonic() + left / min(8, len(self._shards) - done))
@@ -69,7 +77,7 @@ class Sample:
         index = next(ahead)
         for pick in picks:
             while pick >= start + self._counts[index]:
-                start = start + self._counts[index]
+                start += self._counts[index]
                 index = next(ahead)
             places[index].append(pick - start)
         return {index: rows for index, rows in places.items() if rows}
@@ -93,16 +101,23 @@ class Sample:
 
     @property
     def note(self) -> str:
+        sentences = [self._coverage()]
+        if self._is_late:
+            sentences.append(f"It stopped after {self._seconds:g} s.")
+        if self.damage and not self._is_stream:
+            sentences.append(f"{counted(len(self.damage), 'shard')} could be read only in part or not at all.")
+        return " ".join(sentences)
+
+    def _coverage(self) -> str:
         total = sum(self._counts.values())
         shards = len(self._counts)
-        late = f" It stopped after {self._seconds:g} s." * self._is_late
         if self._is_stream:
-            return f"From the first {counted(self.rows, 'row')} of a stream.{late}"
-        damaged = f" {counted(len(self.damage), 'shard')} could be read only in part or not at all." * bool(self.damage)
-        if shards == len(self._shards) and not self._is_partial:
-            over = f", spread over {counted(shards, 'shard')}" * (shards > 1)
-            whole = f"From all {counted(total, 'row')}." if self.rows == total else ""
-            return (whole or f"From a sample of {self.rows:,} of {counted(total, 'row')}{over}.") + late + damaged
-        part = "the first rows of " * self._is_partial
-        where = f"{part}{shards:,} of {counted(len(self._shards), 'shard')}"
-        return f"From a sample of {counted(self.rows, 'row')}, among {total:,} in {where}.{late}{damaged}"
+            return f"From the first {counted(self.rows, 'row')} of a stream."
+        if shards < len(self._shards) or self._is_partial:
+            part = "the first rows of " if self._is_partial else ""
+            where = f"{part}{shards:,} of {counted(len(self._shards), 'shard')}"
+            return f"From a sample of {counted(self.rows, 'row')}, among {total:,} in {where}."
+        if self.rows == total:
+            return f"From all {counted(total, 'row')}."
+        over = f", spread over {counted(shards, 'shard')}" if shards > 1 else ""
+        return f"From a sample of {self.rows:,} of {counted(total, 'row')}{over}."

@@ -1,37 +1,41 @@
 """Finds the rows whose key or text holds some words."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.extensions import INTEGERS, MEDIA, PICKLES, TEXTS
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import Column
 from dsexplore.data.shard import Place
-from dsexplore.media.values import INTEGERS, MEDIA, PICKLES, TEXTS
+from dsexplore.media.values import is_stored_media
 
 
-def _holds(value: Any, words: str, hint: str = "") -> bool:
+def _holds(value: object, words: str, hint: str = "") -> bool:
     """Text matches in part and in any case, and a whole number, which may be a key, only as a whole."""
     if isinstance(value, str):
         return words in value.casefold()
     if isinstance(value, bytes):
-        extension = hint.rpartition(".")[2]
-        if extension in INTEGERS:
-            return value.strip() == words.encode()
-        if extension in MEDIA or extension in PICKLES or (extension not in TEXTS and b"\0" in value[:1024]):
-            return False
-        return words in value.decode(errors="replace").casefold()
+        return _bytes_hold(value, words, hint.rpartition(".")[2])
     if isinstance(value, int | np.integer):
         return str(value).casefold() == words
     if isinstance(value, Mapping):
-        if value.keys() == {"bytes", "path"}:  # its folder is the same in every row
+        if is_stored_media(value):  # its folder is the same in every row
             return _holds(str(value["path"] or "").replace("\\", "/").rpartition("/")[2], words)
         return any(_holds(item, words) for item in value.values())
     if isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim and value.dtype.kind in "OSU"):
         return any(_holds(item, words) for item in value if not isinstance(item, int | float))
     return False
+
+
+def _bytes_hold(data: bytes, words: str, extension: str) -> bool:
+    """By the extension alone, as describing each value would parse every header and every JSON member."""
+    if extension in INTEGERS:
+        return data.strip() == words.encode()
+    if extension in MEDIA or extension in PICKLES or (extension not in TEXTS and b"\0" in data[:1024]):
+        return False
+    return words in data.decode(errors="replace").casefold()
 
 
 def search(data: Data, text: str, problems: dict[int, str]) -> Iterator[tuple[Place, bool]]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from dsexplore.base.errors import DamagedFileError, SourceError
 from dsexplore.base.units import MIB, counted, listed
@@ -23,7 +24,18 @@ LEFTOVER = re.compile(
 
 # What `datasets` never takes for data.
 DESCRIPTIONS = ("config.json", "dataset_info.json", "dataset_infos.json", "dataset_dict.json")
-SETTINGS_FILES, SETTINGS_BYTES = 64, 16 * MIB  # among more JSON files, or in larger ones, no settings are looked for
+# Among more JSON files, or in larger ones, no settings are looked for.
+SETTINGS_FILES = 64
+SETTINGS_BYTES = 16 * MIB
+# Shards count before tables, and those before text that only looks like a table.
+SHARD_RANK, TABLE_RANK, TEXT_RANK = range(3)
+
+
+class _Group(NamedTuple):
+    """Files with one extension."""
+
+    kind: str
+    files: list[File]
 
 
 class NoDataError(SourceError):
@@ -46,9 +58,10 @@ def _is_settings(file: File) -> bool:
     return not split_word(os.path.basename(file.path).lower()) and is_document(file)
 
 
-def _rank(kind: str, file: File) -> int:
-    """Shards count before tables, and those before text that only looks like a table."""
-    return 0 if kind not in SIDE_KINDS else 1 if kind == "npy" or kind_by_name(file.path) else 2
+def _rank(group: _Group) -> int:
+    if group.kind not in SIDE_KINDS:
+        return SHARD_RANK
+    return TABLE_RANK if group.kind == "npy" or kind_by_name(group.files[0].path) else TEXT_RANK
 
 
 def kind_of(files: list[File]) -> str | None:
@@ -81,20 +94,29 @@ def kinds_of(files: list[File], name: str, named: Collection[File] = ()) -> dict
     files = [file for file in files if not is_beside_data(file.path)] or without_leftovers(files) or files
     if not files:
         raise NoDataError(f"{name} holds no files. Check the path, or copy the data again.")
-    groups = defaultdict(list)
-    for file in files:
-        groups[_extension(file) or file.path].append(file)
-    found = [(kind, group) for group in groups.values() if (kind := kind_of(group))]
-    best = min((_rank(kind, group[0]) for kind, group in found), default=0)
-    found = [(kind, group) for kind, group in found if _rank(kind, group[0]) == best]
-    if best and len(groups.get(".json", ())) <= SETTINGS_FILES:
-        tables = [(kind, [file for file in group if not _is_settings(file)]) for kind, group in found]
-        found = [(kind, group) for kind, group in tables if group] or found
-    kinds.update({file: kind for kind, group in found for file in group})
+    for group in _best_groups(files):
+        kinds.update(dict.fromkeys(group.files, group.kind))
     if not kinds:
         names = listed((os.path.basename(file.path) for file in files), 3)
         raise NoDataError(f"{name} holds no {KNOWN} file, only {names}. Check the path.")
     return kinds
+
+
+def _best_groups(files: list[File]) -> list[_Group]:
+    by_extension = defaultdict(list)
+    for file in files:
+        by_extension[_extension(file) or file.path].append(file)
+    groups = [_Group(kind, alike) for alike in by_extension.values() if (kind := kind_of(alike))]
+    best = min(map(_rank, groups), default=SHARD_RANK)
+    groups = [group for group in groups if _rank(group) == best]
+    if best == SHARD_RANK or len(by_extension.get(".json", ())) > SETTINGS_FILES:
+        return groups
+    return _without_settings(groups) or groups
+
+
+def _without_settings(groups: list[_Group]) -> list[_Group]:
+    tables = [_Group(group.kind, [file for file in group.files if not _is_settings(file)]) for group in groups]
+    return [group for group in tables if group.files]
 
 
 def require_one_kind(kinds: Mapping[File, str], name: str) -> None:

@@ -12,6 +12,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import NamedTuple
 
 from dsexplore.base.units import listed
 from dsexplore.data.partitions import is_partition
@@ -27,10 +28,22 @@ SPLIT_NAME = re.compile(r"\w+(\.\w+)*")
 
 SPLIT_OF_WORD = {word: split for split, words in WORDS.items() for word in words}
 WORD = re.compile(rf"(?:^|(?<={SEPARATOR}))(?:{'|'.join(SPLIT_OF_WORD)})(?={SEPARATOR}|\Z)")
-# A split, and which of its patterns has matched. `datasets` lists a split's files one pattern after another.
-Hit = tuple[str, tuple[int, ...]]
 Groups = dict[str | None, list[list[str]]]
 Deciding = Callable[[list[str]], list[str]]  # of the names of the folders above a file, those that may name its split
+
+
+class Hit(NamedTuple):
+    """A split, and which of its patterns has matched. `datasets` lists a split's files one pattern after another."""
+
+    split: str
+    pattern: tuple[int, ...] = ()
+
+
+class Doubt(NamedTuple):
+    """What the user should know of the splits, and what to do."""
+
+    problem: str
+    fix: str
 
 
 @dataclass
@@ -39,7 +52,7 @@ class Division:
 
     groups: Groups
     left_out: list[str] = field(default_factory=list)
-    doubts: list[tuple[str, str]] = field(default_factory=list)  # what the user should know, and what to do
+    doubts: list[Doubt] = field(default_factory=list)
 
     def paths(self, split: str | None) -> list[str]:
         return [path for group in self.groups[split] for path in group]
@@ -63,7 +76,7 @@ def _hits(name: str, is_file: bool) -> set[Hit]:
         split = SPLIT_OF_WORD[match[0]]
         has_more = match.end() < len(name)
         if has_more or not is_file:
-            hits.add((split, (WORDS[split].index(match[0]), match.start() > 0, has_more)))
+            hits.add(Hit(split, (WORDS[split].index(match[0]), match.start() > 0, has_more)))
     return hits
 
 
@@ -72,13 +85,17 @@ def _grouped(paths: Sequence[str], hits_of: Callable[[str], set[Hit]]) -> Groups
     for path in paths:
         for hit in hits_of(path):
             found[hit].append(path)
-    names = {split for split, _ in found}
+    names = {hit.split for hit in found}
     in_order = [split for split in WORDS if split in names] + sorted(names - WORDS.keys())
-    return {split: [found[hit] for hit in sorted(found) if hit[0] == split] for split in in_order}
+    return {split: [found[hit] for hit in sorted(found) if hit.split == split] for split in in_order}
 
 
 def _by_shard_names(paths: Sequence[str]) -> Groups:
-    groups = _grouped(paths, lambda path: {(match["split"], ())} if (match := SHARDED.fullmatch(path)) else set())
+    def hits_of(path: str) -> set[Hit]:
+        match = SHARDED.fullmatch(path)
+        return {Hit(match["split"])} if match else set()
+
+    groups = _grouped(paths, hits_of)
     return groups if all(SPLIT_NAME.fullmatch(split or "") for split in groups) else {}
 
 
@@ -87,19 +104,25 @@ def _by_folders(paths: Sequence[str], deciding: Deciding = list) -> Groups:
     def hits_of(folder: str) -> set[Hit]:
         return {hit for name in deciding(folder.split("/")) for hit in _hits(name, is_file=False)}
 
-    return _grouped(paths, lambda path: hits_of(_folder(path)))
+    return _grouped(paths, lambda path: hits_of(folder_of(path)))
 
 
 def _by_file_names(paths: Sequence[str]) -> Groups:
     return _grouped(paths, lambda path: _hits(path.rpartition("/")[2], is_file=True))
 
 
-def _folder(path: str) -> str:
+def folder_of(path: str) -> str:
+    """The folder that holds a file, which is "" at the top."""
     return path.rpartition("/")[0]
 
 
+def top_folder(path: str) -> str:
+    """The first name in a path."""
+    return path.partition("/")[0]
+
+
 def _is_special(path: str) -> bool:
-    return "/__" in f"/{_folder(path)}"
+    return "/__" in f"/{folder_of(path)}"
 
 
 def divide(paths: Sequence[str], has_classes: bool = False) -> Division:
@@ -109,7 +132,8 @@ def divide(paths: Sequence[str], has_classes: bool = False) -> Division:
     or a partition (for pyarrow) for a split.
     """
     usual = [path for path in paths if not _is_special(path)] or list(paths)
-    theirs = ours = _by_shard_names(usual)
+    theirs = _by_shard_names(usual)
+    ours = theirs
     if not theirs:
         by_folders = _by_folders(usual)
         by_names = {} if by_folders else _by_file_names(usual)
@@ -140,9 +164,10 @@ def of_groups(groups: Groups, paths: Sequence[str]) -> Division:
             if fresh:
                 once[split].append(fresh)
     division = Division(once, [path for path in paths if path not in home])
-    for path, one, other in shared[:1]:
+    if shared:
+        path, one, other = shared[0]
         problem = f"{path} is in both {one} and {other}, here as in `datasets`."
-        division.doubts.append((problem, "Give it a name or a pattern that fits one split."))
+        division.doubts.append(Doubt(problem, "Give it a name or a pattern that fits one split."))
     return division
 
 
@@ -152,7 +177,7 @@ def _without_partitions(names: list[str]) -> list[str]:
 
 def _among_classes(paths: Sequence[str], by_names: Groups) -> Groups:
     """Only the outermost folder names a split, as `test/train/` holds pictures of trains for testing."""
-    folders = list(dict.fromkeys(map(_folder, paths)))
+    folders = list(dict.fromkeys(map(folder_of, paths)))
     if by_names:
         return by_names if _names_decide(by_names, paths, folders) else {}
     if _are_classes(folders):
@@ -192,7 +217,7 @@ def _names_decide(by_names: Groups, paths: Sequence[str], folders: Sequence[str]
     metadata = {path for path in paths if path.rpartition("/")[2].lower().startswith("metadata.")}
     if named | metadata == set(paths) or (len(folders) == 1 and not metadata):
         return True
-    return len(by_names) > 1 and set(map(_folder, named)) >= set(folders) - {""}
+    return len(by_names) > 1 and set(map(folder_of, named)) >= set(folders) - {""}
 
 
 def _places(groups: Groups) -> dict[str, list[str]]:
@@ -203,7 +228,7 @@ def _places(groups: Groups) -> dict[str, list[str]]:
     return places
 
 
-def _difference(theirs: Groups, ours: Groups) -> list[tuple[str, str]]:
+def _difference(theirs: Groups, ours: Groups) -> list[Doubt]:
     """One of the files that `datasets` has elsewhere stands for all."""
     there = _places(theirs)
     here = _places(ours)
@@ -220,10 +245,10 @@ def _difference(theirs: Groups, ours: Groups) -> list[tuple[str, str]]:
         verdict = f"puts {path} into {listed(splits)}"
     own = "all files are rows of one dataset" if None in ours else f"it is once in {listed(here[path])}"
     problem = f"`datasets` {verdict}, as it takes every split's word in a name for a split. Here {own}."
-    return [(problem, "Give `load_dataset` the files of each split as data_files=.")]
+    return [Doubt(problem, "Give `load_dataset` the files of each split as data_files=.")]
 
 
-def _capitals(paths: Sequence[str]) -> list[tuple[str, str]]:
+def _capitals(paths: Sequence[str]) -> list[Doubt]:
     """`Train/` and `Test/` are no splits for `datasets`, which their owner will hardly expect."""
     lower = [path.lower() for path in paths]
     if not has_word(lower):
@@ -233,4 +258,4 @@ def _capitals(paths: Sequence[str]) -> list[tuple[str, str]]:
         return []
     examples = listed(paths[lower.index(own[0][0])] for own in groups.values())
     problem = f"{examples} are in one split, here as in `datasets`, which knows the words of splits only in lower case."
-    return [(problem, 'Rename them, or give each split its source: dx.open({"train": ..., "test": ...}).')]
+    return [Doubt(problem, 'Rename them, or give each split its source: dx.open({"train": ..., "test": ...}).')]

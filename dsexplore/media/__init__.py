@@ -1,1 +1,1 @@
-"""From bytes to an image, audio or a summary."""
+"""What a value or a batch is, and the way from bytes to an image or to audio."""

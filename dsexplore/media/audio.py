@@ -5,13 +5,19 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dsexplore.media.arrays import Array
+
 Samples = NDArray[np.float32]  # (samples, channels)
 Opener = Callable[[], BinaryIO]
+# Of PyAV, which is imported on first use.
+Container: TypeAlias = Any
+Stream: TypeAlias = Any
+Frame: TypeAlias = Any
 
 # FFmpeg would also take playlists, which make it open other files and URLs.
 CONTAINERS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
@@ -46,7 +52,7 @@ def looks_like_audio(head: bytes) -> bool:
 
 
 @contextmanager
-def open_container(opener: Opener) -> Iterator[Any]:
+def open_container(opener: Opener) -> Iterator[Container]:
     """A PyAV container with at least one audio stream."""
     import av
 
@@ -66,6 +72,7 @@ class AudioInfo:
     sample_rate: int
     channels: int
     seconds: float
+    is_finite: bool = True  # False where decoding has met NaN or infinity
 
     def __str__(self) -> str:
         layout = {1: "mono", 2: "stereo"}.get(self.channels, f"{self.channels} channels")
@@ -73,7 +80,7 @@ class AudioInfo:
         return f"{self.codec} {self.seconds:.1f} s, {self.sample_rate / 1000:g} kHz {layout}{streams}"
 
 
-def codec_of(stream: Any) -> str:
+def codec_of(stream: Stream) -> str:
     """The name of a stream's format, and not of its decoder, such as mp3float or libopus."""
     return stream.codec_context.name.removeprefix("lib").removesuffix("float")
 
@@ -82,9 +89,8 @@ def probe(opener: Opener, exact: bool = False) -> AudioInfo:
     """What a container holds. Headers can overstate the length a little; `exact` counts decoded samples."""
     with open_container(opener) as container:
         stream = container.streams.audio[0]
-        codec = codec_of(stream)
         rate = stream.rate
-        if exact and not codec.startswith("pcm"):
+        if exact and not codec_of(stream).startswith("pcm"):
             seconds = sum(frame.samples for frame in container.decode(stream)) / rate
         elif stream.duration:
             seconds = float(stream.duration * stream.time_base)
@@ -92,11 +98,30 @@ def probe(opener: Opener, exact: bool = False) -> AudioInfo:
             seconds = container.duration / 1e6
         else:
             seconds = float(sum(packet.duration or 0 for packet in container.demux(stream)) * stream.time_base)
-        name = "PCM" if codec.startswith("pcm") else codec.upper()
-        return AudioInfo(name, len(container.streams.audio), rate, stream.channels, seconds)
+        return AudioInfo(_codec_name(stream), len(container.streams.audio), rate, stream.channels, seconds)
 
 
-def frame_channels(frame: Any) -> Sequence[Samples]:
+def verify(opener: Opener) -> AudioInfo:
+    """What a container holds, by decoding all of its first stream."""
+    with open_container(opener) as container:
+        stream = container.streams.audio[0]
+        rate = stream.rate
+        channels = stream.channels
+        samples = 0
+        is_finite = True
+        for frame in container.decode(stream):
+            samples += frame.samples
+            if frame.format.name in ("flt", "dbl") and not np.isfinite(frame_channels(frame)).all():
+                is_finite = False
+        return AudioInfo(_codec_name(stream), len(container.streams.audio), rate, channels, samples / rate, is_finite)
+
+
+def _codec_name(stream: Stream) -> str:
+    codec = codec_of(stream)
+    return "PCM" if codec.startswith("pcm") else codec.upper()
+
+
+def frame_channels(frame: Frame) -> Sequence[Samples]:
     """A decoded frame as floats, a channel each. Unlike FFmpeg's resampler, this takes any channel layout."""
     name = frame.format.name
     channels = frame.layout.nb_channels
@@ -108,12 +133,13 @@ def frame_channels(frame: Any) -> Sequence[Samples]:
     return list(to_float(np.frombuffer(frame.planes[0], dtype, frame.samples * channels)).reshape(-1, channels).T)
 
 
-def to_float(raw: NDArray[Any]) -> Samples:
+def to_float(raw: Array) -> Samples:
     """PCM samples of any type as float32."""
     if raw.dtype.kind not in "iu":
         return raw.astype(np.float32, copy=False)
     scale = np.float32(2.0 ** (1 - 8 * raw.dtype.itemsize))
-    return raw.astype(np.float32) * scale - np.float32(raw.dtype.kind == "u")
+    middle = np.float32(1 if raw.dtype.kind == "u" else 0)
+    return raw.astype(np.float32) * scale - middle
 
 
 def decode_start(opener: Opener, seconds: float) -> tuple[Samples, int]:

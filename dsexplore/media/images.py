@@ -4,14 +4,14 @@ import base64
 import io
 import re
 from contextlib import suppress
-from typing import Any, BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image, ImageOps, JpegImagePlugin
 
 from dsexplore.base.errors import one_line
 from dsexplore.base.limits import MAX_PIXELS
+from dsexplore.media.arrays import Array
 from dsexplore.media.audio import Opener
 
 MARKS = {"JPEG": (b"\xff\xda", b"\xff\xd9"), "PNG": (b"IDAT", b"IEND")}  # before the pixels, and after them
@@ -27,56 +27,72 @@ def looks_like_image(head: bytes) -> bool:
     return SIGNATURE.match(head) is not None
 
 
-def describe(opener: Opener) -> str:
-    """Format, size and mode, from the header alone."""
-    with opener() as stream, Image.open(stream) as image:
-        return f"{image.format} {image.width}×{image.height} {image.mode}"
+class ImageInfo(NamedTuple):
+    """What the header of an image says."""
+
+    format: str
+    width: int
+    height: int
+    mode: str
+
+    def __str__(self) -> str:
+        return f"{self.format} {self.width}×{self.height} {self.mode}"
 
 
-def header(stream: BinaryIO) -> tuple[tuple[int, int], str]:
-    """The size and the mode."""
+def _info(image: Image.Image) -> ImageInfo:
+    return ImageInfo(image.format or "", image.width, image.height, image.mode)
+
+
+def probe(stream: BinaryIO) -> ImageInfo:
+    """From the header alone."""
     with Image.open(stream) as image:
-        return image.size, image.mode
+        return _info(image)
 
 
 class _Jpeg(NamedTuple):
     """A header that Pillow has parsed, and how it went on to decode the file."""
 
     header: bytes
-    size: tuple[int, int]
-    mode: str
-    draft: tuple[str, tuple[int, int]]
-    settings: tuple[Any, ...]
+    info: ImageInfo
+    draft_mode: str
+    draft_size: tuple[int, int]
+    settings: tuple[object, ...]
 
 
 # The pictures of a dataset tend to share their header, and parsing it takes longer than decoding a small one.
-_last_jpeg: list[_Jpeg] = []
+_last_jpeg: _Jpeg | None = None
 
 
-def verify(data: bytes) -> tuple[tuple[int, int], str, str]:
-    """The size, the mode, and why the pixels cannot be decoded, if so. A broken header raises."""
+def verify(data: bytes) -> tuple[ImageInfo, str]:
+    """The header, and why the pixels cannot be decoded, if so. A broken header raises."""
     is_padded = data.endswith(bytes(16))
-    for last in _last_jpeg[:]:
-        if data.startswith(last.header) and not is_padded:
-            with suppress(ValueError, OSError, TypeError):  # the usual way then says what is wrong
-                Image.frombytes(*last.draft, data, "jpeg", *last.settings)
-                return last.size, last.mode, ""
-    with Image.open(stream := io.BytesIO(data)) as image:
-        size = image.size
-        mode = image.mode
-        start = data[: stream.tell()]
+    last = _last_jpeg
+    if last and data.startswith(last.header) and not is_padded:
+        with suppress(ValueError, OSError, TypeError):  # the usual way then says what is wrong
+            Image.frombytes(last.draft_mode, last.draft_size, data, "jpeg", *last.settings)
+            return last.info, ""
+    stream = io.BytesIO(data)
+    with Image.open(stream) as image:
+        info = _info(image)
         if isinstance(image, JpegImagePlugin.JpegImageFile):
-            image.draft("L", (1, 1))  # an eighth of the size, in grey: the decoder still goes through every byte
-            settings = (*cast(Any, image.tile[0][3]), *image.decoderconfig)
-            _last_jpeg[:] = [_Jpeg(start, size, mode, (image.mode, image.size), settings)] * (image.format == "JPEG")
+            _draft_and_remember(image, data[: stream.tell()], info)
         try:
             image.load()
         except Exception as error:
-            return size, mode, one_line(error)
-        # Zeros are valid compressed data, so a copy that stopped half-way can decode to a grey half.
-        first, last_mark = MARKS.get(image.format or "", (b"", b""))
-        is_zeroed = is_padded and data.rfind(last_mark) < data.rfind(first)
-        return size, mode, "it ends in zeros, before its end marker" * is_zeroed
+            return info, one_line(error)
+    # Zeros are valid compressed data, so a copy that stopped half-way can decode to a grey half.
+    if is_padded and info.format in MARKS:
+        before_pixels, after_pixels = MARKS[info.format]
+        if data.rfind(after_pixels) < data.rfind(before_pixels):
+            return info, "it ends in zeros, before its end marker"
+    return info, ""
+
+
+def _draft_and_remember(image: JpegImagePlugin.JpegImageFile, header: bytes, info: ImageInfo) -> None:
+    global _last_jpeg
+    image.draft("L", (1, 1))  # an eighth of the size, in grey: the decoder still goes through every byte
+    settings = (*cast(tuple[object, ...], image.tile[0][3]), *image.decoderconfig)
+    _last_jpeg = _Jpeg(header, info, image.mode, image.size, settings) if info.format == "JPEG" else None
 
 
 def decode(opener: Opener, side: int) -> Image.Image:
@@ -89,7 +105,7 @@ def decode(opener: Opener, side: int) -> Image.Image:
         return shrink(image, side)
 
 
-def from_pixels(pixels: NDArray[Any]) -> Image.Image:
+def from_pixels(pixels: Array) -> Image.Image:
     """An array of (height, width) or (height, width, 3 or 4). Other types than uint8 are stretched to their range."""
     if pixels.dtype != np.uint8:
         values = np.nan_to_num(pixels.astype(np.float32), posinf=0, neginf=0)

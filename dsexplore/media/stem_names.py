@@ -22,7 +22,10 @@ def of_file(path: str) -> str:
 
 def order(name: str) -> int:
     """A sort key: the mixture, then MUSDB's order, then the rest as they were."""
-    return 0 if name.lower() in MIXTURES else MUSDB.index(name.lower()) if name.lower() in MUSDB else len(MUSDB)
+    name = name.lower()
+    if name in MIXTURES:
+        return 0
+    return MUSDB.index(name) if name in MUSDB else len(MUSDB)
 
 
 def are_one_song(names: Iterable[str]) -> bool:
@@ -65,7 +68,8 @@ def in_mp4(stream: BinaryIO) -> list[str]:
             if size < skip or start + size > end:
                 return []
             if header[4:8] == wanted:
-                start, end = start + skip, start + size
+                end = start + size
+                start += skip
                 break
             start += size
     stream.seek(start)

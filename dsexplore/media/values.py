@@ -1,4 +1,7 @@
-"""What a stored value is: text, an image, audio, an array or plain bytes. Nothing here unpickles."""
+"""What a stored value is: text, an image, audio, an array or plain bytes. Nothing here unpickles.
+
+`describe` alone decides that. `understand` words its answer for a view, and data/measurements.py measures it.
+"""
 
 import io
 import json
@@ -6,27 +9,42 @@ import os
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, Literal, cast
+from typing import Literal
 
 import numpy as np
-from PIL import Image
+from numpy.typing import ArrayLike
+from PIL import Image, UnidentifiedImageError
 
-from dsexplore.base.errors import one_line
+from dsexplore.base.aliases import Value
+from dsexplore.base.errors import DamagedFileError, StorageError, one_line
+from dsexplore.base.extensions import INTEGERS, JSONS, MEDIA, PICKLES, SOUNDS, TEXTS
 from dsexplore.base.limits import MAX_DEPTH, MAX_PIXELS, MAX_VALUE_BYTES, is_too_deep
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import format_bytes
 from dsexplore.media import audio, images
+from dsexplore.media.arrays import NUMERIC, Array
+from dsexplore.media.encoded import Encoded
 
 SHORT_LIST = 8  # up to here, numbers read better than a shape
+INLINE_NUMBERS = 1000  # a larger array inside an object is told by its shape
 
-# Extensions, as WebDataset's decoders read them.
-INTEGERS = {"cls", "cls2", "class", "count", "index", "inx", "id"}
-TEXTS = {"txt", "text", "transcript"}
-PICKLES = {"pth", "pt", "pyd", "pkl", "pickle"}
-IMAGES = {"image", "jpg", "jpeg", "png", "ppm", "pgm", "pbm", "webp", "gif", "bmp", "tif", "tiff"}
-SOUNDS = {"audio", "wav", "flac", "mp3", "ogg", "opus", "m4a", "sph"}
-MEDIA = IMAGES | SOUNDS | {"media"}
+# What each kind has for its `value`.
+Kind = Literal[
+    "plain",  # None, a number, a date or any other object
+    "text",  # a string
+    "json",  # plain values, parsed from a tar member or taken out of NumPy's records and objects
+    "list",  # a list or a tuple that is no array
+    "object",  # a mapping
+    "array",  # the numbers as they came, which `array` has as an array
+    "image",  # an opener, or a Pillow image
+    "audio",  # an opener, or samples with their rate
+    "video",  # the first bytes of one that has no sound
+    "binary",  # the bytes
+    "file",  # the path of a file that is no media
+    "missing",  # the path of a file that is not there
+    "unread",  # nothing, as it is too large
+    "unreadable",  # nothing
+]
 
 
 @dataclass(frozen=True)
@@ -41,57 +59,46 @@ class Unread:
         return cls(f"{format_bytes(size_bytes)}, too large to preview", failed=False)
 
 
-@dataclass(frozen=True)
-class Content:
-    """A value, understood. `text` summarises media, and `value` is what a view needs to show it.
+@dataclass(slots=True)  # and not frozen, which is slower to make: a deep check makes one for each value
+class Description:
+    """What a value is."""
 
-    For an image that is an opener or a Pillow image; for audio an opener, or samples with their rate.
+    kind: Kind
+    value: Value = None
+    array: Array | None = None
+    header: images.ImageInfo | audio.AudioInfo | None = None
+    encoded: Encoded | None = None  # what was taken for media
+    stored_bytes: int | None = None  # of bytes or a file
+    remark: str = ""  # what sort of binary it is, or why it was not read
+    doubt: str = ""  # why bytes that start like media are none
+
+
+def describe(value: Value, hint: str = "", decode: bool = False) -> Description:
+    """`hint` is a tar member's extension, or "image" or "audio" from a column's feature.
+
+    Without `decode`, media are told from their headers. A value of an odd make, or a failing storage, may raise.
     """
-
-    kind: Literal["plain", "text", "json", "image", "audio", "array", "binary", "error"]
-    value: Any = None
-    text: str = ""
-
-    @property
-    def summary(self) -> Any:
-        """The value itself where it is text or numbers, else its description."""
-        return self.text or self.value
-
-
-def understand(value: Any, hint: str = "") -> Content:
-    """`hint` is a tar member's extension, or "image" or "audio" from a column's feature. This never raises."""
-    try:
-        return _understand(value, hint)
-    except Exception as error:
-        return Content("error", text=f"unreadable: {one_line(error)}")
-
-
-def _understand(value: Any, hint: str) -> Content:
     if isinstance(value, bytes):
-        return _from_bytes(bytes(value), hint)
+        return _of_stored_bytes(bytes(value), hint, decode)
     if isinstance(value, str):
-        return Content("text", value)
-    if isinstance(value, Unread):
-        return (
-            Content("error", text=f"unreadable: {value.reason}")
-            if value.failed
-            else Content("binary", b"", value.reason)
-        )
+        return Description("text", value)
+    if isinstance(value, list | tuple):
+        return _of_list(value)
+    if isinstance(value, np.ndarray):
+        return _of_array(value) if value.ndim else describe(value[()], hint, decode)
     if isinstance(value, Mapping):
-        return _from_mapping(value, hint)
-    if isinstance(value, np.void) and value.dtype.names:
-        return Content("json", _brief(value))
-    value = untensored(value)
-    if isinstance(value, Image.Image):
-        return Content("image", value, f"image {value.width}×{value.height} {value.mode}")
-    if isinstance(value, np.ndarray) and value.ndim == 0:
-        return _understand(value[()], hint)
-    if isinstance(value, np.ndarray | list | tuple):
-        return _from_sequence(value)
-    return Content("plain", value)
+        return _of_mapping(value, hint, decode)
+    if is_instance(value, "torch", "Tensor"):
+        return describe(untensored(value), hint, decode)
+    return _of_other(value)
 
 
-def untensored(value: Any) -> Any:
+def is_stored_media(value: object) -> bool:
+    """Whether it is `{"bytes", "path"}`, as `datasets` stores images, audio and video."""
+    return isinstance(value, Mapping) and len(value) == 2 and "bytes" in value and "path" in value
+
+
+def untensored(value: Value) -> Value:
     """A torch tensor as an array, and any other value as it is."""
     if not is_instance(value, "torch", "Tensor"):
         return value
@@ -99,121 +106,251 @@ def untensored(value: Any) -> Any:
     return (tensor.float() if "bfloat" in str(tensor.dtype) else tensor).numpy()
 
 
-def _from_bytes(data: bytes, hint: str) -> Content:
-    stem, _, extension = hint.rpartition(".")
-    size = format_bytes(len(data))
-    if extension == "gz" and stem.rpartition(".")[2] != "gz":
-        inflater = zlib.decompressobj(wbits=31)
-        inflated = inflater.decompress(data, MAX_VALUE_BYTES)
-        if not inflater.eof and len(inflated) < MAX_VALUE_BYTES:
-            raise ValueError("the gzip data is cut short")
-        return _from_bytes(inflated, stem) if inflater.eof else Content("binary", data, f"gzip, {size}")
-    if extension in INTEGERS and data.strip().lstrip(b"-").isdigit():
-        return Content("plain", int(data))
-    if extension in TEXTS:
-        return Content("text", data.decode("utf-8-sig"))
-    if extension in ("json", "jsn"):
-        value = json.loads(data)
-        if is_too_deep(value):
-            raise ValueError(f"it is nested over the limit of {MAX_DEPTH} levels")
-        return Content("json", value)
-    if extension in PICKLES:
-        return Content("binary", data, f"pickle, {size}, not loaded")
-    if data.startswith(b"\x93NUMPY"):
-        return _understand(np.load(io.BytesIO(data), allow_pickle=False), "")
-    if media := _from_media(partial(io.BytesIO, data), data[:1024], len(data), extension):
-        return media
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    printable = "".join(text[:1000].split()).isprintable()
-    return Content("text", text) if printable else Content("binary", data, f"binary, {size}")
-
-
-def _from_media(opener: audio.Opener, head: bytes, size_bytes: int, hint: str) -> Content | None:
-    size = format_bytes(size_bytes)
-    try:
-        if images.looks_like_image(head):
-            return Content("image", opener, f"{images.describe(opener)}, {size}")
-        if audio.looks_like_audio(head) or hint in SOUNDS:
-            return Content("audio", opener, f"{audio.probe(opener)}, {size}")
-    except Image.DecompressionBombError:  # Pillow's own limit, which is above ours
-        return Content("error", text=f"unreadable: an image over the limit of {MAX_PIXELS:,} pixels, {size}")
-    except audio.NoAudioError:
-        return Content("binary", head, f"video with no sound, {size}")
-    except Exception:
-        if hint not in MEDIA:  # random bytes can start like media
-            return None
-    if hint in MEDIA:
-        return Content("error", text=f"unreadable: {size} that cannot be decoded as {hint}")
-    return None
-
-
-def _from_mapping(value: Mapping[Any, Any], hint: str) -> Content:
-    if set(value) == {"bytes", "path"}:  # how `datasets` stores images, audio and video
-        if value["bytes"] is not None:
-            return _understand(value["bytes"], hint)
-        path = value["path"]
-        if path is None:
-            return Content("plain")
-        # Only a local file: data must not make us fetch a URL or run a command.
-        if not isinstance(path, audio.Link) and not os.path.isfile(path):
-            return Content("error", text=f"unreadable: {path} is not a file on this machine")
-        opener = path.opener if isinstance(path, audio.Link) else cast(audio.Opener, partial(open, path, "rb"))
-        with opener() as stream:
-            head = stream.read(1024)
-            size = stream.seek(0, os.SEEK_END)
-        return _from_media(opener, head, size, hint) or Content("text", path)
-    if value.get("array") is not None and value.get("sampling_rate"):
-        samples = channels_last(untensored(value["array"]))
-        rate = int(value["sampling_rate"])
-        info = audio.AudioInfo("samples", 1, rate, samples.shape[1], len(samples) / rate)
-        return Content("audio", (samples, rate), str(info))
-    return Content("json", _brief(value))
-
-
-def channels_last(values: Any) -> audio.Samples:
+def channels_last(values: ArrayLike) -> audio.Samples:
     """Samples as (samples, channels), from either order: the longer axis is time."""
     array = np.asarray(values)
     if array.dtype == np.int64:  # a list of Python integers, whose own width is lost
         array = array.astype("i2" if np.abs(array).max(initial=0) <= 2**15 else "i4")
-    array = array[:, None] if array.ndim == 1 else array.T if array.shape[0] < array.shape[1] else array
+    if array.ndim == 1:
+        array = array[:, None]
+    elif array.shape[0] < array.shape[1]:
+        array = array.T
     return audio.to_float(array)
 
 
-def _from_sequence(value: Any) -> Content:
-    array = value
-    if not isinstance(value, np.ndarray):
+def _of_other(value: object) -> Description:
+    if isinstance(value, Unread):
+        return Description("unreadable" if value.failed else "unread", remark=value.reason)
+    if isinstance(value, np.void) and value.dtype.names:
+        return Description("json", _brief(value))
+    if isinstance(value, Image.Image):
+        return Description("image", value, header=images.ImageInfo("image", value.width, value.height, value.mode))
+    return Description("plain", value)
+
+
+def _of_array(array: Array) -> Description:
+    if array.dtype.kind in NUMERIC:
+        return Description("array", array, array)
+    return Description("json", _brief(array))
+
+
+def _of_list(items: Sequence[Value]) -> Description:
+    if _starts_with_number(items):  # NumPy would pad every string to the longest
         try:
-            # Only where it starts with a number: NumPy would pad every string to the longest.
-            array = np.asarray(value) if starts_with_number(value) else None
+            array = np.asarray(items)
         except ValueError:  # ragged
-            array = None
-    if array is None or array.dtype.kind not in "biufc" or (array.ndim == 1 and len(array) <= SHORT_LIST):
-        return Content("json", _brief(value))
-    return Content("array", array, f"{array.dtype.name} {array.shape}")
+            return Description("list", items)
+        if array.dtype.kind in NUMERIC:
+            return Description("array", items, array)
+    return Description("list", items)
 
 
-def starts_with_number(value: Any) -> bool:
-    """Whether nested lists may be an array."""
+def _starts_with_number(value: Value) -> bool:
     while isinstance(value, list | tuple | np.ndarray) and len(value):
         value = value[0]
     return isinstance(value, int | float | complex | np.number)
 
 
-def _brief(value: Any) -> Any:
+def _of_mapping(value: Mapping[object, Value], hint: str, decode: bool) -> Description:
+    if is_stored_media(value):
+        if value["bytes"] is None and value["path"] is not None:
+            return _of_file(os.fspath(value["path"]), hint, decode)
+        return describe(value["bytes"], hint, decode)
+    if value.get("array") is not None and value.get("sampling_rate"):
+        samples = channels_last(untensored(value["array"]))
+        rate = int(value["sampling_rate"])
+        header = audio.AudioInfo("samples", 1, rate, samples.shape[1], len(samples) / rate)
+        return Description("audio", (samples, rate), header=header)
+    return Description("object", value)
+
+
+def _of_file(path: str, hint: str, decode: bool) -> Description:
+    # Only a local file, or one that the user has opened: data must not make us fetch a URL or run a command.
+    if not isinstance(path, audio.Link) and not os.path.isfile(path):
+        return Description("missing", path, remark=f"{path} is not a file on this machine")
+    try:
+        encoded = Encoded.of_file(path, hint, whole_image=decode)
+    except StorageError:
+        raise
+    except (FileNotFoundError, DamagedFileError) as error:
+        return Description("missing", path, remark=one_line(error))
+    found = _of_media(encoded, decode)
+    if found.kind == "binary":
+        found.kind = "file"
+        found.value = path
+    found.stored_bytes = encoded.size_bytes
+    return found
+
+
+def _of_stored_bytes(data: bytes, hint: str, decode: bool) -> Description:
+    try:
+        found = _of_bytes(data, hint, decode)
+    except Exception as error:
+        found = Description("unreadable", remark=one_line(error))
+    found.stored_bytes = len(data)
+    return found
+
+
+def _of_bytes(data: bytes, hint: str, decode: bool) -> Description:
+    stem, _, extension = hint.rpartition(".")
+    if extension == "gz" and stem.rpartition(".")[2] != "gz":
+        return _of_gzip(data, stem, decode)
+    if extension in INTEGERS and data.strip().lstrip(b"-").isdigit():
+        return Description("plain", int(data))
+    if extension in TEXTS:
+        return Description("text", data.decode("utf-8-sig"))
+    if extension in JSONS:
+        return _of_json(data)
+    if extension in PICKLES:
+        return Description("binary", data, remark=f"pickle, {format_bytes(len(data))}, not loaded")
+    must_be_media = decode and extension in MEDIA  # as training will hand it to that decoder
+    if data.startswith(b"\x93NUMPY") and not must_be_media:
+        return describe(np.load(io.BytesIO(data), allow_pickle=False))
+    found = _of_media(Encoded.of_bytes(data, extension), decode)
+    if found.kind == "binary":
+        text = _printable(data)
+        found.kind = "binary" if text is None else "text"
+        found.value = data if text is None else text
+    return found
+
+
+def _of_gzip(data: bytes, inner_hint: str, decode: bool) -> Description:
+    inflater = zlib.decompressobj(wbits=31)
+    inflated = inflater.decompress(data, MAX_VALUE_BYTES)
+    if inflater.eof:
+        return _of_bytes(inflated, inner_hint, decode)
+    if len(inflated) < MAX_VALUE_BYTES:
+        raise ValueError("the gzip data is cut short")
+    return Description("binary", data, remark=f"gzip, {format_bytes(len(data))}")
+
+
+def _of_json(data: bytes) -> Description:
+    value = json.loads(data)
+    if is_too_deep(value):
+        raise ValueError(f"it is nested over the limit of {MAX_DEPTH} levels")
+    return Description("json", value)
+
+
+def _printable(data: bytes) -> str | None:
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return None
+    return text if "".join(text[:1000].split()).isprintable() else None
+
+
+def _of_media(encoded: Encoded, decode: bool) -> Description:
+    """What is no media, and was not promised to be, is "binary"."""
+    try:
+        return _read_media(encoded, decode)
+    except Image.DecompressionBombError:  # Pillow's own limit, which is above ours
+        cause = f"an image over the limit of {MAX_PIXELS:,} pixels, {format_bytes(encoded.size_bytes)}"
+        return Description("unreadable", remark=cause)
+    except audio.NoAudioError:
+        return Description("video", encoded.head, encoded=encoded)
+    except StorageError:
+        raise
+    except Exception as error:
+        cause = "its header is broken" if isinstance(error, UnidentifiedImageError) else one_line(error)
+    # Random bytes can start like media, but they have no sound header.
+    is_media = encoded.hint in MEDIA or (decode and _of_media(encoded, decode=False).header is not None)
+    if is_media:
+        return Description("unreadable", encoded=encoded, remark=cause)
+    return Description("binary", encoded=encoded, doubt=cause)
+
+
+def _read_media(encoded: Encoded, decode: bool) -> Description:
+    opener, head, _, hint = encoded
+    if images.looks_like_image(head):
+        with opener() as stream:
+            image, damage = images.verify(stream.read()) if decode else (images.probe(stream), "")
+        if damage:
+            return Description("unreadable", encoded=encoded, remark=damage)
+        return Description("image", opener, header=image, encoded=encoded)
+    if audio.looks_like_audio(head) or (head and (hint in SOUNDS or hint == "media")):
+        sound = audio.verify(opener) if decode else audio.probe(opener)
+        return Description("audio", opener, header=sound, encoded=encoded)
+    if hint in MEDIA:
+        cause = f"it is no image: it starts with {head[:16]!r}" if head else "it has no bytes"
+        return Description("unreadable", encoded=encoded, remark=cause)
+    return Description("binary")
+
+
+@dataclass(frozen=True)
+class Content:
+    """A description as a view shows it. `text` summarises media, and `value` is what it takes to show them."""
+
+    kind: Literal["plain", "text", "json", "image", "audio", "array", "binary", "error"]
+    value: Value = None
+    text: str = ""
+
+    @property
+    def summary(self) -> Value:
+        """The value itself where it is text or numbers, else its description."""
+        return self.text or self.value
+
+
+def understand(value: Value, hint: str = "") -> Content:
+    """`describe` in words. This never raises."""
+    try:
+        return _worded(describe(value, hint))
+    except Exception as error:
+        return Content("error", text=f"unreadable: {one_line(error)}")
+
+
+def _worded(found: Description) -> Content:
+    if found.array is not None and (found.array.ndim > 1 or len(found.array) > SHORT_LIST):
+        return Content("array", found.array, f"{found.array.dtype.name} {found.array.shape}")
+    match found.kind:
+        case "plain" | "text" | "json":
+            return Content(found.kind, found.value)
+        case "list" | "object" | "array":
+            return Content("json", _brief(found.value))
+        case "file":
+            return Content("text", found.value)
+        case "image" | "audio":
+            size = f", {format_bytes(found.encoded.size_bytes)}" if found.encoded else ""
+            return Content(found.kind, found.value, f"{found.header}{size}")
+        case "video" | "binary" | "unread":
+            return Content("binary", found.value or b"", _binary_text(found))
+        case "missing" | "unreadable":
+            return Content("error", text=f"unreadable: {_failure_text(found)}")
+
+
+def _binary_text(found: Description) -> str:
+    if found.kind == "video" and found.encoded:
+        return f"video with no sound, {format_bytes(found.encoded.size_bytes)}"
+    return found.remark or f"binary, {format_bytes(len(found.value))}"
+
+
+def _failure_text(found: Description) -> str:
+    if found.encoded:
+        return f"{format_bytes(found.encoded.size_bytes)} that cannot be decoded as {found.encoded.hint}"
+    return found.remark
+
+
+def _brief(value: Value) -> Value:
     """Nested values as plain ones, with the media and large arrays inside them summarised."""
-    if isinstance(value, np.void) and value.dtype.names:
-        return {name: _brief(value[name]) for name in value.dtype.names}
-    if isinstance(value, Mapping) and set(value) != {"bytes", "path"}:
-        return {key: _brief(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray) and value.dtype.kind in "biufc" and value.size > 1000:
-        return f"{value.dtype.name} {value.shape}"
-    if isinstance(value, np.ndarray | Sequence) and not isinstance(value, str | bytes) and getattr(value, "ndim", True):
-        return [_brief(item) for item in value]
     if isinstance(value, np.floating):
         return float(str(value))  # 0.1 stays 0.1, where a cast from float32 gives 0.10000000149
+    if value is None or isinstance(value, str | int | float):
+        return value
     if isinstance(value, np.integer | np.bool_):
         return value.item()
-    return value if value is None or isinstance(value, str | int | float) else understand(value).summary
+    if isinstance(value, np.void) and value.dtype.names:
+        return {name: _brief(value[name]) for name in value.dtype.names}
+    if isinstance(value, Mapping) and not is_stored_media(value):
+        return {key: _brief(item) for key, item in value.items()}
+    return _brief_items(value) if _has_items(value) else understand(value).summary
+
+
+def _has_items(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, Sequence) and not isinstance(value, bytes)
+
+
+def _brief_items(items: Array | Sequence[Value]) -> str | list[Value]:
+    if isinstance(items, np.ndarray) and items.dtype.kind in NUMERIC and items.size > INLINE_NUMBERS:
+        return f"{items.dtype.name} {items.shape}"
+    return [_brief(item) for item in items]

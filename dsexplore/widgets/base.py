@@ -13,6 +13,8 @@ from dsexplore.base.secrets import redact_nested
 from dsexplore.report.markup import STYLE
 
 STATIC = Path(__file__).parent / "static"
+View = dict[str, Any]  # plain JSON, for the JavaScript or from it
+Answer = tuple[object, list[bytes]]  # to a message with an id: plain JSON, and buffers
 
 
 def script(*names: str) -> str:
@@ -32,28 +34,28 @@ class Widget(anywidget.AnyWidget):
     busy = traitlets.Bool(False).tag(sync=True)
     error = traitlets.Unicode("").tag(sync=True)
 
-    def __init__(self, **traits: Any) -> None:
+    def __init__(self, **traits: object) -> None:
         super().__init__(**traits)
         self._worker = ThreadPoolExecutor(1, "dsexplore-widget")  # one, so that clicks keep their order
         self.on_msg(self._receive)
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         is_state = not name.startswith("_") and self.has_trait(name) and self.trait_metadata(name, "sync")
         if is_state and not self.trait_metadata(name, "verbatim"):
             value = redact_nested(value)
         super().__setattr__(name, value)
 
-    def send(self, content: Any, buffers: Any = None) -> None:
+    def send(self, content: object, buffers: list[bytes] | None = None) -> None:
         super().send(redact_nested(content), buffers)
 
-    def _receive(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
+    def _receive(self, _widget: object, message: View, _buffers: object) -> None:
         if message.get("action") in self.actions:
             self._executor_for(message["action"]).submit(self._serve, getattr(self, message["action"]), message)
 
     def _executor_for(self, action: str) -> ThreadPoolExecutor:
         return self._worker
 
-    def _serve(self, method: Callable[..., Any], message: dict[str, Any]) -> None:
+    def _serve(self, method: Callable[..., Answer], message: View) -> None:
         """A message with an id wants an answer. Any other changes the widget's state."""
         arguments = message.get("arguments", [])
         if "id" in message:
@@ -77,6 +79,6 @@ class Widget(anywidget.AnyWidget):
         """What shows where widgets do not run."""
         raise NotImplementedError
 
-    def _repr_mimebundle_(self, **options: Any) -> tuple[dict[str, Any], dict[str, Any]]:
+    def _repr_mimebundle_(self, **options: object) -> tuple[View, View]:
         data, metadata = super()._repr_mimebundle_(**options) or ({}, {})
         return {**data, "text/plain": redact_nested(repr(self)), "text/html": self._repr_html_()}, metadata

@@ -1,13 +1,14 @@
 """A loader's batches, as the model gets them."""
 
 import threading
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 import traitlets
 
+from dsexplore.base.aliases import Batch, Loader
 from dsexplore.base.errors import OptionError, one_line, safe_cause
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.loader.copying import set_workers, twin
@@ -15,12 +16,23 @@ from dsexplore.loader.profiling.profiler import epoch_batches
 from dsexplore.loader.structure import parts, torch_loader
 from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.media.audio import to_wav
+from dsexplore.media.batches import Field, fields_of, sample_count, stated_rate
 from dsexplore.report.markup import render_html
 from dsexplore.widgets import batch_views
-from dsexplore.widgets.base import STATIC, Widget, script
+from dsexplore.widgets._internals import end_workers
+from dsexplore.widgets.base import STATIC, Answer, View, Widget, script
 
 KEPT_BATCHES = 4  # to go back to
 IDLE_SECONDS = 120  # after which the workers end, as a widget in an old cell would keep them for ever
+MOST_FIELDS = 40
+
+
+class _Kept(NamedTuple):
+    """A batch, with its pass over the loader from 1, and its place in that pass from 0."""
+
+    pass_number: int
+    number: int
+    batch: Batch
 
 
 class Batches(Widget):
@@ -35,7 +47,7 @@ class Batches(Widget):
     actions = ("next_batch", "previous_batch", "show_samples", "clip")
     page = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, loader: Any, page_size: int = 10, sample_rate: int | None = None) -> None:
+    def __init__(self, loader: Loader, page_size: int = 10, sample_rate: int | None = None) -> None:
         super().__init__()
         self.page_size = page_size
         self.sample_rate = sample_rate
@@ -44,8 +56,8 @@ class Batches(Widget):
             set_workers(self._loader, persistent_workers=False)  # so that `stop` ends them
         self._size = getattr(next(parts(loader)), "batch_size", None)
         self._randomness = OwnRandomness({"loader": self._loader})
-        self._iterator: Iterator[Any] | None = None
-        self._kept: deque[tuple[int, int, Any]] = deque(maxlen=KEPT_BATCHES)
+        self._iterator: Iterator[Batch] | None = None
+        self._kept: deque[_Kept] = deque(maxlen=KEPT_BATCHES)
         self._pass = 0
         self._count = 0
         self._at = -1
@@ -53,10 +65,12 @@ class Batches(Widget):
         self._timer = threading.Timer(0, self.stop)
         self.next_batch()
 
-    def _fetch(self) -> Any:
+    def _fetch(self) -> Batch:
         for _ in range(2):
             if self._iterator is None:
-                self._pass, self._count, self._iterator = self._pass + 1, 0, iter(self._loader)
+                self._iterator = iter(self._loader)
+                self._pass += 1
+                self._count = 0
             for batch in islice(self._iterator, 1):
                 self._count += 1
                 return batch
@@ -81,7 +95,7 @@ class Batches(Widget):
                         f"The loader fails at batch {self._count:,}: {one_line(error)}. "
                         "dx.check(loader) names the sample and your line."
                     ) from safe_cause(error)
-                self._kept.append((self._pass, self._count - 1, batch))
+                self._kept.append(_Kept(self._pass, self._count - 1, batch))
                 self._timer = threading.Timer(IDLE_SECONDS, self.stop)
                 self._timer.daemon = True
                 self._timer.start()
@@ -97,7 +111,7 @@ class Batches(Widget):
         """End the workers. The next batch then begins another pass."""
         with self._lock:
             self._timer.cancel()
-            getattr(self._iterator, "_shutdown_workers", lambda: None)()
+            end_workers(self._iterator)
             self._iterator = None
 
     def close(self) -> None:
@@ -106,44 +120,48 @@ class Batches(Widget):
         super().close()
 
     @property
-    def batch(self) -> Any:
-        return self._kept[self._at][2]
+    def batch(self) -> Batch:
+        return self._kept[self._at].batch
 
     def show_samples(self, first: int) -> None:
         """Start the table at this sample of the batch."""
-        lap, number, batch = self._kept[self._at]
-        found = list(batch_views.fields(batch, self._size))
-        self._fields = shown = found[: batch_views.MOST_FIELDS]
-        lengths = Counter(rows for field in shown if (rows := batch_views.length(field)) is not None)
-        count = self._size if self._size and self._size in lengths else max(lengths, key=lengths.__getitem__, default=0)
-        self._columns = [field for field in shown if batch_views.length(field) == count]
+        kept = self._kept[self._at]
+        fields = list(fields_of(kept.batch, self._size))
+        self._fields = fields[:MOST_FIELDS]
+        count = sample_count(self._fields, self._size)
+        self._columns = [field for field in self._fields if field.length == count]
         first = max(0, min(first, count - 1))
-        of_all = "" if (length := epoch_batches(self._loader)) is None else f" ({length:,} in an epoch)"
-        size = format_bytes(sum(field.size_bytes for field in found))
         self.page = {
-            "title": f"Batch {number:,}{of_all}" + f", pass {lap}" * (lap > 1),
-            "description": f"{counted(count, 'sample')}, {size}" + f", {len(found)} fields" * (len(found) > len(shown)),
-            "fields": [batch_views.summary(field) for field in shown],
+            "title": self._title(kept),
+            "description": _description(fields, count),
+            "fields": [batch_views.summary(field) for field in self._fields],
             "columns": [{"name": field.name} for field in self._columns],
-            "rows": [
-                {
-                    "label": str(at),
-                    "cells": [batch_views.sample_view(each, at, self._rate(at)) for each in self._columns],
-                }
-                for at in range(first, min(count, first + self.page_size))
-            ],
+            "rows": [self._row(sample) for sample in range(first, min(count, first + self.page_size))],
             "first": first,
             "count": count,
             "page_size": self.page_size,
             "has_previous": self._at > 0,
         }
 
-    def _rate(self, sample: int) -> int | None:
-        return self.sample_rate or batch_views.stated_rate(self._fields, sample)
+    def _title(self, kept: _Kept) -> str:
+        title = f"Batch {kept.number:,}"
+        length = epoch_batches(self._loader)
+        if length is not None:
+            title += f" ({length:,} in an epoch)"
+        if kept.pass_number > 1:
+            title += f", pass {kept.pass_number}"
+        return title
 
-    def clip(self, sample: int, column: int) -> tuple[None, list[bytes]]:
+    def _row(self, sample: int) -> View:
+        rate = self._rate(sample)
+        return {"label": str(sample), "cells": [batch_views.sample_view(each, sample, rate) for each in self._columns]}
+
+    def _rate(self, sample: int) -> int | None:
+        return self.sample_rate or stated_rate(self._fields, sample)
+
+    def clip(self, sample: int, column: int) -> Answer:
         """What a play button plays, as a WAV file. It goes as a message, so that no saved notebook holds it."""
-        return None, [to_wav(*batch_views.sound(self._columns[column], sample, self._rate(sample)))]
+        return None, [to_wav(*batch_views.clip(self._columns[column], sample, self._rate(sample)))]
 
     def __repr__(self) -> str:
         return f"<Batches: {', '.join(field['name'] for field in self.page.get('fields', []))}>"
@@ -155,3 +173,10 @@ class Batches(Widget):
         problems = [f"{each['name']} has {each['problem']}." for each in self.page["fields"] if each["problem"]]
         title = f"{self.page['title']}: {self.page['description']}. {'; '.join(lines)}"
         return render_html("page.html", title=title, page={**self.page, "problems": problems})
+
+
+def _description(fields: list[Field], count: int) -> str:
+    text = f"{counted(count, 'sample')}, {format_bytes(sum(field.size_bytes for field in fields))}"
+    if len(fields) > MOST_FIELDS:
+        text += f", {len(fields)} fields"
+    return text

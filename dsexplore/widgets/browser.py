@@ -4,6 +4,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import traitlets
 
@@ -16,15 +17,36 @@ from dsexplore.data.shard import Place
 from dsexplore.data.summary import Bar, Chart, ColumnSummary, Summary, number_text, share_text
 from dsexplore.report.markup import render_html
 from dsexplore.storage.urls import is_url
-from dsexplore.widgets.base import script
-from dsexplore.widgets.cells import View, cut
+from dsexplore.widgets.base import View, script
+from dsexplore.widgets.cells import cut
 from dsexplore.widgets.pages import SHOWN_COLUMNS, Pages
 
-SUMMARY_ROWS, SUMMARY_SECONDS = 1000, 6.0  # it shares the kernel with the user's cells
+SUMMARY_ROWS = 1000
+SUMMARY_SECONDS = 6.0  # it shares the kernel with the user's cells
 GRID_ROWS = 48
 MOST_MATCHES = 1000
 UPDATE_SECONDS = 0.2  # Jupyter drops messages that come too fast
 LABEL_CHARACTERS = 60
+
+
+@dataclass
+class _Search:
+    """One search as it goes on. It reads through `data` of its own, as paging goes on meanwhile."""
+
+    text: str
+    data: Data
+    stop: threading.Event
+    found: list[Place] = field(default_factory=list)
+    problems: dict[int, str] = field(default_factory=dict)  # by shard
+    rows: int = 0
+    shown: int | None = None  # the matches that were found when the page last took them
+    is_complete: bool = False
+
+    def closing_note(self) -> str:
+        note = f"The search {'covered all' if self.is_complete else 'stopped after'} {counted(self.rows, 'row')}"
+        if self.problems:
+            note += f"; {counted(len(self.problems), 'shard')} could not be read to the end"
+        return f"{note}."
 
 
 class Browser(Pages):
@@ -46,7 +68,7 @@ class Browser(Pages):
         self._stop = threading.Event()
         super().__init__(data, page_size)
         # Each has its own thread, so that paging waits for neither.
-        self._lanes |= {action: ThreadPoolExecutor(1, f"dsexplore-{action}") for action in ("summarise", "search")}
+        self._executors |= {action: ThreadPoolExecutor(1, f"dsexplore-{action}") for action in ("summarise", "search")}
 
     def _executor_for(self, action: str) -> ThreadPoolExecutor:
         if action == "search":  # which would else wait for the one before
@@ -77,7 +99,7 @@ class Browser(Pages):
             return
         data = self.data
         own = opening.open(self.data)
-        summary = own._summary(SUMMARY_ROWS, 0, SUMMARY_SECONDS)[0]
+        summary, _ = own._summary(SUMMARY_ROWS, 0, SUMMARY_SECONDS)
         if data is self.data:
             self._summary = summary
             self._counted = own
@@ -110,45 +132,44 @@ class Browser(Pages):
     def search(self, text: str) -> None:
         """Show the rows whose key or text holds `text`, in any case. The first show while it goes on."""
         self._end_search()
-        if not (text := str(text).strip()):
+        text = str(text).strip()
+        if not text:
             return self.show_all()
         if self._summary:
             self._take_counts(self._counted)
-        stop = self._stop
-        data, found, problems = opening.open(self.data), list[Place](), dict[int, str]()
-        rows = 0
-        shown = -1
-        due = 0.0
-        ending = "stopped after"
-
-        def publish(share: float | None, note: str) -> None:
-            nonlocal shown
-            with self._showing:
-                if self._stop is not stop:
-                    return
-                self.searching = {"is_running": share is not None, "share": share or 0, "note": note}
-                self._take_counts(data)
-                if shown < 0 or (self._chosen is found and shown < len(found)):
-                    self._show_chosen(found, "row", f"with “{cut(text, LABEL_CHARACTERS)}”")
-                    shown = len(found)
-
+        run = _Search(text, opening.open(self.data), self._stop)
         try:
             with suppress(KeyboardInterrupt):
-                for place, is_found in search(data, text, problems):
-                    rows += 1
-                    if is_found:
-                        found.append(place)
-                    if stop.is_set() or len(found) == MOST_MATCHES:
-                        break
-                    if time.monotonic() > due:
-                        publish(self._share_before(place), f"Searching: {len(found):,} found in {counted(rows, 'row')}")
-                        due = time.monotonic() + UPDATE_SECONDS
-                else:
-                    ending = "covered all"
+                self._run_search(run)
         finally:
-            self._pager.problems.update(problems if self._stop is stop else {})
-            damaged = f"; {counted(len(problems), 'shard')} could not be read to the end" * bool(problems)
-            publish(None, f"The search {ending} {counted(rows, 'row')}{damaged}.")
+            if self._stop is run.stop:
+                self._pager.problems.update(run.problems)
+            self._publish(run, None, run.closing_note())
+
+    def _run_search(self, run: _Search) -> None:
+        due = 0.0
+        for place, is_found in search(run.data, run.text, run.problems):
+            run.rows += 1
+            if is_found:
+                run.found.append(place)
+            if run.stop.is_set() or len(run.found) == MOST_MATCHES:
+                return
+            if time.monotonic() > due:
+                note = f"Searching: {len(run.found):,} found in {counted(run.rows, 'row')}"
+                self._publish(run, self._share_before(place), note)
+                due = time.monotonic() + UPDATE_SECONDS
+        run.is_complete = True
+
+    def _publish(self, run: _Search, share: float | None, note: str) -> None:
+        """`share` is None at the end. New matches show unless the user has turned to other rows."""
+        with self._showing:
+            if self._stop is not run.stop:
+                return
+            self.searching = {"is_running": share is not None, "share": share or 0, "note": note}
+            self._take_counts(run.data)
+            if run.shown is None or (self._chosen is run.found and run.shown < len(run.found)):
+                self._show_chosen(run.found, "row", f"with “{cut(run.text, LABEL_CHARACTERS)}”")
+                run.shown = len(run.found)
 
     def _share_before(self, place: Place) -> float:
         """Of the data. Inside a shard that takes its count, which paging or the summary may have found."""
@@ -159,7 +180,8 @@ class Browser(Pages):
     def _take_counts(self, other: Data) -> None:
         """What a summary or a search has counted numbers the rows that it shows."""
         for shard, counted_shard in zip(self.data.shards, other.shards, strict=True):
-            shard.known_rows = counted_shard.known_rows if shard.known_rows is None else shard.known_rows
+            if shard.known_rows is None:
+                shard.known_rows = counted_shard.known_rows
 
     def _end_search(self) -> None:
         """Unlike one that is stopped, it shows nothing more."""
@@ -199,7 +221,9 @@ def _header(summary: ColumnSummary, rows: int) -> View:
     def chart(each: Chart) -> View:
         total = sum(len(one.places) for one in each.bars)
         # A histogram of one bar reads better as that one value.
-        ends = [number_text(value) for value in each.spread[::2]] if each.spread and len(each.bars) > 1 else None
+        ends = None
+        if each.spread and len(each.bars) > 1:
+            ends = [number_text(each.spread.least), number_text(each.spread.greatest)]
         return {"title": each.title, "ends": ends, "bars": [bar(one, total) for one in each.bars]}
 
     return {

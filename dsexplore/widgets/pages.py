@@ -5,10 +5,12 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 
 import traitlets
 
 from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError, SourceError
+from dsexplore.base.extensions import SOUNDS
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.data import opening
 from dsexplore.data.data import Data
@@ -17,15 +19,39 @@ from dsexplore.data.paging import Pager
 from dsexplore.data.shard import Place
 from dsexplore.integrity.damage import glance
 from dsexplore.media.audio import to_wav
-from dsexplore.media.values import SOUNDS, Unread, understand
+from dsexplore.media.values import Unread, understand
 from dsexplore.songs.opening import open_song
 from dsexplore.widgets import cells
+from dsexplore.widgets.base import Answer, View
 from dsexplore.widgets.player import Playing
 
 STRIP_SHARDS = 200  # around the current one; more would be thinner than a pixel
 GLANCE_SECONDS = 0.5  # on slow storage, the next page goes on where this one stopped
 TREE_NODES = 500
 SHOWN_COLUMNS = 100  # in the table; the inspector has them all
+
+
+@dataclass
+class _Table:
+    """The rows of a page, as they are gathered."""
+
+    end: Place  # where the next page starts
+    columns: dict[str, Column] = field(default_factory=dict)
+    cells: dict[Place, dict[str, View]] = field(default_factory=dict)
+    bad: dict[Place, DamagedFileError] = field(default_factory=dict)
+    shards: list[int] = field(default_factory=list)  # also those that gave no row
+
+    def add(self, place: Place, row: Row, columns: list[Column]) -> None:
+        self.columns.update({column.key: column for column in columns})
+        self.cells[place] = {column.key: cells.cell(row.get(column.key), column) for column in columns}
+
+    def row(self, place: Place) -> list[View]:
+        """A cell for each column. A bad row says in its first what is wrong."""
+        if place not in self.bad:
+            return [self.cells[place].get(key, {"kind": "null", "text": "absent"}) for key in self.columns]
+        text = cells.cut(f"unreadable: {self.bad[place].problem}", cells.CELL_CHARACTERS)
+        blanks = [{"kind": "null", "text": ""} for _ in range(len(self.columns) - 1)]
+        return [{"kind": "error", "text": text}, *blanks]
 
 
 class Pages(Playing):
@@ -91,16 +117,18 @@ class Pages(Playing):
 
     def go_to(self, row: int) -> None:
         """Start the page at `data[row]`."""
-        self._show_from(Place(*self.data._locate(row)))
+        self._show_from(self.data._locate(row))
 
     def _rows_a_page(self) -> int:
         return self.page_size
 
     def next_page(self) -> None:
-        if self.page["has_next"] and self._chosen is not None:
-            self._show_chosen_from(self._first + self._rows_a_page())
-        elif self.page["has_next"]:
+        if not self.page["has_next"]:
+            return
+        if self._chosen is None:
             self._show_from(self._next)
+        else:
+            self._show_chosen_from(self._first + self._rows_a_page())
 
     def previous_page(self) -> None:
         """The page before; from a random sample, the page that it replaced."""
@@ -138,7 +166,10 @@ class Pages(Playing):
         return self._first + self._rows_a_page() < len(self._chosen or [])
 
     def _show_again(self) -> None:
-        self._show_from(self._start) if self._chosen is None else self._show_chosen_from(self._first)
+        if self._chosen is None:
+            self._show_from(self._start)
+        else:
+            self._show_chosen_from(self._first)
 
     def _show_from(self, start: Place) -> None:
         with self._showing:
@@ -153,9 +184,7 @@ class Pages(Playing):
         for index in sorted(set(self._strip_range()) - self._glanced, key=lambda index: abs(index - self._start.shard)):
             if time.monotonic() > deadline:
                 break
-            if index != self._start.shard and not all(
-                file.is_local for file in self.data._layout.files(self.data.split)[:1]
-            ):
+            if index != self._start.shard and self._is_remote():
                 break  # each request to a service takes time, and may cost money
             self._glanced.add(index)
             if finding := glance(self.data, index):
@@ -163,57 +192,72 @@ class Pages(Playing):
                 if finding.rows_left is not None:
                     self._pager.sound_rows[index] = finding.rows_left
 
+    def _is_remote(self) -> bool:
+        files = self.data._layout.files(self.data.split)
+        return bool(files) and not files[0].is_local
+
     def _strip_range(self) -> range:
         count = len(self.data.shards)
         first = max(0, min(self._start.shard - STRIP_SHARDS // 2, count - STRIP_SHARDS))
         return range(first, min(count, first + STRIP_SHARDS))
 
     def _show(self, rows: Iterable[tuple[Place, Row | None]]) -> None:
-        columns: dict[str, Column] = {}
-        shown = dict[Place, dict[str, cells.View]]()
-        met = []
-        end = self._start
-        is_sample = self._chosen is not None
-        bad: dict[Place, DamagedFileError] = {}
-        for place, row in rows:  # one at a time, as a page of media may not fit in memory
-            met.append(place.shard)
-            end = Place(place.shard + 1, 0) if row is None else Place(place.shard, place.row + 1)
-            if isinstance(row, BadRow):
-                shown[place] = {}
-                bad[place] = row.error
-            elif row is not None:
-                own = self._columns(place, row)[:SHOWN_COLUMNS]
-                columns.update({column.key: column for column in own})
-                shown[place] = {column.key: cells.cell(row.get(column.key), column) for column in own}
-        if len(shown) == len(bad):
-            with suppress(DsexploreError):
-                columns = {column.key: column for column in self.data._columns()[:SHOWN_COLUMNS]}
-        columns = columns or ({"": Column("", "")} if bad else {})
-        blank = {"kind": "null", "text": ""}
-        for place, error in bad.items():
-            views = [{"kind": "error", "text": cells.cut(f"unreadable: {error.problem}", cells.CELL_CHARACTERS)}]
-            shown[place] = dict(zip(columns, views + [blank] * len(columns), strict=False))
-        self._places = list(shown)
-        self._next = end
-        has_next = not is_sample and bool(met) and end.shard < len(self.data.shards) and self._pager.has_rows_from(end)
-        absent = {"kind": "null", "text": "absent"}
+        table = self._table_of(rows)
+        self._places = list(table.cells)
+        self._next = table.end
+        has_next = self._has_next(table)  # first, as it may count a shard, which numbers the rows
         with self.hold_sync():
             self.inspect(None)
+            status = self._status()
+            if len(table.columns) >= SHOWN_COLUMNS:
+                status += f"; first {SHOWN_COLUMNS} columns"
             self.page = {
-                "columns": [{"name": each.name, "key": key, "type": each.type[:40]} for key, each in columns.items()],
-                "rows": [
-                    {"label": self._label(place), "cells": [views.get(key, absent) for key in columns]}
-                    for place, views in shown.items()
+                "columns": [
+                    {"name": column.name, "key": key, "type": column.type[:40]} for key, column in table.columns.items()
                 ],
-                "status": self._status() + f"; first {SHOWN_COLUMNS} columns" * (len(columns) >= SHOWN_COLUMNS),
-                "problems": [self._pager.problems[at] for at in dict.fromkeys(met) if at in self._pager.problems]
-                + [cells.cut(str(error), cells.DETAIL_CHARACTERS) for error in list(bad.values())[:1]],
-                "strip": self._strip(set(met)),
+                "rows": [{"label": self._label(place), "cells": table.row(place)} for place in table.cells],
+                "status": status,
+                "problems": self._problems(table),
+                "strip": self._strip(set(table.shards)),
                 "shard_count": len(self.data.shards),
-                "is_sample": is_sample,
-                "has_next": has_next or (is_sample and self._has_more_chosen()),
-                "has_previous": bool(self._first or not self._condition) if is_sample else self._start != (0, 0),
+                "is_sample": self._chosen is not None,
+                "has_next": has_next,
+                "has_previous": self._has_previous(),
             }
+
+    def _table_of(self, rows: Iterable[tuple[Place, Row | None]]) -> _Table:
+        table = _Table(end=self._start)
+        for place, row in rows:  # one at a time, as a page of media may not fit in memory
+            table.shards.append(place.shard)
+            table.end = Place(place.shard + 1, 0) if row is None else Place(place.shard, place.row + 1)
+            if isinstance(row, BadRow):
+                table.cells[place] = {}
+                table.bad[place] = row.error
+            elif row is not None:
+                table.add(place, row, self._columns(place, row)[:SHOWN_COLUMNS])
+        if len(table.cells) == len(table.bad):  # so that no row has told the columns
+            with suppress(DsexploreError):
+                table.columns = {column.key: column for column in self.data._columns()[:SHOWN_COLUMNS]}
+        if table.bad and not table.columns:
+            table.columns = {"": Column("", "")}
+        return table
+
+    def _problems(self, table: _Table) -> list[str]:
+        """Those of the page's shards, and that of its first bad row."""
+        problems = [self._pager.problems[at] for at in dict.fromkeys(table.shards) if at in self._pager.problems]
+        return problems + [cells.cut(str(error), cells.DETAIL_CHARACTERS) for error in list(table.bad.values())[:1]]
+
+    def _has_next(self, table: _Table) -> bool:
+        if self._chosen is not None:
+            return self._has_more_chosen()
+        if not table.shards or table.end.shard >= len(self.data.shards):
+            return False
+        return self._pager.has_rows_from(table.end)
+
+    def _has_previous(self) -> bool:
+        if self._chosen is None:
+            return self._start != Place(0, 0)
+        return self._first > 0 or not self._condition
 
     def _columns(self, place: Place, row: Row) -> list[Column]:
         return self.data._columns([row], self.data.shards[place.shard])
@@ -224,15 +268,16 @@ class Pages(Playing):
 
     def _status(self) -> str:
         if self._chosen is not None and self._condition:
-            part = f"{self._first + 1:,}–{self._first + len(self._places):,} of " * (
-                len(self._places) < len(self._chosen)
-            )
-            return f"{part}{counted(len(self._chosen), self._noun)} {self._condition}"
+            whole = f"{counted(len(self._chosen), self._noun)} {self._condition}"
+            if len(self._places) >= len(self._chosen):
+                return whole
+            return f"{self._first + 1:,}–{self._first + len(self._places):,} of {whole}"
         if not self._places:
             return "No rows"
         first = self._places[0]
         last = self._places[-1]
-        total = "" if (count := self._pager.total()) is None else f" of {count:,}"
+        count = self._pager.total()
+        total = "" if count is None else f" of {count:,}"
         if self._chosen is not None:
             shards = counted(len({place.shard for place in self._places}), "shard")
             return f"{counted(len(self._places), self._noun)}{total}, from {shards}"
@@ -240,7 +285,7 @@ class Pages(Playing):
             return f"From row {first.row:,} of shard {first.shard}"
         return f"Rows {self._label(first)}–{self._label(last)}{total}"
 
-    def _strip(self, current: set[int]) -> list[cells.View]:
+    def _strip(self, current: set[int]) -> list[View]:
         shards = {index: self.data.shards[index] for index in self._strip_range()}
         return [
             {
@@ -249,7 +294,7 @@ class Pages(Playing):
                 "size_bytes": shard.size_bytes or 0,
                 "size": "" if shard.size_bytes is None else format_bytes(shard.size_bytes),
                 "current": index in current,
-                "problem": self._pager.problems.get(index, "is empty or absent" * (shard.size_bytes == 0)),
+                "problem": self._pager.problems.get(index, "is empty or absent" if shard.size_bytes == 0 else ""),
             }
             for index, shard in shards.items()
         ]
@@ -276,25 +321,34 @@ class Pages(Playing):
         self.detail = {"position": position, "title": f"Row {self._label(place)}", "shard": shard, "values": values}
 
         self._load_song(None)
-        sounds = [each.key for each, view in zip(columns, values, strict=False) if view["kind"] == "audio"]
-        # Also what the preview left unread for its size, and what is damaged, which the player then names.
-        sounds += [each.key for each in columns if each.hint.rpartition(".")[2] in SOUNDS and each.key not in sounds]
-        if sounds:
-            if any(isinstance(row.get(key), Unread) for key in sounds):
-                row = self._read(position, preview=False)[1]
-            stems = {key: value for key, value in row.items() if key in sounds}
-            with suppress(SourceError):  # nothing of it plays, as the inspector says
-                self._load_song(
-                    open_song({"name": row.get("__key__", row.get("name", self.detail["title"])), **stems}, exact=False)
-                )
+        self._play_sounds(position, row, _sound_keys(columns, values))
+
+    def _play_sounds(self, position: int, row: Row, keys: list[str]) -> None:
+        if not keys:
+            return
+        if any(isinstance(row.get(key), Unread) for key in keys):
+            _, row = self._read(position, preview=False)
+        name = row.get("__key__", row.get("name", self.detail["title"]))
+        stems = {key: value for key, value in row.items() if key in keys}
+        with suppress(SourceError):  # nothing of it plays, as the inspector says
+            self._load_song(open_song({"name": name, **stems}, exact=False))
 
     @property
     def selected_row(self) -> Row | None:
         """The stored values of the row in the inspector."""
         return self._read(self.detail["position"], preview=False)[1] if self.detail else None
 
-    def clip(self, position: int, column: str) -> tuple[None, list[bytes]]:
+    def clip(self, position: int, column: str) -> Answer:
         """What a play button plays, as a WAV file. It goes as a message, so that no saved notebook holds it."""
         place, row = self._read(position)
         found = next(each for each in self._columns(place, row) if each.name == column)
         return None, [to_wav(*cells.clip(understand(row[found.key], found.hint)))]
+
+
+def _sound_keys(columns: list[Column], views: list[View]) -> list[str]:
+    """Also what the preview left unread for its size, and what is damaged, which the player then names."""
+    return [
+        column.key
+        for column, view in zip(columns, views, strict=False)
+        if view["kind"] == "audio" or column.hint.rpartition(".")[2] in SOUNDS
+    ]

@@ -2,10 +2,10 @@
 
 import dataclasses
 import os
-from typing import Any
 
 import traitlets
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import OptionError
 from dsexplore.base.secrets import redact_nested
 from dsexplore.data.formats.arrow_values import with_feature
@@ -15,7 +15,7 @@ from dsexplore.media.audio import to_wav
 from dsexplore.media.values import understand
 from dsexplore.report.results import SHOWN_FINDINGS, Result
 from dsexplore.widgets import cells
-from dsexplore.widgets.base import Widget, script
+from dsexplore.widgets.base import Answer, Widget, script
 
 LINKED_ROWS = 12  # of a folded finding
 
@@ -39,7 +39,7 @@ class Panel(Widget):
         # Everything goes at once, so that choosing and exporting work while the kernel is busy.
         view = {
             "html": result._html(standalone=False),
-            "table": table and redact_nested(dataclasses.asdict(table)),
+            "table": redact_nested(dataclasses.asdict(table)) if table else None,
             "choices": result._code_choices(),
             "code": result.to_code() if hasattr(result, "to_code") else "",
             "rows": [
@@ -67,7 +67,7 @@ class Panel(Widget):
         if self._scanned is None or row is None or row not in (finding.row, *finding.rows):
             raise OptionError(f"The finding {finding.code} has no row{'' if row is None else f' {row}'} to open.")
         piece, at = self._scanned.locate(finding.split, row)
-        self._values: list[tuple[Column, Any]] = []
+        self._values: list[tuple[Column, Value]] = []
         if row in self._scanned.tallies[finding.split].crashed:
             values = [{"name": "not shown", "kind": "error", "text": "Decoding this row here would end the kernel."}]
         else:
@@ -76,7 +76,9 @@ class Panel(Widget):
             columns = [with_feature(each, features.get(each.name)) for each in piece.shard.columns([stored])]
             self._values = [(each, stored.get(each.key)) for each in columns]
             values = cells.details(stored, columns)
-        title = f"Row {row:,}" + f" of {finding.split}" * (len(self._scanned.tallies) > 1)
+        title = f"Row {row:,}"
+        if len(self._scanned.tallies) > 1:
+            title += f" of {finding.split}"
         shard = os.path.basename(piece.shard.path)
         self.detail = {
             "finding": index % len(self.result.findings),
@@ -91,7 +93,7 @@ class Panel(Widget):
         self.detail = {}
         self._values = []
 
-    def clip(self, _row: int, column: str) -> tuple[None, list[bytes]]:
+    def clip(self, _row: int, column: str) -> Answer:
         """What a play button of the open row plays, as a WAV file."""
         content = next(understand(value, each.hint) for each, value in self._values if each.name == column)
         return None, [to_wav(*cells.clip(content))]

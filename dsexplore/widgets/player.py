@@ -17,9 +17,11 @@ from dsexplore.songs import spectrogram
 from dsexplore.songs.analysis import Analysis
 from dsexplore.songs.opening import open_song
 from dsexplore.songs.song import Song
-from dsexplore.widgets.base import Widget, script
+from dsexplore.widgets.base import Answer, Widget, script
 
-WINDOW_SECONDS, WINDOW_BYTES = 3, 3 * MIB  # the first sound waits for one window
+# The first sound waits for one window.
+WINDOW_SECONDS = 3
+WINDOW_BYTES = 3 * MIB
 BROWSER_RATES = range(8000, 96001)  # what every browser has to take
 OVERVIEW_BINS = 900
 YIELD_SECONDS = 0.15  # measuring stands back this long when a window is asked for
@@ -64,16 +66,17 @@ class Playing(Widget):
         self._loads = 0
         self._sound_first = 0.0
         # Each has its own thread, so that sound waits for nothing else.
-        self._lanes = {action: ThreadPoolExecutor(1, f"dsexplore-{action}") for action in Playing.actions}
+        self._executors = {action: ThreadPoolExecutor(1, f"dsexplore-{action}") for action in Playing.actions}
 
     def _executor_for(self, action: str) -> ThreadPoolExecutor:
-        return self._lanes.get(action, self._worker)
+        return self._executors.get(action, self._worker)
 
     def _load_song(self, song: Song | None) -> None:
         if song is not None and song.sample_rate not in BROWSER_RATES:
             song = open_song(song, sample_rate=48_000, exact=False)
         analysis = Analysis(song) if song else None
-        self.song, self._loads = song, self._loads + 1
+        self.song = song
+        self._loads += 1
         with self.hold_sync():
             self.playing = False
             self.position = 0
@@ -152,7 +155,7 @@ class Playing(Widget):
         self._analysing.join()
         return self.stems["notes"] + self.overview.get("notes", [])
 
-    def window(self, index: int) -> tuple[list[float], list[bytes]]:
+    def window(self, index: int) -> Answer:
         """A window as int16 of (stems, channels, samples), with the scale of each stem, as samples may exceed 1."""
         self._sound_first = time.monotonic() + YIELD_SECONDS
         samples = _stereo(self._loaded()._window(index * self._window_samples, self._window_samples))
@@ -167,13 +170,14 @@ class Playing(Widget):
     def _stretch(self, start: float, end: float | None) -> tuple[int, int]:
         song = self._loaded()
         first = min(max(0, round(start * song.sample_rate)), song.samples - 1)
-        return first, max(first + 1, min(song.samples, song.samples if end is None else round(end * song.sample_rate)))
+        stop = song.samples if end is None else min(song.samples, round(end * song.sample_rate))
+        return first, max(first + 1, stop)
 
-    def waveforms(self, start: float, end: float, bins: int) -> tuple[None, list[bytes]]:
+    def waveforms(self, start: float, end: float, bins: int) -> Answer:
         """float32 of (stems, bins, least and greatest), for a zoomed view."""
         return None, [self._analysis.waveforms(*self._stretch(start, end), min(bins, 4000)).astype("<f4").tobytes()]
 
-    def spectrogram(self, name: str, start: float = 0, end: float | None = None) -> tuple[dict[str, Any], list[bytes]]:
+    def spectrogram(self, name: str, start: float = 0, end: float | None = None) -> Answer:
         """A stem's mel spectrogram as an image, with the heights of some round frequencies."""
         from matplotlib import colormaps
 
@@ -213,7 +217,7 @@ class Player(Playing):
         return render_html("player.html", title=title, notes=self.stems["notes"])
 
 
-def play(source: Any, *, sample_rate: int | None = None, storage_options: dict[str, Any] | None = None) -> Player:
+def play(source: object, *, sample_rate: int | None = None, storage_options: dict[str, Any] | None = None) -> Player:
     """A mixer for anything that `dx.stems` takes.
 
     >>> dx.play("musdb18/train/track.stem.mp4")
