@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice
 
-from dsexplore.base.aliases import Dataset
+from dsexplore.base.aliases import Dataset, Value
 from dsexplore.base.errors import DamagedFileError, SourceError, StorageError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import redact
@@ -337,7 +337,7 @@ def _paths_or_samples(source: Iterator[object]) -> object:
 
 def _patterns(source: object) -> list[str]:
     """The paths and URLs of a source, or none where it is an object."""
-    entries = source if isinstance(source, list | tuple) else [source]
+    entries: Sequence[Value] = source if isinstance(source, list | tuple) else [source]
     if not entries:
         raise SourceError("The list of files is empty. If a glob made it, check the pattern.")
     return [os.fspath(entry) for entry in entries] if all(map(_is_path, entries)) else []

@@ -13,7 +13,6 @@ from dsexplore.data.splits import folder_of
 from dsexplore.storage.files import File
 from dsexplore.storage.walking import UnlistedError
 
-
 Found = tuple[File, bool]  # a file, and whether it was named rather than matched
 
 
