@@ -1,12 +1,16 @@
 """Seeded folders of files with awkward names, for comparing `dx.open` with the libraries that read them."""
 
+import io
 import json
 import os
 import warnings
 
 import datasets
+import numpy as np
+from PIL import Image
 
 import dsexplore as dx
+from dsexplore.media.audio import to_wav
 
 WORDS = ["train", "training", "validation", "valid", "val", "dev", "test", "testing", "eval", "evaluation"]
 PLAIN = ["a", "b", "a-b", "a b", "B", "10", "2", "é", "extra", "data", "holdout", "trains", "contest", "Test", "__x"]
@@ -31,6 +35,31 @@ def write(root, files):
         (root / path).parent.mkdir(parents=True, exist_ok=True)
         (root / path).write_bytes(content if isinstance(content, bytes) else content.encode())
     return root
+
+
+def picture(seed=0, mode="RGB", size=(24, 16), kind="jpeg"):
+    pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), "u1")
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).convert(mode).save(buffer, kind)
+    return buffer.getvalue()
+
+
+def sound(seed=0, rate=8000, samples=800, channels=1):
+    return to_wav(np.random.default_rng(seed).uniform(-1, 1, (samples, channels)).astype("f4"), rate)
+
+
+def fill(folder, files):
+    """Names alone get a picture or a sound each."""
+    if not isinstance(files, dict):
+        files = {name: (sound if name.endswith("wav") else picture)(seed) for seed, name in enumerate(files)}
+    return write(folder, files)
+
+
+PICTURE = picture()
+
+
+def pictures(root, paths):
+    return write(root, dict.fromkeys(paths, PICTURE))
 
 
 def tables(root, paths, chance=None):

@@ -8,17 +8,11 @@ import pandas as pd
 import pytest
 
 import dsexplore as dx
-from tests.data.layouts import PLAIN, WORDS, of_datasets, of_ours, seeds, write
-from tests.data.test_everyday_sources import fill, picture, sound
-from tests.support import codes
+from tests.data.layouts import PICTURE, PLAIN, WORDS, fill, of_datasets, of_ours, pictures, seeds, sound, write
+from tests.support import codes, slow, stack
 
-PICTURE = picture()
 CLASSES = [name for name in PLAIN if name not in ("data", "__x", "Test")]
 RISKY = ["train", "bullet_train", "test_tube", "dev board"]
-
-
-def pictures(root, paths):
-    return write(root, dict.fromkeys(paths, PICTURE))
 
 
 def pairs(rows, column="image"):
@@ -34,6 +28,8 @@ def random_classes(chance, names, nests=False):
     return paths
 
 
+@slow
+@stack
 @pytest.mark.parametrize("seed", seeds(8))
 def test_random_folders_equal_imagefolder(tmp_path, seed):
     chance = random.Random(seed)
@@ -76,7 +72,7 @@ def by_its_documented_rule(folder):
     ]
 
 
-@pytest.mark.parametrize("reference", [of_torchvision, by_its_documented_rule])
+@pytest.mark.parametrize("reference", [pytest.param(of_torchvision, marks=[slow, stack]), by_its_documented_rule])
 @pytest.mark.parametrize("seed", seeds(20))
 def test_random_folders_have_the_classes_of_torchvision(tmp_path, seed, reference):
     chance = random.Random(seed)
@@ -96,6 +92,7 @@ def test_random_folders_have_the_classes_of_torchvision(tmp_path, seed, referenc
     assert ("torchvision has all of" in said) == any(rows != sorted(rows) for rows in theirs.values())
 
 
+@slow
 @pytest.mark.parametrize("seed", seeds(10))
 def test_a_difference_from_datasets_is_never_silent(tmp_path, seed):
     chance = random.Random(seed)
@@ -144,6 +141,7 @@ def test_splits_among_classes(tmp_path, paths, expected):
     assert {split: [row.get("label") for row in rows] for split, rows in ours.items()} == expected
 
 
+@slow
 def test_the_leak_that_datasets_makes_of_a_class_named_train_is_a_finding(tmp_path):
     pictures(tmp_path, ["train/bus/1.jpg", "train/train/1.jpg", "test/bus/1.jpg", "test/train/1.jpg"])
     assert str(tmp_path / "test/train/1.jpg") in dict(of_folder_builder(tmp_path)["train"])
@@ -151,6 +149,7 @@ def test_the_leak_that_datasets_makes_of_a_class_named_train_is_a_finding(tmp_pa
     assert found.code == "ambiguous-split" and "puts test/train/ into train, test" in found.message
 
 
+@slow
 def test_audio_equals_audiofolder(tmp_path):
     root = fill(tmp_path, ["train/no/1.wav", "train/yes/1.wav", "dev/yes/1.wav", "dev/no/2.wav", "extra/no/1.wav"])
     ours, said = of_ours(root)
@@ -176,6 +175,7 @@ def test_a_list_of_pictures_keeps_its_order(tmp_path):
     assert [row["__key__"] for row in dx.open([tmp_path / path for path in paths])] == paths
 
 
+@slow
 @pytest.mark.parametrize("count", [3, 12])
 def test_metadata_in_parquet(tmp_path, count):
     names = [f"{number}.jpg" for number in range(count)]

@@ -2,7 +2,6 @@
 
 import collections
 import http.server
-import io
 import json
 import os
 import threading
@@ -14,12 +13,11 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import torch
-from PIL import Image
 
 import dsexplore as dx
-from dsexplore.media.audio import to_wav
-from tests.data.test_sources import SPLITS, snapshot
-from tests.support import codes, finding, run_python, write_tar
+from tests.data.hugging_face import SPLITS, snapshot
+from tests.data.layouts import fill, picture, sound  # noqa: F401  (other tests take `sound` from here)
+from tests.support import codes, finding, run_python, slow, stack, write_tar
 
 NUMBERS = np.arange(3000 * 6).reshape(3000, 3, 2)
 ARRAYS = {
@@ -63,6 +61,7 @@ def test_npy_is_never_unpickled(tmp_path):
     assert codes(dx.check(tmp_path / "a.npy", deep=True)) == ["unsupported"] and not (tmp_path / "ran").exists()
 
 
+@slow
 def test_npy_that_shrinks_or_has_more_behind(tmp_path):
     np.save(tmp_path / "a.npy", NUMBERS)
     rows = iter(dx.open(tmp_path / "a.npy"))
@@ -79,27 +78,8 @@ def test_npy_that_shrinks_or_has_more_behind(tmp_path):
     assert run_python(code, without_dsexplore=True).endswith("[(3000, 3, 2)]")
 
 
-def picture(seed=0, mode="RGB", size=(24, 16), kind="jpeg"):
-    pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), "u1")
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).convert(mode).save(buffer, kind)
-    return buffer.getvalue()
-
-
-def sound(seed=0, rate=8000, samples=800, channels=1):
-    return to_wav(np.random.default_rng(seed).uniform(-1, 1, (samples, channels)).astype("f4"), rate)
-
-
-def fill(folder, files):
-    """Names alone get a picture or a sound each."""
-    if not isinstance(files, dict):
-        files = {name: (sound if name.endswith("wav") else picture)(seed) for seed, name in enumerate(files)}
-    for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return folder
-
-
+@slow
+@stack
 def test_an_image_folder_equals_that_of_datasets(tmp_path):
     names = [f"{split}/{pet}/{n}.jpg" for split in ("train", "test") for pet in ("cat", "dog") for n in (1, 10, 2)]
     root = fill(tmp_path / "pets", [*names, "train/dog/B.JPG"])
@@ -229,6 +209,7 @@ def test_a_sample_that_raises_costs_one_row():
     assert "ZeroDivisionError" in dx.explore(data).page["rows"][1]["cells"][0]["text"]
 
 
+@slow
 def test_a_hub_name_in_the_local_caches(tmp_path):
     os.rename(dx.demo.cache(tmp_path, rows=20), tmp_path / "datasets")
     snapshot(tmp_path / "hub")
@@ -285,6 +266,8 @@ def hub(tmp_path):
         server.shutdown()
 
 
+@slow
+@stack
 def test_a_hub_name_that_is_not_cached_is_read_through_fsspec(hub, tmp_path):
     code = """
         import os, sys

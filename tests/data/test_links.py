@@ -9,10 +9,9 @@ import pytest
 
 import dsexplore as dx
 from dsexplore.storage.walking import matching
-from tests.data.layouts import files_of, of_datasets, of_ours, random_paths, seeds, tables
-from tests.data.test_classes import pictures
-from tests.data.test_sources import saved
-from tests.support import codes, finding, run_python
+from tests.data.hugging_face import saved
+from tests.data.layouts import files_of, of_datasets, of_ours, pictures, random_paths, seeds, tables
+from tests.support import codes, finding, run_python, slow
 
 
 @pytest.fixture
@@ -51,7 +50,7 @@ def assert_never_passed_over(source, folder, code, tmp_path):
 
 @pytest.mark.parametrize("code", ["unreadable", "broken-link"])
 @pytest.mark.parametrize("form", ["{}", "{}/*/*.E", "{}/**/*.E", "{}/*", "{}/{{a,b}}/*.E", "file://{}"])
-@pytest.mark.parametrize(("make", "extension"), [(tables, "jsonl"), (pictures, "jpg")])
+@pytest.mark.parametrize(("make", "extension"), [(tables, "jsonl"), pytest.param(pictures, "jpg", marks=slow)])
 def test_a_folder_that_cannot_be_listed(tmp_path, forbid, make, extension, form, code):
     root = make(tmp_path / "rows", [f"a/1.{extension}", f"b/1.{extension}"])
     spoil(root / "b", code, forbid)
@@ -123,6 +122,7 @@ def test_globs_equal_those_of_python(tmp_path, monkeypatch, seed):
             assert sorted(matching(start + pattern)) == sorted(glob.glob(start + pattern, recursive=True))
 
 
+@slow
 @pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
 def test_real_permissions():
     code = """

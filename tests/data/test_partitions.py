@@ -10,10 +10,13 @@ import pytest
 
 import dsexplore as dx
 from tests.data.layouts import of_ours, seeds, write
+from tests.support import slow, stack
 
 VALUES = [[1, 10, 2], [-1, None, 7], ["007", "8"], ["a b", "c/d", "é=%"], [0.5, 1.0], [True, False], [1, 2**40]]
 
 
+@slow
+@stack
 @pytest.mark.parametrize("seed", seeds(20))
 def test_random_partitions(tmp_path, seed):
     chance = random.Random(seed)

@@ -6,7 +6,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import dsexplore as dx
-from tests.data.test_everyday_sources import fill
+from tests.data.layouts import fill
+from tests.support import slow, stack
 
 
 @pytest.fixture
@@ -18,6 +19,8 @@ def shards(tmp_path):
     return tmp_path / "rows"
 
 
+@slow
+@stack
 @pytest.mark.parametrize("protocol", ["", "file://"])
 @pytest.mark.parametrize("pattern", ["", "/**/*.parquet"])
 def test_folders_and_globs_have_the_order_of_datasets(shards, tmp_path, protocol, pattern):
@@ -32,6 +35,8 @@ def test_braces_and_lists_keep_their_order(shards, protocol):
         assert [row["name"] for row in dx.open(source)] == ["shard-2", "shard-10", "shard-1"]
 
 
+@slow
+@stack
 def test_pictures_have_the_order_of_datasets(tmp_path):
     root = fill(tmp_path / "pets", ["cat/z.jpg", "cat/10.jpg", "cat/2.jpg", "cat/more/1.jpg", "cat-wild/1.jpg"])
     theirs = datasets.load_dataset("imagefolder", data_dir=str(root), split="train", cache_dir=str(tmp_path / "cache"))

@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import dsexplore as dx
-from tests.support import write_tar
+from tests.data.hugging_face import SPLITS, cached, numbers, saved, snapshot
+from tests.support import slow, stack, write_tar
 
 
 @pytest.fixture
@@ -73,45 +74,12 @@ def test_a_shard_that_braces_name_but_is_absent(folder):
     assert len(page["rows"]) == 2 and "train-0000.tar does not exist" in page["problems"][0]
 
 
-FEATURES = datasets.Features({"n": datasets.Value("int64"), "label": datasets.ClassLabel(names=["cat", "dog"])})
-
-
-def numbers(start, stop):
-    columns = {"n": range(start, stop), "label": [n % 2 for n in range(start, stop)]}
-    return datasets.Dataset.from_dict(columns, FEATURES)
-
-
-SPLITS = datasets.DatasetDict(test=numbers(100, 105), train=numbers(0, 30))
-
-
-def saved(folder):
-    SPLITS.save_to_disk(folder, num_shards={"train": 3, "test": 1})
-    return folder
-
-
-def cached(folder, name="pets"):
-    (folder / name).mkdir(parents=True)
-    for split, dataset in SPLITS.items():
-        dataset.to_parquet(folder / name / f"{split}.parquet", batch_size=10)
-    builder = datasets.load_dataset_builder(str(folder / name), cache_dir=str(folder / "cache"))
-    builder.download_and_prepare(max_shard_size=200)
-    builder.as_dataset().map(lambda row: row)  # leaves cache-*.arrow files beside the shards
-    return folder / "cache"
-
-
-def snapshot(folder):
-    files = folder / "datasets--me--pets/snapshots/abc123/data"
-    files.mkdir(parents=True)
-    for split, dataset in SPLITS.items():
-        dataset.to_parquet(files / f"{split}-00000-of-00001.parquet")
-    (files.parent / "README.md").write_text("pets")
-    return folder
-
-
 def streamed(_):
     return datasets.IterableDatasetDict({name: split.to_iterable_dataset(2) for name, split in SPLITS.items()})
 
 
+@slow
+@stack
 @pytest.mark.parametrize("make", [saved, cached, snapshot, lambda _: SPLITS, streamed])
 def test_hugging_face_layouts(tmp_path, make):
     source = make(tmp_path)
@@ -125,6 +93,7 @@ def test_hugging_face_layouts(tmp_path, make):
         dx.open(source, split="dev")
 
 
+@slow
 def test_a_cache_of_several_datasets(tmp_path):
     cached(tmp_path, "pets")
     root = cached(tmp_path, "farm")

@@ -10,7 +10,7 @@ import pytest
 
 import dsexplore as dx
 from tests.data.layouts import LITTER, files_of, of_datasets, of_ours, once, random_paths, seeds, tables, write
-from tests.support import codes, finding, write_tar
+from tests.support import codes, finding, slow, stack, write_tar
 
 SNAPSHOT = "datasets--me--pets/snapshots/abc123"
 
@@ -41,6 +41,7 @@ def assert_agrees(sources, root, paths, *config):
         assert sum(map(int, re.findall(r"no split takes them: (\d+)", said))) == len(absent)
 
 
+@slow
 @pytest.mark.parametrize("seed", seeds(30))
 def test_random_folders(tmp_path, in_memory, seed):
     chance = random.Random(seed)
@@ -50,6 +51,8 @@ def test_random_folders(tmp_path, in_memory, seed):
     assert_agrees([root, f"file://{root}", in_memory(root)], root, paths)
 
 
+@slow
+@stack
 @pytest.mark.parametrize(
     "paths",
     [
@@ -72,6 +75,7 @@ def card(configs):
     return f"---\nlicense: mit\nconfigs: {json.dumps(configs)}\n---\n# Pets\n"
 
 
+@slow
 @pytest.mark.parametrize("seed", seeds(8))
 def test_random_cards(tmp_path, in_memory, seed):
     chance = random.Random(seed)

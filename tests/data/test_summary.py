@@ -1,6 +1,8 @@
 """Summaries against pandas on the whole data, and the browser's headers, grid and search."""
 
+import itertools
 import json
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -8,10 +10,17 @@ import pandas as pd
 import pytest
 
 import dsexplore as dx
+from dsexplore.data import sampling
 from dsexplore.widgets import browser as browser_module
-from tests.data.test_everyday_sources import fill, picture, sound
+from tests.data.layouts import fill, picture, sound
 from tests.data.test_formats import ROWS, shards  # noqa: F401
-from tests.support import corpus_entries
+from tests.support import corpus_entries, slow
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """A nanosecond passes at each look, so that no sample is cut short by a slow machine."""
+    monkeypatch.setattr(sampling, "time", SimpleNamespace(monotonic=itertools.count(step=1e-9).__next__))
 
 
 @pytest.fixture(scope="module")
@@ -54,6 +63,7 @@ def test_every_format(shards):  # noqa: F811
     assert repr(list(data.shards[0].take(wanted))) == repr([data[at] for at in wanted])
 
 
+@slow
 @pytest.mark.parametrize("entry", corpus_entries("arrow", "parquet", "hdf5"))
 def test_the_corpus(corpus, entry):
     browser = dx.explore(corpus / entry["path"])
@@ -131,10 +141,13 @@ def test_search(reviews, monkeypatch):
     assert browser.page["status"] == "0 rows with “nowhere”" and not browser.page["rows"]
     monkeypatch.setattr(browser_module, "UPDATE_SECONDS", 0)
     shares = []
-    browser.observe(
-        lambda change: shares.append(change["new"].get("share")) or len(shares) < 50 or browser.stop_search(),
-        "searching",
-    )
+
+    def stop_after_fifty(change):
+        shares.append(change["new"].get("share"))
+        if len(shares) >= 50:
+            browser.stop_search()
+
+    browser.observe(stop_after_fifty, "searching")
     browser.search("r0")
     assert 0 < shares[10] < shares[20] and browser.searching["note"].startswith("The search stopped after")
 

@@ -16,12 +16,14 @@ from transformers import BatchEncoding
 
 import dsexplore as dx
 from tests.loader import faulty
+from tests.support import slow, stack
 
 
 def facts(widget):
     return {field["name"]: field for field in widget.page["fields"]}
 
 
+@stack
 def test_shapes_types_ranges_and_pictures():
     pixels = torch.rand(6, 3, 16, 24)
     depth = torch.tensor([1.0, float("nan"), 3, 4, 5, 6]).bfloat16()
@@ -66,6 +68,7 @@ class Pair:
     right: object
 
 
+@stack
 @pytest.mark.parametrize(
     ("size", "collate", "shapes"),
     [
@@ -91,19 +94,32 @@ def test_undecoded_members_of_a_pipeline(tmp_path):
     assert len(soundfile.read(io.BytesIO(widget.clip(0, column)[1][0]))[0]) > 1000
 
 
-@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("workers", [0, pytest.param(1, marks=[slow, stack])])
 def test_looking_leaves_the_loader_and_random_state_alone(workers):
     generator = torch.Generator()
     loader = faulty.loader(faulty.Pictures(), workers, generator=generator, persistent_workers=bool(workers))
     under_way = iter(loader)
-    seen, children = next(under_way)["index"].tolist(), psutil.Process().children()
+    seen = next(under_way)["index"].tolist()
+    children = psutil.Process().children(recursive=True)  # a fork server's workers are grandchildren
     before = generator.get_state().tolist(), torch.get_rng_state().tolist(), random.getstate()
     widget = dx.explore(loader)
     widget.next_batch()
     widget.close()
     assert before == (generator.get_state().tolist(), torch.get_rng_state().tolist(), random.getstate())
-    assert set(psutil.Process().children()) <= set(children)
+    assert set(psutil.Process().children(recursive=True)) <= set(children)
     assert sorted(seen + [index for batch in under_way for index in batch["index"].tolist()]) == list(range(32))
+
+
+@slow
+def test_workers_end_also_where_torch_has_renamed_its_way_to_end_them(monkeypatch):
+    kind = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
+    monkeypatch.setattr(kind, "__del__", kind._shutdown_workers)
+    monkeypatch.delattr(kind, "_shutdown_workers")
+    children = psutil.Process().children(recursive=True)
+    widget = dx.explore(DataLoader(range(64), 2, num_workers=1))
+    workers = set(psutil.Process().children(recursive=True)) - set(children)
+    widget.close()
+    assert not widget.error and not all(worker.is_running() for worker in workers)
 
 
 def test_failures_point_to_the_check():

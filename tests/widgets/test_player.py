@@ -8,7 +8,7 @@ import soundfile
 
 import dsexplore as dx
 from dsexplore.songs import spectrogram
-from tests.support import MIB, linux_only, run_python
+from tests.support import MIB, linux_only, run_python, slow
 
 RATE = 16_000
 
@@ -47,6 +47,7 @@ def test_every_channel_is_heard(channels):
     assert np.frombuffer(buffer, "<i2").reshape(2, -1).any(axis=0).all()
 
 
+@slow
 def test_a_spectrogram_peaks_at_the_tone():
     song = dx.stems({"a": tone(300), "b": np.concatenate([tone(1000, 1), tone(4000, 1)])}, sample_rate=RATE)
     try:
@@ -57,11 +58,13 @@ def test_a_spectrogram_peaks_at_the_tone():
     assert -10 < levels.max() < 3
 
 
+@slow
 @linux_only
 def test_an_hour_is_measured_and_played_in_bounded_memory(tmp_path):
+    minute = (np.stack([tone(200, seconds=60)] * 2, axis=1) * 32768).round().astype("i2")
     with soundfile.SoundFile(tmp_path / "hour.wav", "w", RATE, 2, "PCM_16") as file:
         for _ in range(60):
-            file.write(np.stack([tone(200, seconds=60)] * 2, axis=1))
+            file.write(minute)
     code = """
         import re, sys, dsexplore as dx
         peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024
@@ -72,6 +75,7 @@ def test_an_hour_is_measured_and_played_in_bounded_memory(tmp_path):
     assert int(run_python(code, tmp_path / "hour.wav")) < 120 * MIB  # decoded, it is 440 MiB
 
 
+@slow
 def test_folders_of_songs_are_tables_and_a_row_opens_in_the_player(tmp_path):
     browser = dx.explore(dx.demo.stem_folders(tmp_path, songs=2, seconds=1))
     assert browser.data.columns == ["name", "seconds", "mixture", "drums", "bass", "other", "vocals"]

@@ -11,12 +11,19 @@ from IPython.core.interactiveshell import InteractiveShell
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
-from tests.support import alone, write_tar
+from dsexplore.widgets import pages
+from tests.support import slow, write_tar
+from tests.widgets.waiting import WaitsWithoutWorkers
 
 
 @pytest.fixture(scope="module")
 def shards(tmp_path_factory):
     return dx.demo.image_shards(tmp_path_factory.mktemp("with space"), shards=3, rows=15)
+
+
+@pytest.fixture(autouse=True)
+def unhurried_glance(monkeypatch):
+    monkeypatch.setattr(pages, "GLANCE_SECONDS", 300)
 
 
 def keys(browser):
@@ -123,6 +130,7 @@ def test_a_wrong_call_is_a_usage_error(magic, shards, line, message):
         magic(line, source=shards, loader=DataLoader([1]))
 
 
+@slow
 def test_check(magic, shards, tmp_path):
     assert magic("check --manifest m source", source=shards, m=dx.write_manifest(shards, tmp_path / "m")).ok
     assert "every byte" in magic("check --deep source", source=shards).coverage
@@ -133,10 +141,10 @@ def test_play(magic):
     assert repr(player) == "<Player: 1 stem, 1.0 s, 8 kHz mono>"
 
 
-@alone
+@slow
 def test_tune_and_export(magic):
-    loader = DataLoader(dx.demo.SlowPictures(64, wait_seconds=0.01), batch_size=4)
-    tuning = magic("tune loader --workers [4] --memory-budget 2GiB --step step", loader=loader, step=len)
+    loader = DataLoader(WaitsWithoutWorkers(), batch_size=4)
+    tuning = magic("tune loader --workers [4] --memory-budget 2GiB --step step --seconds 240", loader=loader, step=len)
     assert tuning.budget_bytes == 2**31 and tuning.edit.startswith("num_workers=4")
     magic("export")
     assert magic.shell.rl_next_input == tuning.to_code().rstrip()
