@@ -3,20 +3,34 @@
 import os
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from dsexplore.base.units import parse_bytes
 
 BUDGET_SHARE = 0.8  # of the available memory; the rest is for the page cache and for whatever else runs
-# For cgroup v2 and v1: the folder, the limit, the usage, and the part of the usage that is cache.
+
+
+class _Cgroup(NamedTuple):
+    """Where a version of cgroups keeps its figures. `caches` are the parts of the usage that can be dropped."""
+
+    mount: str
+    limit: str
+    usage: str
+    caches: tuple[str, ...]
+
+    def room_bytes(self, folder: Path) -> int:
+        room = int((folder / self.limit).read_text()) - int((folder / self.usage).read_text())
+        stats = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
+        return room + sum(int(stats.get(name, 0)) for name in self.caches)
+
+
+# By the controller's name in /proc/self/cgroup, which is empty for v2.
 CGROUPS = {
-    "": ("", "memory.max", "memory.current", ("active_file", "inactive_file")),
-    "memory": (
-        "memory",
-        "memory.limit_in_bytes",
-        "memory.usage_in_bytes",
-        ("total_active_file", "total_inactive_file"),
+    "": _Cgroup("", "memory.max", "memory.current", ("active_file", "inactive_file")),
+    "memory": _Cgroup(
+        "memory", "memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")
     ),
 }
 
@@ -28,13 +42,11 @@ def available_bytes(root: Path = Path("/")) -> int:
     for line in membership.read_text().splitlines() if membership.exists() else []:
         _, controllers, group = line.split(":", 2)
         for controller in CGROUPS.keys() & controllers.split(","):
-            mount, limit, usage, caches = CGROUPS[controller]
+            cgroup = CGROUPS[controller]
             for level in [Path(group), *Path(group).parents]:
-                folder = root / "sys/fs/cgroup" / mount / level.relative_to("/")
+                folder = root / "sys/fs/cgroup" / cgroup.mount / level.relative_to("/")
                 with suppress(OSError, ValueError):  # no such level in a container, or a limit of "max"
-                    room = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                    stats = dict(entry.split() for entry in (folder / "memory.stat").read_text().splitlines())
-                    rooms.append(room + sum(int(stats.get(name, 0)) for name in caches))
+                    rooms.append(cgroup.room_bytes(folder))
     return max(0, min(rooms))
 
 

@@ -1,9 +1,10 @@
 """The child's side of the runner: a supervisor, which starts each run and ends it when the parent goes.
 
-The two sides talk through the supervisor's standard input, a line a run, and through files in a scratch folder.
+The two sides talk through the supervisor's standard input, a line a run, and through channels in a scratch folder.
 The supervisor runs none of the user's code, so nothing can keep it from noticing that its input has closed.
 """
 
+import functools
 import json
 import multiprocessing
 import os
@@ -20,18 +21,59 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
 from dsexplore.base.errors import one_line
-from dsexplore.base.usercode import raised_at
+from dsexplore.base.usercode import Line, raised_at
 from dsexplore.measure import gate
+from dsexplore.measure.channel import Board, Channel, last_posts
 from dsexplore.measure.gate import FOLDER_VARIABLE
 
-POLL_SECONDS = 0.01
-WHOLE_WRITE_BYTES = 4096  # a kill does not cut a write within one page
+POLL_SECONDS = 0.01  # while a run lasts
+IDLE_POLL_SECONDS = 0.2
+DYING_POLL_SECONDS = 0.001
+DYING_SECONDS = 5  # a process that a disk or a driver holds up may take longer, and is then left to it
 BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {module} import main; main()"
+EVENTS_FOLDER = "events"  # in a run's folder, which the run may fill with temporary files
+_KEPT: list[object] = []  # until the run is killed, as freeing a loader would wait for its workers
+
+
+class Started(NamedTuple):
+    pid: int
+
+
+class Returned(NamedTuple):
+    pickled: bytes  # so that a value which does not load in the parent hides no other event
+
+
+class Raised(NamedTuple):
+    reason: str
+    traceback: str
+    line: Line | None
+
+
+class Exited(NamedTuple):
+    status: int  # below 0 for a signal
+
+
+Event = Started | Returned | Raised | Exited
+
+
+def events(folder: Path) -> Channel[Event]:
+    """What becomes of the run in this folder."""
+    return Channel(folder / EVENTS_FOLDER, "event")
+
+
+def preloads(scratch: Path) -> Channel[list[str]]:
+    """To the supervisor: libraries that it is to import."""
+    return Channel(scratch, "preload")
+
+
+def readiness(scratch: Path) -> Channel[bool]:
+    """From the supervisor: that it has imported them."""
+    return Channel(scratch, "ready")
 
 
 def command(*arguments: object, module: str = __name__) -> list[str]:
@@ -58,47 +100,46 @@ def kill_tree(pid: int, has_group: bool) -> None:
         with suppress(psutil.Error):
             victim.kill()
     for victim in victims:
-        for _ in range(500):
-            try:
-                if victim.status() == psutil.STATUS_ZOMBIE:
-                    break
-            except psutil.Error:
-                break
-            time.sleep(POLL_SECONDS)
+        _wait_until_dead(victim)
 
 
-def publish(path: Path, value: Any) -> None:
-    """Write a file that the other side sees whole or not at all."""
-    draft = path.with_suffix(f".draft{os.getpid()}")
-    draft.write_bytes(pickle.dumps(value))
-    draft.replace(path)
+def _wait_until_dead(process: psutil.Process) -> None:
+    deadline = time.monotonic() + DYING_SECONDS
+    with suppress(psutil.Error):
+        while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
+            time.sleep(DYING_POLL_SECONDS)
 
 
-def note(value: Any) -> None:
+@functools.cache
+def _note_board(pid: int) -> Board:
+    """By the process's id, as a forked worker must not use its parent's."""
+    return Board(Path(os.environ[FOLDER_VARIABLE]), "note")
+
+
+def note(value: object) -> None:
     """In a run or its workers: say how far it has come. The last note reaches the parent, however the run ends."""
-    path = os.path.join(os.environ[FOLDER_VARIABLE], "note")
-    content = pickle.dumps(value)
-    if len(content) > WHOLE_WRITE_BYTES or not os.path.exists(path):
-        publish(Path(path), value)
-    else:  # ten times as quick, and pickle ignores what is left of a longer note
-        with open(path, "r+b", buffering=0) as file:
-            file.write(content)
+    _note_board(os.getpid()).post((time.monotonic(), value))
 
 
-def leave(folder: Path, kind: str, value: Any) -> None:
-    """In any process of a run: add a value to those of its kind."""
-    with (folder / f"{os.getpid()}.{kind}").open("ab") as file:
-        file.write(pickle.dumps(value))
+def last_note(folder: Path) -> object:
+    """Of all processes of the run in this folder. None without any."""
+    _, value = max(last_posts(folder, "note").values(), key=lambda post: post[0], default=(0, None))
+    return value
 
 
-def left(folder: Path, kind: str) -> list[Any]:
-    """The values of this kind, from all processes."""
-    values = []
-    for path in sorted(folder.glob(f"*.{kind}")):
-        with suppress(Exception), path.open("rb") as file:  # it ends, perhaps where a kill has cut it
-            while True:
-                values.append(pickle.load(file))
-    return values
+@functools.cache
+def _channel(folder: Path, topic: str) -> Channel[Any]:
+    return Channel(folder, topic)
+
+
+def leave(folder: Path, topic: str, value: object) -> None:
+    """`Channel.send`, for a caller that keeps no channel."""
+    _channel(folder, topic).send(value)
+
+
+def left(folder: Path, topic: str) -> list[Any]:
+    """`Channel.received`, for a caller that keeps no channel."""
+    return _channel(folder, topic).received()
 
 
 def main() -> None:
@@ -113,38 +154,45 @@ def main() -> None:
 def _supervise(scratch: Path, forks: bool) -> None:
     parent = os.getppid()
     requests = queue.SimpleQueue[bytes]()
-
-    def listen() -> None:
-        while line := os.read(0, 4096):
-            requests.put(line)
-        requests.put(b"")
-
-    def preload() -> None:
-        for module in pickle.loads((scratch / "preload").read_bytes()) if forks else []:
-            with suppress(Exception):  # the run will meet the same error, and report it
-                import_module(module)
-
-    threading.Thread(target=listen, daemon=True).start()
-    preload()
-    publish(scratch / "ready", True)
-    process: Any = None
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    libraries = preloads(scratch)
+    if forks:
+        _preload(libraries)
+    readiness(scratch).send(True)
+    process: _Fork | subprocess.Popen[bytes] | None = None
     folder = scratch
     while os.getppid() == parent:  # a fork of the parent may hold the pipe open after the parent has died
         with suppress(queue.Empty):
-            if not (line := requests.get(timeout=POLL_SECONDS if process else 0.2)):
+            if not (line := requests.get(timeout=POLL_SECONDS if process else IDLE_POLL_SECONDS)):
                 break
             folder = scratch / line.decode().strip()
-            preload()
-            process = _Fork(folder) if forks else subprocess.Popen(command("run", folder), stdin=subprocess.DEVNULL)
-            publish(folder / "pid", process.pid)
+            if forks:
+                _preload(libraries)
+                process = _Fork(folder)
+            else:
+                process = subprocess.Popen(command("run", folder), stdin=subprocess.DEVNULL)
+            events(folder).send(Started(process.pid))
         if process and (status := process.poll()) is not None:
-            publish(folder / "exit", status)
+            events(folder).send(Exited(status))
             process = None
     if process:
         gate.close_all(folder)
         kill_tree(process.pid, has_group=forks)
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)
+
+
+def _listen(requests: "queue.SimpleQueue[bytes]") -> None:
+    while line := os.read(0, 4096):
+        requests.put(line)
+    requests.put(b"")
+
+
+def _preload(libraries: Channel[list[str]]) -> None:
+    for names in libraries.news():
+        for name in names:
+            with suppress(Exception):  # the run will meet the same error, and report it
+                import_module(name)
 
 
 class _Fork:
@@ -163,23 +211,32 @@ class _Fork:
 
 
 def _run(folder: Path) -> None:
-    """Call the function, publish what came of it, and wait to be ended together with any workers."""
+    """Call the function, say what came of it, and wait to be ended together with any workers."""
     try:
-        from dsexplore.measure.shipping import receive  # with NumPy, which other children of ours do without
-
-        log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
-        os.dup2(log, 1)
-        os.dup2(log, 2)
-        # What a killed run leaves behind then goes with its folder.
-        os.environ["TMPDIR"] = os.environ[FOLDER_VARIABLE] = tempfile.tempdir = str(folder)
-        function, arguments, start_method = pickle.loads((folder / "call").read_bytes())
-        multiprocessing.set_start_method(start_method, force=True)
-        payload = receive(folder.parent / "payload")
-        sys.path.insert(0, str(folder))  # for the module under trial, which spawned workers import again
-        publish(folder / "result", (function(payload, **arguments), None))
-    except BaseException as error:
-        publish(folder / "result", (None, (one_line(error), traceback.format_exc(), raised_at(error))))
+        channel = events(folder)
+        try:
+            result = _call(folder)
+            channel.send(Returned(pickle.dumps(result)))
+        except BaseException as error:
+            channel.send(Raised(one_line(error), traceback.format_exc(), raised_at(error)))
+        threading.Event().wait()
     finally:
-        if (folder / "result").exists():
-            threading.Event().wait()
         os._exit(1)
+
+
+def _call(folder: Path) -> object:
+    from dsexplore.measure.shipping import receive  # with NumPy, which other children of ours do without
+
+    log = os.open(folder / "log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.environ[FOLDER_VARIABLE] = str(folder)
+    # What a killed run leaves behind then goes with its folder.
+    os.environ["TMPDIR"] = str(folder)
+    tempfile.tempdir = str(folder)
+    function, arguments, start_method = pickle.loads((folder / "call").read_bytes())
+    multiprocessing.set_start_method(start_method, force=True)
+    payload = receive(folder.parent / "payload")
+    _KEPT.append(payload)
+    sys.path.insert(0, str(folder))  # for the module under trial, which spawned workers import again
+    return function(payload, **arguments)

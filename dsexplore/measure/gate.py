@@ -1,12 +1,11 @@
 """Lets the processes of a run finish the sample in hand before they are ended.
 
 A dataset may write as it reads, to a cache for one. Killed halfway, it would leave the user a file that is cut or
-empty. So each process makes its samples through a gate: a tiny mapped file, in which it says that it is busy and is
-told to stop.
+empty. So each process makes its samples through a gate: a board, on which it says that it is busy and is told to
+stop.
 """
 
 import functools
-import mmap
 import os
 import struct
 import threading
@@ -14,15 +13,24 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import psutil
 
+from dsexplore.measure.channel import Board, board_files, read_numbers
+
+A = TypeVar("A")
+T = TypeVar("T")
 FOLDER_VARIABLE = "DSEXPLORE_RUN_FOLDER"
 PATIENCE_SECONDS = 5.0  # as torch's own. A sample that takes this long, and twice the slowest before it, has hung.
 POLL_SECONDS = 0.002
-SIGNAL, BUSY_UNTIL = 0, 1  # the two numbers in a gate
-WAIT, RAISE = 1.0, 2.0  # what a process that is signalled does in place of its next sample
+TOPIC = "gate"
+# The two numbers on a gate's board.
+SIGNAL = 0
+BUSY_UNTIL = 1
+# What a process that is signalled does in place of its next sample.
+WAIT = 1.0
+RAISE = 2.0
 CLOSED = "closed"  # a file that stops the processes which have no gate yet
 
 
@@ -36,13 +44,11 @@ class Gate:
     def __init__(self, folder: Path) -> None:
         self.pid = os.getpid()
         self._slowest_seconds = 0.0
-        with (folder / f"{self.pid}.gate").open("w+b") as file:
-            file.truncate(struct.calcsize("2d"))
-            self._numbers = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+        self._numbers = Board(folder, TOPIC).numbers("d")
         if (folder / CLOSED).exists():
             self._numbers[SIGNAL] = WAIT
 
-    def call(self, function: Callable[..., Any], argument: Any) -> Any:
+    def call(self, function: Callable[[A], T], argument: A) -> T:
         """`function(argument)`, unless this process has been told to stop."""
         numbers = self._numbers
         began = time.monotonic()
@@ -66,14 +72,14 @@ def _gate_of(pid: int) -> Gate:
     return Gate(Path(os.environ[FOLDER_VARIABLE]))
 
 
-def through(function: Callable[..., Any], argument: Any) -> Any:
+def through(function: Callable[[A], T], argument: A) -> T:
     """`function(argument)`, which makes a sample. In a run, it passes the process's gate."""
     return own().call(function, argument) if FOLDER_VARIABLE in os.environ else function(argument)
 
 
-def items(source: Iterable[Any]) -> Iterator[Any]:
+def items(source: Iterable[T]) -> Iterator[T]:
     """The items of a stream, each made `through` the gate."""
-    iterator = through(iter, source)
+    iterator: Iterator[T] = through(iter, source)
     with suppress(StopIteration):
         while True:
             yield through(next, iterator)
@@ -88,28 +94,28 @@ def close_all(folder: Path, may_wait: Callable[[], bool] = lambda: True) -> None
     """Before a run is killed: have its processes start no further sample, and wait for those in hand."""
     with suppress(OSError):
         (folder / CLOSED).touch()
-    _close(list(folder.glob("*.gate")), WAIT, may_wait)
+    _close(board_files(folder, TOPIC), WAIT, may_wait)
 
 
 def close_workers(pids: Iterable[int]) -> None:
     """In a run that goes on: the same for some of its workers. They stay free to end by themselves."""
-    folder = Path(os.environ[FOLDER_VARIABLE])
-    _close([folder / f"{pid}.gate" for pid in pids], RAISE, lambda: True)
+    gates = board_files(Path(os.environ[FOLDER_VARIABLE]), TOPIC)
+    _close({pid: gates[pid] for pid in pids if pid in gates}, RAISE, lambda: True)
 
 
-def _close(paths: list[Path], signal: float, may_wait: Callable[[], bool]) -> None:
-    for path in paths:
+def _close(gates: dict[int, Path], signal: float, may_wait: Callable[[], bool]) -> None:
+    for path in gates.values():
         with suppress(OSError), path.open("r+b", buffering=0) as file:
             file.write(struct.pack("d", signal))
-    for path in paths:
-        while _is_busy(path) and may_wait():
+    for pid, path in gates.items():
+        while _is_busy(pid, path) and may_wait():
             time.sleep(POLL_SECONDS)
 
 
-def _is_busy(path: Path) -> bool:
+def _is_busy(pid: int, path: Path) -> bool:
+    if read_numbers(path, "d", 2)[BUSY_UNTIL] < time.monotonic():
+        return False
     try:
-        if struct.unpack("2d", path.read_bytes())[BUSY_UNTIL] < time.monotonic():
-            return False
-        return psutil.Process(int(path.stem)).status() != psutil.STATUS_ZOMBIE
-    except (OSError, struct.error, psutil.Error):  # it has made no sample yet, or has died
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
         return False

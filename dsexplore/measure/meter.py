@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsexplore.measure.system import Pages, best_probe
+from dsexplore.measure.system import Pages, Shares, best_probe
 
 REST_FACTOR = 15  # the thread rests this many times as long as an exact reading took, to leave the cores to the job
 LEAST_REST_SECONDS = 0.1
@@ -112,16 +112,20 @@ class MemoryMeter:
     def correct(self) -> None:
         """Measure how much of each worker's memory is counted elsewhere too."""
         pids = self._list()
-        main = self.probe.shares(self._pid, is_root=True) if pids else None
-        workers = {pid: shares for pid in pids if main and (shares := self.probe.shares(pid, is_root=False))}
-        parent = self.probe.shares(self._forked_from, is_root=False) if main and self._forked_from else None
-        # A fork or an exit meanwhile has shifted the shares.
-        if main is None or self._list() != pids or not all(map(self.probe.resident, workers)):
+        if not pids or (main := self.probe.shares(self._pid, is_root=True)) is None:
             return
+        workers = {pid: shares for pid in pids if (shares := self.probe.shares(pid, is_root=False))}
+        parent = self.probe.shares(self._forked_from, is_root=False) if self._forked_from else None
+        # A fork or an exit meanwhile would have shifted the shares.
+        if self._list() == pids and all(map(self.probe.resident, workers)):
+            self._note_overlaps(main, workers, parent)
+
+    def _note_overlaps(self, main: Shares, workers: dict[int, Shares], parent: Shares | None) -> None:
         now = time.perf_counter() - self.started
         tree = [main, *workers.values()]
         overlap = sum(shares.whole.private - shares.fair.private for shares in tree)
-        overlap -= max(0, parent.fair.private - parent.own) if parent else 0
+        if parent:
+            overlap -= max(0, parent.fair.private - parent.own)
         weights = {pid: shares.whole.private - shares.fair.private for pid, shares in workers.items()}
         for pid, weight in weights.items():
             self._overlaps.setdefault(pid, []).append((now, overlap * weight / (sum(weights.values()) or 1)))
@@ -131,7 +135,8 @@ class MemoryMeter:
 
     def forget(self) -> None:
         """Drop what later readings do not need, so that a long watch stays small."""
-        del self._samples[:], self._worker_extras[:-1]
+        self._samples.clear()
+        del self._worker_extras[:-1]
         self._guesses = {pid: guess for pid, guess in self._guesses.items() if pid in self.children}
         self._overlaps = {pid: seen[-1:] for pid, seen in list(self._overlaps.items()) if pid in self.children}
 
@@ -143,16 +148,17 @@ class MemoryMeter:
             pid: np.interp(times, *np.array(self._overlaps.get(pid, [(0, self._guesses[pid])])).T)
             for pid in {pid for sample in samples for pid in sample.workers}
         }
-        moments, *extras = zip(*self._worker_extras, strict=True)
-        shared, mapped = (np.interp(times, moments, values) for values in extras)
-        return [
-            Reading(
-                sample.seconds,
-                sample.main.private,
-                int(sum(max(0, size - overlaps[pid][at]) for pid, size in sample.workers.items())),
-                # A batch that is both open and mapped shows in both counts.
-                max(sample.shared_files, sample.main.shared + int(shared[at]) * bool(sample.workers)),
-                sample.main.mapped + int(mapped[at]) * bool(sample.workers),
-            )
-            for at, sample in enumerate(samples)
-        ]
+        moments, shared_extras, mapped_extras = zip(*self._worker_extras, strict=True)
+        shared = np.interp(times, moments, shared_extras)
+        mapped = np.interp(times, moments, mapped_extras)
+        readings = []
+        for at, sample in enumerate(samples):
+            worker_bytes = int(sum(max(0, size - overlaps[pid][at]) for pid, size in sample.workers.items()))
+            shared_bytes = sample.main.shared
+            mapped_bytes = sample.main.mapped
+            if sample.workers:
+                shared_bytes += int(shared[at])
+                mapped_bytes += int(mapped[at])
+            shared_bytes = max(sample.shared_files, shared_bytes)  # a batch that is open and mapped shows in both
+            readings.append(Reading(sample.seconds, sample.main.private, worker_bytes, shared_bytes, mapped_bytes))
+        return readings

@@ -9,10 +9,12 @@ import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.machinery import ModuleSpec
-from typing import Any
+from types import ModuleType
+from typing import Any, NamedTuple
 
 Method = Callable[..., Any]
 Wrapper = Callable[[Method], Method]
+ModulePatch = Callable[[ModuleType], None]
 
 _lock = threading.RLock()
 # Layers that were undone while another lay on top of them, and the method below each. They pass calls straight on.
@@ -22,12 +24,19 @@ if hasattr(os, "register_at_fork"):  # a fork must not inherit the lock from a t
     os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
+class _Layer(NamedTuple):
+    owner: type
+    name: str
+    method: Method
+    below: Method
+
+
 class Patches:
     """Several may wrap one method, in any threads. Once all are undone, in any order, the class is as it was."""
 
     def __init__(self) -> None:
-        self._layers: list[tuple[type, str, Method, Method]] = []
-        self._awaited: dict[str, Callable[[Any], None]] = {}
+        self._layers: list[_Layer] = []
+        self._awaited: dict[str, ModulePatch] = {}
         self._searching: set[tuple[int, str]] = set()
         self._is_undone = False
 
@@ -40,14 +49,14 @@ class Patches:
             wrapped = wrapper(below)
 
             @functools.wraps(below)
-            def layer(*arguments: Any, **options: Any) -> Any:
+            def layer(*arguments: object, **options: object) -> object:
                 method = below if self._is_undone else wrapped
                 return method(*arguments, **options)
 
-            self._layers.append((owner, name, layer, below))
+            self._layers.append(_Layer(owner, name, layer, below))
             setattr(owner, name, layer)
 
-    def when_imported(self, module: str, patch: Callable[[Any], None]) -> None:
+    def when_imported(self, module: str, patch: ModulePatch) -> None:
         """Call `patch(module)` now, or as soon as the user's code has imported it."""
         if module in sys.modules:
             patch(importlib.import_module(module))  # which waits for a thread that is still importing it
@@ -56,7 +65,7 @@ class Patches:
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
-    def find_spec(self, name: str, *_: Any, **__: Any) -> ModuleSpec | None:
+    def find_spec(self, name: str, *_: object, **__: object) -> ModuleSpec | None:
         """Python asks this at each import."""
         patch = self._awaited.get(name)
         search = (threading.get_ident(), name)
@@ -84,10 +93,10 @@ class Patches:
             sys.meta_path.remove(self)
 
 
-def _after_execution(loader: Any, patch: Callable[[Any], None]) -> None:
+def _after_execution(loader: Any, patch: ModulePatch) -> None:
     execute = loader.exec_module  # which may be that of other patches that wait for the module
 
-    def execute_and_patch(module: Any) -> None:
+    def execute_and_patch(module: ModuleType) -> None:
         vars(loader).pop("exec_module", None)
         execute(module)
         patch(module)

@@ -2,14 +2,15 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
 
+from dsexplore.base.aliases import Batch, Tensor, Value
 from dsexplore.base.optional import is_instance
+from dsexplore.measure._internals import sparse_bytes
 
 NUMBER_BYTES = 8  # a Python number counts as it would in a 64-bit array
 
 
-def leaves(batch: Any) -> Iterator[Any]:
+def leaves(batch: Batch) -> Iterator[Value]:
     """The values in a batch, however it nests them. An object that is there twice comes once."""
     pending = [batch]
     seen = {}
@@ -31,10 +32,10 @@ def leaves(batch: Any) -> Iterator[Any]:
             yield value
 
 
-def _own_bytes(value: Any) -> int | None:
+def _own_bytes(value: Value) -> int | None:
     if is_instance(value, "torch", "Tensor"):
         if value.is_sparse:
-            return value._values().nbytes + value._indices().nbytes
+            return sparse_bytes(value)
         return value.numel() * value.element_size()
     if isinstance(getattr(value, "nbytes", None), int):
         return value.nbytes
@@ -49,11 +50,11 @@ def _own_bytes(value: Any) -> int | None:
     return None
 
 
-def payload_bytes(batch: Any) -> int:
+def payload_bytes(batch: Batch) -> int:
     """The bytes of all tensors, arrays, text and numbers in a batch, without Python's overhead."""
     return sum(_own_bytes(leaf) or 0 for leaf in leaves(batch))
 
 
-def tensors(batch: Any) -> list[Any]:
+def tensors(batch: Batch) -> list[Tensor]:
     """The dense torch tensors in a batch, which a worker hands over in shared memory."""
     return [leaf for leaf in leaves(batch) if is_instance(leaf, "torch", "Tensor") and not leaf.is_sparse]

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from types import FrameType
 from typing import Any, Generic, TypeVar, cast
 
 from dsexplore.base import codes
@@ -52,7 +53,8 @@ class Recorder(ABC, Generic[R]):
     def _stop(self) -> None:
         """From any thread: raise `Stop` in the block."""
         if self._running:
-            self._stopped = self._signalled = True
+            self._stopped = True
+            self._signalled = True
             if hasattr(signal, "pthread_kill"):  # which also wakes a block that waits
                 signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
             else:
@@ -74,7 +76,7 @@ class Recorder(ABC, Generic[R]):
         self._running = True
         return cast(R, self)
 
-    def __exit__(self, _: Any, error: BaseException | None, __: Any) -> bool:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> bool:
         self._running = False
         if os.getpid() != self._pid:  # a fork that leaves the block has nothing to end
             return False
@@ -100,10 +102,12 @@ class Recorder(ABC, Generic[R]):
             message = f"The block was interrupted after {after}."
             return [Finding.of(codes.INTERRUPTED, message, "Run it again for the rest.")]
         line = raised_at(error)
-        message = f"After {after} the block raised {one_line(root_cause(error))}" + (f" ({line})" if line else "")
+        message = f"After {after} the block raised {one_line(root_cause(error))}"
+        if line:
+            message += f" ({line})"
         return [Finding.of(codes.BLOCK_ERROR, message, "The profile covers the time until then.")]
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         raise AttributeError(f"A profile has its {name} once its `with` block has ended.")
 
 
@@ -126,7 +130,7 @@ class _Interrupts:
             if not self._recorders:
                 signal.signal(signal.SIGINT, self._their_handler or signal.SIG_DFL)
 
-    def _on_signal(self, number: int, frame: Any) -> None:
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
         senders = [each for each in self._recorders if each._signalled and each._pid == os.getpid()]
         for sender in senders:
             sender._signalled = False

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
@@ -27,7 +27,10 @@ from dsexplore.measure.shipping import ship
 Status = Literal["ok", "failed", "timed out", "over budget", "rejected", "interrupted"]
 FINISHING_SHARE = 1.1  # of its budget, that a run may take while it finishes the samples in hand
 POLL_SECONDS = 0.02  # a run overshoots its budget by what it can allocate in this time
-LONGEST_POLL_SECONDS, FILL_RATE = 0.25, 4 * GIB  # the second is about the most that can be filled in a second
+LONGEST_POLL_SECONDS = 0.25
+FILL_RATE = 4 * GIB  # about the most that can be filled in a second
+SHORTEST_POLL_SECONDS = 0.001
+LATENESS_SHARE = 0.01  # of a wait so far, by which its end may be noticed late
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Outcome:
     """`value` is what the function returned; otherwise `reason` says why not, and `details` may hold a traceback.
 
     `line` is the user's line that raised, and `note` the last value given to `child.note`.
+    `exit_status` is that of a run which died or exited by itself, and below 0 for a signal.
     """
 
     status: Status
@@ -44,6 +48,7 @@ class Outcome:
     readings: Sequence[Reading] = ()
     line: Line | None = None
     note: Any = None
+    exit_status: int | None = None
 
     @property
     def peak_bytes(self) -> int:
@@ -69,16 +74,19 @@ class Runner:
 
     def __init__(self, payload: dict[str, Any], preload: Sequence[str] = ()) -> None:
         self._payload = payload
-        self._preload: Sequence[str] = ["dsexplore.measure.shipping", *preload]
+        self._preload = ["dsexplore.measure.shipping", *preload]
         self._portable = not child.has_groups()
         self._forks = sys.platform == "linux" and not self._portable  # macOS's libraries do not survive a fork
         self._supervisor: subprocess.Popen[bytes] | None = None
+        self._is_ready = False
         self._runs = 0
 
     def __enter__(self) -> "Runner":
         self.scratch = Path(tempfile.mkdtemp(prefix="dsx-"))  # short, as the paths of sockets in it are limited
+        self._preloads = child.preloads(self.scratch)
+        self._readiness = child.readiness(self.scratch)
         try:
-            self.preload(ship(self._payload, self.scratch / "payload"))
+            self.preload([*self._preload, *ship(self._payload, self.scratch / "payload")])
         except BaseException:
             self.__exit__()
             raise
@@ -90,8 +98,7 @@ class Runner:
 
     def preload(self, libraries: Sequence[str]) -> None:
         """Name more libraries that every later run will import."""
-        self._preload = [*self._preload, *libraries]
-        child.publish(self.scratch / "preload", self._preload)
+        self._preloads.send(list(libraries))
 
     def finish_samples(self) -> None:
         """Before killing a run that another thread watches: wait for the samples in hand, and let it start no more."""
@@ -108,9 +115,10 @@ class Runner:
     def start(self, seconds: float) -> bool:
         """Have the libraries imported, so that no run's time goes on that. False if that takes longer."""
         deadline = time.monotonic() + seconds
-        if self._supervisor is None or self._supervisor.poll() is not None:
+        if not self._has_supervisor():
             self._end_supervisor()
-            (self.scratch / "ready").unlink(missing_ok=True)
+            self._readiness = self._readiness.from_now()
+            self._is_ready = False
             with (self.scratch / "log").open("wb") as log:
                 self._supervisor = subprocess.Popen(
                     child.command("fork" if self._forks else "spawn", self.scratch),
@@ -120,82 +128,127 @@ class Runner:
                     bufsize=0,
                     start_new_session=not self._portable,  # out of reach of the kernel's interrupt
                 )
-        return self._wait_for(self.scratch / "ready", deadline)
+        return self._wait_until(self._has_heard_ready, deadline)
 
-    def _wait_for(self, path: Path, deadline: float) -> bool:
-        while (
-            not path.exists() and time.monotonic() < deadline and self._supervisor and self._supervisor.poll() is None
-        ):
-            time.sleep(0.002)
-        return path.exists()
+    def _has_supervisor(self) -> bool:
+        return self._supervisor is not None and self._supervisor.poll() is None
+
+    def _has_heard_ready(self) -> bool:
+        self._is_ready = self._is_ready or bool(list(self._readiness.news()))
+        return self._is_ready
+
+    def _wait_until(self, has_happened: Callable[[], bool], deadline: float) -> bool:
+        began = time.monotonic()
+        while not has_happened() and (now := time.monotonic()) < deadline and self._has_supervisor():
+            time.sleep(max(SHORTEST_POLL_SECONDS, min(POLL_SECONDS, LATENESS_SHARE * (now - began))))
+        return has_happened()
 
     def run(
-        self, function: Callable[..., Any], *, code: str = "", seconds: float, budget_bytes: int, **arguments: Any
+        self, function: Callable[..., object], *, code: str = "", seconds: float, budget_bytes: int, **arguments: object
     ) -> Outcome:
         """Call `function(payload, **arguments)` in a new process, which can import `code` as `trial_module()`."""
         deadline = time.monotonic() + seconds
         self._runs += 1
         folder = self.scratch / str(self._runs)
-        folder.mkdir()
+        (folder / child.EVENTS_FOLDER).mkdir(parents=True)
         (folder / f"{TRIAL_MODULE}.py").write_text(code, encoding="utf-8")
         (folder / "call").write_bytes(cloudpickle.dumps((function, arguments, start_method())))
         if self.start(seconds) and self._supervisor and self._supervisor.stdin:
             self._supervisor.stdin.write(f"{self._runs}\n".encode())
-            if self._wait_for(folder / "pid", deadline + 1):
-                return self._watch(folder, self._supervisor.pid, deadline, seconds, budget_bytes)
+            run = _Run(folder, deadline, seconds, budget_bytes)
+            if self._wait_until(run.has_started, deadline + 1):
+                return self._watch(run, self._supervisor.pid)
         crashed = self._supervisor is not None and self._supervisor.poll() is not None
         self._end_supervisor()
         if crashed:
             return Outcome("failed", reason=f"the child process did not start: {_last_line(self.scratch / 'log')}")
         return Outcome("timed out", reason="the time ran out while the libraries were imported")
 
-    def _watch(self, folder: Path, supervisor: int, deadline: float, seconds: float, budget_bytes: int) -> Outcome:
-        pid: int = pickle.loads((folder / "pid").read_bytes())
-        status: Status | None = None
-        value = None
-        reason = ""
-        details = ""
-        line = None
-        seen = dict[int, psutil.Process]()
-        meter = MemoryMeter(pid, forked_from=supervisor if self._forks else None)
+    def _watch(self, run: "_Run", supervisor: int) -> Outcome:
+        meter = MemoryMeter(run.pid, forked_from=supervisor if self._forks else None)
         try:
             with meter:
-                while status is None:
-                    finished, exited = (folder / "result").exists(), (folder / "exit").exists()
-                    began = time.thread_time()
-                    room = budget_bytes if exited else _room(meter, budget_bytes)
-                    with suppress(psutil.Error):
-                        seen.update({new: psutil.Process(new) for new in meter.children if new not in seen})
-                    if room < 0:
-                        status, reason = "over budget", f"stopped at the budget of {format_bytes(budget_bytes)}"
-                    elif finished:
-                        value, failure = pickle.loads((folder / "result").read_bytes())
-                        status = "failed" if failure else "ok"
-                        (reason, details, line) = failure or ("", "", None)
-                    elif exited:
-                        status, reason = "failed", _death(pickle.loads((folder / "exit").read_bytes()), folder / "log")
-                    elif time.monotonic() > deadline:
-                        status, reason = "timed out", f"hung, or too slow: stopped after {format_seconds(seconds)}"
-                    else:
-                        # Watching many workers would slow them, so far from the budget it is done less often.
-                        rest = min(REST_FACTOR * (time.thread_time() - began), room / FILL_RATE, LONGEST_POLL_SECONDS)
-                        time.sleep(max(POLL_SECONDS, rest))
+                outcome = run.watch(meter)
         except KeyboardInterrupt:
-            status = "interrupted"
-            reason = "interrupted"
+            outcome = Outcome("interrupted", reason="interrupted")
         finally:
             readings = meter.readings()
-            with suppress(KeyboardInterrupt):  # a second interrupt ends it at once
-                gate.close_all(folder, may_wait=lambda: _room(meter, int(FINISHING_SHARE * budget_bytes)) >= 0)
-            child.kill_tree(pid, has_group=self._forks)
-            for orphan in seen.values():  # the workers of a run that crashed, where no group holds them
-                if orphan.is_running():
-                    child.kill_tree(orphan.pid, has_group=False)
-            self._wait_for(folder / "exit", time.monotonic() + 1)
-            _remove_shared_files([pid, *seen])
-            note = pickle.loads((folder / "note").read_bytes()) if (folder / "note").exists() else None
-            shutil.rmtree(folder, ignore_errors=True)
-        return Outcome(status, value, reason, details, readings, line, note)
+            run.kill(meter, has_group=self._forks)
+            self._wait_until(run.has_exited, time.monotonic() + 1)
+            _remove_shared_files([run.pid, *run.workers])
+            note = child.last_note(run.folder)
+            shutil.rmtree(run.folder, ignore_errors=True)
+        return replace(outcome, readings=readings, note=note)
+
+
+class _Run:
+    """The parent's side of one run."""
+
+    def __init__(self, folder: Path, deadline: float, seconds: float, budget_bytes: int) -> None:
+        self.folder = folder
+        self.pid = 0
+        self.workers: dict[int, psutil.Process] = {}  # all that it was ever seen to have
+        self._deadline = deadline
+        self._seconds = seconds
+        self._budget_bytes = budget_bytes
+        self._events = child.events(folder)
+        self._result: child.Returned | child.Raised | None = None
+        self._exit_status: int | None = None
+
+    def _listen(self) -> None:
+        for event in self._events.news():
+            if isinstance(event, child.Started):
+                self.pid = event.pid
+            elif isinstance(event, child.Exited):
+                self._exit_status = event.status
+            else:
+                self._result = event
+
+    def has_started(self) -> bool:
+        self._listen()
+        return bool(self.pid)
+
+    def has_exited(self) -> bool:
+        self._listen()
+        return self._exit_status is not None
+
+    def watch(self, meter: MemoryMeter) -> Outcome:
+        """Until it ends, or has to be ended."""
+        while True:
+            has_exited = self.has_exited()
+            began = time.thread_time()
+            room = self._budget_bytes if has_exited else _room(meter, self._budget_bytes)
+            with suppress(psutil.Error):
+                self.workers.update({new: psutil.Process(new) for new in meter.children if new not in self.workers})
+            if outcome := self._ending(room):
+                return outcome
+            # Watching many workers would slow them, so far from the budget it is done less often.
+            rest = min(REST_FACTOR * (time.thread_time() - began), room / FILL_RATE, LONGEST_POLL_SECONDS)
+            time.sleep(max(POLL_SECONDS, rest))
+
+    def _ending(self, room: int) -> Outcome | None:
+        if room < 0:
+            return Outcome("over budget", reason=f"stopped at the budget of {format_bytes(self._budget_bytes)}")
+        if isinstance(result := self._result, child.Returned):
+            return Outcome("ok", pickle.loads(result.pickled))
+        if isinstance(result, child.Raised):
+            return Outcome("failed", reason=result.reason, details=result.traceback, line=result.line)
+        if self._exit_status is not None:
+            reason = f"{describe_exit(self._exit_status)}: {_last_line(self.folder / 'log')}".rstrip(": ")
+            return Outcome("failed", reason=reason, exit_status=self._exit_status)
+        if time.monotonic() > self._deadline:
+            return Outcome("timed out", reason=f"hung, or too slow: stopped after {format_seconds(self._seconds)}")
+        return None
+
+    def kill(self, meter: MemoryMeter, has_group: bool) -> None:
+        """With all its workers, once they have finished the samples in hand."""
+        most_bytes = int(FINISHING_SHARE * self._budget_bytes)
+        with suppress(KeyboardInterrupt):  # a second interrupt ends it at once
+            gate.close_all(self.folder, may_wait=lambda: _room(meter, most_bytes) >= 0)
+        child.kill_tree(self.pid, has_group)
+        for orphan in self.workers.values():  # of a run that crashed, where no group holds them
+            if orphan.is_running():
+                child.kill_tree(orphan.pid, has_group=False)
 
 
 def _room(meter: MemoryMeter, budget_bytes: int) -> int:
@@ -215,10 +268,12 @@ def _remove_shared_files(pids: list[int]) -> None:
             path.unlink(missing_ok=True)
 
 
-def _death(status: int, log: Path) -> str:
+def describe_exit(status: int) -> str:
+    """Such as "killed by SIGSEGV" or "exited with status 3"."""
+    if status >= 0:
+        return f"exited with status {status}"
     names = {number.value: number.name for number in signal.Signals}
-    cause = f"killed by {names.get(-status, f'signal {-status}')}" if status < 0 else f"exited with status {status}"
-    return f"{cause}: {_last_line(log)}".rstrip(": ")
+    return f"killed by {names.get(-status, f'signal {-status}')}"
 
 
 def _last_line(log: Path) -> str:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from dsexplore.base.errors import DsexploreError
@@ -55,20 +55,3 @@ def swept_after_a_kill(folder: Path) -> Iterator[None]:
             yield
         finally:
             sweeper.kill()
-
-
-@contextmanager
-def held_in_memory(path: Path) -> Iterator[None]:
-    """On Linux, makes `path` a link to a file in memory, which needs no room on the disk. Elsewhere it does nothing."""
-    if not hasattr(os, "memfd_create") or os.environ.get("DSEXPLORE_PORTABLE"):
-        yield
-        return
-    with open(os.memfd_create(path.name), "rb") as file:
-        target = f"/proc/{os.getpid()}/fd/{file.fileno()}"
-        with suppress(OSError):
-            if os.path.samestat(os.stat(target), os.fstat(file.fileno())):
-                path.symlink_to(target)
-        try:
-            yield
-        finally:
-            path.unlink(missing_ok=True)  # before another file gets the number, as workers may live on

@@ -1,31 +1,32 @@
 """The one way to send the user's objects to a child process, those from notebook cells included."""
 
 import marshal
+import os
 import pickle
 import sys
 import types
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import cloudpickle
 
-from dsexplore.base.errors import OptionError, one_line, safe_cause
+from dsexplore.base.errors import NotCheckedError, OptionError, one_line, safe_cause
 from dsexplore.base.usercode import is_user_module
 from dsexplore.measure.stand_ins import stand_in
 
 # In a child: the classes and functions of the user's notebook or script. Batches refer to their classes by name.
-NAMED: dict[str, Any] = {}
+NAMED: dict[str, object] = {}
 
 
 class _Shipper(cloudpickle.Pickler):
     """Notes which modules the child will need, and what the notebook or script defines."""
 
-    def __init__(self, file: Any) -> None:
+    def __init__(self, file: BinaryIO) -> None:
         super().__init__(file)
         self.modules: set[str] = set()
-        self.named: dict[str, Any] = {}
+        self.named: dict[str, object] = {}
 
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> object:
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, types.CodeType):  # cloudpickle would drop its file's name, and so the user's line
@@ -47,6 +48,8 @@ def ship(payload: dict[str, Any], path: Path) -> list[str]:
         try:
             shipper.dump(payload)
             shipper.dump(dict(shipper.named))
+        except NotCheckedError:
+            raise
         except Exception as error:
             raise OptionError(
                 f"The {_culprit(payload)} cannot be sent to a child process ({one_line(error)}). "
@@ -77,10 +80,10 @@ def _libraries(modules: set[str]) -> list[str]:
 
 
 def _culprit(payload: dict[str, Any]) -> str:
-    discard = types.SimpleNamespace(write=lambda data: None)
-    for name, value in payload.items():
-        try:
-            _Shipper(discard).dump(value)
-        except Exception:
-            return name
+    with open(os.devnull, "wb") as nowhere:
+        for name, value in payload.items():
+            try:
+                _Shipper(nowhere).dump(value)
+            except Exception:
+                return name
     return "job"

@@ -14,18 +14,20 @@ from typing import Any
 
 import numpy as np
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.optional import is_instance
+from dsexplore.measure._internals import Storage, state_without_workers, typed, untyped
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.BufferedWriter, io.FileIO)
 Reduced = tuple[Any, ...] | None
 
 
-def stand_in(value: Any) -> Reduced:
+def stand_in(value: Value) -> Reduced:
     """How a child makes its own copy of this value. None where pickling will do."""
     return _for_file(value) or _for_hdf5(value) or _for_memmap(value) or _for_lock(value) or _for_torch(value)
 
 
-def handle_path(value: Any) -> str | None:
+def handle_path(value: Value) -> str | None:
     """The path of a file that is open for reading, or of an HDF5 or npz object. None for anything else."""
     if is_instance(value, "h5py", "File", "Group", "Dataset"):
         return value.file.filename if value.id.valid else None
@@ -37,7 +39,7 @@ def handle_path(value: Any) -> str | None:
     return None
 
 
-def _for_file(value: Any) -> Reduced:
+def _for_file(value: Value) -> Reduced:
     if is_instance(value, "numpy.lib.npyio", "NpzFile") and (path := handle_path(value)):
         return np.load, (path, None, value.allow_pickle)
     if not isinstance(value, FILES):
@@ -55,7 +57,7 @@ def _for_file(value: Any) -> Reduced:
     return None
 
 
-def _reopen(path: str, options: dict[str, Any], position: int | None) -> Any:
+def _reopen(path: str, options: dict[str, Any], position: int | None) -> object:
     file = open(path, **options)  # noqa: SIM115 - it is the dataset's to close
     if position is None:
         file.close()
@@ -64,7 +66,7 @@ def _reopen(path: str, options: dict[str, Any], position: int | None) -> Any:
     return file
 
 
-def _for_hdf5(value: Any) -> Reduced:
+def _for_hdf5(value: Value) -> Reduced:
     if not is_instance(value, "h5py", "File", "Group", "Dataset"):
         return None
     file = value.file
@@ -75,14 +77,14 @@ def _for_hdf5(value: Any) -> Reduced:
     return _reopen_hdf5, (file.filename, options, None if is_instance(value, "h5py", "File") else value.name)
 
 
-def _reopen_hdf5(filename: str, options: dict[str, Any], name: str | None) -> Any:
+def _reopen_hdf5(filename: str, options: dict[str, object], name: str | None) -> object:
     import h5py
 
     file = h5py.File(filename, "r", **options)
     return file if name is None else file[name]
 
 
-def _for_memmap(value: Any) -> Reduced:
+def _for_memmap(value: Value) -> Reduced:
     if not isinstance(value, np.ndarray):
         return None
     whole = value
@@ -100,15 +102,24 @@ def _for_memmap(value: Any) -> Reduced:
     return np.memmap, (whole.filename, whole.dtype, mode, whole.offset, whole.shape, order)
 
 
-def _view(whole: Any, kind: type[np.ndarray], shape: Any, dtype: Any, start: int, strides: Any) -> Any:
+def _view(
+    whole: np.ndarray,
+    kind: type[np.ndarray],
+    shape: tuple[int, ...],
+    dtype: np.dtype,
+    start: int,
+    strides: tuple[int, ...],
+) -> np.ndarray:
     return np.ndarray(shape, dtype, whole.reshape(-1, order="A"), start, strides).view(kind)
 
 
-def _for_lock(value: Any) -> Reduced:
+def _for_lock(value: Value) -> Reduced:
     module = type(value).__module__
     if module == "_thread":
+        if hasattr(value, "locked_lock"):
+            return _lock, (value.locked(),)
         makers = {"RLock": (threading.RLock, ()), "_local": (threading.local, ())}
-        return (_lock, (value.locked(),)) if hasattr(value, "locked_lock") else makers.get(type(value).__name__)
+        return makers.get(type(value).__name__)
     if not module.startswith("multiprocessing."):
         return None
     if isinstance(value, synchronize.Lock | synchronize.RLock | synchronize.Event):
@@ -123,29 +134,29 @@ def _for_lock(value: Any) -> Reduced:
     return None
 
 
-def _lock(is_held: bool) -> Any:
+def _lock(is_held: bool) -> object:
     lock = threading.Lock()
     if is_held:
         lock.acquire()
     return lock
 
 
-def _shared(kind: str, *arguments: Any) -> Any:
+def _shared(kind: str, *arguments: object) -> object:
     if kind in ("list", "dict"):
         return getattr(multiprocessing.Manager(), kind)(*arguments)
     return getattr(multiprocessing.get_context("spawn"), kind)(*arguments)  # these serve any kind of worker
 
 
-def _for_torch(value: Any) -> Reduced:
-    if is_instance(value, "torch.utils.data", "DataLoader") and "_iterator" in vars(value):  # without its live workers
-        return object.__new__, (type(value),), {**vars(value), "_iterator": None}
+def _for_torch(value: Value) -> Reduced:
+    if is_instance(value, "torch.utils.data", "DataLoader") and (state := state_without_workers(value)):
+        return object.__new__, (type(value),), state
     if is_instance(value, "accelerate.state", "GradientState"):  # it has weak references to every used loader
         return type(value), ()
     if is_instance(value, "torch", "Generator"):  # which old releases cannot pickle
         return _generator, (str(value.device), value.get_state().numpy().tobytes())
     # Plain pickle writes a storage again for each tensor that is a view of it.
-    if is_instance(value, "torch.storage", "TypedStorage") and _has_bytes(value._untyped_storage):
-        return _typed_storage, (value._untyped_storage, value.dtype)
+    if is_instance(value, "torch.storage", "TypedStorage") and _has_bytes(untyped(value)):
+        return typed, (untyped(value), value.dtype)
     if is_instance(value, "torch", "UntypedStorage") and _has_bytes(value):
         import torch
 
@@ -154,23 +165,17 @@ def _for_torch(value: Any) -> Reduced:
     return None
 
 
-def _has_bytes(storage: Any) -> bool:
+def _has_bytes(storage: Storage) -> bool:
     return storage.device.type == "cpu" and storage.nbytes() > 0
 
 
-def _generator(device: str, state: bytes) -> Any:
+def _generator(device: str, state: bytes) -> object:
     import torch
 
     return torch.Generator(device).set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
 
 
-def _typed_storage(storage: Any, dtype: Any) -> Any:
-    import torch
-
-    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
-
-
-def _storage(content: np.ndarray, is_shared: bool) -> Any:
+def _storage(content: np.ndarray, is_shared: bool) -> Storage:
     import torch
 
     tensor = torch.from_numpy(content)

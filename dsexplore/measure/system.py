@@ -50,12 +50,14 @@ class PortableProbe:
         return Pages(info.rss - mapped, 0, mapped)
 
     def shares(self, pid: int, is_root: bool) -> Shares | None:
-        whole = self.resident(pid)
+        if (whole := self.resident(pid)) is None:
+            return None
         try:
             own = psutil.Process(pid).memory_full_info().uss
         except psutil.Error:  # macOS refuses this for other processes, which it spawns and so shares little with
-            return whole and Shares(whole, whole, whole.private)
-        return whole and Shares(whole, whole if is_root else Pages(min(own, whole.private), 0, 0), own)
+            return Shares(whole, whole, whole.private)
+        fair = whole if is_root else Pages(min(own, whole.private), 0, 0)
+        return Shares(whole, fair, own)
 
     def shared_files(self, pids: list[int]) -> int:
         return 0
@@ -113,7 +115,10 @@ class ProcProbe(PortableProbe):
         names = b"Anonymous", b"Pss_Anon", b"Pss_Shmem", b"Pss_File", b"Private_Dirty"
         sizes = _sizes(_read(f"/proc/{pid}/smaps_rollup"), *names)
         whole = self.resident(pid)
-        return Shares(whole._replace(private=sizes[0]), Pages(*sizes[1:4]), sizes[4]) if sizes and whole else None
+        if not sizes or not whole:
+            return None
+        private, fair_private, fair_shared, fair_mapped, own = sizes
+        return Shares(whole._replace(private=private), Pages(fair_private, fair_shared, fair_mapped), own)
 
     def shared_files(self, pids: list[int]) -> int:
         """A prefetched batch is a file that a process holds open but has not mapped, so RSS and PSS both miss it."""
@@ -141,7 +146,9 @@ class ProcProbe(PortableProbe):
                 except OSError:
                     continue
                 is_shared = target.startswith(("/dev/shm/", "/memfd:"))
-                link, trusted_until = target, now + TRUST_SECONDS * (target == link and not is_shared)
+                if target == link and not is_shared:
+                    trusted_until = now + TRUST_SECONDS
+                link = target
                 if is_shared:
                     yield f"/proc/{pid}/fd/{name}"
             links[name] = link, trusted_until

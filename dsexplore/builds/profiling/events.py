@@ -1,185 +1,187 @@
-"""Marks each Arrow writer flush and loader batch of a block, in this process and in those that it forks."""
+"""Notes each Arrow writer flush and loader batch of a block, in this process and in those that it forks."""
 
 import inspect
 import os
-import struct
-import sys
 import time
-import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from types import ModuleType
+from typing import NamedTuple
 
 import pandas as pd
 
-from dsexplore.base.usercode import name_of
+from dsexplore.base.aliases import Batch, Dataset
+from dsexplore.base.errors import NotCheckedError
+from dsexplore.builds.profiling import _internals
+from dsexplore.builds.profiling._internals import Writer
+from dsexplore.builds.profiling.cells import TuneCall, build_call, map_call
 from dsexplore.builds.row_sizes import held_bytes
-from dsexplore.measure.patches import Patches
+from dsexplore.measure.channel import Channel
+from dsexplore.measure.patches import Method, Patches
 from dsexplore.measure.payload import leaves, payload_bytes
 
-LOADER, FLUSH, HOLDING = "loader", "writer", "holding"  # the last is a writer's batch on its way to a flush
-SOURCES = (LOADER, FLUSH, HOLDING)
-COLUMNS = ["source", "process", "began", "seconds", "rows", "batch_bytes", "held_bytes"]
-RECORD = struct.Struct("<qqddqqq8x")  # padded to divide a disk's block, so that a full disk never cuts one
-HOLDING_SECONDS = 0.05  # between marks of a batch that is filling
-SHORT_REPR = 60  # a longer argument is not spelled out in a cell
+LOADER = "loader"
+FLUSH = "writer"
+HOLDING = "holding"  # a writer's batch on its way to a flush
+HOLDING_SECONDS = 0.05  # between events of a batch that is filling
+SIZED_ROWS = 16  # of a waiting batch, which may have thousands
 
 
-class Marks:
+class Event(NamedTuple):
+    """`began` and `seconds`, its end, are on the clock of `time.perf_counter`."""
+
+    source: str
+    process: int
+    began: float
+    seconds: float
+    rows: int
+    batch_bytes: int
+    held_bytes: int
+
+
+def events_channel(folder: Path) -> Channel[tuple[str, int, float, float, int, int, int]]:
+    """Of the fields of each `Event`, which take half the time and room without their class."""
+    return Channel(folder, "events")
+
+
+class EventLog:
     """`may_flush(extra_bytes)` says whether a writer may take that much more. If not, its batch is dropped."""
 
     def __init__(self, folder: Path, patches: Patches, may_flush: Callable[[int], bool]) -> None:
-        self._path = folder / "marks"
+        self._channel = events_channel(folder)
         self._patches = patches
         self._may_flush = may_flush
-        self._path.touch()
         self.has_lost_some = False
-        self._largest = 0  # of the batches that were flushed
-        self._marked = 0.0
-        self._flushing = False
-        self.tune_cell = ""  # for the job with the largest batch
-        self._cell_bytes = 0
+        self.unseen = ""  # why a library's events could not be followed
+        self.tune_call: TuneCall | None = None  # for the job with the largest batch
+        self._tune_bytes = 0  # of that batch
+        self._largest_flushed = 0
+        self._held_at = 0.0
+        self._is_flushing = False
         patches.when_imported("datasets.arrow_writer", self._patch_writer)
         patches.when_imported("datasets.arrow_dataset", lambda module: patches.wrap(module.Dataset, "map", self._map))
         patches.when_imported("torch.utils.data.dataloader", self._patch_loader)
 
     def table(self) -> pd.DataFrame:
-        content = self._path.read_bytes()
-        rows = RECORD.iter_unpack(content[: len(content) - len(content) % RECORD.size])
-        frame = pd.DataFrame([(SOURCES[source], *rest) for source, *rest in rows], columns=COLUMNS)
-        return frame.astype({name: float if name in ("began", "seconds") else int for name in COLUMNS[1:]})
+        """A row for each `Event`."""
+        frame = pd.DataFrame(self._channel.received(), columns=list(Event._fields))
+        return frame.astype({name: float if name in ("began", "seconds") else int for name in Event._fields[1:]})
 
-    def _mark(self, source: str, began: float, rows: int, size: int, held: int = 0) -> None:
-        # Opened each time: a worker that outlives the block then finds no file, and writes nothing.
+    def _send(self, source: str, began: float, rows: int, size: int, held: int = 0) -> None:
         try:
-            file = os.open(self._path, os.O_WRONLY | os.O_APPEND | getattr(os, "O_BINARY", 0))
-            try:
-                now = time.perf_counter()
-                os.write(file, RECORD.pack(SOURCES.index(source), os.getpid(), began, now, rows, size, held))
-            finally:
-                os.close(file)
-        except OSError:
+            self._channel.send((source, os.getpid(), began, time.perf_counter(), rows, size, held))
+        except OSError:  # the disk is full, or this worker has outlived the block
             self.has_lost_some = True
 
-    def _patch_loader(self, module: Any) -> None:
-        def marked(original: Any) -> Any:
-            def next_batch(iterator: Any) -> Any:
-                began = time.perf_counter()
-                batch = original(iterator)
-                rows = next((len(leaf) for leaf in leaves(batch) if getattr(leaf, "shape", None)), None)
-                size = getattr(iterator._index_sampler, "batch_size", 1)
-                self._mark(LOADER, began, min(rows, size) if rows and size > 1 else rows or size, payload_bytes(batch))
-                return batch
+    @contextmanager
+    def _harmlessly(self) -> Iterator[None]:
+        """A name that a library has dropped must not end the user's block."""
+        try:
+            yield
+        except NotCheckedError as error:
+            self.unseen = str(error)
 
-            return next_batch
+    def _patch_loader(self, module: ModuleType) -> None:
+        with self._harmlessly():
+            self._patches.wrap(_internals.iterator_class(module), "__next__", self._next)
 
-        self._patches.wrap(module._BaseDataLoaderIter, "__next__", marked)
+    def _patch_writer(self, module: ModuleType) -> None:
+        with self._harmlessly():
+            kind = _internals.writer_class(module)
+            self._patches.wrap(kind, "write", self._write)
+            for name in _internals.FLUSHES:
+                self._patches.wrap(kind, name, self._flush)
 
-    def _patch_writer(self, module: Any) -> None:
-        self._patches.wrap(module.ArrowWriter, "write", self._write)
-        for name in ("write_examples_on_file", "write_rows_on_file", "write_batch", "write_table"):
-            self._patches.wrap(module.ArrowWriter, name, self._flush)
+    def _next(self, original: Method) -> Method:
+        def next_batch(iterator: object) -> Batch:
+            began = time.perf_counter()
+            batch = original(iterator)
+            with self._harmlessly():
+                self._send(LOADER, began, _row_count(batch, _internals.batch_size(iterator)), payload_bytes(batch))
+            return batch
 
-    def _write(self, original: Any) -> Any:
-        def write(writer: Any, *arguments: Any, **options: Any) -> None:
+        return next_batch
+
+    def _write(self, original: Method) -> Method:
+        def write(writer: Writer, *arguments: object, **options: object) -> None:
             original(writer, *arguments, **options)
-            if (now := time.perf_counter()) - self._marked > HOLDING_SECONDS and writer.current_examples:
-                self._hold(now, len(writer.current_examples), _waiting_bytes(writer))
+            if (now := time.perf_counter()) - self._held_at > HOLDING_SECONDS:
+                with self._harmlessly():
+                    if rows := len(_internals.waiting_examples(writer)):
+                        self._hold(now, rows, _waiting_bytes(writer))
 
         return write
 
     def _hold(self, now: float, rows: int, held: int) -> None:
-        self._marked = now
-        self._mark(HOLDING, now, rows, 0, held)
-        if held > 2 * self._cell_bytes and (cell := _builder_cell()):
-            self.tune_cell = cell
-            self._cell_bytes = held
+        self._held_at = now
+        self._send(HOLDING, now, rows, 0, held)
+        if held > 2 * self._tune_bytes and (call := build_call()):
+            self.tune_call = call
+            self._tune_bytes = held
 
-    def _flush(self, original: Any) -> Any:
-        def flush(writer: Any, *arguments: Any, **options: Any) -> None:
-            if self._flushing:
+    def _flush(self, original: Method) -> Method:
+        def flush(writer: Writer, *arguments: object, **options: object) -> None:
+            if self._is_flushing:  # one way to flush calls another
                 return original(writer, *arguments, **options)
             began = time.perf_counter()
-            rows = writer._num_examples
-            size = writer._num_bytes
-            given = [*arguments, *options.values()][:1]
-            held = _waiting_bytes(writer) + held_bytes(given)
-            if writer.current_examples:
-                self._hold(began, len(writer.current_examples), held)
-            elif given and isinstance(given[0], dict):
-                self._hold(began, max(map(len, given[0].values()), default=0), held)
+            try:
+                before = _internals.written(writer)
+                held = self._hold_for_flush(writer, [*arguments, *options.values()][:1], began)
+            except NotCheckedError as error:
+                self.unseen = str(error)
+                return original(writer, *arguments, **options)
             # A flush copies its batch inside C code, where no signal can stop it. `datasets` also flushes on its way
             # out of a build that was stopped, and then deletes the file.
-            if held and not self._may_flush(max(0, held - self._largest)):
-                writer.current_examples = []
-                writer.current_rows = []
-                return None
-            self._flushing = True
+            if held and not self._may_flush(max(0, held - self._largest_flushed)):
+                return _internals.drop_waiting(writer)
+            self._is_flushing = True
             try:
                 original(writer, *arguments, **options)
             finally:
-                self._flushing = False
-            self._largest = max(self._largest, held)
-            if writer._num_examples > rows:
-                self._mark(FLUSH, began, writer._num_examples - rows, writer._num_bytes - size, held)
+                self._is_flushing = False
+            self._largest_flushed = max(self._largest_flushed, held)
+            after = _internals.written(writer)
+            if after.rows > before.rows:
+                self._send(FLUSH, began, after.rows - before.rows, after.size_bytes - before.size_bytes, held)
             return None
 
         return flush
 
-    def _map(self, original: Any) -> Any:
-        def mapped(dataset: Any, function: Any = None, *arguments: Any, **options: Any) -> Any:
+    def _hold_for_flush(self, writer: Writer, given: list[object], now: float) -> int:
+        """The bytes that the writer holds, with the batch that it is `given`, if any."""
+        held = _waiting_bytes(writer) + held_bytes(given)
+        if rows := len(_internals.waiting_examples(writer)):
+            self._hold(now, rows, held)
+        elif given and isinstance(given[0], dict):
+            self._hold(now, max(map(len, given[0].values()), default=0), held)
+        return held
+
+    def _map(self, original: Method) -> Method:
+        def mapped(dataset: Dataset, function: object = None, *arguments: object, **options: object) -> Dataset:
             by_name = dict(zip(list(inspect.signature(original).parameters)[2:], arguments, strict=False))
-            cell = _call("dx.tune_map", [name_of(dataset, "dataset"), _function_name(function)], by_name | options)
-            start = self._path.stat().st_size if self._path.exists() else 0
+            call = map_call(dataset, function, by_name | options)
+            meanwhile = self._channel.from_now()  # which has the batches of its workers too
             try:
                 return original(dataset, function, *arguments, **options)
-            finally:  # its workers' batches are in the file alone
-                with suppress(OSError, struct.error), self._path.open("rb") as file:
-                    file.seek(start)
-                    held = max((mark[-1] for mark in RECORD.iter_unpack(file.read())), default=0)
-                    if held > self._cell_bytes:
-                        self.tune_cell = cell
-                        self._cell_bytes = held
+            finally:
+                held = max((Event(*event).held_bytes for event in meanwhile.news()), default=0)
+                if held > self._tune_bytes:
+                    self.tune_call = call
+                    self._tune_bytes = held
 
         return mapped
 
 
-def _waiting_bytes(writer: Any) -> int:
-    """From a few rows, as a batch may have thousands."""
-    rows = writer.current_examples or writer.current_rows
-    some = rows[:: len(rows) // 16 + 1]
+def _row_count(batch: Batch, batch_size: int) -> int:
+    """By its first array, as the last batch may be short and a dataset may make its own batches."""
+    rows = next((len(leaf) for leaf in leaves(batch) if getattr(leaf, "shape", None)), None)
+    if not rows:
+        return batch_size
+    return min(rows, batch_size) if batch_size > 1 else rows
+
+
+def _waiting_bytes(writer: Writer) -> int:
+    rows = _internals.waiting_examples(writer) or _internals.waiting_tables(writer)
+    some = rows[:: len(rows) // SIZED_ROWS + 1]
     return sum(map(held_bytes, some)) * len(rows) // (len(some) or 1)
-
-
-def _function_name(function: Any) -> str:
-    name = getattr(function, "__name__", "")
-    return name_of(function, name if name.isidentifier() else "function")
-
-
-def _call(function: str, arguments: list[str], options: dict[str, Any]) -> str:
-    def spelled(name: str, value: Any) -> str:
-        if isinstance(value, bool | int | None) or (isinstance(value, str) and name != "value"):
-            return repr(value)
-        if variable := name_of(value, ""):
-            return variable
-        if type(value) is dict:  # whose values may be credentials
-            return "{" + ", ".join(f"{key!r}: {spelled('value', item)}" for key, item in value.items()) + "}"
-        is_names = isinstance(value, list) and name.endswith("columns") and len(repr(value)) <= SHORT_REPR
-        return repr(value) if is_names else "..."
-
-    named = [f"{name}={spelled(name, value)}" for name, value in options.items() if name != "desc"]
-    return f"{function}({', '.join([*arguments, *named])})"
-
-
-def _builder_cell() -> str:
-    """The call that tunes the build which is running, if one is."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    builder = next((each.f_locals["self"] for each in frames if each.f_code.co_name == "_prepare_split_single"), None)
-    if generator := getattr(getattr(builder, "config", None), "generator", None):
-        options = {name: getattr(builder.config, name) for name in ("features", "gen_kwargs")}  # type: ignore[union-attr]
-        given = {name: value for name, value in options.items() if value}
-        return _call("dx.tune", [_function_name(generator)], given)
-    if hasattr(builder, "_generate_examples") and not type(builder).__module__.startswith("datasets."):
-        return f"dx.tune({name_of(builder, type(builder).__name__)})"
-    return ""

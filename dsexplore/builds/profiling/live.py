@@ -15,19 +15,24 @@ from dsexplore.report.markup import render_html
 
 FRAME_SECONDS = 0.5
 POINTS = 300
+HEADROOM = 1.08
 
 
 def _frame(readings: np.ndarray, limit_bytes: int | None) -> str:
     times = readings[:, 0] - readings[0, 0]
     memory = readings[:, 1:4].sum(axis=1)
     starts = np.arange(0, len(times), len(times) // POINTS + 1)
-    top = 1.08 * max(memory.max(), limit_bytes if limit_bytes and limit_bytes < 4 * memory.max() else 0)
+    top = HEADROOM * memory.max()
+    if limit_bytes and limit_bytes < 4 * memory.max():  # a distant limit would flatten the rest
+        top = max(top, HEADROOM * limit_bytes)
     across = 100 * times[starts] / (times[starts[-1]] or 1)
     up = 100 - 100 * np.maximum.reduceat(memory, starts) / top
     caption = f"{format_bytes(memory[-1])} after {format_seconds(times[-1])}, at most {format_bytes(memory.max())}"
+    if limit_bytes:
+        caption += f"; the limit is {format_bytes(limit_bytes)}"
     return render_html(
         "live.html",
-        caption=caption + (f"; the limit is {format_bytes(limit_bytes)}" if limit_bytes else ""),
+        caption=caption,
         points=" ".join(f"{x:.1f},{y:.1f}" for x, y in zip(across, up, strict=True)),
         limit=100 - 100 * limit_bytes / top if limit_bytes and limit_bytes < top else None,
     )

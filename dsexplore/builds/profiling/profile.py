@@ -28,7 +28,9 @@ class WriterBatch:
     held_bytes: int
     stored_bytes: int
     processes: int  # that held such a batch at about the same time
-    tune_cell: str
+    tune_cell: str = ""  # that tunes its job, where the job is known
+    budgeted_cell: str = ""  # the same, within the limit of the block
+    setting: str = "writer_batch_size"  # the argument that sets its size
 
     @property
     def memory_bytes(self) -> int:
@@ -66,23 +68,25 @@ class MemoryProfile(Result):
     def findings(self) -> list[Finding]:  # type: ignore[override]
         if not (batch := self._culprit):
             return list(self.notes)
-        where = f" in each of {batch.processes} processes" * (batch.processes > 1)
+        where = f" in each of {batch.processes} processes" if batch.processes > 1 else ""
+        writing = "copied them to write them" if batch.stored_bytes else "had not yet written them"
         message = (
             f"The Arrow writer's batch fills memory: it held {counted(batch.rows, 'row')}{where}, about "
-            f"{format_bytes(batch.held_bytes)}, and "
-            + ("copied them to write them." if batch.stored_bytes else "had not yet written them.")
+            f"{format_bytes(batch.held_bytes)}, and {writing}."
         )
-        setting = "batch_size" if "batched=True" in batch.tune_cell else "writer_batch_size"
-        fix = f"Pass a smaller {setting}=." + f" {batch.tune_cell} finds one that fits." * bool(batch.tune_cell)
+        fix = f"Pass a smaller {batch.setting}=."
+        if batch.tune_cell:
+            fix += f" {batch.tune_cell} finds one that fits."
         return [*self.notes, Finding.of(codes.WRITER_BATCH, message, fix)]
 
     @property
     def verdict(self) -> str:
         at = self.samples["seconds"][self.samples["memory_bytes"].idxmax()]
+        cause = ", and the Arrow writer's batch is the cause" if self._culprit else ""
         return (
             f"Memory peaks at {format_bytes(self.peak_bytes)} after {format_seconds(at)}, "
-            f"{format_bytes(self._rise)} more than at the start"
-        ) + (", and the Arrow writer's batch is the cause." if self._culprit else ".")
+            f"{format_bytes(self._rise)} more than at the start{cause}."
+        )
 
     def plot(self) -> "Plot":
         """Memory over time by main process, workers and shared, with the batches marked."""
@@ -99,9 +103,8 @@ class MemoryProfile(Result):
         return Table(title, ["from", "at", "rows", "size", "took", "memory"], rows) if rows else None
 
     def _next_steps(self, name: str) -> list[Step]:
-        if self._culprit and (cell := self._culprit.tune_cell):
-            budget = f', memory_budget="{format_bytes(self.limit_bytes)}")' if self.limit_bytes else ")"
-            return [Step("Next, find a batch size that fits:", cell.removesuffix(")") + budget)]
+        if (batch := self._culprit) and batch.tune_cell:
+            return [Step("Next, find a batch size that fits:", batch.budgeted_cell or batch.tune_cell)]
         if (self.batches["source"] == "loader").any():
             return [Step("Next, look at the loader alone, batch by batch:", "dx.profile_loader(loader)")]
         return [Step("Next, see the moments of the peak:", f'{name}.samples.nlargest(5, "memory_bytes")')]

@@ -1,16 +1,13 @@
 """Scans pieces in child processes, one a core. A child that dies names its row, and another goes on after it.
 
-The children take pieces, hand in tallies and say where they are through files in their runners' scratch folders,
-which go even if the kernel is killed. A child creates files only in its own, so it cannot upset another's removal.
+A child hands in tallies on a channel, and says where it is on a board. Both are in its runner's scratch folder, which
+goes even if the kernel is killed. It creates files only there, so it cannot upset another's removal.
 """
 
 import math
-import mmap
 import os
-import pickle
-import struct
+import threading
 import time
-import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -25,8 +22,9 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
 from dsexplore.integrity.rows.counts import Example, Tally
 from dsexplore.integrity.rows.scan import ON_ROW, READING, Piece, file_of, key_hash, key_of, scan
-from dsexplore.measure import child
 from dsexplore.measure.allowance import budget_bytes
+from dsexplore.measure.channel import Board, Channel, board_files, read_numbers
+from dsexplore.measure.child import kill_tree
 from dsexplore.measure.runner import Runner
 
 STALL_SECONDS = 120.0  # on one row; hours of audio decode in less
@@ -34,121 +32,124 @@ MOST_CRASHES = 100  # of one child's successors; beyond that, the fault is not t
 POLL_SECONDS = 0.1
 INTERRUPTED = "the check was interrupted"
 Tallies = dict[str | None, Tally]
-Span = tuple[int, int, int]  # a piece, and some of its rows
+PLACE_TOPIC = "place"
+STOP = "stop"  # a file that tells a child to begin no more spans
+FREE = "free"  # a folder with a file for each piece, which a child takes by deleting it
+
+
+class _Span(NamedTuple):
+    """Some rows of the piece with this number."""
+
+    piece: int
+    start: int
+    stop: int
 
 
 class _Place(NamedTuple):
-    """Where a child is. `turn` counts its spans, and `first` is the first row that it has not handed in."""
+    """The numbers on a child's board. `first` is the first row that it has not handed in."""
 
-    pid: int = 0
-    turn: int = 0
-    piece: int = -1
+    turn: int = 0  # how many spans it has begun
+    piece: int = 0
     first: int = 0
     row: int = 0
     activity: int = READING
 
 
-LAYOUT = struct.Struct(f"{len(_Place._fields)}q")
+def _tallies(folder: Path) -> Channel[tuple[str | None, Tally]]:
+    """Each with its split."""
+    return Channel(folder, "tally")
 
 
-def _work(payload: dict[str, Any], own: Path, shared: Path, spans: list[Span], directory: str) -> None:
+def _free_spans(pieces: list[Piece], free: Path) -> Iterator[_Span]:
+    for index, piece in enumerate(pieces):
+        try:
+            (free / str(index)).unlink()
+        except (FileNotFoundError, PermissionError):  # Windows says the second while another deletes it
+            continue
+        yield _Span(index, piece.start, piece.stop)
+
+
+def _work(payload: dict[str, Any], own: Path, free: Path, spans: list[_Span], directory: str) -> None:
     """In the child: the spans that a dead child has left, then any pieces that no other has taken."""
     pieces: list[Piece] = payload["dataset"]
-
-    def free() -> Iterator[Span]:
-        for index, piece in enumerate(pieces):
-            try:
-                (shared / f"free-{index}").unlink()
-            except (FileNotFoundError, PermissionError):  # Windows says the second while another deletes it
-                continue
-            yield index, piece.start, piece.stop
-
     with suppress(OSError):  # relative paths start where the check was called
         os.chdir(directory)
-    with open(own / "place", "r+b") as file:
-        place: Any = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
-    place[0] = os.getpid()
+    place: Any = Board(own, PLACE_TOPIC).numbers("q")
+    tallies = _tallies(own)
     last = None
-    for turn, (index, start, stop) in enumerate(chain(spans, free())):
-        piece = pieces[index]
-        if (own / "stop").exists():
+    for turn, span in enumerate(chain(spans, _free_spans(pieces, free)), 1):
+        piece = pieces[span.piece]
+        if (own / STOP).exists():
             return
         if last not in (None, piece.shard):  # the indices of ten thousand shards would add up
             vars(last).pop("reader", None)
-        place[1] = turn
-        place[2] = index
+        place[0] = turn
+        place[1] = span.piece
         last = piece.shard
-        for tally in scan(piece, start, stop, place[3:]):
-            _hand_in(own, piece, tally)
+        for tally in scan(piece, span.start, span.stop, place[2:]):
+            tallies.send((piece.split, tally))
 
 
-def _hand_in(folder: Path, piece: Piece, tally: Tally) -> None:
-    child.publish(folder / f"{uuid.uuid4().hex}.tally", (piece.split, tally))
+class _Shift:
+    """Keeps one child at work: where it dies, the next goes on."""
 
-
-class _Lanes:
-    """A lane is a runner, which keeps one child at work."""
-
-    def __init__(self, pieces: Sequence[Piece], count: int, directory: str) -> None:
+    def __init__(self, runner: Runner, pieces: Sequence[Piece], free: Path) -> None:
+        self._runner = runner
+        self._folder = runner.scratch
         self._pieces = pieces
-        self._directory = directory
-        self._budget = budget_bytes(None) // count
-        self._runners: list[Runner] = []
-        self._folders: list[Path] = []
+        self._free = free
+        self._tallies = _tallies(self._folder)
+        self._last_seen: dict[int, _Place] = {}
+        self._moved_at = time.monotonic()
         self._stalled: set[int] = set()
-        self._moved: dict[int, tuple[_Place, float]] = {}
-        self.failure = ""
+        self._board_lock = threading.Lock()  # Windows deletes no file that another thread is reading
 
-    def add(self, runner: Runner) -> int:
-        """The number of a new lane. The first holds a file for each piece, which a child takes by deleting it."""
-        lane = len(self._folders)
-        runner.start(seconds=0)  # from here on, its supervisor clears up after a kill
-        self._runners.append(runner)
-        self._folders.append(runner.scratch)
-        self._clear(lane)
-        if lane == 0:
-            for index in range(len(self._pieces)):
-                (runner.scratch / f"free-{index}").touch()
-        return lane
+    def _places(self) -> dict[int, _Place]:
+        """By the id of the child. There is at most one."""
+        with self._board_lock:
+            boards = board_files(self._folder, PLACE_TOPIC)
+            return {pid: _Place(*read_numbers(path, "q", len(_Place._fields))) for pid, path in boards.items()}
 
-    def _clear(self, lane: int) -> None:
-        with (self._folders[lane] / "place").open("r+b" if lane in self._moved else "wb") as file:
-            file.write(LAYOUT.pack(*_Place()))
-        self._moved[lane] = _Place(), time.monotonic()
+    def _take_last_place(self) -> tuple[int, _Place]:
+        """The id and the place of a child that has ended."""
+        last = next(iter(self._places().items()), (0, _Place()))
+        with self._board_lock:
+            for path in board_files(self._folder, PLACE_TOPIC).values():
+                path.unlink()
+        return last
 
-    def _place(self, lane: int) -> _Place:
-        return _Place(*LAYOUT.unpack((self._folders[lane] / "place").read_bytes()))
-
-    def drive(self, lane: int, runner: Runner) -> None:
-        """In a thread: keep one child at work."""
-        own = self._folders[lane]
-        spans: list[Span] = []
+    def work(self, budget: int, directory: str) -> str:
+        """In a thread, until no piece is left. It gives the reason if it ends sooner."""
+        spans: list[_Span] = []
         for _ in range(MOST_CRASHES):
-            outcome = runner.run(
+            outcome = self._runner.run(
                 _work,
                 seconds=math.inf,
-                budget_bytes=self._budget,
-                own=own,
-                shared=self._folders[0],
+                budget_bytes=budget,
+                own=self._folder,
+                free=self._free,
                 spans=spans,
-                directory=self._directory,
+                directory=directory,
             )
-            place = self._place(lane)
-            self._clear(lane)
-            if outcome.status == "ok" or (own / "stop").exists():
-                return
-            cause = f"still busy after {STALL_SECONDS:g} s" if place.pid in self._stalled else outcome.reason
-            if place.piece < 0:
-                self.failure = f"its process failed ({cause})"
-                return
-            stop = spans[place.turn][2] if place.turn < len(spans) else self._pieces[place.piece].stop
-            rest = [(place.piece, place.first, place.row), (place.piece, place.row + 1, stop)]
-            rest = rest[: 1 + (place.activity == ON_ROW)]
-            spans = [span for span in rest if span[1] < span[2]] + spans[place.turn + 1 :]
-            self._hand_in_crash(own, place, cause)
-        self.failure = f"its process died {MOST_CRASHES} times"
+            pid, place = self._take_last_place()
+            if outcome.status == "ok" or (self._folder / STOP).exists():
+                return ""
+            cause = f"still busy after {STALL_SECONDS:g} s" if pid in self._stalled else outcome.reason
+            if not place.turn:
+                return f"its process failed ({cause})"
+            spans = self._spans_left(spans, place)
+            self._hand_in_crash(place, cause)
+        return f"its process died {MOST_CRASHES} times"
 
-    def _hand_in_crash(self, folder: Path, place: _Place, cause: str) -> None:
+    def _spans_left(self, spans: list[_Span], place: _Place) -> list[_Span]:
+        """By a child that was given these, and died at this place."""
+        broken = spans[place.turn - 1] if place.turn <= len(spans) else self._pieces[place.piece]
+        rest = [_Span(place.piece, place.first, place.row)]
+        if place.activity == ON_ROW:
+            rest.append(_Span(place.piece, place.row + 1, broken.stop))
+        return [span for span in rest if span.start < span.stop] + spans[place.turn :]
+
+    def _hand_in_crash(self, place: _Place, cause: str) -> None:
         piece = self._pieces[place.piece]
         tally = Tally()
         number = piece.offset + place.row
@@ -162,30 +163,31 @@ class _Lanes:
             tally.crashed = {number}
         if place.activity != ON_ROW:
             tally.stops.append(f"reading {piece.shard.path} from row {number:,} on ended its process ({cause})")
-        _hand_in(folder, piece, tally)
+        self._tallies.send((piece.split, tally))
 
-    def end_stalled(self) -> None:
-        for lane, (before, since) in list(self._moved.items()):
-            if (place := self._place(lane)) != before:
-                self._moved[lane] = place, time.monotonic()
-            elif place.activity == ON_ROW and time.monotonic() > since + STALL_SECONDS:
-                self._stalled.add(place.pid)
-                child.kill_tree(place.pid, has_group=False)
+    def end_if_stalled(self) -> None:
+        places = self._places()
+        if places != self._last_seen:
+            self._last_seen = places
+            self._moved_at = time.monotonic()
+        for pid, place in places.items():
+            if place.activity == ON_ROW and time.monotonic() > self._moved_at + STALL_SECONDS:
+                self._stalled.add(pid)
+                kill_tree(pid, has_group=False)
 
-    def stop(self) -> None:
-        for folder in self._folders:
-            (folder / "stop").touch()
-        for runner in self._runners:
-            runner.finish_samples()
-        for pid in filter(None, (self._place(lane).pid for lane in list(self._moved))):
-            child.kill_tree(pid, has_group=False)
+    def ask_to_stop(self) -> None:
+        (self._folder / STOP).touch()
+
+    def end(self) -> None:
+        """Once the sample in hand is finished."""
+        self._runner.finish_samples()
+        for pid in self._places():
+            kill_tree(pid, has_group=False)
 
     def collect(self, tallies: Tallies) -> int:
         """Merge what has been handed in, and say how many rows that was."""
         rows = 0
-        for path in [path for folder in self._folders for path in folder.glob("*.tally")]:
-            split, tally = pickle.loads(path.read_bytes())
-            path.unlink()
+        for split, tally in self._tallies.news(discard=True):
             tallies[split].merge(tally)
             rows += tally.rows
         return rows
@@ -194,35 +196,59 @@ class _Lanes:
 def name_of(piece: Piece, at: int) -> tuple[str | None, str]:
     """The key and the file of a row, which is read for that but not decoded. The user's own code is not run."""
     with suppress(DsexploreError):
-        for row in () if piece.shard.reader.runs_user_code else piece.shard.rows(at, at + 1, preview=True):
-            return key_of(row), file_of(row, "", piece.shard)
+        if not piece.shard.reader.runs_user_code:
+            for row in piece.shard.rows(at, at + 1, preview=True):
+                return key_of(row), file_of(row, "", piece.shard)
     return None, piece.shard.path
 
 
+def _new_shifts(pieces: Sequence[Piece], count: int, runners: ExitStack) -> Iterator[_Shift]:
+    """The first one's folder holds the pieces that are free."""
+    free = None
+    for _ in range(count):
+        runner = runners.enter_context(Runner({"dataset": pieces}, preload=[__name__]))
+        runner.start(seconds=0)  # from here on, its supervisor clears up after a kill
+        if free is None:
+            free = runner.scratch / FREE
+            free.mkdir()
+            for index in range(len(pieces)):
+                (free / str(index)).touch()
+        yield _Shift(runner, pieces, free)
+
+
 def scan_in_children(
-    pieces: Sequence[Piece], count: int, advance: Callable[[int], Any], directory: str
+    pieces: Sequence[Piece], count: int, advance: Callable[[int], object], directory: str
 ) -> tuple[Tallies, str]:
     """The tallies by split, and why they are not complete, if so."""
     tallies: Tallies = defaultdict(Tally)
-    lanes = _Lanes(pieces, count, directory)
-    drivers = []
+    budget = budget_bytes(None) // count
+    shifts: list[_Shift] = []
+    working = []
+    failure = ""
     with ExitStack() as runners:
-        with ThreadPoolExecutor(count, "dsexplore-lane") as pool:
+        with ThreadPoolExecutor(count, "dsexplore-scan") as pool:
             try:
-                for _ in range(count):
-                    runner = runners.enter_context(Runner({"dataset": pieces}, preload=[__name__]))
-                    drivers.append(pool.submit(lanes.drive, lanes.add(runner), runner))
-                while wait(drivers, POLL_SECONDS).not_done:
-                    advance(lanes.collect(tallies))
-                    lanes.end_stalled()
+                for shift in _new_shifts(pieces, count, runners):
+                    shifts.append(shift)
+                    working.append(pool.submit(shift.work, budget, directory))
+                while wait(working, POLL_SECONDS).not_done:
+                    advance(sum(shift.collect(tallies) for shift in shifts))
+                    for shift in shifts:
+                        shift.end_if_stalled()
             except KeyboardInterrupt:
-                lanes.failure = INTERRUPTED
+                failure = INTERRUPTED
             finally:
-                lanes.stop()
-        for driver in drivers:
-            driver.result()
-        advance(lanes.collect(tallies))
-    return dict(tallies), lanes.failure
+                _stop(shifts)
+        failures = [failure, *(each.result() for each in working)]
+        advance(sum(shift.collect(tallies) for shift in shifts))
+    return dict(tallies), next(filter(None, failures), "")
+
+
+def _stop(shifts: list[_Shift]) -> None:
+    for shift in shifts:
+        shift.ask_to_stop()
+    for shift in shifts:
+        shift.end()
 
 
 def scan_on_worker(pieces: bytes, directory: str, _call: str) -> tuple[Tallies, str]:

@@ -4,20 +4,21 @@ import dataclasses
 import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
 from dsexplore.base import codes
-from dsexplore.base.errors import OptionError
+from dsexplore.base.aliases import Loader
+from dsexplore.base.errors import NotCheckedError, OptionError
 from dsexplore.base.optional import require
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed, require_positive
 from dsexplore.loader.copying import copy_runner
 from dsexplore.loader.faults import hazards
+from dsexplore.loader.faults._internals import require_names
 from dsexplore.loader.faults.failures import Ending
 from dsexplore.loader.faults.order import Order
-from dsexplore.loader.faults.traces import Run, Traces
+from dsexplore.loader.faults.traces import Epoch, Run, Traces
 from dsexplore.loader.profiling.growth import leak_finding
 from dsexplore.loader.structure import parts, torch_loader
 from dsexplore.measure.allowance import available_bytes, budget_bytes
@@ -34,13 +35,15 @@ GLANCE_SHARE = 0.03  # for a second epoch, and for each look at what the workers
 REPLAY_SHARE = 0.3  # kept back to find the sample at fault, where a dataset reads a batch in one call
 STACK_SECONDS = 0.6  # for a stuck run to write its stacks before it is killed
 BUFFER_FILLS = 4  # a shuffle buffer grows until it is full, which has to be within the first quarter of a run
-SHARED_MEMORY_ERRORS = r"shared memory|No space left|worker \(pid"  # the last is a bus error
+# torch raises a plain RuntimeError for all of these. The last is a bus error.
+SHARED_MEMORY_ERRORS = r"shared memory|No space left|worker \(pid"
+DEFAULT_BUFFER = 1000  # samples, of webdataset's shuffle
 
 
 class _Check:
     runner: Runner
 
-    def __init__(self, loader: Any, world_size: int, seconds: float) -> None:
+    def __init__(self, loader: Loader, world_size: int, seconds: float) -> None:
         self.loader = loader
         self.seconds = seconds
         self.order = Order(loader, world_size)
@@ -50,19 +53,20 @@ class _Check:
         self.uncovered = self.order.uncovered
         self.deadline = 0.0
 
-    def _run(self, function: Any, seconds: float, **arguments: Any) -> Outcome:
-        outcome = self.runner.run(function, seconds=max(0, seconds), budget_bytes=budget_bytes(None), **arguments)
+    def _run(self, function: Callable[..., object], seconds: float, **arguments: object) -> Outcome:
+        budget = budget_bytes(None)
+        outcome = self.runner.run(function, code="", seconds=max(0, seconds), budget_bytes=budget, **arguments)
         if outcome.status == "interrupted":
             raise KeyboardInterrupt
         return outcome
 
-    def _watched(self, function: Any, share: float, **arguments: Any) -> Ending:
+    def _watched(self, function: Callable[..., object], share: float, **arguments: object) -> Ending:
         """A run with this share of the time that is left."""
         seconds = share * (self.deadline - time.monotonic())
-        folder = Path(tempfile.mkdtemp(dir=self.runner.scratch))
+        traces = Traces(Path(tempfile.mkdtemp(dir=self.runner.scratch)))
         deadline = time.monotonic() + max(seconds - STACK_SECONDS, seconds / 2)
-        outcome = self._run(function, seconds, folder=folder, deadline=deadline, **arguments)
-        return Ending(outcome, Traces(folder), deadline, seconds, self.order.workers, self.order.is_stream)
+        outcome = self._run(function, seconds, traces=traces, deadline=deadline, **arguments)
+        return Ending(outcome, traces, deadline, seconds, self.order.workers, self.order.is_stream)
 
     def _failed(self, ending: Ending) -> bool:
         from dsexplore.loader.faults import runs
@@ -72,104 +76,157 @@ class _Check:
         finding = failure.finding
         if failure.suspects:
             narrow = self._watched(runs.singly, 1, indices=failure.suspects).failure(1)
-            if narrow and narrow.finding.code == finding.code:
-                row = narrow.finding.row
-                fix = narrow.finding.fix
+            if narrow and narrow.finding.code == finding.code and (row := narrow.finding.row) is not None:
                 message = f"{finding.message} Read one at a time, it is sample {row} that does this."
-                finding = finding if row is None else dataclasses.replace(finding, message=message, fix=fix, row=row)
+                finding = dataclasses.replace(finding, message=message, fix=narrow.finding.fix, row=row)
         self.findings.append(finding)
         return True
 
     def _memory(self, run: Run) -> Iterator[Finding]:
         yield from run.copying
-        inner = torch_loader(self.loader)
+        if not run.growth:
+            return
         count = run.epochs[0].count
-        stages = [part for part in parts(self.loader) if "shuffle" in f"{getattr(part, 'f', type(part))}".lower()]
-        buffered = sum(getattr(part, "bufsize", None) or (getattr(part, "args", None) or [1000])[0] for part in stages)
-        if count * (getattr(inner, "batch_size", None) or 1) < BUFFER_FILLS * buffered * max(1, self.order.workers):
-            self.uncovered += ["leaks, as the shuffle buffer was still filling"] * bool(run.growth)
-        elif run.growth:
+        samples = count * (getattr(torch_loader(self.loader), "batch_size", None) or 1)
+        if samples < BUFFER_FILLS * _buffered_samples(self.loader) * max(1, self.order.workers):
+            self.uncovered.append("leaks, as the shuffle buffer was still filling")
+        else:
             yield leak_finding(run.growth, count, available_bytes(), 0, run.length)
 
-    def _own_epochs(self) -> Run | None:
-        """Two epochs of the first rank, unless they fail."""
+    def _two_epochs(self) -> Ending:
+        """Of the first rank."""
         from dsexplore.loader.faults import runs
 
-        reading = max(READING_SHARE * self.seconds, self.seconds - RESERVE_SECONDS - 3 * GLANCE_SHARE * self.seconds)
-        reading = reading if self.ranks == 1 else 0.6 * self.seconds / self.ranks
-        may_replay = not self.order.is_stream and hasattr(list(parts(self.loader))[-1], "__getitems__")
-        share = 1 - may_replay * min(REPLAY_SHARE, REPLAY_SHARE * RESERVE_SECONDS / self.seconds)
-        budgets = [reading, min(GLANCE_SHARE * self.seconds, RESERVE_SECONDS)]
-        ending = self._watched(runs.epochs, share, budgets=budgets, rank=0, world_size=self.ranks)
+        glance = GLANCE_SHARE * self.seconds
+        if self.ranks == 1:
+            reading = max(READING_SHARE * self.seconds, self.seconds - RESERVE_SECONDS - 3 * glance)
+        else:
+            reading = 0.6 * self.seconds / self.ranks
+        share = 1.0
+        if not self.order.is_stream and hasattr(list(parts(self.loader))[-1], "__getitems__"):
+            share -= min(REPLAY_SHARE, REPLAY_SHARE * RESERVE_SECONDS / self.seconds)
+        budgets = [reading, min(glance, RESERVE_SECONDS)]
+        return self._watched(runs.epochs, share, budgets=budgets, rank=0, world_size=self.ranks)
+
+    def _got_through(self, ending: Ending) -> bool:
+        """Adds what the first run shows, whether or not it has an epoch to look at."""
         run = ending.run
         traces = ending.traces
-        self.findings += hazards.handle_findings(self.loader, run.moved_files, set(traces.left("hdf5")))
-        self.findings += (short := list(hazards.shared_memory_findings(self.loader, traces, run.length)))
+        shortage = list(hazards.shared_memory_findings(self.loader, traces, run.length))
+        self.findings += hazards.handle_findings(self.loader, run.moved_files, set(traces.hdf5_files.received()))
+        self.findings += shortage
         self.findings += hazards.randomness_findings(traces, self.order.is_stream)
-        ran_out = short and any(re.search(SHARED_MEMORY_ERRORS, epoch.error) for epoch in run.epochs)
+        ran_out = shortage and any(re.search(SHARED_MEMORY_ERRORS, epoch.error) for epoch in run.epochs)
         if ran_out or self._failed(ending):
             if not traces.doings():
                 self.findings += hazards.unmeasured_handle_findings(self.loader)
             self.uncovered.append("the rest of the epoch, until that is mended")
-            return None
-        self.covered += ["inherited files", "shared memory"] * bool(self.order.workers)
-        self.covered += ["random generators"] * bool(traces.left("draws"))
+            return False
+        if self.order.workers:
+            self.covered += ["inherited files", "shared memory"]
+        if traces.draws.received():
+            self.covered.append("random generators")
         if not run.epochs:
             self.uncovered.append("the order and the end of the epoch, as the time ran out")
-            return None
-        return run
+        return bool(run.epochs)
 
-    def _healthy(self, run: Run, bar: Any) -> None:
-        from dsexplore.loader.faults import runs
-
+    def _look_at_epochs(self, run: Run) -> None:
         first = run.epochs[0]
         self.covered.insert(0, f"{'a whole epoch of' if first.whole else 'the first'} {counted(first.count, 'batch')}")
-        self.uncovered += ["the end of the epoch, which a larger seconds= would reach"] * (not first.whole)
-        self.findings += [*self._memory(run), *self.order.shuffle(first)]
-        self.findings += self.order.order(*run.epochs) if len(run.epochs) == 2 else []
+        if not first.whole:
+            self.uncovered.append("the end of the epoch, which a larger seconds= would reach")
+        self.findings += self._memory(run)
+        self.findings += self.order.shuffle(first)
+        if len(run.epochs) == 2:
+            self.findings += self.order.order(*run.epochs)
         if first.whole and not first.count and self.ranks == 1:
             self.findings.append(Finding.of(codes.NO_BATCHES, "The loader yielded no batch.", "Check its source."))
-        if self.order.is_stream and self.order.workers > 1:
-            left = (self.deadline - time.monotonic()) / self.ranks
-            found = self._run(runs.by_worker, left, budget_seconds=min(GLANCE_SHARE * self.seconds, left / 4)).value
-            if found and not found[0].error:
-                self.findings += self.order.duplicates(*found)
-            else:
-                self.uncovered.append("what each worker yields")
-        epochs = [first]
-        for rank in range(1, self.ranks if first.whole else 1):
-            bar.update()
+
+    def _look_at_workers(self) -> None:
+        from dsexplore.loader.faults import runs
+
+        left = (self.deadline - time.monotonic()) / self.ranks
+        found = self._run(runs.by_worker, left, budget_seconds=min(GLANCE_SHARE * self.seconds, left / 4)).value
+        if found and not found[0].error:
+            self.findings += self.order.duplicates(*found)
+        else:
+            self.uncovered.append("what each worker yields")
+
+    def _other_ranks(self, advance: Callable[[], object]) -> Iterator[Epoch]:
+        """An epoch of each in turn, until one fails or the time is over."""
+        from dsexplore.loader.faults import runs
+
+        for rank in range(1, self.ranks):
+            advance()
             share = 1 / (self.ranks - rank)
             budgets = [0.8 * share * (self.deadline - time.monotonic())]
             ending = self._watched(runs.epochs, share, budgets=budgets, rank=rank, world_size=self.ranks)
             if ending.outcome.status == "timed out" or self._failed(ending):
-                break
-            epochs += ending.run.epochs
+                return
+            yield from ending.run.epochs
+
+    def _run_copies(self, advance: Callable[[], object]) -> None:
+        self.deadline = time.monotonic() + self.seconds
+        ending = self._two_epochs()
+        got_through = self._got_through(ending)
+        advance()
+        if not got_through:
+            return
+        self._look_at_epochs(ending.run)
+        if self.order.is_stream and self.order.workers > 1:
+            self._look_at_workers()
         if self.ranks > 1:
-            self.findings += self.order.ranks(epochs)
+            first = ending.run.epochs[0]
+            others = list(self._other_ranks(advance)) if first.whole else []
+            self.findings += self.order.ranks([first, *others])
         elif self.order.world_size > 1:
             self.uncovered.append("the ranks, which a sampler evens out for a dataset with a length")
 
-    def run(self, bar: Any) -> None:
+    def run(self, advance: Callable[[], object]) -> None:
+        """`advance` is called after each rank."""
         self.findings += [*self.order.shards(), *hazards.spawn_findings(self.loader)]
-        self.covered += ["pickling for spawned workers"] * bool(self.order.workers)
+        if self.order.workers:
+            self.covered.append("pickling for spawned workers")
         if any(finding.severity == "error" for finding in self.findings):  # a run would only die of it
             self.uncovered.append("anything else, until that is mended")
             return
         try:
+            require_names()
             with copy_runner(self.loader, [RUNS]) as self.runner:
-                self.deadline = time.monotonic() + self.seconds
-                run = self._own_epochs()
-                bar.update()
-                if run:
-                    self._healthy(run, bar)
-        except OptionError as error:
+                self._run_copies(advance)
+        except (OptionError, NotCheckedError) as error:
             self.findings += hazards.unmeasured_handle_findings(self.loader)
             self.findings.append(Finding.of(codes.NOT_CHECKED, str(error), "Then check it again."))
             self.uncovered.append("anything that needs a run")
 
+    def report(self) -> Report:
+        findings = by_severity(self.findings)
+        faults = [finding.code for finding in findings if finding.severity != "info"]
+        step = Step("After the edit, check it again:", "dx.check(loader)")
+        if faults == [codes.NOT_CHECKED]:
+            summary = "The loader could not be checked."
+        elif faults:
+            summary = f"The loader has {counted(len(faults), 'fault')}: {listed(faults)}."
+        else:
+            summary = "No fault showed in the loader."
+            step = Step("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")
+        coverage = f"Checked: {listed(self.covered, 12) or 'that it starts'}."
+        if self.uncovered:
+            coverage += f" Not checked: {'; '.join(self.uncovered)}."
+        return Report(summary, findings, coverage, steps=(step,))
 
-def check_loader(loader: Any, *, world_size: int = 1, seconds: float = 30) -> Report:
+
+def _buffered_samples(loader: Loader) -> int:
+    """How many the shuffle buffers of one worker hold when they are full."""
+    total = 0
+    for part in parts(loader):
+        if "shuffle" in str(getattr(part, "f", type(part))).lower():
+            arguments = getattr(part, "args", None) or [DEFAULT_BUFFER]
+            total += getattr(part, "bufsize", None) or arguments[0]
+    return total
+
+
+def check_loader(loader: Loader, *, world_size: int = 1, seconds: float = 30) -> Report:
     """Run a copy of a loader in child processes, and say why it dies, hangs or gives wrong data.
 
     It returns within `seconds` plus start-up. With `world_size`, each rank's epoch is run in turn.
@@ -184,16 +241,7 @@ def check_loader(loader: Any, *, world_size: int = 1, seconds: float = 30) -> Re
     check = _Check(loader, world_size, seconds)
     with progress("Checking", check.ranks, "run") as bar:
         try:
-            check.run(bar)
+            check.run(bar.update)
         except KeyboardInterrupt:
             check.findings.append(Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
-    findings = by_severity(check.findings)
-    faults = [finding.code for finding in findings if finding.severity != "info"]
-    summary = f"The loader has {counted(len(faults), 'fault')}: {listed(faults)}."
-    summary = summary if faults else "No fault showed in the loader."
-    summary = "The loader could not be checked." if faults == [codes.NOT_CHECKED] else summary
-    coverage = f"Checked: {listed(check.covered, 12) or 'that it starts'}."
-    coverage += f" Not checked: {'; '.join(check.uncovered)}." * bool(check.uncovered)
-    step = Step("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")
-    step = Step("After the edit, check it again:", "dx.check(loader)") if faults else step
-    return remember(Report(summary, findings, coverage, steps=(step,)))
+    return remember(check.report())

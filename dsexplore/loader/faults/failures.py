@@ -2,14 +2,15 @@
 
 import signal
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from dsexplore.base import codes
+from dsexplore.base.codes import Code
 from dsexplore.base.units import MIB, format_bytes, format_seconds, listed
 from dsexplore.base.usercode import Line, is_user_file
-from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Run, Traces
-from dsexplore.measure.runner import Outcome
+from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Index, Run, Traces
+from dsexplore.measure.runner import Outcome, describe_exit
 from dsexplore.report.findings import Finding
 
 STUCK_SECONDS = 15  # on one sample, or a third of a shorter run
@@ -17,6 +18,7 @@ STUCK_FACTOR = 3  # times the slowest sample that did come
 FILLING_BYTES = 8 * MIB  # a stream whose memory rose by this much meanwhile is filling a buffer
 SHOWN_CALLS = 8
 SLOW = "Pass a larger seconds= if it is only slow."
+READING_STAGES = ("sample", "samples", "item")
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Failure:
     """`suspects` are the indices of a batch that the dataset read in one call, one of which is at fault."""
 
     finding: Finding
-    suspects: list[Any] | None = None
+    suspects: list[Index] | None = None
 
 
 @dataclass(frozen=True)
@@ -38,14 +40,18 @@ class Ending:
     workers: int
     is_stream: bool
 
-    @property
+    @cached_property
     def run(self) -> Run:
-        return self.outcome.value or self.outcome.note or Run()
+        """As far as it came."""
+        if self.outcome.value:
+            return self.outcome.value
+        progress = self.traces.progress.received()
+        return progress[-1] if progress else Run()
 
     def failure(self, world_size: int) -> Failure | None:
         """None if the loader got through, or was still making progress when the time ran out."""
         failed = next((epoch for epoch in self.run.epochs if epoch.error), None)
-        if failed and "nodesplitter" in failed.error:
+        if failed and "nodesplitter" in failed.error:  # webdataset raises a plain ValueError
             message = f"webdataset refuses {world_size} ranks, as nothing splits the shards among them."
             fix = "Pass nodesplitter=wds.split_by_node to WebDataset."
             return Failure(Finding.of(codes.NO_RANK_SPLIT, message, fix))
@@ -60,8 +66,8 @@ class Ending:
             message = f"A copy of the loader did not load in a child process: {_stop(self.outcome.reason)}"
             fix = "Keep a path in place of an open file or connection, and open it on first use."
             return Failure(Finding.of(codes.NOT_CHECKED, message, fix))
-        if self.outcome.status == "failed" and not self.outcome.details:
-            return self._death(*main[0], self.outcome.reason.partition(":")[0])
+        if self.outcome.exit_status is not None:
+            return self._death(*main[0], self.outcome.exit_status)
         return self._loader_error(self.outcome.reason, self.outcome.line)
 
     def _loader_error(self, reason: str, line: Line | None) -> Failure:
@@ -72,22 +78,25 @@ class Ending:
         return Failure(Finding.of(codes.LOADER_ERROR, message, fix))
 
     def _raised(self, epoch: Epoch) -> Failure:
-        faults: list[Fault] = self.traces.left("fault")
+        faults = self.traces.faults.received()
         if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
             message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(unsent.error)}"
             fix = "Put only tensors, arrays and plain values into a batch."
             return Failure(Finding.of(codes.LOADER_HANG, message, fix))
         doings = self.traces.doings()
         if dead := [pid for pid in self.run.deaths if pid in doings]:
-            return self._death(dead[0], doings[dead[0]], _cause(self.run.deaths[dead[0]]))
+            return self._death(dead[0], doings[dead[0]], self.run.deaths[dead[0]])
         fault = next((fault for fault in faults if fault.doing.worker == epoch.raised_in), None)
         if fault is None:
             return self._loader_error(epoch.error, epoch.line)
+        return self._fault(fault)
+
+    def _fault(self, fault: Fault) -> Failure:
         what = self._what(fault.doing)
         row = self._row(fault.doing)
         if fault.doing.stage == "collate":
-            message = f"The collator fails on {what}" + f": {fault.odd}" * bool(fault.odd)
-            message = f"{message}. It raised {_stop(fault.error)}{_at(fault.line)}"
+            odd = f": {fault.odd}" if fault.odd else ""
+            message = f"The collator fails on {what}{odd}. It raised {_stop(fault.error)}{_at(fault.line)}"
             return Failure(Finding.of(codes.COLLATE_ERROR, message, fault.fix or "Mend the collate_fn.", row=row))
         message = f"The dataset fails on {what} with {_stop(fault.error)}{_at(fault.line)}"
         return self._on_sample(fault.doing, codes.SAMPLE_ERROR, message, self._mend(row))
@@ -102,50 +111,62 @@ class Ending:
             f"Subset(dataset, [i for i in range(len(dataset)) if i != {row}])."
         )
 
-    def _death(self, pid: int, doing: Doing, cause: str) -> Failure:
+    def _death(self, pid: int, doing: Doing, status: int) -> Failure:
         line = _users(self.traces.stack(pid))
-        message = f"{_who(doing)} {'was ' * cause.startswith('killed')}{cause} {self._during(doing)}.{_at(line)}"
-        fix = self._mend(self._row(doing)) if doing.stage in ("sample", "samples", "item") else "Mend that line."
-        if "SIGBUS" in cause and doing.stage == "collate" and doing.worker is not None:  # where newer torch raises
-            fix = "Set num_workers=0, or enlarge /dev/shm, as with docker run --shm-size=8g."
-            return Failure(Finding.of(codes.SHARED_MEMORY_LOW, f"{message} It ran out of shared memory.", fix))
-        if "SIGKILL" in cause:
+        message = f"{_who(doing)} {_died(status)} {self._during(doing)}.{_at(line)}"
+        code = codes.LOADER_ERROR
+        fix = "Mend that line."
+        if doing.stage in READING_STAGES:
+            code = codes.SAMPLE_ERROR
+            fix = self._mend(self._row(doing))
+        elif doing.stage == "collate":
+            code = codes.COLLATE_ERROR
+            if _is_signal(status, "SIGBUS") and doing.worker is not None:  # where newer torch raises
+                fix = "Set num_workers=0, or enlarge /dev/shm, as with docker run --shm-size=8g."
+                return Failure(Finding.of(codes.SHARED_MEMORY_LOW, f"{message} It ran out of shared memory.", fix))
+        if _is_signal(status, "SIGKILL"):
             fix = f"The system kills so when memory runs out, which dx.profile_loader shows. {fix}"
-        code = {
-            "sample": codes.SAMPLE_ERROR,
-            "samples": codes.SAMPLE_ERROR,
-            "item": codes.SAMPLE_ERROR,
-            "collate": codes.COLLATE_ERROR,
-        }
-        return self._on_sample(doing, code.get(doing.stage, codes.LOADER_ERROR), message, fix)
+        return self._on_sample(doing, code, message, fix)
 
     def _hang(self) -> Failure | None:
         doings = self.traces.doings()
-        live = {pid: doing for pid, doing in doings.items() if self.traces.stack(pid) and doing.stage != "idle"}
-        at_work = {pid: doing for pid, doing in live.items() if doing.stage != "loop"}
-        slowest = max((doing.slowest_seconds for doing in doings.values() if doing.stage != "loop"), default=0)
-        patience = max(min(STUCK_SECONDS, self.seconds / 3), STUCK_FACTOR * slowest)
-        is_starting = len(doings) <= self.workers and not any(_is_users(self.traces.stack(pid)) for pid in live)
-        pid, doing = min((at_work or live).items(), key=lambda entry: entry[1].since, default=(0, None))
-        has_batches = bool(self.run.epochs) or any(doing.stage == "loop" and doing.index for doing in doings.values())
-        # The loop is stuck only once the workers have nothing left to do either.
-        since = doing.since if doing and at_work else max((each.since for each in doings.values()), default=0)
-        if doing and not is_starting and (stuck := self.deadline - since) >= patience:
-            if not (self.is_stream and doing.index == 0 and (risen := self._rise(stuck / 2)) > FILLING_BYTES):
-                stack = self.traces.stack(pid)
-                message = f"{_who(doing)} has been stuck for {format_seconds(stuck)} {self._during(doing)}."
-                message += f"{_at(_users(stack))} Its stack, innermost first: {_calls(stack)}."
-                fix = (
-                    "Give that call a timeout. If it waits for a lock, a thread or a connection, create that in the "
-                    f"worker, on first use: a fork copies no threads. {SLOW}"
-                )
-                return self._on_sample(doing, codes.LOADER_HANG, message, fix)
-            message = f"No batch came in {format_seconds(self.seconds)}; a buffer took in {format_bytes(risen)} more."
-            return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
-        if has_batches:
+        if suspect := self._longest_wait(doings):
+            pid, seconds = suspect
+            if seconds >= self._patience(doings):
+                return self._stuck(pid, doings[pid], seconds)
+        if self.run.epochs or any(doing.stage == "loop" and doing.index for doing in doings.values()):
             return None
         message = f"No batch came in {format_seconds(self.seconds)}, though nothing was stuck for long."
         return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
+
+    def _longest_wait(self, doings: dict[int, Doing]) -> tuple[int, float] | None:
+        """The process that has been at one thing the longest, and the seconds. None while the workers start."""
+        busy = [pid for pid, doing in doings.items() if doing.stage != "idle" and self.traces.stack(pid)]
+        is_starting = len(doings) <= self.workers and not any(_users(self.traces.stack(pid)) for pid in busy)
+        if is_starting or not busy:
+            return None
+        at_work = [pid for pid in busy if doings[pid].stage != "loop"]
+        pid = min(at_work or busy, key=lambda pid: doings[pid].since)
+        # The loop is stuck only once the workers have nothing left to do either.
+        since = doings[pid].since if at_work else max(doing.since for doing in doings.values())
+        return pid, self.deadline - since
+
+    def _patience(self, doings: dict[int, Doing]) -> float:
+        slowest = max((doing.slowest_seconds for doing in doings.values() if doing.stage != "loop"), default=0)
+        return max(min(STUCK_SECONDS, self.seconds / 3), STUCK_FACTOR * slowest)
+
+    def _stuck(self, pid: int, doing: Doing, seconds: float) -> Failure:
+        if self.is_stream and doing.index == 0 and (risen := self._rise(seconds / 2)) > FILLING_BYTES:
+            message = f"No batch came in {format_seconds(self.seconds)}; a buffer took in {format_bytes(risen)} more."
+            return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
+        stack = self.traces.stack(pid)
+        message = f"{_who(doing)} has been stuck for {format_seconds(seconds)} {self._during(doing)}."
+        message += f"{_at(_users(stack))} Its stack, innermost first: {_calls(stack)}."
+        fix = (
+            "Give that call a timeout. If it waits for a lock, a thread or a connection, create that in the "
+            f"worker, on first use: a fork copies no threads. {SLOW}"
+        )
+        return self._on_sample(doing, codes.LOADER_HANG, message, fix)
 
     def _rise(self, seconds: float) -> int:
         """Of the memory, in the last so many seconds."""
@@ -153,10 +174,10 @@ class Ending:
         late = [each.memory_bytes for each in readings if each.seconds >= readings[-1].seconds - seconds]
         return late[-1] - late[0] if late else 0
 
-    def _on_sample(self, doing: Doing, code: str, message: str, fix: str) -> Failure:
+    def _on_sample(self, doing: Doing, code: Code, message: str, fix: str) -> Failure:
         row = self._row(doing)
         suspects = doing.index if doing.stage == "samples" and row is None else None
-        return Failure(Finding(code, "error", message, fix, row=row), suspects)
+        return Failure(Finding.of(code, message, fix, row=row), suspects)
 
     def _row(self, doing: Doing) -> int | None:
         """With several workers, a position in one worker's stream is no row of the dataset."""
@@ -167,19 +188,27 @@ class Ending:
     def _what(self, doing: Doing) -> str:
         index = _single(doing.index)
         noun = "item" if self.is_stream else "sample"
-        whose = f" of worker {doing.worker}" * (self.is_stream and self.workers > 1)
+        whose = f" of worker {doing.worker}" if self.is_stream and self.workers > 1 else ""
         if index is None:
             return f"a batch{whose}"
-        return (
-            f"the {noun}s {listed(map(repr, index))}{whose}" if isinstance(index, list) else f"{noun} {index!r}{whose}"
-        )
+        if isinstance(index, list):
+            return f"the {noun}s {listed(map(repr, index))}{whose}"
+        return f"{noun} {index!r}{whose}"
 
     def _during(self, doing: Doing) -> str:
-        fixed = {"starting": "in worker_init_fn", "idle": "between batches", "loop": f"before batch {doing.index or 0}"}
-        return fixed.get(doing.stage) or f"{'collating' if doing.stage == 'collate' else 'on'} {self._what(doing)}"
+        match doing.stage:
+            case "starting":
+                return "in worker_init_fn"
+            case "idle":
+                return "between batches"
+            case "loop":
+                return f"before batch {doing.index or 0}"
+            case "collate":
+                return f"collating {self._what(doing)}"
+        return f"on {self._what(doing)}"
 
 
-def _single(index: Any) -> Any:
+def _single(index: Index) -> Index:
     return index[0] if isinstance(index, list) and len(index) == 1 else index
 
 
@@ -187,19 +216,19 @@ def _who(doing: Doing) -> str:
     return "The main process" if doing.worker is None else f"Worker {doing.worker}"
 
 
-def _cause(status: int) -> str:
-    if status > 0:
-        return f"exited with status {status}"
-    name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-    return f"killed by {name} ({signal.strsignal(-status)})"
+def _died(status: int) -> str:
+    if status >= 0:
+        return describe_exit(status)
+    return f"was {describe_exit(status)} ({signal.strsignal(-status)})"
+
+
+def _is_signal(status: int, name: str) -> bool:
+    """By name, as Windows has few signals."""
+    return -status == getattr(signal, name, None)
 
 
 def _users(stack: list[Line]) -> Line | None:
     return next((line for line in stack if is_user_file(line.file)), None)
-
-
-def _is_users(stack: list[Line]) -> bool:
-    return _users(stack) is not None
 
 
 def _stop(text: str) -> str:
@@ -217,4 +246,4 @@ def _calls(stack: list[Line]) -> str:
 
 
 def _package(line: Line) -> str:
-    return f"{Path(line.file).parent.name}/" * line.file.endswith("__init__.py")
+    return f"{Path(line.file).parent.name}/" if line.file.endswith("__init__.py") else ""

@@ -2,9 +2,9 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Loader
 from dsexplore.base.units import counted, listed
 from dsexplore.loader.faults.traces import Epoch
 from dsexplore.loader.mixing import mixing
@@ -19,7 +19,7 @@ LEAST_LABELS = 64
 class Order:
     """Each method adds to `covered` or `uncovered`."""
 
-    def __init__(self, loader: Any, world_size: int) -> None:
+    def __init__(self, loader: Loader, world_size: int) -> None:
         self.world_size = world_size
         self.parts = list(parts(loader))
         self.torch_loader = torch_loader(loader)
@@ -32,39 +32,44 @@ class Order:
 
     def shards(self) -> Iterator[Finding]:
         count = self.shard_count
-        lists = any(type(part).__name__ == "SimpleShardList" for part in self.parts)
+        if count is None:
+            return
+        self.covered.append("the number of shards")
         readers = max(1, self.workers) * self.world_size
-        if count is not None:
-            self.covered.append("the number of shards")
-        if count is not None and count < readers:
-            who = counted(max(1, self.workers), "worker") + f" on each of {self.world_size} ranks" * (
-                self.world_size > 1
-            )
-            outcome = "webdataset raises for a worker that gets none" if lists else "some workers get none"
-            fewer = f"Set num_workers={count // self.world_size}, or write" if count >= self.world_size else "Write"
-            message = f"{counted(count, 'shard')} cannot serve {who}: {outcome}."
-            yield Finding(
-                codes.TOO_FEW_SHARDS, "error" if lists else "warning", message, f"{fewer} at least {readers} shards."
-            )
+        if count >= readers:
+            return
+        who = counted(max(1, self.workers), "worker")
+        if self.world_size > 1:
+            who += f" on each of {self.world_size} ranks"
+        fewer = f"Set num_workers={count // self.world_size}, or write" if count >= self.world_size else "Write"
+        problem = f"{counted(count, 'shard')} cannot serve {who}"
+        fix = f"{fewer} at least {readers} shards."
+        if any(type(part).__name__ == "SimpleShardList" for part in self.parts):
+            yield Finding.of(codes.TOO_FEW_SHARDS, f"{problem}: webdataset raises for a worker that gets none.", fix)
+        else:
+            yield Finding.of(codes.TOO_FEW_SHARDS, f"{problem}: some workers get none.", fix, severity="warning")
 
     def order(self, first: Epoch, second: Epoch) -> Iterator[Finding]:
         sampler = getattr(self.torch_loader, "sampler", None)
         if min(first.count, second.count) < 2 or type(sampler).__name__ == "SequentialSampler":
             return
         self.covered.append("the order of two epochs")
-        compared = min(len(first.marks), len(second.marks))
-        if first.marks[:compared] == second.marks[:compared] and len(set(first.marks[:compared])) > max(
-            1, compared / 2
-        ):
-            names = " ".join(
-                f"{type(part).__name__} {getattr(part, 'f', '')}" for part in [*self.parts, sampler]
-            ).lower()
-            is_meant = "shuffle" in names or "random" in names or getattr(sampler, "shuffle", False)
+        compared = min(len(first.fingerprints), len(second.fingerprints))
+        batches = first.fingerprints[:compared]
+        is_varied = len(set(batches)) > max(1, compared / 2)
+        if is_varied and batches == second.fingerprints[:compared]:
             message = f"Two epochs gave the same {counted(compared, 'batch')} in the same order."
             fix = (
                 "For training, let the seed depend on the epoch; with webdataset, add .shuffle(1000) and no fixed seed."
             )
-            yield Finding(codes.SAME_ORDER, "warning" if is_meant else "info", message, fix)
+            yield Finding.of(
+                codes.SAME_ORDER, message, fix, severity=None if self._means_to_shuffle(sampler) else "info"
+            )
+
+    def _means_to_shuffle(self, sampler: object) -> bool:
+        """By the names of its parts, as libraries have no common sign for that."""
+        names = " ".join(f"{type(part).__name__} {getattr(part, 'f', '')}" for part in [*self.parts, sampler]).lower()
+        return "shuffle" in names or "random" in names or bool(getattr(sampler, "shuffle", False))
 
     def shuffle(self, epoch: Epoch) -> Iterator[Finding]:
         labels = [label for batch in epoch.labels for label in batch]
@@ -82,25 +87,23 @@ class Order:
             )
         else:
             return
-        fix = (
-            "Shuffle the shards, use a larger buffer, or write the data in random order."
-            if self.is_stream
-            else "Pass shuffle=True."
-        )
-        yield Finding.of(codes.WEAK_SHUFFLE, message, f"For training: {fix[0].lower()}{fix[1:]}")
+        fix = "For training: pass shuffle=True."
+        if self.is_stream:
+            fix = "For training: shuffle the shards, use a larger buffer, or write the data in random order."
+        yield Finding.of(codes.WEAK_SHUFFLE, message, fix)
 
     def duplicates(self, together: Epoch, alone: Epoch) -> Iterator[Finding]:
         streams: dict[int, list[bytes]] = defaultdict(list)
-        for worker, _, marks in together.marks:
-            streams[worker] += marks
+        for bundle in together.bundles:
+            streams[bundle.worker] += bundle.fingerprints
         self.covered.append("what each worker yields")
         total = sum(map(len, streams.values()))
-        single = sum(len(marks) for _, _, marks in alone.marks)
+        single = sum(len(bundle.fingerprints) for bundle in alone.bundles)
         # Equal values prove nothing. The rows have to multiply, or the dataset never asks which worker it is in.
         if together.whole and alone.whole:
             is_unsplit = total >= 1.5 * single
         else:
-            is_unsplit = not any(asked for _, asked, _ in together.marks)
+            is_unsplit = not any(bundle.has_asked for bundle in together.bundles)
         if is_unsplit and not self.resamples and _overlap(streams[0], streams[1]):
             rows = f": {total:,} items in place of {single:,}" if together.whole and alone.whole else ""
             fix = "In __iter__, keep a share by torch.utils.data.get_worker_info(), or add wds.split_by_worker."
@@ -122,9 +125,9 @@ class Order:
                 "does, or fix the count with .with_epoch(n)."
             )
             yield Finding.of(codes.UNEQUAL_RANKS, message, fix)
-        elif epochs[0].marks == epochs[1].marks and len(set(epochs[0].marks)) > 1:
+        elif epochs[0].fingerprints == epochs[1].fingerprints and len(set(epochs[0].fingerprints)) > 1:
             fix = "Split the data by rank, unless a Trainer or Accelerate does that for you."
-            yield Finding(codes.DUPLICATE_SAMPLES, "warning", "Each rank yields the same batches.", fix)
+            yield Finding.of(codes.DUPLICATE_SAMPLES, "Each rank yields the same batches.", fix, severity="warning")
 
 
 def _overlap(one: list[bytes], other: list[bytes]) -> bool:

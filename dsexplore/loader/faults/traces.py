@@ -1,27 +1,24 @@
-"""What the processes of a run leave in a folder, so that it can be read after they have hung or died."""
+"""What the processes of a run say as they go, so that it can be read after they have hung or died."""
 
 import faulthandler
-import mmap
 import os
-import pickle
 import re
 import time
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-import pandas as pd
-
-from dsexplore.base.units import KIB
 from dsexplore.base.usercode import Line
-from dsexplore.measure.child import leave, left
+from dsexplore.measure.channel import Board, Channel, last_posts
 from dsexplore.report.findings import Finding
 
 Stage = Literal["starting", "sample", "samples", "item", "collate", "sending", "idle", "loop"]
-BOARD_BYTES = 256 * KIB  # for the indices of a batch
+Index: TypeAlias = Any  # whatever a sampler yields: a number, a key, or a list of them
+DOING_TOPIC = "doing"
 FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
+# Of watch.py and runs.py, which make every call of the dataset, the collator, `worker_init_fn` and the loader.
+CALLERS_FOLDER = os.path.dirname(__file__)
 
 
 class Doing(NamedTuple):
@@ -29,7 +26,7 @@ class Doing(NamedTuple):
 
     worker: int | None
     stage: Stage
-    index: Any
+    index: Index
     since: float
     slowest_seconds: float  # of the things that it has finished
 
@@ -52,11 +49,20 @@ class Draws(NamedTuple):
     states: dict[str, set[bytes]]
 
 
+class Bundle(NamedTuple):
+    """Some items in a row from one worker, and whether the dataset has asked by then which worker it is in."""
+
+    worker: int
+    has_asked: bool
+    fingerprints: list[bytes]
+
+
 @dataclass
 class Epoch:
-    """`marks` has a fingerprint for each of the first batches, or for each item with its worker."""
+    """`fingerprints` are of the first batches. A look at what each worker yields has `bundles` in their place."""
 
-    marks: list[Any] = field(default_factory=list)
+    fingerprints: list[bytes] = field(default_factory=list)
+    bundles: list[Bundle] = field(default_factory=list)
     labels: list[list[int]] = field(default_factory=list)
     count: int = 0
     whole: bool = False
@@ -73,23 +79,53 @@ class Run:
     length: int | None = None
     moved_files: set[str] = field(default_factory=set)  # inherited ones, whose position a worker has changed
     deaths: dict[int, int] = field(default_factory=dict)  # the exit status for a process id
-    memory: pd.DataFrame | None = None
     growth: tuple[float, str] | None = None
     copying: list[Finding] = field(default_factory=list)
 
 
-class Board:
-    """One process's side. A post takes a microsecond or two, and its stack is written at `deadline` or at a crash."""
+class Traces:
+    """The topics of one run. Its processes send on them, and the check reads them once it has ended."""
 
-    def __init__(self, folder: Path, worker: int | None, deadline: float) -> None:
-        self._stem = folder / str(os.getpid())
-        self._deadline = deadline
-        self.pid = os.getpid()
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.progress: Channel[Run] = Channel(folder, "progress")
+        self.faults: Channel[Fault] = Channel(folder, "fault")
+        self.draws: Channel[Draws] = Channel(folder, "draws")
+        self.hdf5_files: Channel[str] = Channel(folder, "hdf5")  # inherited ones that a worker has read
+        # The bytes of the first batches' arrays, before and after the collator.
+        self.unstacked_bytes: Channel[int] = Channel(folder, "unstacked")
+        self.stacked_bytes: Channel[int] = Channel(folder, "stacked")
+
+    def doings(self) -> dict[int, Doing]:
+        """The last post of each process."""
+        return {pid: Doing(*post) for pid, post in last_posts(self.folder, DOING_TOPIC).items()}
+
+    def stack_file(self, pid: int) -> Path:
+        """No channel: faulthandler writes it from C, as it has to where Python is stuck or has crashed."""
+        return self.folder / f"{pid}.stack"
+
+    def stack(self, pid: int) -> list[Line]:
+        """The calls below our own in the thread that loads, innermost first. Empty if the process wrote none."""
+        for thread in self.stack_file(pid).read_text(errors="replace").split("\n\n"):
+            lines = [
+                Line(_unescaped(file), int(number), _unescaped(name)) for file, number, name in FRAME.findall(thread)
+            ]
+            for at, line in enumerate(lines):
+                if os.path.dirname(line.file) == CALLERS_FOLDER:
+                    return lines[:at]
+        return []
+
+
+class Reporter:
+    """Says what one process is doing, and has its stack written at `deadline` or at a crash."""
+
+    def __init__(self, traces: Traces, worker: int | None, deadline: float) -> None:
+        self.traces = traces
         self.doing = Doing(worker, "idle", None, time.monotonic(), 0.0)
-        with self._stem.with_suffix(".board").open("w+b") as file:
-            file.truncate(BOARD_BYTES)
-            self._page = mmap.mmap(file.fileno(), BOARD_BYTES)
-        self._stack = self._stem.with_suffix(".stack").open("w")
+        self._deadline = deadline
+        self._pid = os.getpid()
+        self._board = Board(traces.folder, DOING_TOPIC)
+        self._stack = traces.stack_file(self._pid).open("w")
         faulthandler.disable()  # or it would leave torch's handlers in place of its own
         faulthandler.enable(self._stack)
         self._arm()
@@ -99,55 +135,20 @@ class Board:
 
     def _arm(self) -> None:
         """The timer is a thread in C, so it works while the stuck code holds the interpreter's lock."""
-        if self.pid == os.getpid() and (left := self._deadline - time.monotonic()) > 0:
+        if self._pid == os.getpid() and (left := self._deadline - time.monotonic()) > 0:
             faulthandler.dump_traceback_later(left, file=self._stack)
 
-    def post(self, stage: Stage, index: Any = None) -> None:
+    def post(self, stage: Stage, index: Index = None) -> None:
         """Say what this process is about to do."""
         now = time.monotonic()
         last = self.doing
         slowest = last.slowest_seconds if last.stage == "idle" else max(last.slowest_seconds, now - last.since)
         self.doing = Doing(last.worker, stage, index, now, slowest)
         try:
-            text = pickle.dumps(tuple(self.doing))
-            self._page[: len(text)] = text
-        except Exception:  # an index that is too long or cannot be pickled
-            self.post(stage)
-
-    def leave(self, kind: str, value: Any) -> None:
-        """Add a value to those of its kind."""
-        leave(self._stem.parent, kind, value)
-
-
-class Traces:
-    """The reading side."""
-
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def left(self, kind: str) -> list[Any]:
-        """The values of this kind, from all processes."""
-        return left(self._folder, kind)
-
-    def doings(self) -> dict[int, Doing]:
-        """The last post of each process."""
-        posts = {}
-        for path in self._folder.glob("*.board"):
-            with suppress(Exception):
-                posts[int(path.stem)] = Doing(*pickle.loads(path.read_bytes()))
-        return posts
-
-    def stack(self, pid: int) -> list[Line]:
-        """The calls below our own in the thread that loads, innermost first. Empty if the process wrote none."""
-        text = (self._folder / f"{pid}.stack").read_text(errors="replace")
-        for thread in text.split("\n\n"):
-            lines = [
-                Line(_unescaped(file), int(number), _unescaped(name)) for file, number, name in FRAME.findall(thread)
-            ]
-            ours = [at for at, line in enumerate(lines) if os.path.dirname(line.file) == os.path.dirname(__file__)]
-            if ours:
-                return lines[: ours[0]]
-        return []
+            self._board.post(tuple(self.doing))  # which pickles faster than its class
+        except Exception:  # an index that cannot be pickled, or for which there is no room
+            if index is not None:
+                self.post(stage)
 
 
 def _unescaped(text: str) -> str:

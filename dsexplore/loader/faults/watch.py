@@ -8,23 +8,27 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.utils import data
 
+from dsexplore.base.aliases import Batch, Collator, Dataset, Sample
 from dsexplore.base.errors import one_line
 from dsexplore.base.usercode import raised_at
+from dsexplore.loader.faults._internals import Fetcher, MakeFetcher, hook_fetchers
 from dsexplore.loader.faults.collating import fresh, odd_one
-from dsexplore.loader.faults.traces import Board, Draws, Fault, Stage
+from dsexplore.loader.faults.traces import Draws, Fault, Index, Reporter, Stage, Traces
 from dsexplore.loader.fetching import reads_batches
+from dsexplore.measure.patches import Method
 from dsexplore.measure.payload import leaves, payload_bytes, tensors
-from dsexplore.measure.randomness import generators, state_of
+from dsexplore.measure.randomness import RandomGenerator, generators, state_of
 from dsexplore.search.outputs import fingerprint
 
-PROBES, PROBE_SECONDS = 8, 0.25  # an augmentation that is applied half the time then draws in nearly every run
+T = TypeVar("T")
+PROBES = 8  # an augmentation that is applied half the time then draws in nearly every run
+PROBE_SECONDS = 0.25
 STREAM_DRAWS = 32
 SIZED_BATCHES = 8
 VOTES = 3  # further samples that say which shape is the usual one
@@ -34,54 +38,53 @@ VOTES = 3  # further samples that say which shape is the usual one
 class Watch:
     """It serves as the loader's `worker_init_fn`, so that it reaches workers however they start."""
 
-    folder: Path
+    traces: Traces
     deadline: float
-    init: Callable[[int], Any] | None = None
+    init: Callable[[int], object] | None = None
     probes: bool = True
     hdf5_files: set[int] = field(default_factory=set)  # the ids of those that are open before the workers fork
 
     def __call__(self, worker: int) -> None:
-        board = self.install(data.get_worker_info().dataset, worker)
+        reporter = self.install(data.get_worker_info().dataset, worker)
 
-        def unsendable(error: Exception, _: Any) -> None:
-            board.leave("fault", Fault(board.doing._replace(stage="sending"), one_line(error), None))
+        def unsendable(error: Exception, _: object) -> None:
+            self.traces.faults.send(Fault(reporter.doing._replace(stage="sending"), one_line(error), None))
             os._exit(1)  # the loop would wait for that batch for ever
 
         multiprocessing.queues.Queue._on_queue_feeder_error = staticmethod(unsendable)  # type: ignore[attr-defined]
         if self.hdf5_files:
-            _watch_hdf5(board, self.hdf5_files)
-        board.post("starting")
+            _watch_hdf5(self.traces, self.hdf5_files)
+        reporter.post("starting")
         if self.init:
             self.init(worker)
-        board.post("idle")
+        reporter.post("idle")
 
-    def install(self, watched: Any, worker: int | None) -> Board:
+    def install(self, watched: Dataset, worker: int | None) -> Reporter:
         """From now on, follow what a DataLoader fetches from this dataset in this process."""
-        board = Board(self.folder, worker, self.deadline)
-        kinds = data.dataloader._DatasetKind
-        create = getattr(kinds.create_fetcher, "plain", kinds.create_fetcher)
+        reporter = Reporter(self.traces, worker, self.deadline)
 
-        def create_watched(kind: int, dataset: Any, batches: bool, collate: Any, drop_last: bool) -> Any:
+        def make_watched(
+            make: MakeFetcher, is_stream: bool, dataset: Dataset, batches: bool, collate: Collator, drop_last: bool
+        ) -> Fetcher:
             if dataset is not watched:
-                return create(kind, dataset, batches, collate, drop_last)
-            fetcher = _Fetcher(board, dataset, collate, batches, kind == kinds.Iterable, self.probes)
-            fetcher.plain = create(kind, fetcher, batches, fetcher.collate, drop_last)
+                return make(dataset, batches, collate, drop_last)
+            fetcher = _Fetcher(reporter, dataset, collate, batches, is_stream, self.probes)
+            fetcher.plain = make(fetcher, batches, fetcher.collate, drop_last)
             return fetcher
 
-        create_watched.plain = create  # type: ignore[attr-defined]
-        kinds.create_fetcher = staticmethod(create_watched)
-        return board
+        hook_fetchers(make_watched)
+        return reporter
 
 
-def _watch_hdf5(board: Board, inherited: set[int]) -> None:
+def _watch_hdf5(traces: Traces, inherited: set[int]) -> None:
     """HDF5 reads at stated offsets, so a position that moves does not give it away as it does a plain file."""
     import h5py
 
-    def watched(read: Callable[..., Any]) -> Callable[..., Any]:
-        def reading(array: Any, *arguments: Any, **options: Any) -> Any:
+    def watched(read: Method) -> Method:
+        def reading(array: h5py.Dataset, *arguments: object, **options: object) -> object:
             if (file := h5py.h5i.get_file_id(array.id).id) in inherited:
                 inherited.remove(file)
-                board.leave("hdf5", os.path.abspath(array.file.filename))
+                traces.hdf5_files.send(os.path.abspath(array.file.filename))
             return read(array, *arguments, **options)
 
         return reading
@@ -93,10 +96,13 @@ def _watch_hdf5(board: Board, inherited: set[int]) -> None:
 class _Fetcher:
     """Wraps torch's fetcher for one epoch, and stands in for the dataset and the collator that this calls."""
 
-    plain: Any
+    plain: Fetcher
 
-    def __init__(self, board: Board, dataset: Any, collate: Any, batches: bool, is_stream: bool, probes: bool) -> None:
-        self._board = board
+    def __init__(
+        self, reporter: Reporter, dataset: Dataset, collate: Collator, batches: bool, is_stream: bool, probes: bool
+    ) -> None:
+        self._reporter = reporter
+        self._traces = reporter.traces
         self._dataset = dataset
         self._collate = collate
         self._batches = batches
@@ -106,27 +112,27 @@ class _Fetcher:
         self._has_failed = False
         self._count = 0
         self._items = 0
-        self._usual = list[Any]()
-        self._index: Any = None
-        self._generators: dict[str, Any] = {}
-        self._draws = Draws(board.doing.worker, time.monotonic(), defaultdict(set))
+        self._usual = list[Sample]()
+        self._index: Index = None
+        self._generators: dict[str, RandomGenerator] = {}
+        self._draws = Draws(reporter.doing.worker, time.monotonic(), defaultdict(set))
         self.__getitems__ = self._read_batch if not is_stream and reads_batches(dataset) else None
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         """torchdata's workers read the state of torch's fetcher."""
         if "plain" not in vars(self):
             raise AttributeError(name)
         return getattr(self.plain, name)
 
-    def fetch(self, index: Any) -> Any:
+    def fetch(self, index: Index) -> Batch:
         if self._probes and not self._is_stream and not self._count:
             self._probe()
-        self._count = self._count + 1
+        self._count += 1
         self._index = index
         try:
             return self.plain.fetch(index)
         finally:
-            self._board.post("idle" if self._board.doing.worker is not None else "loop")
+            self._reporter.post("idle" if self._reporter.doing.worker is not None else "loop")
 
     def _probe(self) -> None:
         """Every worker makes the same small batch several times, so equal generators go through equal states."""
@@ -140,80 +146,90 @@ class _Fetcher:
             if count and time.monotonic() > deadline:
                 break
         self._is_probing = False
-        self._board.leave("draws", self._draws)
+        self._traces.draws.send(self._draws)
 
     def _note_draws(self) -> None:
         self._generators = self._generators or generators({"dataset": self._dataset, "collate_fn": self._collate})
         for name, generator in self._generators.items():
             self._draws.states[name].add(fingerprint(state_of(generator)))
 
-    def _doing(self, stage: Stage, index: Any, function: Callable[..., Any], *arguments: Any) -> Any:
-        self._board.post(stage, index)
+    def _doing(self, stage: Stage, index: Index, function: Callable[..., T], *arguments: object) -> T:
+        self._reporter.post(stage, index)
         try:
             return function(*arguments)
         except Exception as error:
             if not (self._is_stream and isinstance(error, StopIteration)):
-                self._fail(Fault(self._board.doing, one_line(error), raised_at(error)))
+                self._fail(Fault(self._reporter.doing, one_line(error), raised_at(error)))
             raise
 
     def _fail(self, fault: Fault) -> None:
         if not self._is_probing and not self._has_failed:
             self._has_failed = True
-            self._board.leave("fault", fault)
+            self._traces.faults.send(fault)
 
-    def __getitem__(self, index: Any) -> Any:
+    def __getitem__(self, index: Index) -> Sample:
         stage: Stage = "samples" if isinstance(index, list) and not self._batches else "sample"
         return self._doing(stage, _plain(index), self._dataset.__getitem__, index)
 
-    def _read_batch(self, indices: Any) -> Any:
+    def _read_batch(self, indices: Index) -> Sample:
         return self._doing("samples", _plain(indices), self._dataset.__getitems__, indices)
 
-    def __iter__(self) -> Iterator[Any]:
-        self._stream = self._doing("item", 0, iter, self._dataset)
+    def __iter__(self) -> Iterator[Sample]:
+        self._stream: Iterator[Sample] = self._doing("item", 0, iter, self._dataset)
         return self
 
-    def __next__(self) -> Any:
+    def __next__(self) -> Sample:
         item = self._doing("item", self._items, next, self._stream)
         self._items += 1
         if self._probes and self._items <= STREAM_DRAWS:
             self._note_draws()
             if not self._items % PROBES:  # the stream or the run may end at any item
-                self._board.leave("draws", self._draws)
+                self._traces.draws.send(self._draws)
         return item
 
-    def collate(self, samples: Any) -> Any:
+    def collate(self, samples: Sample) -> Batch:
         is_list = self._batches and type(samples) is list
-        first = self._items - len(samples) if is_list else 0
-        indices = list(range(first, self._items)) if self._is_stream and is_list else _plain(self._index)
-        self._board.post("collate", indices)
+        if self._is_stream and is_list:
+            indices = list(range(self._items - len(samples), self._items))
+        else:
+            indices = _plain(self._index)
+        self._reporter.post("collate", indices)
         is_sized = not self._is_probing and self._count <= SIZED_BATCHES
         if is_sized:  # first as it will probably be, as stacking fails where shared memory is short
-            arrays = [leaf for leaf in leaves(samples) if torch.is_tensor(leaf) or isinstance(leaf, np.ndarray)]
-            self._board.leave("unstacked", payload_bytes(arrays))
+            self._traces.unstacked_bytes.send(_array_bytes(samples))
         try:
             batch = self._collate(fresh(samples))
         except Exception as error:
-            fault = Fault(self._board.doing, one_line(error), raised_at(error))
-            if is_list and len(samples) == len(indices) and not self._is_probing and not self._has_failed:
-                at, odd, fix = odd_one(self._collate, samples, self._votes())
-                doing = fault.doing if at is None else fault.doing._replace(index=indices[at])
-                fault = fault._replace(doing=doing, odd=odd, fix=fix)
-            self._fail(fault)
+            fault = Fault(self._reporter.doing, one_line(error), raised_at(error))
+            self._fail(self._narrowed(fault, samples, indices) if is_list else fault)
             raise
         if is_sized:
-            self._board.leave("stacked", payload_bytes(tensors(batch)))
+            self._traces.stacked_bytes.send(payload_bytes(tensors(batch)))
         if is_list and self._is_stream:
             self._usual = samples[:VOTES]
         return batch
 
-    def _votes(self) -> list[Any]:
+    def _narrowed(self, fault: Fault, samples: list[Sample], indices: list[Index]) -> Fault:
+        """A collator's fault, with the one sample that causes it."""
+        if len(samples) != len(indices) or self._is_probing or self._has_failed:
+            return fault
+        oddity = odd_one(self._collate, samples, self._votes())
+        if oddity.at is not None:
+            fault = fault._replace(doing=fault.doing._replace(index=indices[oddity.at]))
+        return fault._replace(odd=oddity.text, fix=oddity.fix)
+
+    def _votes(self) -> list[Sample]:
         with suppress(Exception):
             if not self._is_stream:
                 return [self._dataset[len(self._dataset) * at // (VOTES + 1)] for at in range(1, VOTES + 1)]
         return self._usual
 
 
-def _plain(index: Any) -> Any:
+def _array_bytes(samples: Sample) -> int:
+    return payload_bytes([leaf for leaf in leaves(samples) if torch.is_tensor(leaf) or isinstance(leaf, np.ndarray)])
+
+
+def _plain(index: Index) -> Index:
     if type(index) is int:
         return index
     if isinstance(index, list):

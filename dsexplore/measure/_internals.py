@@ -1,0 +1,30 @@
+"""The private names of torch that measuring and shipping rest on."""
+
+from typing import Any, TypeAlias
+
+from dsexplore.base.aliases import Loader, Tensor
+from dsexplore.base.optional import private
+
+Storage: TypeAlias = Any  # of torch, typed or untyped
+
+
+def sparse_bytes(tensor: Tensor) -> int:
+    """The public `values` and `indices` refuse a tensor that is not coalesced."""
+    return private(tensor, "_values")().nbytes + private(tensor, "_indices")().nbytes
+
+
+def untyped(storage: Storage) -> Storage:
+    """The bytes behind a typed storage. The public way warns that such storages will go."""
+    return private(storage, "_untyped_storage")
+
+
+def typed(storage: Storage, dtype: object) -> Storage:
+    """The reverse of `untyped`, also without the warning."""
+    import torch
+
+    return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def state_without_workers(loader: Loader) -> dict[str, object] | None:
+    """A DataLoader's attributes, less its persistent workers. None for a wrapper, which has no place for any."""
+    return {**vars(loader), "_iterator": None} if "_iterator" in vars(loader) else None
