@@ -1,8 +1,8 @@
 """The objects that the user's dataset can reach, found without running any of it.
 
-search/recipes/reseeding.py has a walk of its own, and the two differ. That one is exported, so it runs without dsexplore
-and imports torch. It has to find every generator, so it goes on through modules and ten times as many objects. This one
-names what it finds, and stays within milliseconds, as widgets wait for it.
+search/recipes/reseeding.py has a walk of its own, and the two differ. That one is exported, so it runs without
+dsexplore, and it imports torch. It has to find every generator, so it goes on through modules and through ten times as
+many objects. This one names what it finds, and stays within milliseconds, as widgets wait for it.
 """
 
 import functools

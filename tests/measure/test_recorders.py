@@ -117,7 +117,7 @@ def test_the_end_of_an_outer_block_passes_through_an_inner_one():
 def test_a_full_temporary_folder_does_not_harm_the_block(path, tmp_path):
     code = f"""
 import multiprocessing, os, tempfile, time, h5py, dsexplore as dx
-from dsexplore.processes.meter import own_bytes
+from dsexplore.measure.meter import own_bytes
 tempfile.tempdir = DISK
 def read(count):
     with h5py.File({str(path)!r}) as file:

@@ -37,7 +37,7 @@ def require_names() -> None:
 
 
 def leave_deaths_to_the_loop() -> None:
-    """torch's handler would raise a worker's death at any line of ours. Its loop notices that too, if it looks often."""
+    """torch's handler would raise a worker's death at any line of ours. Its loop sees that too, if it looks often."""
     from torch.utils import data
 
     _utils("signal_handling")._SIGCHLD_handler_set = True
