@@ -166,4 +166,4 @@ def read_numbers(path: Path, kind: Literal["q", "d"], count: int) -> tuple[Any, 
     try:
         return layout.unpack_from(path.read_bytes())
     except (OSError, struct.error):
-        return (0,) * count
+        return layout.unpack(bytes(layout.size))

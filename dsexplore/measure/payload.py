@@ -15,7 +15,7 @@ def leaves(batch: Batch) -> Iterator[Value]:
     pending = [batch]
     seen = {}
     while pending:
-        value = pending.pop()
+        value: Value = pending.pop()
         if not isinstance(value, int | float | str | bytes):
             if id(value) in seen:
                 continue

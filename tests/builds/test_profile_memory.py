@@ -8,6 +8,7 @@ import time
 
 import datasets
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -17,7 +18,11 @@ from IPython.core.interactiveshell import InteractiveShell
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
-from tests.support import MIB, codes, finding, linux_only, run_python
+from dsexplore.builds.profiling.cells import TuneCall
+from dsexplore.builds.profiling.profile import WriterBatch
+from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
+
+pytestmark = slow
 
 
 def above_now(extra):
@@ -53,6 +58,7 @@ def test_child_processes_count_and_the_watcher_does_not(system):
     assert psutil.Process().children() == before and (before or workers[0] == 0)
 
 
+@stack
 def test_flushes_and_batches_are_marked_and_the_writer_is_named(tmp_path):
     methods = dict(vars(ArrowWriter)), dict(vars(torch.utils.data.dataloader._BaseDataLoaderIter))
     with dx.profile_memory() as profile:
@@ -76,6 +82,7 @@ def test_the_writer_is_not_blamed_for_other_memory(tmp_path):
 
 
 @linux_only
+@stack
 def test_the_flushes_of_map_workers_are_marked(tmp_path):
     def widen(row):
         return {"blob": bytes([row["n"] + 1]) * MIB}
@@ -125,6 +132,33 @@ def test_the_profile_survives_an_exception_and_an_interrupt(tmp_path, monkeypatc
     with dx.profile_memory(limit="1000GiB") as profile:
         raise KeyboardInterrupt
     assert codes(profile) == ["interrupted"] and not list(tmp_path.iterdir())
+
+
+@stack
+def test_the_batches_of_a_loader_with_workers():
+    with dx.profile_memory() as profile:
+        list(DataLoader(torch.zeros(10, 5), 4, num_workers=1))
+    assert profile.batches["rows"].tolist() == [4, 4, 2] and not profile.findings
+
+
+def test_a_name_that_torch_has_dropped_does_not_harm_the_block(monkeypatch):
+    with monkeypatch.context() as patched:
+        patched.delattr(torch.utils.data.dataloader, "_BaseDataLoaderIter")
+        with dx.profile_memory() as profile:
+            pass
+    assert "_BaseDataLoaderIter" in finding(profile, "not-checked").message and profile.peak_bytes
+
+
+def test_a_profile_is_a_plain_record():
+    call = TuneCall("dx.tune_map", ("songs", "widen", "batched=True"), "batch_size")
+    sizes = {"main_bytes": [MIB, 900 * MIB], "worker_bytes": 0, "shared_bytes": 0, "mapped_bytes": 0}
+    samples = pd.DataFrame({"seconds": [0.0, 1.0], "memory_bytes": sizes["main_bytes"], **sizes})
+    batches = pd.DataFrame(columns=["source", "seconds", "rows", "batch_bytes", "took_seconds", "memory_bytes"])
+    batch = WriterBatch(1000, 800 * MIB, 0, 1, call.cell(), call.cell(900 * MIB), call.setting)
+    profile = dx.MemoryProfile(samples, batches, 900 * MIB, batch)
+    assert finding(profile, "writer-batch").fix.startswith("Pass a smaller batch_size=. dx.tune_map(songs, widen,")
+    assert str(profile).endswith('dx.tune_map(songs, widen, batched=True, memory_budget="900 MiB")')
+    assert "<img" in profile._repr_html_() and profile.to_dict()["writer_batch"]["tune_cell"] == call.cell()
 
 
 def test_wrong_calls():

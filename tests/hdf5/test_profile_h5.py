@@ -1,16 +1,20 @@
+import builtins
 import json
+import threading
 import time
 
 import h5py
 import numpy as np
 import pytest
 from IPython.core.interactiveshell import InteractiveShell
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, dataloader
 
 import dsexplore as dx
-from dsexplore.hdf5.profiling import log
+from dsexplore.hdf5.profiling import log, recorder
 from tests.hdf5.h5rows import Rows
-from tests.support import alone, codes, finding, linux_only
+from tests.support import codes, finding, linux_only, slow, stack
+
+pytestmark = slow
 
 ROWS = 20_000
 LAYOUTS = {
@@ -51,6 +55,7 @@ def rchar():
         return int(counters.readline().split()[1])
 
 
+@stack
 def test_each_kind_of_read_is_one_read(path):
     methods = dict(vars(h5py.Dataset))
     with h5py.File(path) as file, dx.profile_h5() as profile:
@@ -97,13 +102,37 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", [pytest.param(case, marks=[alone] * (case == "gzip")) for case in CASES])
-def test_findings(path, case):
+@pytest.mark.parametrize("case", CASES)
+def test_findings(path, case, monkeypatch):
+    monkeypatch.setattr(recorder, "_seconds_a_stored_byte", lambda array: 1.0)  # all the time of a packed array
     read, expected = CASES[case]
     with h5py.File(path) as file, dx.profile_h5() as profile:
         read(file)
     assert codes(profile) == expected and profile._repr_html_()
     assert all("test_profile_h5.py, line" in each.message for each in profile.findings if each.path)
+
+
+def test_unpacking_is_timed_for_packed_arrays_alone(path):
+    with h5py.File(path) as file, dx.profile_h5() as profile:
+        file["packed"][:9], file["x"][:9]
+    assert (profile.sites["decompress_seconds"] > 0).tolist() == [True, False]
+
+
+def test_the_public_fields_are_the_whole_record(path):
+    with h5py.File(path) as file, dx.profile_h5() as profile:
+        masks(file["x"])
+    record = dx.H5Profile(profile.reads, profile.sites, profile.seconds, profile.notes)
+    assert record.findings and record.to_dict() == profile.to_dict() and len(record.plot().axes) == 4
+
+
+def test_a_name_that_a_library_has_dropped(path, monkeypatch):
+    monkeypatch.delattr(dataloader, "_BaseDataLoaderIter")
+    with h5py.File(path) as file, dx.profile_h5() as profile:
+        file["x"][:9]
+    assert codes(profile) == ["not-checked"] and profile.read_count == 1
+    monkeypatch.delattr(h5py._objects, "phil")
+    with pytest.raises(dx.DsexploreError, match="could not be checked"), dx.profile_h5():
+        pass
 
 
 def test_the_cache_that_is_advised_cures_it(path):
@@ -142,14 +171,18 @@ def test_an_array_a_sample(tmp_path):
     assert profile.read_count == log.MOST_SITES + 50 and len(profile.sites) == log.MOST_SITES
 
 
-def test_seconds_end_a_script(path, tmp_path, capsys):
+def test_seconds_end_a_script(path, tmp_path, capsys, monkeypatch):
+    has_read = threading.Event()
+    wait = recorder.H5Recorder._wait
+    monkeypatch.setattr(recorder.H5Recorder, "_wait", lambda *arguments: has_read.wait(200) and wait(*arguments))
+    monkeypatch.setattr(builtins, "has_read", has_read, raising=False)
     script = tmp_path / "train.py"
     script.write_text(
-        f"import h5py, time\nx = h5py.File({str(path)!r})['x']\nwhile True:\n    x[:9]\n    time.sleep(0.01)"
+        f"import h5py, time\nx = h5py.File({str(path)!r})['x']\nwhile True:\n    x[:9]\n    has_read.set()\n    time.sleep(0.01)"
     )
     shell = InteractiveShell.instance()
     shell.run_line_magic("load_ext", "dsexplore")
-    profile = shell.run_cell_magic("dsexplore", "h5 --seconds 1", f"%run {script}")
+    profile = shell.run_cell_magic("dsexplore", "h5 --seconds 0.05", f"%run {script}")
     assert codes(profile) == ["stopped"] and "train.py, line 4" in profile.reads["line"][0]
     assert "Traceback" not in capsys.readouterr().out
     with dx.profile_h5(seconds=0.05) as profile:

@@ -21,9 +21,9 @@ from dsexplore.loader.faults import hazards
 from dsexplore.loader.faults.collating import odd_one
 from tests.loader import faulty
 from tests.loader.faulty import Pictures, line_of, loader
-from tests.support import MIB, ROOT, alone, codes, finding, linux_only
+from tests.support import MIB, ROOT, codes, finding, linux_only, slow, stack
 
-pytestmark = linux_only
+pytestmark = [linux_only, slow]
 
 
 def through_datasets(pictures):
@@ -35,17 +35,24 @@ def without(dataset, row):
     return data.Subset(dataset, [i for i in range(len(dataset)) if i != row])
 
 
-@alone
+def hang_of(stuck, seconds):
+    """A hang is known only when the time is over, so a machine that has not reached it by then is given more."""
+    report = dx.check(stuck, seconds=seconds)
+    if "loader-hang" not in codes(report):
+        report = dx.check(stuck, seconds=10 * seconds)
+    return finding(report, "loader-hang")
+
+
 def test_a_hang_has_its_stack_line_and_sample():
     stuck, before = faulty.with_held_lock(Pictures(faulty.wait_for_lock)), psutil.Process().children()
-    found = finding(dx.check(loader(stuck, timeout=1), seconds=6), "loader-hang")
+    found = hang_of(loader(stuck, timeout=1), seconds=5)
     assert found.row == 13 and found.message.startswith("Worker") and "← __getitem__ (faulty.py" in found.message
     assert f"{line_of(faulty.wait_for_lock)}: `with dataset.lock:`" in found.message
     assert set(psutil.Process().children()) <= set(before)
 
 
 def test_a_hang_that_holds_the_interpreter_inside_a_batched_read():
-    found = finding(dx.check(loader(through_datasets(Pictures(faulty.backtrack)), 0), seconds=12), "loader-hang")
+    found = hang_of(loader(through_datasets(Pictures(faulty.backtrack)), 0), seconds=12)
     assert found.row == 13 and line_of(faulty.backtrack) in found.message
 
 
@@ -67,12 +74,12 @@ def test_a_batch_that_cannot_be_sent():
         (Pictures(faulty.unreadable), 2, ["OSError: image file is truncated", line_of(faulty.unreadable)]),
         (faulty.PictureStream(faulty.unreadable), 0, ["item 13", line_of(faulty.unreadable)]),
         (through_datasets(Pictures(faulty.crash)), 2, ["killed by SIGSEGV", line_of(faulty.crash)]),
-        (without(Pictures(faulty.run_out_of_memory), 20), 2, ["Worker", "killed by SIGKILL"]),
+        pytest.param(without(Pictures(faulty.run_out_of_memory), 20), 2, ["Worker", "killed by SIGKILL"], marks=stack),
     ],
     ids=["raises", "stream", "crashes", "killed"],
 )
 def test_the_sample_at_fault(dataset, workers, words):
-    (found,) = dx.check(loader(dataset, workers)).findings
+    (found,) = dx.check(loader(dataset, workers), seconds=200).findings
     assert (found.code, found.row) == ("sample-error", 13) and all(word in found.message for word in words)
 
 
@@ -123,7 +130,6 @@ def states(dataset, generator):
     return kept, random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
 
 
-@alone
 def test_wrong_data_and_copied_memory_go_with_their_edits(folder):
     names, generator = faulty.long_names(), torch.Generator()
     dataset = faulty.Records(folder, names, opens_early=True)
@@ -171,6 +177,14 @@ def test_what_cannot_be_copied_is_a_finding():
     report = dx.check(loader(dataset))
     assert codes(report) == ["not-checked", "spawn-unsafe", "shared-handle"]
     assert all("`dataset.database`" in each.message for each in report.findings[1:])
+
+
+def test_a_name_that_torch_has_dropped_is_not_the_loaders_fault(monkeypatch):
+    healthy = loader(Pictures())
+    monkeypatch.delattr(data.dataloader, "_DatasetKind")
+    report = dx.check(healthy)
+    assert codes(report) == ["not-checked"] and "_DatasetKind" in report.findings[0].message
+    assert report.verdict == "The loader could not be checked."
 
 
 def test_what_cannot_be_spawned():

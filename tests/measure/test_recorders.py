@@ -15,9 +15,10 @@ import pytest
 from torch.utils.data import DataLoader, dataloader
 
 import dsexplore as dx
+from dsexplore.hdf5.profiling.recorder import H5Recorder
 from dsexplore.measure.patches import Patches
 from tests.hdf5.h5rows import Rows, on_small_disk
-from tests.support import codes, linux_only
+from tests.support import codes, linux_only, slow, stack
 
 
 @pytest.fixture
@@ -62,6 +63,7 @@ def test_two_patches_wait_for_one_import(tmp_path, monkeypatch):
     assert sorted(awaited_twice.seen) == [0, 1]
 
 
+@slow
 def test_overlapping_profiles_each_see_their_own_time(path):
     before = patched_state()
     first, second, memory = dx.profile_h5(seconds=600), dx.profile_h5(seconds=600), dx.profile_memory("1000GiB")
@@ -76,6 +78,7 @@ def test_overlapping_profiles_each_see_their_own_time(path):
     assert patched_state() == before
 
 
+@slow
 def test_profiles_that_overlap_in_two_threads(path):
     before = patched_state()
     entered, may_end = threading.Event(), threading.Event()
@@ -96,23 +99,31 @@ def test_profiles_that_overlap_in_two_threads(path):
     assert patched_state() == before
 
 
+@slow
 @linux_only
+@stack
 def test_nested_profiles_both_see_workers(path):
     with dx.profile_h5() as outer, dx.profile_h5() as inner:
         list(DataLoader(Rows(path, 100), 20, num_workers=2))
     assert outer.read_count == inner.read_count == 200
 
 
-def test_the_end_of_an_outer_block_passes_through_an_inner_one():
+@slow
+def test_the_end_of_an_outer_block_passes_through_an_inner_one(monkeypatch):
     reached = []
-    with dx.profile_h5(seconds=0.5) as outer:
+    entered = threading.Event()
+    wait = H5Recorder._wait
+    monkeypatch.setattr(H5Recorder, "_wait", lambda *arguments: entered.wait(200) and wait(*arguments))
+    with dx.profile_h5(seconds=0.01) as outer:
         with dx.profile_h5(seconds=600):
+            entered.set()
             time.sleep(600)
         reached.append("the rest")
     assert not reached
     assert codes(outer) == ["stopped", "no-reads"]
 
 
+@slow
 @linux_only
 def test_a_full_temporary_folder_does_not_harm_the_block(path, tmp_path):
     code = f"""
@@ -140,6 +151,7 @@ print(repr(profile), os.listdir(DISK))"""
     assert lines == ["20000 False", "0 True True", "<MemoryProfile: memory-limit> ['filler']"]
 
 
+@slow
 @linux_only
 def test_a_killed_kernel_leaves_no_folder(tmp_path):
     code = """

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -5,6 +6,7 @@ import sys
 import textwrap
 import threading
 import time
+import types
 
 import h5py
 import numpy as np
@@ -12,12 +14,14 @@ import psutil
 import pytest
 
 import dsexplore as dx
+from dsexplore.base.errors import NotCheckedError
+from dsexplore.measure import child
 from dsexplore.measure.runner import Runner, trial_module
-from tests.support import MIB, linux_only
+from tests.support import MIB, linux_only, slow, stack
 
 
 def descendants():
-    return {child.pid for child in psutil.Process().children(recursive=True)}
+    return {each.pid for each in psutil.Process().children(recursive=True)}
 
 
 def alive(pid):
@@ -35,25 +39,28 @@ def act(payload, what):
     return eval(what, {**globals(), "signal": signal, "module": trial_module()})
 
 
+@slow
+@stack
 def test_every_ending_is_an_outcome_and_leaves_no_process(system, tmp_path):
     endings = [
         ("1 / 0", "failed", "ZeroDivisionError"),
         ("os.kill(os.getpid(), signal.SIGKILL)", "failed", "killed by SIGKILL"),
         ("os._exit(3)", "failed", "exited with status 3"),
         ("sum(range(10**12))", "timed out", "hung"),
-        ("[b'x' * 2**24 for _ in range(200)], time.sleep(9)", "over budget", "budget of 600 MiB"),
+        ("[b'x' * 2**24 for _ in range(200)], time.sleep(99)", "over budget", "budget of 600 MiB"),
         ("module.ANSWER", "ok", ""),
     ]
     before = descendants()
     with Runner({"pids": tmp_path / "pids"}) as runner:
         for what, status, reason in endings:
-            seconds = 4 if status == "timed out" else 60
+            seconds = 1 if status == "timed out" else 60
             outcome = runner.run(act, code="ANSWER = 42", seconds=seconds, budget_bytes=600 * MIB, what=what)
             assert outcome.status == status and reason in outcome.reason and outcome.peak_bytes < 1000 * MIB
             assert not any(alive(int(pid)) for pid in (tmp_path / "pids").read_text().split())
     assert outcome.value == 42 and descendants() <= before and not runner.scratch.exists()
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_outlives_an_interrupt_or_the_kernel(system, tmp_path, ending):
@@ -71,14 +78,16 @@ def test_nothing_outlives_an_interrupt_or_the_kernel(system, tmp_path, ending):
         while not (tmp_path / "mark").exists():
             assert kernel.poll() is None
             time.sleep(0.05)
-        children = [child.pid for child in psutil.Process(kernel.pid).children(recursive=True)]
+        children = [each.pid for each in psutil.Process(kernel.pid).children(recursive=True)]
         kernel.send_signal(ending)
         assert kernel.communicate(timeout=60)[0].strip() == ("['interrupted']" if ending == signal.SIGINT else "")
-    for _ in range(200):
-        time.sleep(0.05 * any(map(alive, children)))
+    deadline = time.monotonic() + 60
+    while any(map(alive, children)) and time.monotonic() < deadline:
+        time.sleep(0.05)
     assert len(children) >= 3 and not any(map(alive, children)) and not list((tmp_path / "tmp").glob("dsx-*"))
 
 
+@slow
 def test_open_arrays_travel_by_name(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file["x"] = [1, 2, 3]
@@ -99,6 +108,33 @@ def test_what_cannot_travel_is_named():
         pass
 
 
+def test_a_name_that_torch_has_dropped_is_not_the_datasets_fault(monkeypatch):
+    class TypedStorage:
+        pass
+
+    monkeypatch.setitem(sys.modules, "torch.storage", types.SimpleNamespace(TypedStorage=TypedStorage))
+    with pytest.raises(NotCheckedError, match="_untyped_storage"), Runner({"dataset": TypedStorage()}):
+        pass
+
+
+def note_and_die(payload):
+    child.note("begun")
+    worker = multiprocessing.Process(target=child.note, args=("in a worker",))
+    worker.start()
+    worker.join()
+    os._exit(3)
+
+
+@slow
+@stack
+def test_the_last_note_of_a_run_or_its_workers_outlives_it():
+    with Runner({}) as runner:
+        outcome = runner.run(note_and_die, seconds=200, budget_bytes=2**31)
+    assert (outcome.status, outcome.exit_status, outcome.note) == ("failed", 3, "in a worker")
+
+
+@slow
+@stack
 def test_a_copy_has_what_a_fork_would_and_is_no_larger(tmp_path):
     import torch
 

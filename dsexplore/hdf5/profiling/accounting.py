@@ -4,49 +4,74 @@ import math
 import os
 import threading
 from collections import OrderedDict
-from typing import Any
+from collections.abc import Sequence
 
+import h5py
 import numpy as np
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.units import KIB
 from dsexplore.base.usercode import Line
 from dsexplore.hdf5.profiling.journal import Journal
 from dsexplore.hdf5.profiling.loaders import Pass
 from dsexplore.hdf5.profiling.log import Log, Site
-from dsexplore.hdf5.profiling.selections import ALL, KINDS, OTHER, Axis, across, along
+from dsexplore.hdf5.profiling.selections import ALL, KINDS, OTHER, Axis, Index, across, along
 from dsexplore.hdf5.profiling.trace import MOST_STREAMS, NO_STREAM, Array, Stream
-from dsexplore.hdf5.profiling.views import View, view_of
+from dsexplore.hdf5.profiling.views import View, Wrapper, view_of
 
 SIEVE_BYTES = 64 * KIB  # the least that HDF5 reads from a contiguous array
 LARGE_BYTES = 256 * KIB
 ROW_INDEXES = (slice, int, np.int64)  # that take whole rows, and cannot be changed after the read
 
-# Whether a read is the first through its handle, its index, its conversion as for `view_of`, and its loader's batch.
-Asked = tuple[bool, Any, tuple[Any, Any] | None, int]
+CHECKSUM_AND_SHUFFLE = (h5py.h5z.FILTER_FLETCHER32, h5py.h5z.FILTER_SHUFFLE)  # the filters that pack nothing
+
+# These are made at each read, for which a NamedTuple takes ten times as long.
+Conversion = tuple[np.dtype | None, Wrapper]  # as for `view_of`
+# Whether a read is the first through its handle, its index, its conversion, and its loader's batch.
+Asked = tuple[bool, Index, Conversion | None, int]
+Callers = tuple[int | str, ...]
+
+
+def _compression(dataset: h5py.Dataset) -> str | None:
+    """h5py has no name for the filter of a plugin."""
+    if dataset.compression and dataset.compression != "unknown":
+        return dataset.compression
+    plist = dataset.id.get_create_plist()
+    for at in reversed(range(plist.get_nfilters())):
+        number, _, _, name = plist.get_filter(at)
+        if number not in CHECKSUM_AND_SHUFFLE:
+            return name.decode(errors="replace").split(";")[0] or None
+    return None
+
+
+def _array_of(dataset: h5py.Dataset, file: str, counts: bool) -> Array:
+    shape = dataset.shape or ()
+    size = math.prod(shape) * dataset.dtype.itemsize
+    compression = _compression(dataset)
+    packing = dataset.id.get_storage_size() / size if compression and size else 1.0
+    return Array(
+        file=file,
+        key=dataset.name or "(unnamed)",
+        shape=shape,
+        item_bytes=dataset.dtype.itemsize,
+        chunks=dataset.chunks,
+        compression=compression,
+        packing=packing or 1.0,
+        cache_bytes=dataset.id.get_access_plist().get_chunk_cache()[1] if dataset.chunks else 0,
+        is_counted=counts and dataset.file.driver != "core" and os.path.isfile(file),
+    )
 
 
 class Tracked:
     """An array, with what is needed at each read worked out once."""
 
-    def __init__(self, dataset: Any, file: str, counts: bool) -> None:
-        shape = dataset.shape or ()
-        chunks = dataset.chunks
-        opened = dataset.file
-        is_counted = counts and opened.driver != "core" and os.path.isfile(file)
-        size = math.prod(shape) * dataset.dtype.itemsize
-        plist = dataset.id.get_create_plist()
-        filters = [plist.get_filter(at) for at in range(plist.get_nfilters())]
-        packers = [
-            name.decode(errors="replace").split(";")[0] for number, _, _, name in filters if number not in (2, 3)
-        ]
-        compression = (dataset.compression if dataset.compression != "unknown" else None) or "".join(packers[-1:])
-        packing = dataset.id.get_storage_size() / size if compression and size else 1.0
-        cache = dataset.id.get_access_plist().get_chunk_cache()[1] if chunks else 0
-        facts = (shape, dataset.dtype.itemsize, chunks, compression or None, packing or 1.0, cache, is_counted)
-        self.array = Array(file, dataset.name or "(unnamed)", *facts)
+    def __init__(self, dataset: h5py.Dataset, file: str, counts: bool) -> None:
+        self.array = _array_of(dataset, file, counts)
+        shape = self.array.shape
+        chunks = self.array.chunks
         self.shape: tuple[int, ...] = shape
         self.dtype = dataset.dtype
-        self.is_counted = is_counted
+        self.is_counted = self.array.is_counted
         self.has_objects = dataset.dtype.hasobject
         self.row_values = math.prod(shape[1:])
         self.item_bytes = dataset.dtype.itemsize
@@ -58,7 +83,7 @@ class Tracked:
         self.chunk_bytes = math.prod(self.grid) * self.item_bytes
         self.last = -1
         self.sites: dict[tuple[Line | None, int], int] = {}  # their numbers in the log
-        self.streams: dict[tuple[Any, ...], int] = {}
+        self.streams: dict[tuple[object, ...], int] = {}
         self.cached: OrderedDict[int, None] = OrderedDict()
 
     def estimate(self, rows: Axis, cells: int, requested: int) -> float:
@@ -73,11 +98,11 @@ class Tracked:
             fetches = 0
             while at < rows.length:
                 at = beyond[at]
-                fetches = fetches + 1
+                fetches += 1
             return fetches * self.chunk_bytes
         room = array.cache_bytes // (self.chunk_bytes * cells or 1) if array.chunks else 1
         if rows.indices is None:
-            touched: Any = range(rows.first // step, rows.last // step + 1)[-max(1, min(room, rows.cells)) :]
+            touched: Sequence[int] = range(rows.first // step, rows.last // step + 1)[-max(1, min(room, rows.cells)) :]
             hits = int(rows.first // step in self.cached)
         else:
             touched = np.unique(rows.indices // step).tolist()
@@ -94,15 +119,15 @@ class Origin:
     """An array, and the line that reads it in one thread, for one chain of callers or one pass over a DataLoader."""
 
     def __init__(
-        self, log: Log | Journal, tracked: Tracked, line: Line | None, callers: tuple[Any, ...], current: Pass
+        self, log: Log | Journal, tracked: Tracked, line: Line | None, callers: Callers, current: Pass
     ) -> None:
         self._log = log
         self.tracked = tracked
         self._line = line
-        self._place = (line, callers, current[0])
+        loader, self._pass = current
+        self._place = (line, callers, loader)
         self._thread = threading.get_native_id()
-        self._pass = current[1]
-        self._latest: tuple[Any, int] = (None, NO_STREAM)  # columns, and their stream
+        self._latest: tuple[object, int] = (None, NO_STREAM)  # columns, and their stream
         self.turn = 0  # how many reads it has made
         self.ratio = 0.0  # of bytes fetched to bytes requested, while its reads are large and steady
 
@@ -112,7 +137,7 @@ class Origin:
             sites[self._line, kind] = self._log.add_site(Site(self.tracked.array, self._line, KINDS[kind]))
         return sites[self._line, kind]
 
-    def _stream(self, index: Any, conversion: tuple[Any, Any] | None) -> int:
+    def _stream(self, index: Index, conversion: Conversion | None) -> int:
         """Most reads take the same columns as the one before, which saves working out their view."""
         columns = index[1:] if type(index) is tuple else ()
         first = index[0] if type(index) is tuple and index else index
@@ -133,7 +158,7 @@ class Origin:
             streams[key] = self._log.add_stream(Stream(self.tracked.array, *self._place, view))
         return streams.get(key, NO_STREAM)
 
-    def add(self, asked: Asked, result: Any, began: float, took: float, fetched: float | None) -> None:
+    def add(self, asked: Asked, result: Value, began: float, took: float, fetched: float | None) -> None:
         is_new, index, conversion, fetch = asked
         tracked = self.tracked
         shape = tracked.shape
@@ -146,18 +171,23 @@ class Origin:
             else:
                 rows, values, cells = across(index, shape, grid)
         except (ValueError, TypeError, IndexError, ZeroDivisionError):  # a scalar, a region, a mask of every value
-            rows, values, cells = Axis(OTHER if shape else ALL, 0, 0, 1, 1), int(np.size(result)), 1
+            rows = Axis(OTHER if shape else ALL, 0, 0, 1, 1)
+            values = int(np.size(result))
+            cells = 1
         kind, first, last, length, chunk_rows, indices = rows
-        requested = length * values * tracked.item_bytes + (_objects_bytes(result) if tracked.has_objects else 0)
+        requested = length * values * tracked.item_bytes
+        if tracked.has_objects:
+            requested += _objects_bytes(result)
         if not tracked.is_counted:
             if is_new:
                 tracked.cached.clear()
             fetched = tracked.estimate(rows, cells, requested) if kind != OTHER and shape else requested
         elif fetched is None:
-            fetched = requested * (self.ratio or tracked.array.packing)
+            ratio = self.ratio or tracked.array.packing
+            fetched = requested * ratio
         else:
             is_steady = requested >= LARGE_BYTES and abs(fetched / requested / tracked.array.packing - 1) < 0.1
-            self.ratio = fetched / requested * is_steady if requested else 0.0
+            self.ratio = fetched / requested if is_steady else 0.0
         chunks = chunk_rows * cells
         is_again = first // grid[0] == tracked.last // grid[0]
         is_missed = is_again and fetched > (chunk_rows - 0.5) * cells * tracked.chunk_bytes * tracked.array.packing
@@ -168,7 +198,7 @@ class Origin:
         tracked.last = last
 
 
-def _objects_bytes(result: Any) -> int:
+def _objects_bytes(result: Value) -> int:
     """The strings and ragged arrays that a read of variable length gave."""
     items = result.flat if getattr(result, "dtype", None) == "O" else [result]
     return sum(len(item) if isinstance(item, bytes | str) else getattr(item, "nbytes", 0) for item in items)

@@ -5,21 +5,23 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Callable
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from time import perf_counter
+from types import FrameType
 from typing import Any
 
 import h5py
-from h5py._objects import phil
+import numpy as np
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.usercode import Line, is_user_file
-from dsexplore.hdf5.profiling.accounting import ROW_INDEXES, Origin, Tracked
+from dsexplore.hdf5.profiling._internals import h5py_dataset_globals, h5py_lock, handle_number, require_handle_numbers
+from dsexplore.hdf5.profiling.accounting import ROW_INDEXES, Asked, Callers, Conversion, Origin, Tracked
 from dsexplore.hdf5.profiling.journal import Journal
 from dsexplore.hdf5.profiling.loaders import NO_PASS, LoaderWatch, Pass
 from dsexplore.hdf5.profiling.log import Log
-from dsexplore.measure.patches import Patches
+from dsexplore.measure.patches import Method, Patches, Wrapper
 
 COUNTER = "/proc/thread-self/io"
 MOST_KNOWN = 4096  # handles, arrays and origins; past that they are looked up afresh
@@ -27,14 +29,19 @@ MOST_KNOWN = 4096  # handles, arrays and origins; past that they are looked up a
 # there are this many, except in a worker, which may be killed at any moment.
 WAITING_READS = 256
 COUNT_EVERY = 8  # of large slices that have fetched just what they asked for; counting costs them 3%
-H5PY_GLOBALS = vars(h5py._hl.dataset)
 OUTERMOST = ("<module>", "fetch")  # a cell or a script, and a DataLoader's call of its dataset
+OriginKey = tuple[int, Callers, Pass, int]  # the first is a handle, and the last a thread
+# With its result, when it began and ended, and the text of the counter before and after.
+WaitingRead = tuple[Origin, Asked, Value, float, float, bytes, bytes]
 
 
 class Hooks:
     """Records until the patches are undone: into `log` in the block's own process, and into `folder` in a worker."""
 
     def __init__(self, folder: Path, patches: Patches, worker_pass: Pass | None = None) -> None:
+        require_handle_numbers()
+        self._lock = h5py_lock()  # which a read takes anyway
+        self._h5py_globals = h5py_dataset_globals()
         self.log = Log()
         self._folder = folder
         self._owner = 0 if worker_pass else os.getpid()
@@ -43,22 +50,22 @@ class Hooks:
         self._inside = False
         self._is_closed = False
         self._counters: dict[int, int] = {}  # an open counter for each thread
-        self._waiting: list[tuple[Any, ...]] = []
+        self._waiting: list[WaitingRead] = []
         self._journal: Journal | None = None
-        self._watch = LoaderWatch(patches)
-        self._loaders = self._watch.loaders
+        self.watch = LoaderWatch(patches)
+        self._loaders = self.watch.loaders
         self._loaders.current = worker_pass or NO_PASS
         patches.wrap(h5py.Dataset, "__getitem__", self._wrapper(0, "args"))
         patches.wrap(h5py.Dataset, "__array__", self._wrapper(sys.maxsize, ""))
         patches.wrap(h5py.Dataset, "read_direct", self._wrapper(1, "source_sel"))
         patches.wrap(BaseProcess, "start", self._starter)
 
-    def _starter(self, original: Any) -> Any:
+    def _starter(self, original: Method) -> Method:
         name = f"_dsexplore_{id(self)}"
 
-        def start(process: Any) -> None:
+        def start(process: BaseProcess) -> None:
             before = self._loaders.current
-            self._loaders.current = self._watch.starting()  # which a forked worker keeps
+            self._loaders.current = self.watch.starting()  # which a forked worker keeps
             setattr(process, name, self)  # which a spawned worker unpickles
             try:
                 original(process)
@@ -68,7 +75,7 @@ class Hooks:
 
         return start
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _in_spawned_worker, (self._folder, self._loaders.current)
 
     def _begin(self) -> None:
@@ -78,7 +85,7 @@ class Hooks:
         self._pid = os.getpid()
         self._handles: dict[int, Tracked] = {}
         self._arrays: dict[tuple[bytes, bytes], Tracked] = {}
-        self._origins: dict[tuple[Any, ...], Origin] = {}
+        self._origins: dict[OriginKey, Origin] = {}
         self._may_wait = WAITING_READS
         if self._pid != self._owner:
             self._may_wait = 0
@@ -91,56 +98,65 @@ class Hooks:
             self._journal.close()
 
     def close(self) -> None:
-        with phil:
+        with self._lock:
             self._is_closed = True  # for a read that another thread has begun
             self._add_up()
             self._release()
 
-    def _wrapper(self, position: int, keyword: str) -> Callable[[Any], Any]:
+    def _wrapper(self, position: int, keyword: str) -> Wrapper:
         """For a method that takes its index at this position, or by this name."""
 
-        def wrapper(original: Any) -> Any:
-            def read(dataset: Any, *arguments: Any, **options: Any) -> Any:
-                with phil:  # h5py's own lock, which the read takes anyway
+        def wrapper(original: Method) -> Method:
+            def read(dataset: h5py.Dataset, *arguments: object, **options: Any) -> Value:
+                with self._lock:
                     if self._pid != os.getpid():
                         self._begin()
                     if self._inside or self._is_closed or (self._journal and self._journal.is_closed):
                         return original(dataset, *arguments, **options)
-                    frame, conversion = _user_frame(options.get("new_dtype"))
+                    frame, conversion = _user_frame(options.get("new_dtype"), self._h5py_globals)
                     if keyword == "source_sel":  # which converts to the type of its destination
-                        conversion = (getattr(arguments[0] if arguments else options.get("dest"), "dtype", None), None)
-                    key = dataset._id.id, _callers(frame), self._loaders.current, threading.get_ident()
+                        destination = arguments[0] if arguments else options.get("dest")
+                        conversion = (getattr(destination, "dtype", None), None)
+                    key = handle_number(dataset), _callers(frame), self._loaders.current, threading.get_ident()
                     origin = self._origins.get(key)
                     is_new = False
                     if origin is None:
-                        if not dataset._id.valid:  # h5py has the better message for a closed file
+                        if not dataset.id.valid:  # h5py has the better message for a closed file
                             return original(dataset, *arguments, **options)
                         origin, is_new = self._new_origin(key, dataset, frame)
                     index = arguments[position] if len(arguments) > position else options.get(keyword)
-                    origin.turn = origin.turn + 1
-                    counter = 0
-                    if self._counts and not (origin.ratio and type(index) is slice and origin.turn % COUNT_EVERY):
-                        counter = self._counters.get(threading.get_native_id()) or self._new_counter()
-                    self._inside = True
-                    try:
-                        before = counter and os.pread(counter, 32, 0)
-                        began = perf_counter()
-                        result = original(dataset, *arguments, **options)
-                        ended = perf_counter()
-                        after = counter and os.pread(counter, 32, 0)
-                    finally:
-                        self._inside = False
-                    # A list or a mask may be changed once the read is over, and a result must not be kept alive.
-                    is_plain = type(index) in ROW_INDEXES and not origin.tracked.has_objects
                     asked = (is_new, () if index is None else index, conversion, self._loaders.fetches)
-                    self._waiting.append((origin, asked, None if is_plain else result, began, ended, before, after))
-                    if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
-                        self._add_up()
-                return result
+                    return self._measured(origin, asked, original, (dataset, *arguments), options)
 
             return read
 
         return wrapper
+
+    def _measured(
+        self, origin: Origin, asked: Asked, read: Method, arguments: tuple[object, ...], options: dict[str, object]
+    ) -> Value:
+        """Makes the read, with its time and the bytes that the system counts meanwhile."""
+        index_type = type(asked[1])
+        origin.turn += 1
+        counter = 0
+        is_predictable = origin.ratio and index_type is slice and origin.turn % COUNT_EVERY
+        if self._counts and not is_predictable:
+            counter = self._counters.get(threading.get_native_id()) or self._new_counter()
+        self._inside = True
+        try:
+            before = os.pread(counter, 32, 0) if counter else b""
+            began = perf_counter()
+            result = read(*arguments, **options)
+            ended = perf_counter()
+            after = os.pread(counter, 32, 0) if counter else b""
+        finally:
+            self._inside = False
+        # A list or a mask may be changed once the read is over, and a result must not be kept alive.
+        is_plain = index_type in ROW_INDEXES and not origin.tracked.has_objects
+        self._waiting.append((origin, asked, None if is_plain else result, began, ended, before, after))
+        if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
+            self._add_up()
+        return result
 
     def _add_up(self) -> None:
         self._waiting.reverse()
@@ -162,7 +178,7 @@ class Hooks:
             os.close(self._counters.pop(ended))
         return self._counters.setdefault(threading.get_native_id(), os.open(COUNTER, os.O_RDONLY))
 
-    def _new_origin(self, key: tuple[Any, ...], dataset: Any, frame: Any) -> tuple[Origin, bool]:
+    def _new_origin(self, key: OriginKey, dataset: h5py.Dataset, frame: FrameType) -> tuple[Origin, bool]:
         handle, callers, current, _ = key
         for known in (self._handles, self._arrays, self._origins):
             if len(known) >= MOST_KNOWN:
@@ -178,12 +194,12 @@ class Hooks:
         return self._origins[key], is_new
 
 
-def _user_frame(new_dtype: Any) -> tuple[Any, tuple[Any, Any] | None]:
+def _user_frame(new_dtype: np.dtype | None, h5py_globals: object) -> tuple[FrameType, Conversion | None]:
     """The user's frame that reads, and the conversion that h5py's `astype`, `fields` or `asstr` makes on the way."""
-    frame: Any = sys._getframe(3)  # past the hook, and the layer that `Patches` puts around it
+    frame = sys._getframe(3)  # past the hook, and the layer that `Patches` puts around it
     wrapper = None
     while frame.f_back and not is_user_file(frame.f_code.co_filename):
-        if frame.f_globals is H5PY_GLOBALS and frame.f_code.co_name == "__getitem__":
+        if frame.f_globals is h5py_globals and frame.f_code.co_name == "__getitem__":
             wrapper = frame.f_locals.get("self")
         frame = frame.f_back
     if new_dtype is None and wrapper is None:
@@ -191,10 +207,11 @@ def _user_frame(new_dtype: Any) -> tuple[Any, tuple[Any, Any] | None]:
     return frame, (new_dtype, wrapper)
 
 
-def _callers(frame: Any) -> tuple[int | str, ...]:
+def _callers(frame: FrameType) -> Callers:
     """The file and the line of this frame, and the lines of those that called it."""
-    found = [frame.f_code.co_filename, frame.f_lineno]
-    while frame.f_code.co_name not in OUTERMOST and (frame := frame.f_back):
+    found: list[int | str] = [frame.f_code.co_filename, frame.f_lineno]
+    while frame.f_code.co_name not in OUTERMOST and (caller := frame.f_back):
+        frame = caller
         if is_user_file(frame.f_code.co_filename):
             found.append(frame.f_lineno)
     return tuple(found)
@@ -203,7 +220,8 @@ def _callers(frame: Any) -> tuple[int | str, ...]:
 def _path_of(name: bytes) -> str:
     """A file object goes by its repr, which may hold its path."""
     file = os.fsdecode(name)
-    file = match[1] if (match := re.fullmatch(r"<.*name='(.+)'>", file)) else file
+    if match := re.fullmatch(r"<.*name='(.+)'>", file):
+        file = match[1]
     return os.path.abspath(file) if os.path.isfile(file) else file
 
 

@@ -2,6 +2,9 @@
 
 The file holds the log as it once was, and each later change. It is written and never mapped, as a mapped file on a
 full disk kills its process.
+
+It is not a `Channel` of measure/, which keeps every message and opens its file for each. A worker may make millions of
+reads of some microseconds, so this file stays open, and starts again from the totals before it grows large.
 """
 
 import os
@@ -10,7 +13,9 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import BinaryIO
+
+import numpy as np
 
 from dsexplore.hdf5.profiling.log import Log, Site
 from dsexplore.hdf5.profiling.trace import Stream
@@ -25,7 +30,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self._path = folder / f"{time.time_ns()}-{os.getpid()}.reads"
         self._log = Log()
-        self._file: Any = None
+        self._file: BinaryIO | None = None
         self._written = 0
         self.is_closed = False
         self._start_again()
@@ -38,14 +43,14 @@ class Journal:
         self._write("add_stream", stream)
         return self._log.add_stream(stream)
 
-    def add_read(self, read: tuple[float, ...], indices: Any) -> None:
+    def add_read(self, read: tuple[float, ...], indices: np.ndarray | None) -> None:
         self._write("add_read", read, indices)
         self._log.add_read(read, indices)
 
-    def _write(self, *change: Any) -> None:
+    def _write(self, *change: object) -> None:
         if self._written > MOST_BYTES:
             self._start_again()
-        if self.is_closed:
+        if self.is_closed or self._file is None:
             return
         content = pickle.dumps(change)
         self._written += len(content)

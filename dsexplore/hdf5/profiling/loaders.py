@@ -5,11 +5,15 @@ import sys
 import threading
 import traceback
 import weakref
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from dsexplore.measure.patches import Patches
+from dsexplore.base.aliases import Batch
+from dsexplore.base.errors import NotCheckedError
+from dsexplore.hdf5.profiling._internals import Sampler, fetcher_class, iterated, iterator_class
+from dsexplore.measure.patches import Method, Patches
 
 
 class Loader(NamedTuple):
@@ -37,26 +41,33 @@ class Loaders(threading.local):
 class LoaderWatch:
     def __init__(self, patches: Patches) -> None:
         self.loaders = Loaders()
+        self.unseen = ""  # why loaders could not be followed
         self._patches = patches
-        self._passes: weakref.WeakKeyDictionary[Any, Pass] = weakref.WeakKeyDictionary()
+        self._passes: weakref.WeakKeyDictionary[object, Pass] = weakref.WeakKeyDictionary()
         self._turns = itertools.count(1)
-        self._iterator_type: Any = ()
+        self._iterator_type: type | tuple[()] = ()
         patches.when_imported("torch.utils.data.dataloader", self._patch)
 
-    def _patch(self, module: Any) -> None:
-        self._iterator_type = module._BaseDataLoaderIter
-        self._patches.wrap(module._BaseDataLoaderIter, "__next__", self._wrapper)
-        self._patches.wrap(module._utils.fetch._MapDatasetFetcher, "fetch", self._counter)
+    def _patch(self, module: ModuleType) -> None:
+        try:
+            iterator = iterator_class(module)
+            fetcher = fetcher_class(module)
+        except NotCheckedError as error:  # which must not end the user's block
+            self.unseen = str(error)
+            return
+        self._iterator_type = iterator
+        self._patches.wrap(iterator, "__next__", self._wrapper)
+        self._patches.wrap(fetcher, "fetch", self._counter)
 
-    def _counter(self, original: Any) -> Any:
-        def fetch(*arguments: Any, **options: Any) -> Any:
+    def _counter(self, original: Method) -> Method:
+        def fetch(*arguments: object, **options: object) -> Batch:
             self.loaders.fetches += 1
             return original(*arguments, **options)
 
         return fetch
 
-    def _wrapper(self, original: Any) -> Any:
-        def next_batch(iterator: Any) -> Any:
+    def _wrapper(self, original: Method) -> Method:
+        def next_batch(iterator: object) -> Batch:
             before = self.loaders.current
             self.loaders.current = self._pass_of(iterator)
             try:
@@ -73,7 +84,7 @@ class LoaderWatch:
                 return self._pass_of(frame.f_locals["self"])
         return self.loaders.current
 
-    def _pass_of(self, iterator: Any) -> Pass:
+    def _pass_of(self, iterator: object) -> Pass:
         if iterator not in self._passes:
             try:
                 loader = _describe(iterator)
@@ -83,12 +94,12 @@ class LoaderWatch:
         return self._passes[iterator]
 
 
-def _describe(iterator: Any) -> Loader:
+def _describe(iterator: object) -> Loader:
     from torch.utils import data
 
-    sampler = iterator._index_sampler
-    loader = Loader(is_iterable=isinstance(iterator._dataset, data.IterableDataset))
-    if iterator._auto_collation or isinstance(sampler, data.BatchSampler):
+    dataset, sampler, makes_batches = iterated(iterator)
+    loader = Loader(is_iterable=isinstance(dataset, data.IterableDataset))
+    if makes_batches or isinstance(sampler, data.BatchSampler):
         if not _is_plain(sampler, data.BatchSampler):
             return loader._replace(odd_sampler=type(sampler).__name__)
         loader = loader._replace(batch_size=sampler.batch_size, drop_last=sampler.drop_last)
@@ -108,5 +119,5 @@ def _describe(iterator: Any) -> Loader:
     return loader._replace(odd_sampler=type(sampler).__name__)
 
 
-def _is_plain(sampler: Any, kind: Any) -> bool:
+def _is_plain(sampler: Sampler, kind: type[Sampler]) -> bool:
     return isinstance(sampler, kind) and type(sampler).__iter__ is kind.__iter__

@@ -6,7 +6,7 @@ sample, and the rows of the first reads of each loop as a trace.
 
 import itertools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +24,9 @@ MOST_SAMPLES = 20_000
 # What is known of one read. In a DataLoader, `turn` is the number of the pass, and `fetch` that of the thread's batch.
 READ = ["site", "stream", "thread", "turn", "fetch", "at", "seconds", "kind", "first", "last", "rows", "chunk_rows"]
 READ += ["requested_bytes", "fetched_bytes", "chunks_touched", "forward", "opens", "again", "is_missed"]
-PENDING_READS, PENDING_NUMBERS = 512, 2**16  # reads are added up together, which costs each of them little
+# Reads are added up together, which costs each of them little.
+PENDING_READS = 512
+PENDING_NUMBERS = 2**16
 
 
 class Site(NamedTuple):
@@ -45,7 +47,7 @@ class Log:
         self.trace = Trace()
         self._chance = np.random.default_rng(0)  # not the user's generator
         self._pending: list[tuple[float, ...]] = []
-        self._listed: dict[int, Any] = {}  # the row numbers of pending reads that are no slices
+        self._listed: dict[int, np.ndarray] = {}  # the row numbers of pending reads that are no slices
         self._listed_count = 0
 
     def add_site(self, site: Site) -> int:
@@ -58,7 +60,7 @@ class Log:
         """Its number."""
         return self.trace.add_stream(stream)
 
-    def add_read(self, read: tuple[float, ...], indices: Any) -> None:
+    def add_read(self, read: tuple[float, ...], indices: np.ndarray | None) -> None:
         """`read` has the values of `READ`. `indices` are the rows that a list or a mask took."""
         if indices is not None:
             self._listed[len(self._pending)] = indices
@@ -84,7 +86,7 @@ class Log:
                 self.trace.cut(pending[0][READ.index("at")])
             raise
 
-    def _add_to_totals(self, reads: dict[str, Any]) -> None:
+    def _add_to_totals(self, reads: dict[str, np.ndarray]) -> None:
         sites = reads["site"].astype(int)
         amounts = {
             **reads,
@@ -99,7 +101,7 @@ class Log:
             else:
                 column += np.bincount(sites, amounts[name], MOST_SITES)
 
-    def _add_to_sample(self, new: Any) -> None:
+    def _add_to_sample(self, new: np.ndarray) -> None:
         """A full sample drops every other read by chance, and takes half as many from then on."""
         self.sample = np.concatenate([self.sample, new[self._chance.random(len(new)) < self.share]])
         if len(self.sample) > MOST_SAMPLES:
@@ -107,8 +109,16 @@ class Log:
             self.share /= 2
 
 
-def merge(own: Log, workers: Iterable[Log]) -> tuple[list[Site], Any, Any, Trace]:
-    """The sites of all processes, a row of totals for each, a sample of all reads, and the trace."""
+class Merged(NamedTuple):
+    """The logs of all processes: a row of `TOTALS` for each site, and one of `SAMPLE` for some of the reads."""
+
+    sites: list[Site]
+    totals: np.ndarray
+    sample: np.ndarray
+    trace: Trace
+
+
+def merge(own: Log, workers: Iterable[Log]) -> Merged:
     places: dict[Site, int] = {}
     totals = np.zeros((MOST_SITES, len(TOTALS)))
     sample = np.zeros((0, len(SAMPLE)))
@@ -126,10 +136,10 @@ def merge(own: Log, workers: Iterable[Log]) -> tuple[list[Site], Any, Any, Trace
             parts = [(sample, share), (new, log.share)]
             sample = np.concatenate([part[chance.random(len(part)) < wanted / had] for part, had in parts])
             share = wanted
-    return list(places), totals[: len(places)], sample[np.argsort(sample[:, 1])], own.trace
+    return Merged(list(places), totals[: len(places)], sample[np.argsort(sample[:, 1])], own.trace)
 
 
-def _add_totals(log: Log, places: dict[Site, int], totals: Any) -> list[int]:
+def _add_totals(log: Log, places: dict[Site, int], totals: np.ndarray) -> list[int]:
     """The merged number of each of the log's sites."""
     most = TOTALS.index("most_rows")
     numbers = []

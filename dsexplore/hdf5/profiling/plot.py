@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.ticker import FuncFormatter, NullLocator
 
@@ -11,7 +12,9 @@ from dsexplore.base.units import format_bytes, format_seconds
 from dsexplore.report.canvas import BLUE, GRID, Plot, canvas, labelled_bars, whole_ticks
 
 BARS = 5
-MOMENTS, BANDS = 120, 60  # the cells of the map
+# The cells of the map.
+MOMENTS = 120
+BANDS = 60
 
 
 def plot_reads(
@@ -47,17 +50,18 @@ def plot_reads(
     return figure
 
 
-def _draw_map(axes: Any, reads: pd.DataFrame, rows: int, chunk_rows: int) -> None:
+def _draw_map(axes: Axes, reads: pd.DataFrame, rows: int, chunk_rows: int) -> None:
     """A read spreads over the chunks from its first row to its last, for as long as it took."""
     cells = max(1, -(-rows // chunk_rows))
     bands = min(BANDS, cells)
     began = reads["at_seconds"].min()
     span = (reads["at_seconds"] + reads["seconds"]).max() - began
     heat = np.zeros((bands, MOMENTS))
-    starts, ends = (
-        ((reads["at_seconds"] + extra - began) / span * (MOMENTS - 1e-6)).astype(int) for extra in (0, reads["seconds"])
-    )
-    lows, highs = (reads[name].clip(0) // chunk_rows * bands // cells for name in ("first_row", "last_row"))
+    moments_a_second = (MOMENTS - 1e-6) / span
+    starts = ((reads["at_seconds"] - began) * moments_a_second).astype(int)
+    ends = ((reads["at_seconds"] + reads["seconds"] - began) * moments_a_second).astype(int)
+    lows = reads["first_row"].clip(0) // chunk_rows * bands // cells
+    highs = reads["last_row"].clip(0) // chunk_rows * bands // cells
     for start, end, low, high, length in zip(starts, ends, lows, highs, reads["rows"], strict=True):
         patch = heat[low : high + 1, start : max(end, start + 1)]
         patch += length / max(1, len(patch))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from dsexplore.base import codes
+from dsexplore.base.codes import Code
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.hdf5.profiling.causes import causes
 from dsexplore.hdf5.profiling.log import Site
@@ -27,10 +28,11 @@ class H5Profile(Result):
     kind = "h5-profile"
     derived = ("read_count", "amplification", "amplification_is_estimate")
     reads: pd.DataFrame
-    sites: pd.DataFrame  # a row for each array, line and kind of selection
+    sites: pd.DataFrame  # a row for each array, line and kind of selection, with how the array is stored
     seconds: float  # of the whole block
     notes: tuple[Finding, ...] = ()
-    _sites: tuple[Site, ...] = ()  # beside the rows of `sites`
+    # Only a tuning needs these: the source of each row of `sites`, and the order of the rows that were read.
+    _sites: tuple[Site, ...] = ()
     _trace: Trace = field(default_factory=Trace)
 
     @property
@@ -46,7 +48,7 @@ class H5Profile(Result):
     @property
     def amplification_is_estimate(self) -> bool:
         """Whether it comes from a model of HDF5, as the system did not count the bytes."""
-        return not all(site.array.is_counted for site in self._sites)
+        return not self.sites["is_counted"].all()
 
     @cached_property
     def _slowest(self) -> pd.DataFrame:
@@ -55,14 +57,14 @@ class H5Profile(Result):
     @cached_property
     def findings(self) -> list[Finding]:  # type: ignore[override]
         """Each cause once, at the site where it took longest."""
-        by_code: dict[str, list[Finding]] = {}
-        for totals in self._slowest.itertuples():
-            for cause in causes(self._sites[totals.Index], totals):
+        by_code: dict[Code, list[Finding]] = {}
+        for site in self._slowest.itertuples():
+            for cause in causes(site):
                 by_code.setdefault(cause.code, []).append(cause)
-        found = [
-            replace(first, message=first.message + f" It shows in {counted(len(rest), 'more place')}." * bool(rest))
-            for first, *rest in by_code.values()
-        ]
+        found = []
+        for first, *rest in by_code.values():
+            more = f" It shows in {counted(len(rest), 'more place')}." if rest else ""
+            found.append(replace(first, message=first.message + more))
         if not self.read_count:
             fix = "Only h5py is seen, not PyTables or netCDF4. Start DataLoader workers inside the block."
             found.append(Finding.of(codes.NO_READS, "The block made no read through h5py.", fix))
@@ -72,7 +74,9 @@ class H5Profile(Result):
     def verdict(self) -> str:
         if not self.read_count:
             return "No h5py read was recorded."
-        fetched = f"{'an estimated ' * self.amplification_is_estimate}{self.amplification:,.1f}×"
+        fetched = f"{self.amplification:,.1f}×"
+        if self.amplification_is_estimate:
+            fetched = f"an estimated {fetched}"
         return (
             f"{counted(self.read_count, 'read')} took {format_seconds(self.sites['seconds'].sum())} in a block of "
             f"{format_seconds(self.seconds)}, and fetched {fetched} the "
@@ -83,16 +87,16 @@ class H5Profile(Result):
         """Time by line and by kind of selection, the sizes of reads, and the chunks that they touched over time."""
         from dsexplore.hdf5.profiling.plot import plot_reads
 
-        places = [site.line.place if site.line else "inside a library" for site in self._sites]
-        by_line, by_kind = (self.sites.groupby(keys)["seconds"].sum() for keys in (places or "line", "selection"))
-        array = self._sites[self._slowest.index[0]].array if self._sites else None
-        mapped = (
-            self.reads[(self.reads["key"] == array.key) & (self.reads["file"] == array.file)] if array else self.reads
-        )
-        rows, chunk = ((array.shape or (1,))[0], array.chunks and array.chunks[0]) if array else (1, None)
-        return plot_reads(
-            by_line, by_kind, self.reads["requested_bytes"], mapped, array.key if array else "", rows, chunk
-        )
+        by_line = self.sites.groupby("place")["seconds"].sum()
+        by_kind = self.sites.groupby("selection")["seconds"].sum()
+        sizes = self.reads["requested_bytes"]
+        if self.sites.empty:
+            return plot_reads(by_line, by_kind, sizes, self.reads, "", 1, None)
+        site = next(self._slowest.itertuples())
+        its_reads = self.reads[(self.reads["key"] == site.key) & (self.reads["file"] == site.file)]
+        rows = site.shape[0] if site.shape else 1
+        chunk_rows = site.chunks[0] if site.chunks else None
+        return plot_reads(by_line, by_kind, sizes, its_reads, site.key, rows, chunk_rows)
 
     def _table(self) -> Table | None:
         rows = [

@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import h5py
 import numpy as np
@@ -22,6 +23,7 @@ from dsexplore.measure.scratch import swept_after_a_kill
 from dsexplore.report.findings import Finding
 
 REPEAT_SECONDS = 2.0  # for code that catches the first interrupt and goes on
+LABELS = ["file", "key", "selection", "line"]
 TIMED_ARRAYS = 4  # the slowest compressed ones have their decompression timed
 
 
@@ -51,30 +53,72 @@ class H5Recorder(Recorder[H5Profile]):
             seconds = REPEAT_SECONDS if self._stopped else 0.01
 
     def _record(self, notes: list[Finding]) -> H5Profile:
-        found, totals, sample, trace = log.merge(self._hooks.log, worker_logs(self._folder))
+        merged = log.merge(self._hooks.log, worker_logs(self._folder))
         if not (self._folder / WHOLE).exists():
             message = "Some reads of workers were not recorded, as the temporary folder is full."
             fix = "Free some space there, or set TMPDIR to another folder, and profile again."
             notes.append(Finding.of(codes.RECORD_INCOMPLETE, message, fix))
-        names = [(site.array.file, site.array.key, site.selection, str(site.line or "")) for site in found]
-        labels = pd.DataFrame(names, columns=["file", "key", "selection", "line"])
-        whole = [name for name in log.TOTALS if name != "seconds"]
-        sites = labels.join(pd.DataFrame(totals, columns=log.TOTALS).astype(dict.fromkeys(whole, int)))
-        reads = pd.DataFrame(sample, columns=log.SAMPLE).astype(dict.fromkeys(["site", *log.SAMPLE[3:]], int))
-        reads = labels.iloc[reads["site"]].reset_index(drop=True).join(reads.drop(columns="site"))
-        reads["at"] -= self._began
-        reads = reads.rename(columns={"at": "at_seconds", "first": "first_row", "last": "last_row"})
-        slowest = [found[at].array for at in sites["seconds"].sort_values(ascending=False).index]
-        packed = list(dict.fromkeys(array for array in slowest if array.compression))[:TIMED_ARRAYS]
-        pace = {array: _seconds_a_stored_byte(array) for array in packed}
-        sites["decompress_seconds"] = (sites["fetched_bytes"] * [pace.get(site.array, 0.0) for site in found]).clip(
-            upper=sites["seconds"]
-        )
+        if self._hooks.watch.unseen:
+            message = f"Reads were not told apart by their DataLoader. {self._hooks.watch.unseen}"
+            notes.append(Finding.of(codes.NOT_CHECKED, message, "All reads were recorded.", severity="warning"))
+        sites = _site_table(merged)
         if self._stopped:
             count = counted(sites["reads"].sum(), "read")
             message = f"The block was ended after {format_seconds(self._seconds)} and {count}."
             notes.append(Finding.of(codes.STOPPED, message, "The rest of it did not run."))
-        return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(found), trace)
+        reads = _read_table(merged, sites, self._began)
+        return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(merged.sites), merged.trace)
+
+
+def _site_table(merged: log.Merged) -> pd.DataFrame:
+    names = [(site.array.file, site.array.key, site.selection, str(site.line or "")) for site in merged.sites]
+    whole = [name for name in log.TOTALS if name != "seconds"]
+    totals = pd.DataFrame(merged.totals, columns=log.TOTALS).astype(dict.fromkeys(whole, int))
+    totals["decompress_seconds"] = _decompress_seconds([site.array for site in merged.sites], totals)
+    details = pd.DataFrame(map(_details, merged.sites), columns=list(_Details._fields))
+    return pd.concat([pd.DataFrame(names, columns=LABELS), totals, details], axis="columns")
+
+
+class _Details(NamedTuple):
+    """What the findings and the plot need to know of a site, beside its totals."""
+
+    place: str
+    shape: tuple[int, ...]
+    item_bytes: int
+    chunks: tuple[int, ...]
+    compression: str
+    packing: float
+    cache_bytes: int
+    is_counted: bool
+
+
+def _details(site: log.Site) -> _Details:
+    array = site.array
+    return _Details(
+        place=site.line.place if site.line else "inside a library",
+        shape=array.shape,
+        item_bytes=array.item_bytes,
+        chunks=array.chunks or (),
+        compression=array.compression or "",
+        packing=array.packing,
+        cache_bytes=array.cache_bytes,
+        is_counted=array.is_counted,
+    )
+
+
+def _read_table(merged: log.Merged, sites: pd.DataFrame, began: float) -> pd.DataFrame:
+    reads = pd.DataFrame(merged.sample, columns=log.SAMPLE).astype(dict.fromkeys(["site", *log.SAMPLE[3:]], int))
+    reads = sites[LABELS].iloc[reads["site"]].reset_index(drop=True).join(reads.drop(columns="site"))
+    reads["at"] -= began
+    return reads.rename(columns={"at": "at_seconds", "first": "first_row", "last": "last_row"})
+
+
+def _decompress_seconds(arrays: list[Array], totals: pd.DataFrame) -> "pd.Series[float]":
+    """For each row of totals and its array."""
+    slowest = [arrays[at] for at in totals["seconds"].sort_values(ascending=False).index]
+    packed = list(dict.fromkeys(array for array in slowest if array.compression))[:TIMED_ARRAYS]
+    pace = {array: _seconds_a_stored_byte(array) for array in packed}
+    return (totals["fetched_bytes"] * [pace.get(array, 0.0) for array in arrays]).clip(upper=totals["seconds"])
 
 
 def _seconds_a_stored_byte(array: Array) -> float:
@@ -84,7 +128,10 @@ def _seconds_a_stored_byte(array: Array) -> float:
         open(array.file, "rb") as stream,
         h5py.File(stream, rdcc_nbytes=0) as file,
     ):
-        dataset, corner, gaps = file[array.key], (0,) * len(array.shape), []
+        dataset = file[array.key]
+        corner = (0,) * len(array.shape)
+        stored_seconds = []
+        unpacked_seconds = []
         # Through the low-level API, which a profile around this one does not record.
         value = np.zeros((), dataset.dtype)
         space = dataset.id.get_space()
@@ -94,8 +141,9 @@ def _seconds_a_stored_byte(array: Array) -> float:
             size = len(dataset.id.read_direct_chunk(corner)[1])
             middle = time.perf_counter()
             dataset.id.read(h5py.h5s.create_simple((1,)), space, value, h5py.h5t.py_create(dataset.dtype))
-            gaps.append(time.perf_counter() - 2 * middle + began)
-        return max(0.0, min(gaps)) / size
+            unpacked_seconds.append(time.perf_counter() - middle)
+            stored_seconds.append(middle - began)
+        return max(0.0, min(unpacked_seconds) - min(stored_seconds)) / size
     return 0.0
 
 

@@ -2,7 +2,8 @@
 
 import array
 import math
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,9 @@ MOST_STREAMS = 2000
 # Reads, and row numbers of lists and masks. A stream has its own limit so that one long loop leaves room for the next.
 STREAM_READS = 50_000
 STREAM_NUMBERS = 2**19
-MOST_VALUES, MOST_NUMBERS = 3 * STREAM_READS * len(COLUMNS), 3 * STREAM_NUMBERS  # in one process: 12 MiB each
+# In one process, 12 MiB each.
+MOST_VALUES = 3 * STREAM_READS * len(COLUMNS)
+MOST_NUMBERS = 3 * STREAM_NUMBERS
 MERGED = 3  # times as much, for all processes together
 NO_STREAM = -1
 
@@ -45,13 +48,21 @@ class Stream(NamedTuple):
     view: View
 
 
+@dataclass
+class _Room:
+    """What may still be traced of one stream."""
+
+    reads: int
+    numbers: int
+
+
 class Trace:
     def __init__(self) -> None:
         self.streams: dict[Stream, int] = {}
         self.seconds: list[float] = []  # of all the reads of each stream, traced or not
         self.ends: list[float] = []  # the time of each stream's first read that is not traced
         self.lost_at = math.inf  # the time of the first read of a stream for which there was no room
-        self._room: list[list[int]] = []
+        self._room: list[_Room] = []
         self._reads = array.array("d")
         self._numbers = array.array("q")
 
@@ -60,10 +71,10 @@ class Trace:
             self.streams[stream] = len(self.streams)
             self.seconds.append(0.0)
             self.ends.append(math.inf)
-            self._room.append([STREAM_READS, STREAM_NUMBERS])
+            self._room.append(_Room(STREAM_READS, STREAM_NUMBERS))
         return self.streams.get(stream, NO_STREAM)
 
-    def add_reads(self, reads: dict[str, Any], listed: dict[int, Any]) -> None:
+    def add_reads(self, reads: dict[str, np.ndarray], listed: dict[int, np.ndarray]) -> None:
         """`reads` has a column for each of the log's figures, and `listed` the rows of those that are no slices."""
         table = np.column_stack([*(reads[name] for name in COLUMNS[:-2]), reads["rows"], np.full(len(reads["at"]), -1)])
         for stream in np.unique(reads["stream"]).astype(int).tolist():
@@ -84,16 +95,16 @@ class Trace:
 
     def _room_for(self, stream: int) -> int:
         """In reads."""
-        reads, numbers = self._room[stream]
-        is_full = numbers <= 0 or len(self._reads) >= MOST_VALUES or len(self._numbers) >= MOST_NUMBERS
-        return 0 if is_full else reads
+        room = self._room[stream]
+        is_full = room.numbers <= 0 or len(self._reads) >= MOST_VALUES or len(self._numbers) >= MOST_NUMBERS
+        return 0 if is_full else room.reads
 
-    def _keep(self, stream: int, table: Any, places: Any, listed: dict[int, Any]) -> None:
-        self._room[stream][0] -= len(places)
+    def _keep(self, stream: int, table: np.ndarray, places: np.ndarray, listed: dict[int, np.ndarray]) -> None:
+        self._room[stream].reads -= len(places)
         for place in listed.keys() & places.tolist():
             table[place, -1] = len(self._numbers)
             self._numbers.frombytes(listed[place].astype(np.int64).tobytes())
-            self._room[stream][1] -= len(listed[place])
+            self._room[stream].numbers -= len(listed[place])
         self._reads.frombytes(table[places].tobytes())
 
     def absorb(self, other: "Trace") -> None:
@@ -119,7 +130,7 @@ class Trace:
         table = table.astype({name: np.int64 for name in COLUMNS if name != "at"})
         return table.sort_values("at", kind="stable", ignore_index=True)
 
-    def rows(self, reads: pd.DataFrame) -> Any:
+    def rows(self, reads: pd.DataFrame) -> np.ndarray:
         """The numbers of the rows that these reads took, one read after another."""
         first, last, length, offset = (reads[name].to_numpy() for name in ("first", "last", "length", "offset"))
         places = np.arange(length.sum()) - np.repeat(np.cumsum(length) - length, length)

@@ -1,8 +1,12 @@
 """What a read takes of each row, and the type that it converts that to."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+
+from dsexplore.hdf5.profiling.selections import Index
+
+Wrapper: TypeAlias = Any  # what h5py's `fields` or `asstr` returns
 
 
 class View(NamedTuple):
@@ -23,30 +27,36 @@ WHOLE_ROWS = View()
 WHOLE_AXIS = ("slice", None, None, None)
 
 
-def view_of(index: Any, ndim: int, stored: Any, converted: Any, wrapper: Any) -> View:
-    """`converted` is the dtype that h5py was asked for, if any. `wrapper` is what `fields` or `asstr` returned."""
+def view_of(index: Index, ndim: int, stored: np.dtype, asked_for: np.dtype | None, wrapper: Wrapper) -> View:
+    """`asked_for` is the type that h5py is to convert to, if any."""
+    view = WHOLE_ROWS if asked_for is None else _conversion(stored, np.dtype(asked_for), wrapper)
+    if view.obstacle:
+        return view
     parts = index if type(index) is tuple else (index,)
-    names = tuple(part for part in parts if isinstance(part, str))
-    fields: Any = names[0] if len(names) == 1 else names or None
-    converted = None if converted is None else np.dtype(converted)
-    astype = None
-    if converted is not None and converted.names:
-        if not all(name in (stored.names or ()) and stored[name] == converted[name] for name in converted.names):
-            return View(obstacle="converts the fields of a compound type")
-        fields = fields or getattr(wrapper, "extract_field", None) or converted.names
-    elif converted is not None and converted != stored:
-        if converted.kind not in "biufcST":
-            return View(obstacle=f"converts to {converted}")
-        astype = "T" if converted.kind == "T" else converted.str
-    asstr = (wrapper.encoding, wrapper.errors) if hasattr(wrapper, "encoding") else None
     try:
         columns = _columns([part for part in parts if not isinstance(part, str)], ndim)
     except (TypeError, ValueError):
         return View(obstacle="selects by something other than numbers, slices, lists or masks")
-    return View(columns, astype, fields, asstr)
+    names = tuple(part for part in parts if isinstance(part, str))
+    fields = names[0] if len(names) == 1 else names
+    asstr = (wrapper.encoding, wrapper.errors) if hasattr(wrapper, "encoding") else None
+    return View(columns, view.astype, fields or view.fields, asstr)
 
 
-def _columns(parts: list[Any], ndim: int) -> tuple[Any, ...]:
+def _conversion(stored: np.dtype, converted: np.dtype, wrapper: Wrapper) -> View:
+    """The view of whole rows that are read as another type."""
+    if converted.names:
+        if not all(name in (stored.names or ()) and stored[name] == converted[name] for name in converted.names):
+            return View(obstacle="converts the fields of a compound type")
+        return View(fields=getattr(wrapper, "extract_field", None) or converted.names)
+    if converted == stored:
+        return WHOLE_ROWS
+    if converted.kind not in "biufcST":
+        return View(obstacle=f"converts to {converted}")
+    return View(astype="T" if converted.kind == "T" else converted.str)
+
+
+def _columns(parts: list[Index], ndim: int) -> tuple[object, ...]:
     for at, part in enumerate(parts):
         if part is Ellipsis:
             parts[at : at + 1] = [slice(None)] * (ndim - len(parts) + 1)
@@ -57,7 +67,7 @@ def _columns(parts: list[Any], ndim: int) -> tuple[Any, ...]:
     return tuple(columns)
 
 
-def _plain(part: Any) -> Any:
+def _plain(part: Index) -> object:
     if isinstance(part, slice):
         return ("slice", *(None if end is None else int(end) for end in (part.start, part.stop, part.step)))
     given = np.asarray(part)

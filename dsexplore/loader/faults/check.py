@@ -87,8 +87,8 @@ class _Check:
         if not run.growth:
             return
         count = run.epochs[0].count
-        samples = count * (getattr(torch_loader(self.loader), "batch_size", None) or 1)
-        if samples < BUFFER_FILLS * _buffered_samples(self.loader) * max(1, self.order.workers):
+        batch_size = getattr(torch_loader(self.loader), "batch_size", None) or 1
+        if count * batch_size < BUFFER_FILLS * _buffered_samples(self.loader) * max(1, self.order.workers):
             self.uncovered.append("leaks, as the shuffle buffer was still filling")
         else:
             yield leak_finding(run.growth, count, available_bytes(), 0, run.length)

@@ -7,7 +7,7 @@ import shutil
 import types
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class _SpawnRehearsal(pickle.Pickler):
         super().__init__(types.SimpleNamespace(write=lambda _: None))
         self.last: object = None
 
-    def reducer_override(self, value: object) -> object:
+    def reducer_override(self, value: object) -> Any:
         self.last = value
         if _is_in_a_cell(value):
             raise pickle.PicklingError("a new process cannot import it")

@@ -1,0 +1,25 @@
+"""A dataset for albumentations, in a light module of its own, which workers import."""
+
+import numpy as np
+from torch.utils import data
+
+
+class Augmented:
+    """Sample 13 has `odd_side` in place of the usual side."""
+
+    def __init__(self, transform, odd_side=8):
+        self.transform = transform
+        self.odd_side = odd_side
+
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, index):
+        side = self.odd_side if index == 13 else 8
+        picture = np.random.default_rng(index).integers(0, 255, (side, side, 3), np.uint8)
+        return self.transform(image=picture)["image"]
+
+
+def reseed_transform(_):
+    info = data.get_worker_info()
+    info.dataset.transform.set_random_seed(info.seed % 2**32)
