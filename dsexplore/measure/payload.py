@@ -22,8 +22,10 @@ def leaves(batch: Batch) -> Iterator[Value]:
             seen[id(value)] = value  # kept, so that its id is not used again
         if isinstance(value, Mapping):
             pending += reversed(list(value.values()))
-        elif isinstance(value, list | tuple | set | frozenset) or getattr(value, "dtype", None) == "O":
-            pending += reversed(list(getattr(value, "flat", value)))
+        elif isinstance(value, list | tuple | set | frozenset):
+            pending += reversed(list(value))
+        elif getattr(value, "dtype", None) == "O":
+            pending += reversed(list(value.flat if hasattr(value, "flat") else value))
         elif dataclasses.is_dataclass(value):
             pending += [getattr(value, field.name, None) for field in reversed(dataclasses.fields(value))]
         elif _own_bytes(value) is None and hasattr(value, "__dict__") and not callable(value):

@@ -21,7 +21,7 @@ def image_folder(tmp_path):
     for number in range(16):
         pixels = np.random.default_rng(number).integers(0, 255, (16, 16, 3), np.uint8)
         Image.fromarray(pixels).save(tmp_path / "cat" / f"{number:02}.png")
-    v2 = torchvision.transforms.v2
+    v2 = pytest.importorskip("torchvision.transforms.v2")
     transform = v2.Compose([v2.ToImage(), v2.RandomResizedCrop(8), v2.RandomHorizontalFlip()])
     return torchvision.datasets.ImageFolder(tmp_path, transform)
 
@@ -65,7 +65,8 @@ def stateful():
 def test_a_healthy_stateful_loader(stateful):
     healthy = stateful(faulty.PictureStream(None), 4, num_workers=1, persistent_workers=True)
     report = dx.check(healthy, seconds=AMPLE_SECONDS)
-    assert codes(report) == [] and "a whole epoch of 8 batches" in report.coverage
+    assert [(each.code, each.severity) for each in report.findings] == [("same-order", "info")]  # it does not shuffle
+    assert "a whole epoch of 8 batches" in report.coverage
 
 
 def test_the_sample_at_fault_in_a_stateful_loader(stateful):
