@@ -87,7 +87,8 @@ def detections(torchvision, v2):
 
 def test_tv_tensors_in_a_dataset(detections):
     image, target = dx.explore(detections).page["rows"][0]["cells"]
-    assert np.array_equal(pixels_of(image), PIXELS[:, ::-1]) and "[[20, 0, 24, 4]]" in target["text"]
+    assert np.array_equal(pixels_of(image), PIXELS[:, ::-1])
+    assert json.loads(target["text"]) == {"boxes": "int64 (1, 4)", "mask": "uint8 (16, 24)"}
 
 
 def test_tv_tensors_in_the_batches_of_a_detector(detections):
