@@ -102,16 +102,20 @@ def _sizes(own: Output, other: Output, order: Order) -> Iterator[Difference]:
     if None not in (own.length, other.length) and own.length != other.length:
         yield Difference("rows", f"an epoch has {other.length:,} batches, and not {own.length:,}")
     for mine, theirs in _pairs(own, other):
-        is_counted = (mine.whole and theirs.whole) or (mine.whole and theirs.rows > mine.rows)
-        is_short = theirs.whole and theirs.rows < mine.rows
-        if mine.rows != theirs.rows and (is_counted or is_short):
+        if _rows_differ(mine, theirs):
             yield Difference("rows", f"there are {theirs.rows:,} rows{_where(own, mine)}, and not {mine.rows:,}")
-        expected = max((batch.size for batch in mine.batches), default=0)
-        found = max((batch.size for batch in theirs.batches), default=0)
+        expected = mine.batch_size
+        found = theirs.batch_size
         # In another order, a small job may be dealt out so that no batch is full.
         may_be_smaller = order != "same" and theirs.whole and 2 * expected > theirs.rows
         if found > expected or (found < expected and not may_be_smaller):
             yield Difference("batch size", f"a batch has {counted(found, 'row')}, and not {expected:,}")
+
+
+def _rows_differ(mine: Pass, theirs: Pass) -> bool:
+    """The shorter of two passes may only have been cut off, unless it is whole."""
+    shorter = mine if mine.rows < theirs.rows else theirs
+    return mine.rows != theirs.rows and shorter.whole
 
 
 def _draws(own: Output, other: Output) -> Iterator[Difference]:
@@ -200,7 +204,8 @@ def _covered(own: Output, order: Order, varying: set[str]) -> str:
     epochs = len({each.epoch for each in own.passes})
     ranks = len({each.rank for each in own.passes})
     text = counted(own.passes[0].rows, "row")
-    text = text if _is_whole(own) else f"the first {text}"
+    if not _is_whole(own):
+        text = f"the first {text}"
     if epochs > 1:
         text += f" in each of {epochs} epochs"
     if ranks > 1:

@@ -6,10 +6,11 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dsexplore.base.aliases import Sample, Tensor, Value
 from dsexplore.base.optional import is_instance
 
 MARK_BYTES = 8
@@ -18,7 +19,7 @@ SCALARS = (str, bytes, int, float, complex, type(None), np.generic, os.PathLike)
 ABSENT = b""  # the mark of a column that a sample lacks
 
 
-def fingerprint(value: Any) -> bytes:
+def fingerprint(value: object) -> bytes:
     """A mark that two values share if they have the same types, shapes and content, in whichever process."""
     digest = hashlib.sha256()
     for piece in _pieces(value, MOST_DEPTH):
@@ -26,7 +27,7 @@ def fingerprint(value: Any) -> bytes:
     return digest.digest()[:MARK_BYTES]
 
 
-def _pieces(value: Any, depth: int) -> Iterator[bytes]:
+def _pieces(value: object, depth: int) -> Iterator[bytes]:
     yield _kind(value).encode()
     if isinstance(value, bytes | bytearray):
         yield f"{len(value)}:".encode() + value
@@ -41,7 +42,7 @@ def _pieces(value: Any, depth: int) -> Iterator[bytes]:
             yield from _pieces(member, depth - 1)
 
 
-def _kind(value: Any) -> str:
+def _kind(value: Value) -> str:
     """Such as "str" or "Tensor of float32"."""
     if isinstance(value, np.ndarray) or is_instance(value, "torch", "Tensor"):
         is_text = getattr(value.dtype, "kind", "") == "U"  # whose width is that of its longest value
@@ -51,11 +52,11 @@ def _kind(value: Any) -> str:
     return type(value).__name__
 
 
-def _is_dense_tensor(value: Any) -> bool:
+def _is_dense_tensor(value: Value) -> bool:
     return is_instance(value, "torch", "Tensor") and str(value.layout) == "torch.strided" and not value.is_nested
 
 
-def _plain_array(value: Any) -> np.ndarray | None:
+def _plain_array(value: Value) -> np.ndarray | None:
     """The numbers of an array, a dense tensor or a picture."""
     if _is_dense_tensor(value):
         tensor = value.detach().cpu()
@@ -70,7 +71,7 @@ def _plain_array(value: Any) -> np.ndarray | None:
     return None
 
 
-def _members(value: Any) -> Iterable[tuple[Any, Any]]:
+def _members(value: Value) -> Iterable[tuple[object, object]]:
     if isinstance(value, Mapping):
         return sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, list | tuple | range):
@@ -80,14 +81,23 @@ def _members(value: Any) -> Iterable[tuple[Any, Any]]:
     if isinstance(value, np.ndarray):  # of objects, or of records with padding between their fields
         return [("items", value.tolist())]
     if is_instance(value, "torch", "Tensor"):
-        if value.is_nested:
-            return enumerate(value.unbind())
-        sparse = value.to_sparse().coalesce()
-        return enumerate([tuple(value.shape), sparse.indices(), sparse.values()])
+        return enumerate(_tensor_parts(value))
     if is_instance(value, "pandas", "DataFrame", "Series"):
         return _members(value.to_dict())
     if hasattr(value, "to_pylist"):
         return enumerate(value.to_pylist())
+    return _attributes(value)
+
+
+def _tensor_parts(tensor: Tensor) -> Sequence[object]:
+    """Of one that is nested or sparse."""
+    if tensor.is_nested:
+        return tensor.unbind()
+    sparse = tensor.to_sparse().coalesce()
+    return [tuple(tensor.shape), sparse.indices(), sparse.values()]
+
+
+def _attributes(value: object) -> Iterable[tuple[object, object]]:
     if dataclasses.is_dataclass(value):
         return [(each.name, getattr(value, each.name, None)) for each in dataclasses.fields(value)]
     if getattr(value, "__dict__", None) and not callable(value):
@@ -96,7 +106,7 @@ def _members(value: Any) -> Iterable[tuple[Any, Any]]:
     return [("text", repr(value))] if has_own_text else []
 
 
-def _fields(value: Any, name: str = "", depth: int = MOST_DEPTH) -> Iterator[tuple[str, Any]]:
+def _fields(value: Value, name: str = "", depth: int = MOST_DEPTH) -> Iterator[tuple[str, object]]:
     """The columns of a batch or a sample, with names such as "image", "0" or "target.boxes"."""
     is_sequence = isinstance(value, list | tuple)
     is_column = is_sequence and all(isinstance(item, SCALARS) for item in value) and (name or isinstance(value, list))
@@ -121,14 +131,14 @@ class Batch:
     columns: Mapping[str, Column]
 
     @classmethod
-    def of(cls, batch: Any) -> "Batch":
+    def of(cls, batch: object) -> "Batch":
         """Of a collated batch, whose arrays and lists have a row a sample."""
         columns = {name: _column(value) for name, value in _fields(batch)}
         lengths = Counter(len(column.marks) for column in columns.values())
         return cls(max(lengths, key=lengths.__getitem__, default=0), columns)
 
     @classmethod
-    def of_samples(cls, samples: Sequence[Any]) -> "Batch":
+    def of_samples(cls, samples: Sequence[Sample]) -> "Batch":
         """Of samples that are not collated. Padding has not yet made a row depend on the others in its batch."""
         kinds = defaultdict[str, set[str]](set)
         marks = defaultdict[str, list[bytes]](lambda: [ABSENT] * len(samples))
@@ -139,10 +149,10 @@ class Batch:
         return cls(len(samples), {name: Column(frozenset(kinds[name]), tuple(marks[name])) for name in marks})
 
 
-def _column(value: Any) -> Column:
+def _column(value: Value) -> Column:
     if isinstance(value, list | tuple):
         return Column(frozenset(map(_kind, value)), tuple(map(fingerprint, value)))
-    rows: Any = _plain_array(value) if _is_dense_tensor(value) else value
+    rows: Value = _plain_array(value) if _is_dense_tensor(value) else value
     if not isinstance(rows, np.ndarray) or not rows.ndim:
         rows = [value]
     return Column(frozenset([_kind(value)]), tuple(map(fingerprint, rows)))
@@ -160,6 +170,11 @@ class Pass:
     @property
     def rows(self) -> int:
         return sum(batch.size for batch in self.batches)
+
+    @property
+    def batch_size(self) -> int:
+        """That of its largest batch."""
+        return max((batch.size for batch in self.batches), default=0)
 
     def marks(self, column: str) -> list[bytes]:
         """Those of one column, in the order of the rows."""

@@ -2,10 +2,11 @@
 
 import pickle
 import traceback
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from dsexplore.base.errors import one_line
+from dsexplore.base.errors import NotCheckedError, one_line
+from dsexplore.base.usercode import root_cause
+from dsexplore.search.aliases import ChildFunction, Payload
 
 PICKLING_MODULES = ("pickle", "multiprocessing.reduction")
 
@@ -26,20 +27,27 @@ class Raised:
 
 @dataclass(frozen=True)
 class Failure:
-    """What a trial returns in place of its value."""
+    """What a trial returns in place of its value. If it `is_ours`, a private name of a library was missing."""
 
     raised: Raised
     reason: str
+    is_ours: bool = False
+
+
+def not_checked(error: BaseException) -> NotCheckedError | None:
+    """Our own failure, which a library may have wrapped in one of its exceptions."""
+    return next((each for each in (error, root_cause(error)) if isinstance(each, NotCheckedError)), None)
 
 
 @dataclass(frozen=True)
 class Guarded:
     """Calls `function`, and returns a `Failure` if that raises."""
 
-    function: Callable[..., object]
+    function: ChildFunction
 
-    def __call__(self, payload: object, **arguments: object) -> object:
+    def __call__(self, payload: Payload, **arguments: object) -> object:
         try:
             return self.function(payload, **arguments)
         except Exception as error:
-            return Failure(Raised.of(error), one_line(error))
+            ours = not_checked(error)
+            return Failure(Raised.of(error), one_line(ours or error), is_ours=ours is not None)

@@ -1,9 +1,8 @@
 """What every tuner returns."""
 
-import html
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import pandas as pd
 
@@ -12,6 +11,7 @@ from dsexplore.base.units import format_bytes, format_rate
 from dsexplore.measure.runner import Status
 from dsexplore.report.exports.rendering import comment
 from dsexplore.report.findings import Finding
+from dsexplore.report.markup import render_html
 from dsexplore.report.results import EXPORT, Result, Step, Table
 from dsexplore.search.raised import Raised
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from dsexplore.search.plot import Ranking
 
 Settings = dict[str, Any]
+TrialStage = Literal["baseline", "search", "confirm", "predicted"]
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Trial:
     code: str = field(repr=False)
     status: Status = "ok"
     reason: str = ""
-    stage: str = "search"  # or "baseline" or "confirm"
+    stage: TrialStage = "search"
     predicted: bool = False
     extras: Mapping[str, Any] = field(default_factory=dict)  # further figures of this kind of tuner
     raised: Raised | None = None  # the exception, where one made its status "failed"
@@ -42,7 +43,12 @@ class Trial:
         return self.status == "ok"
 
 
-def as_arguments(settings: Mapping[str, Any]) -> str:
+def changes(settings: Settings, baseline: Settings) -> Settings:
+    """Those of the settings that differ from the baseline's."""
+    return {name: value for name, value in settings.items() if value != baseline.get(name)}
+
+
+def as_arguments(settings: Mapping[str, object]) -> str:
     """Settings as they are written in a call."""
     return ", ".join(f"{name}={value!r}" for name, value in settings.items())
 
@@ -71,7 +77,7 @@ class Tuning(Result):
         )
 
     def _changes(self, trial: Trial) -> Settings:
-        return {name: value for name, value in trial.settings.items() if value != self.baseline.settings.get(name)}
+        return changes(trial.settings, self.baseline.settings)
 
     @property
     def edit(self) -> str:
@@ -92,11 +98,11 @@ class Tuning(Result):
         return [self._sameness(self.best)] if self.compared else []
 
     def _exhibit(self) -> str:
-        return "".join(f"<p>{html.escape(line)}</p>" for line in Tuning._exhibit_text(self))
+        return render_html("paragraphs.html", lines=Tuning._exhibit_text(self))
 
     def _figures(self, trial: Trial) -> str:
         figures = f"{format_rate(trial.rows_per_second)} rows a second and a peak of {format_bytes(trial.peak_bytes)}"
-        return figures + ", predicted from part of the job" * trial.predicted
+        return f"{figures}, predicted from part of the job" if trial.predicted else figures
 
     @property
     def verdict(self) -> str:
@@ -153,7 +159,7 @@ class Tuning(Result):
                 self._label(run),
                 format_rate(run.rows_per_second) if run.ok else "",
                 format_bytes(run.peak_bytes),
-                run.stage + ", best" * (run is self.best),
+                f"{run.stage}, best" if run is self.best else run.stage,
                 run.reason or ("predicted" if run.predicted else "measured"),
             ]
             for run in self.runs

@@ -8,6 +8,7 @@ from datasets import Audio, Features, Sequence, Value
 
 from tests.support import ROOT, run_python
 
+SECONDS = 240  # for a real search, whose work ends long before
 STEMS = ["mixture", "drums", "bass", "other", "vocals"]
 FEATURES = {
     "audio": Features({name: Audio() for name in STEMS}),
@@ -22,14 +23,13 @@ def rows_of(kind, count, size):
     for index in range(count):
         if kind == "audio":
             stems = chance.random((5, 2, size // 20), "f4") - 0.5
-            stems = stems.swapaxes(1, 2) if datasets.__version__ < "4" else stems
+            if datasets.__version__ < "4":
+                stems = stems.swapaxes(1, 2)
             yield {name: {"array": stem, "sampling_rate": 44100} for name, stem in zip(STEMS, stems, strict=True)}
+        elif kind == "binary":
+            yield {"blob": bytes([index % 250 + 1]) * size}
         else:
-            yield (
-                {"blob": bytes([index % 250 + 1]) * size}
-                if kind == "binary"
-                else {"wave": chance.random(size // 4, "f4")}
-            )
+            yield {"wave": chance.random(size // 4, "f4")}
 
 
 def real_build(code, kind, count, size, folder):

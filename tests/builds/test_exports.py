@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import time
 
 import datasets
 import numpy as np
@@ -10,16 +9,14 @@ import pytest
 from datasets import ClassLabel, Features, Value
 
 import dsexplore as dx
-from dsexplore.base.progress import progress
-from dsexplore.builds.tuning.mapping import MapPlan
+from dsexplore.builds.tuning.map_plan import MapPlan
 from dsexplore.builds.tuning.search import BuildSearch
 from dsexplore.builds.tuning.writer import WriterPlan
-from dsexplore.measure.runner import Runner
-from dsexplore.measure.shipping import ship
-from dsexplore.search.result import as_arguments
-from tests.support import MIB, codes, finding, linux_only, run_python
+from dsexplore.search.trials import ChildBench, TrialRunner
+from tests.builds.jobs import SECONDS
+from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
-pytestmark = linux_only
+pytestmark = [linux_only, slow, pytest.mark.usefixtures("any_machine", "one_runner", "no_lock_beside_the_tests")]
 
 
 def on_disk(folder, values):
@@ -116,6 +113,7 @@ print([len(each.data.to_batches()[0]) for each in (built, mapped)], mapped.colum
     assert output.splitlines() == ["['build_dataset', 'map_dataset']", "[3, 2] ['m']"]
 
 
+@stack
 def test_a_job_that_uses_datasets_reads_the_caches_and_writes_none(tmp_path):
     folder = tmp_path / "data"
     source = on_disk(folder / "source", range(9))
@@ -137,29 +135,28 @@ def test_a_job_that_uses_datasets_reads_the_caches_and_writes_none(tmp_path):
     Words(cache_dir=str(folder / "cache")).download_and_prepare()
     calls.unlink()
     before = files_in(folder)
-    assert dx.tune(job).rows == 10
+    assert dx.tune(job, seconds=SECONDS).rows == 10
     assert files_in(folder) == before and not calls.exists()
 
 
-@pytest.fixture(scope="module")
-def surveyed():
+@pytest.fixture
+def surveyed(one_runner):
     """Gives a search that has looked at the rows, so that a test names the winner whatever the machine's speed."""
-    with Runner({}, MapPlan.preload) as runner, progress("Tuning", 60, "s") as bar:
 
-        def survey(plan, seconds=60):
-            ship(plan.payload, runner.scratch / "payload")  # one runner serves all, as each imports datasets anew
-            search = BuildSearch(plan, runner, 2000 * MIB, seconds, time.monotonic() + 600, bar)
-            assert search._survey(), search.findings
-            return search
+    def survey(plan):
+        bench = ChildBench(one_runner(plan.payload))
+        search = BuildSearch(plan, TrialRunner(plan, bench, 2000 * MIB, SECONDS, bench.now()))
+        search.survey()
+        assert search.is_surveyed, search.findings
+        return search
 
-        yield survey
+    return survey
 
 
 def refusal(search, **changes):
     """Why these settings are dropped. Empty if they are not."""
-    settings = {**search.plan.baseline, **changes}
-    search.verify(search.unrun(settings, "search"))
-    return search.refused.get(as_arguments(settings), "")
+    is_kept = search.verifier.passes({**search.plan.baseline, **changes})
+    return "" if is_kept else search.verifier.refused[-1].reason
 
 
 def stateful(kind):
@@ -222,6 +219,7 @@ def test_a_map_is_dropped_where_datasets_gives_other_data(name, tmp_path, survey
     assert codes(search) == (["other-data"] if reason else [])
 
 
+@stack
 def test_fresh_draws_may_have_workers_and_repeated_ones_may_not(tmp_path, surveyed):
     class Hidden:
         """Arrives as draws that nothing can reach to seed, as those of a library's own generator are."""
@@ -237,6 +235,7 @@ def test_fresh_draws_may_have_workers_and_repeated_ones_may_not(tmp_path, survey
     assert "draws on column 'm'" in refusal(search, num_proc=2)
 
 
+@stack
 @pytest.mark.parametrize("mode", ["r", "w"])
 def test_workers_do_not_share_an_open_file(mode, tmp_path, surveyed):
     path = tmp_path / "lines.txt"
@@ -253,10 +252,11 @@ def test_workers_do_not_share_an_open_file(mode, tmp_path, surveyed):
     assert path.read_text() == "kept\n" and "inside the function" in finding(search, "other-data").fix
 
 
-def test_a_type_that_widens_in_a_long_dataset_is_found(tmp_path, surveyed):
+def test_a_type_that_widens_in_a_long_dataset_is_found(tmp_path, surveyed, monkeypatch):
+    monkeypatch.setattr("dsexplore.builds.tuning.search.MOST_SURVEY_SECONDS", 0)  # a single row
     dataset = on_disk(tmp_path / "numbers", np.arange(1_000_000))
     plan = MapPlan(dataset, lambda row: {"m": 2.0 if 905 <= row["n"] < 945 else 1}, {})
-    search = surveyed(plan, seconds=10)
+    search = surveyed(plan)
     assert "'int64'" in refusal(search, writer_batch_size=500)
 
 
@@ -282,6 +282,7 @@ def test_a_smaller_writer_batch_is_dropped_where_datasets_gives_other_data(early
     assert bool(refusal(search, writer_batch_size=10)) == (own is None or own != whole(10))
 
 
+@stack
 def test_an_unseeded_generator_may_have_a_smaller_batch(surveyed):
     def job():
         generator = np.random.default_rng()
@@ -298,6 +299,6 @@ def test_a_size_that_fits_and_changes_the_rows_is_not_offered(tmp_path):
         return {"blob": [bytes([max(batch["n"])]) * MIB for _ in batch["n"]]}
 
     dataset = on_disk(tmp_path / "numbers", range(200))
-    tuning = dx.tune_map(dataset, padded, batched=True, batch_size=[5, 20], memory_budget="300MiB")
+    tuning = dx.tune_map(dataset, padded, batched=True, batch_size=[5, 20], memory_budget="300MiB", seconds=SECONDS)
     assert tuning.edit == "" and "def " not in tuning.to_code() and "no code to offer" in tuning.verdict
     assert "batch_size=20" in finding(tuning, "other-data").message and "ok" not in set(tuning.trials["status"])

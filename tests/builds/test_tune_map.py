@@ -1,12 +1,15 @@
-import time
+import dataclasses
 
 import datasets
 import pytest
 
 import dsexplore as dx
-from tests.support import MIB, alone, codes, finding, linux_only, run_python
+from dsexplore.builds.tuning import map_search
+from dsexplore.builds.tuning.map_plan import MapPlan
+from tests.builds.jobs import SECONDS
+from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
-pytestmark = linux_only
+pytestmark = [linux_only, slow, pytest.mark.usefixtures("any_machine", "one_runner")]
 
 
 @pytest.fixture
@@ -17,7 +20,7 @@ def numbers(tmp_path):
 
 def test_the_export_fits_and_gives_the_same_rows(numbers, tmp_path):
     before = sorted(tmp_path.rglob("*"))
-    options = {"fn_kwargs": {"size": MIB}, "remove_columns": ["n"], "memory_budget": "400MiB", "seconds": 20}
+    options = {"fn_kwargs": {"size": MIB}, "remove_columns": ["n"], "memory_budget": "400MiB", "seconds": SECONDS}
     tuning = dx.tune(numbers, function=lambda row, size: {"blob": bytes([row["n"]]) * size}, **options)
     assert sorted(tmp_path.rglob("*")) == before and tuning.baseline.status == "over budget" and tuning.best.ok
     assert tuning.baseline.settings == {"writer_batch_size": 1000, "num_proc": None}
@@ -33,9 +36,15 @@ print(peak - files < 400 * 1024, result.column_names, [row["blob"][0] for row in
     assert run_python(tuning.to_code() + use, without_dsexplore=True) == "True ['blob'] True"
 
 
-@alone
-def test_workers_win_where_the_function_waits(numbers):
-    tuning = dx.tune_map(numbers, lambda row: time.sleep(0.02) or {"twice": 2 * row["n"]}, seconds=40)
+@stack
+def test_workers_win_where_they_are_faster(numbers, monkeypatch):
+    def two_pay(plan, trial, outcome):
+        return dataclasses.replace(trial, rows_per_second=200 if trial.settings["num_proc"] == 2 else 100)
+
+    monkeypatch.setattr(MapPlan, "judge", two_pay)
+    monkeypatch.setattr(map_search, "QUICK_SECONDS", 0)
+    monkeypatch.setattr(map_search, "core_count", lambda: 1)
+    tuning = dx.tune_map(numbers, lambda row: {"twice": 2 * row["n"]}, seconds=SECONDS)
     assert tuning.best.settings["num_proc"] >= 2 and tuning.best.stage == "confirm" and "as fast" in tuning.verdict
     assert tuning.edit == f"num_proc={tuning.best.settings['num_proc']}" and tuning._repr_html_()
 
@@ -44,7 +53,7 @@ def test_workers_that_change_the_rows_are_rejected(numbers):
     def centred(batch):
         return {"n": [n - batch["n"][0] for n in batch["n"]]}
 
-    tuning = dx.tune_map(numbers, centred, batched=True, num_proc=12, memory_budget="360MiB")
+    tuning = dx.tune_map(numbers, centred, batched=True, num_proc=12, memory_budget="360MiB", seconds=SECONDS)
     assert tuning.baseline.status == "over budget" and not tuning.edit and set(tuning.trials["batch_size"]) == {1000}
     assert "num_proc=6 was dropped" in finding(tuning, "other-data").message
 
@@ -53,20 +62,23 @@ def test_batch_size_changes_only_where_asked(numbers):
     def widen(batch):
         return {"blob": [bytes([n]) * 2**20 for n in batch["n"]]}
 
-    kept = dx.tune_map(numbers, widen, batched=True, memory_budget="400MiB")
+    kept = dx.tune_map(numbers, widen, batched=True, memory_budget="400MiB", seconds=SECONDS)
     assert set(kept.trials["batch_size"]) == {1000} and {"over-budget", "batch-size-kept"} <= set(codes(kept))
-    asked = dx.tune_map(numbers, widen, batched=True, batch_size=[20, 500], memory_budget="400MiB", seconds=20)
+    asked = dx.tune_map(numbers, widen, batched=True, batch_size=[20, 500], memory_budget="400MiB", seconds=SECONDS)
     assert asked.best.ok and asked.best.settings["batch_size"] == 20
 
 
 def test_a_result_that_stays_in_memory():
     dataset = datasets.Dataset.from_dict({"n": range(200)})
-    tuning = dx.tune_map(dataset, lambda row: {"blob": bytes([row["n"]]) * 2**20}, memory_budget="400MiB")
+    tuning = dx.tune_map(
+        dataset, lambda row: {"blob": bytes([row["n"]]) * 2**20}, memory_budget="400MiB", seconds=SECONDS
+    )
     assert "cache_file_name" in finding(tuning, "kept-in-memory").fix and not tuning.best.ok
 
 
+@stack
 def test_a_failing_row_is_named_by_its_index(numbers):
-    found = finding(dx.tune_map(numbers, lambda row: {"share": 1 / (row["n"] - 77)}), "job-error")
+    found = finding(dx.tune_map(numbers, lambda row: {"share": 1 / (row["n"] - 77)}, seconds=SECONDS), "job-error")
     assert found.row == 77 and 'row["n"] - 77' in found.message
 
 

@@ -1,3 +1,5 @@
+import functools
+import importlib
 import json
 import sys
 from pathlib import Path
@@ -8,10 +10,13 @@ import pytest
 from datasets import Audio, Features, Value
 
 import dsexplore as dx
-from dsexplore.builds.tuning.forecast import Forecast
-from dsexplore.builds.tuning.survey import Survey
-from tests.builds.jobs import FEATURES, real_build, rows_of
-from tests.support import MIB, codes, finding, linux_only
+from dsexplore.base.errors import NotCheckedError
+from dsexplore.builds.tuning import search
+from tests.builds.jobs import FEATURES, SECONDS, real_build, rows_of
+from tests.support import MIB, codes, finding, linux_only, slow, stack
+
+pytestmark = [slow, pytest.mark.usefixtures("any_machine")]
+tune = functools.partial(dx.tune, seconds=SECONDS)
 
 
 @linux_only
@@ -25,8 +30,9 @@ from tests.support import MIB, codes, finding, linux_only
 )
 def test_the_forecast_and_the_export_hold_in_real_builds(kind, count, size, default, budget, tmp_path, ffmpeg):
     arguments = {"kind": kind, "count": count, "size": size}
-    tuning = dx.tune(rows_of, features=FEATURES[kind], gen_kwargs=arguments, rows=count, memory_budget=budget * MIB)
-    baseline, best = tuning.baseline, tuning.best
+    tuning = tune(rows_of, features=FEATURES[kind], gen_kwargs=arguments, rows=count, memory_budget=budget * MIB)
+    baseline = tuning.baseline
+    best = tuning.best
     assert (
         baseline.settings == {"writer_batch_size": default} and baseline.status == "over budget" and baseline.predicted
     )
@@ -60,13 +66,14 @@ def builder_class():
 
 
 @linux_only
+@stack
 @pytest.mark.parametrize("as_instance", [False, True])
-def test_builders_and_an_untouched_cache(as_instance, tmp_path, monkeypatch):
+def test_builders_and_an_untouched_cache(as_instance, tmp_path, monkeypatch, no_lock_beside_the_tests):
     cache = tmp_path / "cache"
     monkeypatch.setenv("HF_HOME", str(cache))
     job = builder_class()(cache_dir=str(cache)) if as_instance else builder_class()
     before = sorted(cache.rglob("*"))
-    tuning = dx.tune(job, memory_budget="350MiB")
+    tuning = tune(job, memory_budget="350MiB")
     assert sorted(cache.rglob("*")) == before and tuning.rows == 63
     size = tuning.best.settings["writer_batch_size"]
     assert tuning.edit == f"DEFAULT_WRITER_BATCH_SIZE = {size}" and size < 60
@@ -76,39 +83,89 @@ def test_builders_and_an_untouched_cache(as_instance, tmp_path, monkeypatch):
     assert sorted(cache.rglob("*")) == before
 
 
+BUILDER_MODULE = """
+from pathlib import Path
+
+import datasets
+from datasets import streaming
+
+
+def lock_as_in_datasets_3(file):
+    return open(f"{Path(file).parents[1]}.lock", "w")
+
+
+vars(streaming).setdefault("lock_importable_file", lock_as_in_datasets_3)
+
+
+class Numbers(datasets.GeneratorBasedBuilder):
+    def _info(self):
+        with streaming.lock_importable_file(__file__):
+            return datasets.DatasetInfo()
+
+    def _split_generators(self, _):
+        return [datasets.SplitGenerator("train")]
+
+    def _generate_examples(self):
+        yield 0, {"n": 0}
+"""
+
+
+def test_nothing_is_written_in_or_beside_the_working_folder(tmp_path, monkeypatch, no_lock_beside_the_tests):
+    project = tmp_path / "project"
+    (project / "src").mkdir(parents=True)
+    (project / "src" / "numbers_builder.py").write_text(BUILDER_MODULE)
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "temporary"))
+    monkeypatch.setenv("PYTHONDONTWRITEBYTECODE", "1")
+    monkeypatch.chdir(project)
+    monkeypatch.syspath_prepend(project / "src")
+    job = importlib.import_module("numbers_builder").Numbers
+    before = sorted(tmp_path.rglob("*"))
+    assert tune(job).rows == 1
+    assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_a_private_name_that_is_gone_is_no_fault_of_the_job(one_runner):
+    def job():
+        import datasets.arrow_writer
+
+        def gone(writer):
+            raise AttributeError
+
+        datasets.arrow_writer.ArrowWriter._path = property(gone)
+        yield {"n": 0}
+
+    with pytest.raises(NotCheckedError, match="could not be checked, as ArrowWriter has no _path"):
+        tune(job)
+
+
 def test_a_job_that_fits_is_left_alone_and_may_use_datasets_itself(system):
-    tuning = dx.tune(lambda: iter(datasets.Dataset.from_dict({"n": range(9)}).shuffle().map(lambda _: {"m": 1})))
+    tuning = tune(lambda: iter(datasets.Dataset.from_dict({"n": range(9)}).shuffle().map(lambda _: {"m": 1})))
     assert tuning.rows == 9
     assert tuning.best is tuning.baseline and not tuning.findings and tuning.to_code().startswith("# Keep")
 
 
 @linux_only
-def test_one_late_heavy_stretch_decides():
+def test_one_late_heavy_stretch_decides(one_runner):
     def job():
         for index in range(400):
             yield {"blob": bytes([1]) * (2**22 if 300 <= index < 350 else 1000)}
 
-    tuning = dx.tune(job, features=FEATURES["binary"], memory_budget="400MiB")
+    tuning = tune(job, features=FEATURES["binary"], memory_budget="400MiB")
     assert tuning.baseline.status == "over budget" and 300 <= tuning.baseline.extras["runs_out_at_row"] < 400
     assert tuning.best.ok and tuning.best.settings["writer_batch_size"] <= 25
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_heaviest_batch_of_unseen_rows_is_allowed_for(seed):
-    sizes = np.random.default_rng(seed).lognormal(0, 0.6, 5000)
-    forecast = Forecast(Survey(0, held=list(sizes[:300])), 0, rows=5000)
-    for size in (20, 100):
-        assert forecast.held(size) == pytest.approx(sizes.reshape(-1, size).sum(axis=1).max(), rel=0.2)
-
-
 @linux_only
-def test_the_limit_on_one_column():
+def test_the_limit_on_one_column(one_runner, monkeypatch):
     def job():
         while True:
             yield {"clip": {"bytes": bytes([1]) * 31_750_000, "path": None}}
 
+    monkeypatch.setattr(search, "MOST_SURVEY_SECONDS", 0)  # a single row
+    monkeypatch.setattr(search, "LARGE_BATCH_BYTES", 50 * MIB)
     features = Features(clip={"bytes": Value("binary"), "path": Value("string")})
-    tuning = dx.tune(job, features=features, rows=150, memory_budget="1000GiB", seconds=12)
+    tuning = tune(job, features=features, rows=150, memory_budget="1000GiB")
     assert (
         "'clip'" in finding(tuning, "column-overflow").message
         and "67 or less" in finding(tuning, "column-overflow").fix
@@ -117,13 +174,13 @@ def test_the_limit_on_one_column():
 
 
 @linux_only
-def test_a_leak_and_types_that_widen():
+def test_a_leak_and_types_that_widen(one_runner):
     def job(kept=[]):  # noqa: B006
         for index in range(100):
             kept.append(b"x" * 2**20)
             yield {"blob": bytes([1]) * 2**21, "score": 1 if index < 3 else 0.5}
 
-    tuning = dx.tune(job, memory_budget="520MiB")
+    tuning = tune(job, memory_budget="520MiB")
     assert (
         "'score'" in finding(tuning, "types-inferred").message and "a row" in finding(tuning, "memory-growth").message
     )
@@ -141,6 +198,7 @@ def third(value):
 NUMBERS = Features(n=Value("int32"))
 
 
+@stack
 @pytest.mark.parametrize(
     ("job", "features", "code", "row", "words"),
     [
@@ -153,8 +211,8 @@ NUMBERS = Features(n=Value("int32"))
         (lambda: iter([]), NUMBERS, "no-rows", 0, []),
     ],
 )
-def test_bad_jobs(job, features, code, row, words):
-    tuning = dx.tune(job, features=features, memory_budget="400MiB")
+def test_bad_jobs(job, features, code, row, words, one_runner):
+    tuning = tune(job, features=features, memory_budget="400MiB")
     found = finding(tuning, code)
     assert found.row == row and all(word in found.message for word in words) and found.fix in str(tuning)
     assert tuning._repr_html_() and tuning.to_code().startswith("#")
@@ -171,7 +229,7 @@ def test_audio_faults(fault, tmp_path, monkeypatch):
     if fault == "missing-torchcodec":
         Path(tmp_path / "torchcodec.py").write_text("raise ImportError('no such module')")
         monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
-    tuning = dx.tune(job, features=Features(sound=Audio()))
+    tuning = tune(job, features=Features(sound=Audio()))
     assert codes(tuning) == [fault] and (".T" if fault == "channels-last" else "decode=False") in tuning.findings[0].fix
 
 

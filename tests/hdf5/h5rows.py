@@ -12,7 +12,9 @@ from dsexplore.hdf5.tuning.export import reader_code
 
 class Rows:
     def __init__(self, path, rows):
-        self.path, self.rows, self.arrays = path, rows, None
+        self.path = path
+        self.rows = rows
+        self.arrays = None
 
     def __len__(self):
         return self.rows

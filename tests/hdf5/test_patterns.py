@@ -2,6 +2,7 @@
 
 import _thread
 import itertools
+import signal
 import threading
 
 import h5py
@@ -13,7 +14,7 @@ import dsexplore as dx
 from dsexplore.hdf5.profiling import trace
 from dsexplore.hdf5.tuning.pattern import pattern_of
 from tests.hdf5.h5rows import Rows, exported
-from tests.support import linux_only
+from tests.support import linux_only, slow, stack
 
 ROWS = 2010
 ORDER = np.random.default_rng(0).permutation(ROWS)
@@ -293,7 +294,8 @@ def of_loader(loader, batches=6):
     return pattern_of(profile)
 
 
-@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=linux_only)])
+@stack
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=[linux_only, slow])])
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_a_loader_tells_its_batches_and_its_rows(path, shuffle, workers):
     pattern = of_loader(data.DataLoader(Rows(path, ROWS), 48, shuffle=shuffle, num_workers=workers, drop_last=True))
@@ -309,6 +311,7 @@ def test_loaders_over_part_of_the_rows(path):
     assert of_loader(data.DataLoader(data.Subset(rows, range(96)), 48)).rows == range(96)
 
 
+@stack
 def test_loaders_that_no_reader_imitates(path):
     rows = Rows(path, ROWS)
     weighted = data.WeightedRandomSampler(np.arange(ROWS), ROWS)
@@ -321,10 +324,20 @@ def test_loaders_that_no_reader_imitates(path):
             of_loader(loader)
 
 
-def test_an_interrupt_at_any_moment_leaves_a_true_pattern(path):
+@pytest.fixture
+def interruptible():
+    """A process that a shell starts in the background ignores interrupts."""
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+
+
+@slow
+def test_an_interrupt_at_any_moment_leaves_a_true_pattern(path, interruptible):
     for attempt in range(10):
         with h5py.File(path) as file, dx.profile_h5() as profile:
-            x, y = file["x"], file["y"]
+            x = file["x"]
+            y = file["y"]
             for count, row in enumerate(itertools.cycle(ORDER.tolist())):
                 x[row], y[row]
                 if count == 400:

@@ -15,7 +15,7 @@ from dsexplore.hdf5.tuning.export import reader_code
 from dsexplore.hdf5.tuning.pattern import Pattern, Read
 from dsexplore.report.exports.rendering import render
 from tests.hdf5.h5rows import exported, on_small_disk
-from tests.support import linux_only
+from tests.support import linux_only, slow, stack
 
 DTYPES = [
     "<f4",
@@ -59,8 +59,10 @@ def relayout_of(source, layouts):
 
 @st.composite
 def files(draw):
-    rows, shape = draw(st.integers(1, 120)), tuple(draw(st.lists(st.integers(1, 4), max_size=2)))
-    dtype, layout = np.dtype(draw(st.sampled_from(DTYPES))), {}
+    rows = draw(st.integers(1, 120))
+    shape = tuple(draw(st.lists(st.integers(1, 4), max_size=2)))
+    dtype = np.dtype(draw(st.sampled_from(DTYPES)))
+    layout = {}
     if draw(st.booleans()):
         sides = shape if draw(st.booleans()) else [draw(st.integers(1, side + 1)) for side in shape]
         layout = {"chunks": (draw(st.integers(1, 50)), *sides), "maxshape": (None,) * (1 + len(shape))}
@@ -80,6 +82,7 @@ def write(path, rows, shape, dtype, layout, written, user_block):
         return file["group/x"][:]
 
 
+@slow
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(files(), st.sampled_from([1, 3, 16, 40]), st.integers(1, 3), st.sampled_from([1, 0.7, 0.15]))
 def test_every_reader_gives_what_h5py_does(tmp_path_factory, description, batch_size, parts, share):
@@ -110,6 +113,7 @@ def test_the_forms_of_rows(tmp_path):
             next(read(rows=rows))
 
 
+@stack
 def test_exports_leave_the_notebook_and_each_other_alone(tmp_path):
     notebook = {"PATH": "mine", "KEYS": ["mine"], "BATCH_SIZE": 1}
     readers = {}
@@ -157,17 +161,20 @@ def test_a_file_that_shrinks_gives_no_made_up_rows(tmp_path):
 def test_virtual_external_and_linked_arrays_are_not_mapped(tmp_path):
     values = np.arange(60.0).reshape(20, 3)
     with h5py.File(tmp_path / "other.h5", "w") as other, h5py.File(tmp_path / "a.h5", "w") as file:
-        other["x"], layout = values, h5py.VirtualLayout(values.shape, "f8")
+        other["x"] = values
+        layout = h5py.VirtualLayout(values.shape, "f8")
         layout[:] = h5py.VirtualSource(other["x"])
         file.create_virtual_dataset("virtual", layout)
         file.create_dataset("external", data=values, external=str(tmp_path / "raw"))
-        file["linked"], file["plain"] = h5py.ExternalLink("other.h5", "x"), values
+        file["linked"] = h5py.ExternalLink("other.h5", "x")
+        file["plain"] = values
     read = reader(tmp_path / "a.h5", ("plain", "virtual", "external", "linked"), 20, "mapped")
     for read.__globals__["_H5_SMALL_BYTES"] in (0, 1000):
         ((plain, *others),) = read()
         assert all((each == plain).all() for each in others) and sorted(plain[:, 0]) == list(values[:, 0])
 
 
+@slow
 @settings(max_examples=30, derandomize=True, deadline=None, database=None)
 @given(files())
 def test_relayout_keeps_the_values(tmp_path_factory, description):
@@ -184,8 +191,12 @@ def test_relayout_keeps_the_rest_and_never_overwrites(tmp_path, monkeypatch, has
         monkeypatch.delattr(os, "O_TMPFILE", raising=False)
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         file.create_dataset("g/x", data=np.arange(9), compression="gzip").attrs.update(unit="dB", rate=np.int16(3))
-        file["g"].attrs["none"], file.attrs["tags"] = h5py.Empty("f4"), np.array([b"a", b"bc"])
-        file["other"], file["soft"], file["hard"], file["g/loop"] = [1.5], h5py.SoftLink("/g/x"), file["g/x"], file["g"]
+        file["g"].attrs["none"] = h5py.Empty("f4")
+        file.attrs["tags"] = np.array([b"a", b"bc"])
+        file["other"] = [1.5]
+        file["soft"] = h5py.SoftLink("/g/x")
+        file["hard"] = file["g/x"]
+        file["g/loop"] = file["g"]
     with open(tmp_path / "a.h5", "r+b") as stream:
         stream.write(b"MATLAB 7.3")
     relayout = relayout_of(tmp_path / "a.h5", {"/g/x": {"chunks": (3,)}})
@@ -234,6 +245,7 @@ def relayout_code(tmp_path):
     return render("h5_relayout", {"source": str(tmp_path / "a.h5"), "layouts": layouts})
 
 
+@slow
 @linux_only
 def test_relayout_on_a_full_disk_leaves_nothing_and_can_be_retried(tmp_path, relayout_code):
     use = """
@@ -249,6 +261,7 @@ for taken in (2**20, 900_000, 0):
     assert lines == ["True ['filler']", "True ['filler']", "['b.h5', 'filler']"]
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize("number", [9, 2], ids=["a kill", "an interrupt"])
 def test_relayout_that_is_ended_leaves_nothing(tmp_path, relayout_code, number):

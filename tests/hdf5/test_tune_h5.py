@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import sys
 
@@ -7,16 +8,41 @@ import pytest
 
 import dsexplore as dx
 from dsexplore.hdf5.tuning.plan import H5Plan
-from tests.support import MIB, codes, finding, linux_only, run_python
+from dsexplore.hdf5.tuning.search import H5Search
+from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
+pytestmark = slow
 ROWS = 30_000
+SECONDS = 240  # the work of each search ends long before
+SPEEDS = {"select": 100, "slabs": 200, "mapped": 400, "sweeps": 800, "blocks": 1000}
+
+
+@pytest.fixture(autouse=True)
+def any_machine(monkeypatch):
+    """Trials are real and short. Their speed is given: by the reader, and three times that in a layout without gzip."""
+
+    def given_speed(plan, trial, outcome):
+        assert outcome.value.rows_per_second > 0
+        speed = SPEEDS[trial.settings["reader"]]
+        layouts = trial.settings.get("layouts")
+        if layouts and layouts["/x"].get("compression") != "gzip":
+            speed *= 3
+        return dataclasses.replace(judge(plan, trial, outcome), rows_per_second=speed)
+
+    judge = H5Plan.judge
+    monkeypatch.setattr(H5Plan, "judge", given_speed)
+    monkeypatch.setattr("dsexplore.search.search.SCREEN_SECONDS", 0.02)
+    monkeypatch.setattr("dsexplore.search.search.CONFIRM_SECONDS", 0.02)
+    monkeypatch.setattr("dsexplore.hdf5.tuning.search.LAYOUT_SECONDS", 0.02)
+    monkeypatch.setattr("dsexplore.hdf5.tuning.search.SAMPLE_BYTES", MIB)
 
 
 def write(path, rows=ROWS, width=100, **layout):
     with h5py.File(path, "w") as file:
         values = np.random.default_rng(0).random((rows, width), "f4") + np.arange(rows, dtype="f4")[:, None]
         file.create_dataset("x", data=values, **{"chunks": (128, width), **layout}).attrs["unit"] = "dB"
-        file["y"], file["mean"] = np.arange(rows), np.zeros(width)
+        file["y"] = np.arange(rows)
+        file["mean"] = np.zeros(width)
     return path
 
 
@@ -27,7 +53,9 @@ def path(tmp_path_factory):
 
 def profile_of(path, batches):
     with h5py.File(path) as file, dx.profile_h5() as profile:
-        x, y, _ = file["x"], file["y"], file["mean"][:]
+        x = file["x"]
+        y = file["y"]
+        file["mean"][:]
         for rows in batches:
             mask = np.isin(np.arange(ROWS), rows)
             x[mask], y[mask]
@@ -47,7 +75,7 @@ print(len(order), len(batches[0][0]), (np.diff(order) == 1).all())"""
 @pytest.mark.parametrize(("batches", "in_order"), [(SHUFFLED[:3], False), (IN_ORDER[:5], True)])
 def test_from_a_profile_to_a_reader(path, batches, in_order):
     before = path.stat().st_mtime_ns, list(path.parent.iterdir())
-    tuning = dx.tune(profile_of(path, batches), seconds=30)
+    tuning = dx.tune(profile_of(path, batches), seconds=SECONDS)
     assert tuning.baseline.settings["selection"] == "mask" and tuning.best.settings["reader"] != "select"
     assert tuning.to_code().endswith(tuning.best.code) and tuning.edit.startswith("for x, y in read_batches(rows=...")
     assert tuning.required == ["rows"] and "against h5py" in tuning.compared and finding(tuning, "rows-required")
@@ -56,12 +84,13 @@ def test_from_a_profile_to_a_reader(path, batches, in_order):
     assert json.loads(json.dumps(tuning.to_dict(), allow_nan=False))["shuffle"] == ("none" if in_order else "full")
 
 
+@stack
 def test_held_out_rows_and_the_target_column_stay_out(path):
     with h5py.File(path) as file, dx.profile_h5() as profile:
         x = file["x"].astype("f8")
         for rows in np.random.default_rng(0).permutation(3000).reshape(-1, 60):
             np.stack([x[row, :-1] for row in sorted(rows)])
-    tuning = dx.tune(profile, seconds=24)
+    tuning = dx.tune(profile, seconds=SECONDS)
     use = """
 batches = [x for (x,) in read_batches()]
 order = np.concatenate(batches)[:, 0].round(0)
@@ -85,15 +114,15 @@ def test_a_reader_that_gives_other_data_is_not_offered(path, monkeypatch, right,
     code = H5Plan.code
     monkeypatch.setattr(H5Plan, "code", spoilt)
     monkeypatch.setattr(H5Plan, "stages", lambda plan: [plan._mapped])
-    monkeypatch.setattr("dsexplore.tuning.h5.layouts.H5Search._try_layouts", lambda _: None)
-    tuning = dx.tune(profile_of(path, SHUFFLED[:3]), rows=np.sort(SHUFFLED[:40], axis=None), seconds=30)
+    monkeypatch.setattr(H5Search, "_try_layouts", lambda _: None)
+    tuning = dx.tune(profile_of(path, SHUFFLED[:3]), rows=np.sort(SHUFFLED[:40], axis=None), seconds=SECONDS)
     assert tuning.best is tuning.baseline and finding(tuning, "other-data")
     assert tuning.trials.query("reader == 'mapped'")["status"].tolist() == ["rejected"]
 
 
 def test_a_layout_that_pays(tmp_path, system):
     path = write(tmp_path / "packed", 10_000, chunks=(2500, 7), compression="gzip")
-    tuning = dx.tune(path, keys=["x", "y"], shuffle="none", seconds=120)
+    tuning = dx.tune(path, keys=["x", "y"], shuffle="none", seconds=SECONDS)
     assert "relayout" in finding(tuning, "layout-pays").fix and tuning.layouts["layout"][0] == "as it is"
     copy = repr(str(tmp_path / "new.h5"))
     assert (
@@ -106,14 +135,14 @@ def test_a_layout_that_pays(tmp_path, system):
 
 @linux_only
 def test_data_larger_than_the_budget(tmp_path):
-    tuning = dx.tune_h5(write(tmp_path / "large.h5", width=1000), keys="x", memory_budget="100MiB", seconds=30)
+    tuning = dx.tune_h5(write(tmp_path / "large.h5", width=1000), keys="x", memory_budget="100MiB", seconds=SECONDS)
     assert tuning.best.ok and tuning.best.peak_bytes < 100 * MIB and tuning.keys == ["/x"]
     assert tuning.best.extras["cold"] != ("measured-warm" in codes(tuning))
     assert tuning.trials.query("reader == 'blocks'")["status"].ne("ok").all()
 
 
 def test_bad_input(path, tmp_path):
-    with pytest.raises(dx.OptionError, match="/mean, /x, /y"):
+    with pytest.raises(dx.OptionError, match=r"no array /z\. Pass keys= one of: /mean, /x, /y"):
         dx.tune_h5(path, keys=["z"])
     with pytest.raises(dx.OptionError, match="/x has 30,000, /mean has 100"):
         dx.tune_h5(path, keys=["x", "mean"])
@@ -139,10 +168,11 @@ def test_bad_input(path, tmp_path):
             dx.tune(tmp_path / "open.h5")
 
 
+@stack
 def test_a_plugin_filter_is_imported_by_the_export(tmp_path):
     import hdf5plugin
 
     tuning = dx.tune(
-        write(tmp_path / "zstd.h5", 2000, **hdf5plugin.Zstd()), keys=["x", "y"], shuffle="block", seconds=24
+        write(tmp_path / "zstd.h5", 2000, **hdf5plugin.Zstd()), keys=["x", "y"], shuffle="block", seconds=SECONDS
     )
     assert run_python(tuning.to_code() + EPOCH.format(""), without_dsexplore=True) == "2000 256 False"

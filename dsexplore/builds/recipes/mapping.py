@@ -3,20 +3,20 @@ from typing import Any as _Any
 _WRITER_BATCH_SIZE: int | None = 1000
 _NUM_PROC: int | None = None
 _BATCH_SIZE: int | None = 1000  # counts only with batched=True
-_MAP_OPTIONS: dict[str, _Any] = {}  # the other arguments of the measured call
+_MAP_OPTIONS: dict[str, object] = {}  # the other arguments of the measured call
 _MAP_REQUIRED: tuple[str, ...] = ()  # those that are not written down here, to pass by name
 
 
 def map_dataset(
     dataset: _Any,
-    function: _Any,
+    function: object,
     *,
     writer_batch_size: int | None = _WRITER_BATCH_SIZE,
     num_proc: int | None = _NUM_PROC,
     batch_size: int | None = _BATCH_SIZE,
-    _options: dict[str, _Any] = _MAP_OPTIONS,
+    _options: dict[str, object] = _MAP_OPTIONS,
     _required: tuple[str, ...] = _MAP_REQUIRED,
-    **kwargs: _Any,
+    **kwargs: object,
 ) -> _Any:
     """The tuned `dataset.map(function)`. `kwargs` are any of its arguments."""
     if missing := [name for name in _required if name not in kwargs]:

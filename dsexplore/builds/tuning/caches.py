@@ -11,9 +11,14 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-from dsexplore.measure.patches import Method, Patches
+from dsexplore.base.aliases import Dataset
+from dsexplore.builds.tuning import _internals
+from dsexplore.measure.patches import Method
+
+if TYPE_CHECKING:
+    from datasets import DatasetBuilder
 
 NOT_DOWNLOADS = (".lock", ".incomplete", ".json")
 
@@ -45,7 +50,7 @@ def downloads_like(theirs: str | Path) -> str:
 
 
 def _cache_file(original: Method) -> Method:
-    def cache_file(dataset: Any, fingerprint: str) -> str:
+    def cache_file(dataset: Dataset, fingerprint: str) -> str:
         theirs = Path(original(dataset, fingerprint))
         ours = _twin(theirs.parent)
         _link(theirs.parent.glob(f"{glob.escape(theirs.stem)}*.arrow"), ours)  # workers leave a file each
@@ -55,11 +60,11 @@ def _cache_file(original: Method) -> Method:
 
 
 def _build_folder(original: Method) -> Method:
-    def build_folder(builder: Any) -> str:
+    def build_folder(builder: "DatasetBuilder") -> str:
         theirs = Path(original(builder))
         if not theirs.is_relative_to(_scratch()):
-            builder._cache_dir_root = str(_twin(builder._cache_dir_root))
-            builder._cache_downloaded_dir = downloads_like(builder._cache_downloaded_dir)
+            cache = str(_twin(_internals.cache_folder(builder)))
+            _internals.set_folders(builder, cache, downloads_like(_internals.downloads_folder(builder)))
             if (theirs / "dataset_info.json").exists():
                 _link([theirs], Path(original(builder)).parent)
         return original(builder)
@@ -69,7 +74,5 @@ def _build_folder(original: Method) -> Method:
 
 def spare_caches() -> None:
     """For the rest of this process."""
-    import datasets
-
-    Patches().wrap(datasets.Dataset, "_get_cache_file_path", _cache_file)
-    Patches().wrap(datasets.DatasetBuilder, "_build_cache_dir", _build_folder)
+    _internals.wrap_cache_file(_cache_file)
+    _internals.wrap_cache_folder(_build_folder)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,14 @@ OFFSET_LIMIT = 2 * GIB  # Arrow's offsets have 32 bits
 NOISE_BYTES = 16 * MIB  # builds that differ by less give no slope
 USUAL_COPIES = 3.5  # of a batch at its flush; the upper end of what is measured, and used until a slope is
 UNKNOWN_BATCHES = 100  # stands for a job of unknown length, whose heaviest batch grows very slowly with this number
+MARGIN = 0.12  # of the batch's part of a forecast: later batches peak a little higher than the first
+
+
+class Overflow(NamedTuple):
+    """A column that passes Arrow's limit in some batch, and how far its offsets would have to reach."""
+
+    column: str
+    reach: float
 
 
 @dataclass
@@ -25,10 +34,19 @@ class Forecast:
     rows: int | None
     points: list[Point] = field(default_factory=list)
 
+    def batch_rows(self, size: int) -> int:
+        """A batch is no longer than the job."""
+        return min(size, self.rows or size)
+
+    @property
+    def row_seconds(self) -> float:
+        """In the latest batch that was built. The survey's batches of one row are slower."""
+        return self.points[-1].row_seconds if self.points else self.survey.row_seconds
+
     def heaviest(self, values: Sequence[int], size: int) -> float:
         """The largest sum over a batch: as seen, and where the survey saw only part of the job, as can be expected."""
         sizes = np.array(values, float)
-        size = min(size, self.rows or size)
+        size = self.batch_rows(size)
         starts = [start for start in self.survey.splits if 0 < start < len(sizes)]
         seen = max(np.add.reduceat(part, np.arange(0, len(part), size)).max() for part in np.split(sizes, starts))
         if self.survey.complete:
@@ -49,31 +67,45 @@ class Forecast:
         held = self.survey.held
         return min(self.held(size), 1.1 * max(sum(held[:size]), size * sum(held) / len(held)))
 
-    def _line(self, held: float, name: str, usual: float, points: Sequence[Point]) -> float:
-        if not points:
-            return self.survey_peak + usual * max(0, held - max(self.survey.held))
-        across, up = np.array(sorted((point.held_bytes, getattr(point, name)) for point in points), float).T
+    def _on_line(self, held: float, measured: Sequence[tuple[int, int]], usual_slope: float) -> float:
+        """The memory where a batch holds so much. `measured` pairs what other batches held with their memory."""
+        if not measured:
+            return self.survey_peak + usual_slope * max(0, held - max(self.survey.held))
+        across, up = np.array(sorted(measured), float).T
         up = np.maximum.accumulate(up)
         if held <= across[-1]:
             return float(np.interp(held, across, up))
         # Costs that come once make the line steep at first, so the slope is that of its last stretch above the noise.
         below = np.flatnonzero((up <= up[-1] - NOISE_BYTES) & (across < across[-1]))
-        slope = max(1.0, (up[-1] - up[below[-1]]) / (across[-1] - across[below[-1]])) if len(below) else usual
+        slope = max(1.0, (up[-1] - up[below[-1]]) / (across[-1] - across[below[-1]])) if len(below) else usual_slope
         return float(up[-1] + slope * (held - across[-1]))
 
     def flush_bytes(self, held: float, without_last: bool = False) -> float:
         """The peak of a build whose batch holds so much."""
-        return self._line(held, "peak_bytes", USUAL_COPIES, self.points[: -1 if without_last else None])
+        points = self.points[:-1] if without_last else self.points
+        return self._on_line(held, [(point.held_bytes, point.peak_bytes) for point in points], USUAL_COPIES)
+
+    def _filled_bytes(self, held: float) -> float:
+        """The memory of a build that holds so much, before the flush."""
+        return self._on_line(held, [(point.held_bytes, point.filled_bytes) for point in self.points], 1)
+
+    def with_margin(self, peak_bytes: float) -> float:
+        """What the budget has to allow, for a job that is forecast to reach this peak."""
+        floor = min((point.peak_bytes for point in self.points), default=self.survey_peak)
+        return peak_bytes + MARGIN * max(0, peak_bytes - floor)
 
     def peak_bytes(self, size: int) -> int:
         """Of the whole job, in one process."""
-        return int(self.flush_bytes(self.held(size)) + self.survey.growth_bytes * (self.rows or 0))
+        peak = self.flush_bytes(self.held(size))
+        if self.rows:
+            peak += self.survey.growth_bytes * self.rows
+        return int(peak)
 
-    def overflow(self, size: int) -> tuple[str, float] | None:
-        """A column that passes Arrow's limit in some batch, and how far it reaches. Those that fail come first."""
+    def overflow(self, size: int) -> Overflow | None:
+        """Where several columns overflow, those at which the build fails come first."""
         reaches = {name: self.heaviest(spans, size) for name, spans in self.survey.spans.items()}
-        over = [(name, reach) for name, reach in reaches.items() if reach >= OFFSET_LIMIT]
-        return min(over, key=lambda entry: entry[0] in self.survey.divisible, default=None)
+        over = [Overflow(name, reach) for name, reach in reaches.items() if reach >= OFFSET_LIMIT]
+        return min(over, key=lambda overflow: overflow.column in self.survey.divisible, default=None)
 
     def runs_out(self, size: int, budget_bytes: int) -> int | None:
         """The row at which memory would pass the budget, if it is among those that can be foreseen."""
@@ -84,8 +116,6 @@ class Forecast:
             filling = np.cumsum(sizes[start : start + size])
             room = budget_bytes - self.survey.growth_bytes * start
             if self.flush_bytes(filling[-1]) > room:
-                over = (
-                    at for at, each in enumerate(filling) if self._line(each, "filled_bytes", 1, self.points) > room
-                )
+                over = (at for at, each in enumerate(filling) if self._filled_bytes(each) > room)
                 return start + next(over, len(filling) - 1)
         return None

@@ -5,18 +5,29 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
 
+from dsexplore.base.aliases import Dataset, Value
 from dsexplore.builds.tuning.caches import spare_caches
 from dsexplore.builds.tuning.parts import end_batches_as_in_whole, output_of, seed_generators, seed_new_generators
 from dsexplore.builds.tuning.tap import build_folder
 from dsexplore.measure.runner import trial_module
+from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import Output, fingerprint
 
+MapFunction = Callable[..., Any]  # what the user passes to `Dataset.map`
 
-def run_map(payload: dict[str, Any], positions: Sequence[int], own: bool = False, **overrides: Any) -> Any:
+
+class Watched(NamedTuple):
+    """`moved_files` were open before the map, and its function has moved in them."""
+
+    output: Output
+    moved_files: list[str]
+
+
+def run_map(payload: Payload, positions: Sequence[int], own: bool = False, **overrides: object) -> Dataset:
     """The result goes to a cache file of its own."""
     import datasets
 
@@ -36,22 +47,22 @@ def run_map(payload: dict[str, Any], positions: Sequence[int], own: bool = False
     return trial_module().map_dataset(dataset, function, **{**required, **overrides})
 
 
-def _with_true_indices(function: Callable[..., Any], positions: Sequence[int], place: int) -> Callable[..., Any]:
+def _with_true_indices(function: MapFunction, positions: Sequence[int], place: int) -> MapFunction:
     """The function gets each row's index in the whole dataset. `place` is where that stands among its arguments."""
 
-    def call(*given: Any, **options: Any) -> Any:
+    def call(*given: Value, **options: object) -> Value:
         arguments = list(given)
         index = arguments[place]
         arguments[place] = [positions[each] for each in index] if isinstance(index, list) else positions[index]
         return function(*arguments, **options)
 
-    async def wait(*given: Any, **options: Any) -> Any:
+    async def wait(*given: Value, **options: object) -> Value:
         return await call(*given, **options)
 
     return wait if inspect.iscoroutinefunction(function) else call
 
 
-def watch_types(payload: dict[str, Any], part: Sequence[int], own: bool) -> Output:
+def watch_types(payload: Payload, part: Sequence[int], own: bool) -> Output:
     """Of rows that stand for the first batch of one process."""
     seed_generators(payload["function"], payload["options"])
     seed_new_generators()
@@ -59,10 +70,8 @@ def watch_types(payload: dict[str, Any], part: Sequence[int], own: bool) -> Outp
     return output_of([run_map(payload, part, own, num_proc=None)])
 
 
-def watch_shares(
-    payload: dict[str, Any], shares: Sequence[Sequence[int]], own: bool, overrides: dict[str, Any]
-) -> tuple[Output, list[str]]:
-    """Of shares that begin with the same rows. Also the files that were open before, and that the function moved in."""
+def watch_shares(payload: Payload, shares: Sequence[Sequence[int]], own: bool, overrides: dict[str, object]) -> Watched:
+    """Of shares that begin with the same rows."""
     seed_generators(payload["function"], payload["options"])
     part = [position for share in shares for position in share]
     before = _file_offsets()
@@ -70,7 +79,7 @@ def watch_shares(
     after = _file_offsets()
     moved = [path for (number, path), offset in before.items() if after.get((number, path), offset) != offset]
     if output.passes[0].rows != len(part):
-        return output, moved
+        return Watched(output, moved)
     # Fresh random draws give those same rows other values in each share, and repeated ones do not.
     length = len(shares[0])
     draws = {}
@@ -78,7 +87,7 @@ def watch_shares(
         marks = output.passes[0].marks(name)
         starts = range(0, len(part), length)
         draws[f"column {name!r}"] = [fingerprint(marks[start : start + length // 2]) for start in starts]
-    return Output(output.passes, draws=draws), moved
+    return Watched(Output(output.passes, draws=draws), moved)
 
 
 def _file_offsets() -> dict[tuple[int, str], int]:

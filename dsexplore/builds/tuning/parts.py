@@ -4,12 +4,13 @@ import dataclasses
 import functools
 import random
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dsexplore.base.aliases import Dataset
 from dsexplore.base.units import MIB
 from dsexplore.builds.tuning.survey import Survey
 from dsexplore.builds.tuning.tap import tap
@@ -18,7 +19,13 @@ from dsexplore.measure.randomness import generators, set_seed
 from dsexplore.search.comparison import CannotCompare, Comparison, Difference, compare
 from dsexplore.search.outputs import Batch, Column, Output, Pass, fingerprint
 
-FIRST_ROWS, FIRST_SECONDS, FIRST_BYTES = 256, 0.25, 16 * MIB  # at most, from the start of the job
+if TYPE_CHECKING:
+    from datasets.arrow_writer import ArrowWriter
+
+# The most that a part takes from the start of the job.
+FIRST_ROWS = 256
+FIRST_SECONDS = 0.25
+FIRST_BYTES = 16 * MIB
 FEATURES_FIX = "Pass features=, so that the first batch does not fix the types, and tune again."
 
 
@@ -48,7 +55,7 @@ def compare_runs(own: Callable[[], Output], export: Callable[[], Output], fix: s
     return Comparison("", dataclasses.replace(difference, fix=FEATURES_FIX if difference.aspect == "types" else fix))
 
 
-def seed_generators(*job: Any) -> None:
+def seed_generators(*job: object) -> None:
     """In a child: those that the job can reach, as a user may have done whose dataset is the same at each build."""
     for seed, generator in enumerate(generators({"job": job}).values()):
         set_seed(generator, seed)
@@ -59,7 +66,7 @@ def seed_new_generators() -> None:
     seeds = random.Random(0)
 
     def seeding(original: Method) -> Method:
-        def seed(generator: Any, a: Any = None, version: int = 2) -> None:
+        def seed(generator: random.Random, a: object = None, version: int = 2) -> None:
             original(generator, seeds.getrandbits(64) if a is None else a, version)
 
         return seed
@@ -72,7 +79,7 @@ def end_batches_as_in_whole(part: Sequence[int]) -> None:
     """In a child: the first writer gets these rows of the job only. End its batches where the whole job's end."""
     written = 0
 
-    def listen(writer: Any, _value: Any, _held: int, write: Callable[[], None]) -> None:
+    def listen(writer: "ArrowWriter", _value: object, _held: int, write: Callable[[], None]) -> None:
         nonlocal written
         size = writer.writer_batch_size
         if 0 < written < len(part) and part[written] // size > part[written - 1] // size:
@@ -84,12 +91,12 @@ def end_batches_as_in_whole(part: Sequence[int]) -> None:
     tap(listen)
 
 
-def output_of(splits: Sequence[Any]) -> Output:
+def output_of(splits: Sequence[Dataset]) -> Output:
     """In a child: the features and the stored values of some datasets. No picture or sound is decoded."""
     return Output([Pass([_batch(split) for split in splits])])
 
 
-def _batch(dataset: Any) -> Batch:
+def _batch(dataset: Dataset) -> Batch:
     table = dataset.with_format("arrow")[:]
     columns = {}
     for name, feature in dataset.features.items():
@@ -98,7 +105,7 @@ def _batch(dataset: Any) -> Batch:
     return Batch(len(dataset), columns)
 
 
-def _content(array: Any) -> Any:
+def _content(array: pa.Array) -> object:
     """The same for equal values however Arrow lays them out, with no Python object for each number."""
     kind = array.type
     if isinstance(kind, pa.BaseExtensionType):

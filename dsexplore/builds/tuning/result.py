@@ -3,16 +3,36 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from dsexplore.base.units import counted, format_bytes, format_rate
 from dsexplore.report.results import Step, Table
-from dsexplore.search.result import Trial, Tuning, as_arguments
+from dsexplore.search.result import Settings, Trial, Tuning, as_arguments
 
 if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
+
+
+class Peak(NamedTuple):
+    """The memory at one size of the batch."""
+
+    size: int
+    peak_bytes: int
+
+
+class EditForm(NamedTuple):
+    """One way to write the edit. Its `template` has {} for the changed settings as arguments, or names one of them."""
+
+    caption: str
+    template: str
+
+    def filled(self, changes: Settings) -> Step:
+        return Step(self.caption, self.template.format(as_arguments(changes), **changes))
+
+
+AS_ARGUMENTS = EditForm("", "{}")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -23,25 +43,25 @@ class BuildTuning(Tuning):
     surveyed_rows: int = 0
     rows: int | None = None
     storage: pd.DataFrame = field(default_factory=pd.DataFrame)
-    _curve: Sequence[tuple[int, int]] = ()  # the forecast by batch size
-    _built: Sequence[tuple[int, int]] = ()  # the short builds behind it
-    _forms: Sequence[tuple[str, str]] = ()
+    forecast: Sequence[Peak] = ()  # of the whole job, by the value of `lever`
+    short_builds: Sequence[Peak] = ()  # as measured
+    edit_forms: Sequence[EditForm] = (AS_ARGUMENTS,)  # the first is that of `edit`
 
     @property
     def edit(self) -> str:
         """The smallest change to the user's code, such as "DEFAULT_WRITER_BATCH_SIZE = 10"."""
         changes = self._changes(self.best)
-        if not (self.best.ok and changes and self._forms):
-            return ""
-        return self._forms[0][1].format(as_arguments(changes), **changes)
+        return self.edit_forms[0].filled(changes).code if self.best.ok and changes else ""
 
     def _onward(self, name: str) -> Step:
         return Step("Next, run the job under this first line, to watch its memory:", "%%dsexplore memory")
 
     def _figures(self, trial: Trial) -> str:
+        peak = f"a peak of {format_bytes(trial.peak_bytes)}"
+        if not trial.predicted:
+            return peak
         seen = "all" if self.surveyed_rows == self.rows else "a sample of"
-        basis = f", predicted from short builds and the sizes of {seen} {counted(self.surveyed_rows, 'row')}"
-        return f"a peak of {format_bytes(trial.peak_bytes)}" + basis * trial.predicted
+        return f"{peak}, predicted from short builds and the sizes of {seen} {counted(self.surveyed_rows, 'row')}"
 
     @property
     def verdict(self) -> str:
@@ -49,7 +69,7 @@ class BuildTuning(Tuning):
         baseline = self.baseline
         budget = format_bytes(self.budget_bytes)
         if best.status == "failed":
-            return "The job fails at any batch size." if not self._curve else "No trial finished."
+            return "No trial finished." if self.forecast else "The job fails at any batch size."
         if best.status == "rejected":
             return f"There is no code to offer: what fits {budget} {best.reason}."
         if not best.ok:
@@ -65,11 +85,13 @@ class BuildTuning(Tuning):
         """The forecast by batch size against the budget, and the cost of each way to store audio."""
         from dsexplore.builds.tuning.plot import plot_forecast
 
-        if not self._curve:
+        if not self.forecast:
             return None
-        marks = {"current": self.baseline, "best": self.best} if self.edit else {"current": self.baseline}
-        places = {name: (trial.settings[self.lever], trial.peak_bytes) for name, trial in marks.items()}
-        return plot_forecast(self._curve, self._built, places, self.budget_bytes, self.lever, self.storage)
+        named = {"current": self.baseline}
+        if self.edit:
+            named["best"] = self.best
+        peaks = {name: Peak(trial.settings[self.lever], trial.peak_bytes) for name, trial in named.items()}
+        return plot_forecast(self.forecast, self.short_builds, peaks, self.budget_bytes, self.lever, self.storage)
 
     def _table(self) -> Table:
         def measured(trial: Trial) -> str:
@@ -82,12 +104,11 @@ class BuildTuning(Tuning):
                 format_bytes(run.peak_bytes),
                 measured(run),
                 format_rate(run.rows_per_second) if measured(run) else "",
-                run.reason or "fits" + ", best" * (run is self.best),
+                run.reason or ("fits, best" if run is self.best else "fits"),
             ]
             for run in self.runs
         ]
         return Table("Each setting", ["settings", "peak of the job", "short build", "rows a second", "outcome"], rows)
 
     def _other_forms(self) -> list[Step]:
-        changes = self._changes(self.best)
-        return [Step(caption, form.format(as_arguments(changes), **changes)) for caption, form in self._forms[1:]]
+        return [form.filled(self._changes(self.best)) for form in self.edit_forms[1:]]

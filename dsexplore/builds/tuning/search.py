@@ -1,308 +1,190 @@
 """The search of a build: survey the rows, grow the batch until the slope settles, and keep a size that fits."""
 
 import dataclasses
-import math
-import time
-from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any
 
 from dsexplore.base import codes
-from dsexplore.base.units import MIB, format_bytes
+from dsexplore.base.units import MIB
 from dsexplore.builds.tuning import advice
-from dsexplore.builds.tuning.forecast import Forecast
-from dsexplore.builds.tuning.parts import part_for_types
-from dsexplore.builds.tuning.result import BuildTuning
-from dsexplore.builds.tuning.survey import Survey
+from dsexplore.builds.tuning.plan import BuildPlan
+from dsexplore.builds.tuning.predictor import Predictor, halvings
+from dsexplore.builds.tuning.result import BuildTuning, Peak
 from dsexplore.builds.tuning.tap import Point
 from dsexplore.report.findings import Finding
-from dsexplore.search.result import Settings, Trial, as_arguments
-from dsexplore.search.search import OutOfTime, Plan, Search
+from dsexplore.search.result import Trial, as_arguments
+from dsexplore.search.search import MORE_SECONDS_FIX, Strategy
+from dsexplore.search.trials import SHORTEST_SECONDS, OutOfTime, TrialRunner
+from dsexplore.search.verifier import Refusal
 
-SURVEY_SHARE, SURVEY_SECONDS = 0.2, 10.0  # of the search's time, and at most
+SURVEY_SHARE = 0.2  # of the search's time
+MOST_SURVEY_SECONDS = 10.0
 SMALL_BATCH_BYTES = 8 * MIB  # below this, the batch grows eightfold at each step
-SETTLED_BYTES, SETTLED_SHARE = 100 * MIB, 0.06  # smaller batches mislead, however well two forecasts agree
+SETTLED_BYTES = 100 * MIB  # smaller batches mislead, however well two forecasts agree
+SETTLED_SHARE = 0.06  # by which two forecasts that agree may differ
 LARGE_BATCH_BYTES = 1024 * MIB  # from here on, a larger trial only costs time
 CLOSING_SECONDS = 0.5  # to end the last child and remove its files
-COMPARING_RUNS, COMPARING_SHARE = 3, 1 / 2  # the user's own call may run twice; at most this of the search's time
-MARGIN = 0.12  # of the batch's part of a forecast: later batches peak a little higher than the first
+COMPARING_RUNS = 3  # the export's, and the user's own call, which may run twice
+COMPARING_SHARE = 1 / 2  # of the search's time, at most
 
 
-def halvings(size: int) -> list[int]:
-    """From 1 up to `size`. Arrow's buffers grow by doubling, so only these sizes take memory in proportion to it."""
-    return sorted({size >> times for times in range(size.bit_length())})
+class BuildSearch(Strategy):
+    """Fits a forecast of memory. It cannot climb, as the sizes that matter most are those too large to run."""
 
-
-class BuildPlan(Plan, ABC):
-    """`lever` is the setting that says how many rows are held at once, and `sizes` its values if they are not free."""
-
-    preload: Sequence[str] = ("datasets", "dsexplore.builds.tuning.search")
-    lever = "writer_batch_size"
-    sizes: Sequence[int] | None = None
-    rows: int | None
-    edit_forms: Sequence[tuple[str, str]]  # a caption, and code with {} for the changed settings
-    # The search sets these before it compares anything.
-    forecast: Forecast
-    budget: int
-    seconds: float
-
-    @staticmethod
-    @abstractmethod
-    def survey(payload: dict[str, Any], span_seconds: float) -> Survey:
-        """In the child: `take_survey` of the job."""
-
-    @staticmethod
-    @abstractmethod
-    def probe(payload: dict[str, Any], rows: int) -> Point:
-        """In the child: `build_one_batch` of so many rows, in one process."""
-
-    def probing(self, size: int) -> Settings:
-        """The settings of a short build."""
-        return {**self.baseline, self.lever: size}
-
-    def choices(self) -> Sequence[Settings]:
-        """The settings beside the lever, those nearest to the user's own first."""
-        return [self.baseline]
-
-    def peak_bytes(self, forecast: Forecast, settings: Settings) -> int:
-        """Of the whole job."""
-        return forecast.peak_bytes(settings[self.lever])
-
-    def changed(self, settings: Settings) -> set[str]:
-        """The names of the settings that are not the user's own."""
-        return {name for name, value in settings.items() if value != self.baseline[name]}
-
-    def comparing_seconds(self) -> float:
-        """About how long the rows of one run of a comparison take."""
-        survey = self.forecast.survey
-        return (part_for_types(survey, self.baseline[self.lever])[-1] + 1) * survey.row_seconds
-
-
-class BuildSearch(Search):
     plan: BuildPlan
-    forecast: Forecast | None = None
-    settled = False
-    run_seconds = 0.0  # of the smallest build, from the start of its process
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.built: dict[int, Point] = {}
-        self.spoilers: list[tuple[set[str], str]] = []  # the settings whose change was refused, and why
+    def __init__(self, plan: BuildPlan, runner: TrialRunner) -> None:
+        super().__init__(plan, runner)
+        self.predictor = Predictor(plan, runner, self.verifier)
+        self.is_surveyed = False
+        self.is_settled = False
+        self._run_seconds = 0.0  # of the smallest build, from the start of its process
 
-    @property
-    def left(self) -> float:
-        """The time for measuring, without that which the comparison will need."""
-        left = self.deadline - time.monotonic() - CLOSING_SECONDS
-        if self.forecast is None or self.compared or self.refused or self.predict(self.plan.baseline).ok:
-            return left
-        needed = COMPARING_RUNS * (self.run_seconds + self.plan.comparing_seconds())
-        return left - min(needed, COMPARING_SHARE * self.seconds)
+    def reserved_seconds(self) -> float:
+        """The time that short builds have to leave, above all for the comparison."""
+        has_compared = bool(self.verifier.compared or self.verifier.refused)
+        if has_compared or self.predictor.predict(self.plan.baseline).ok:
+            return CLOSING_SECONDS
+        needed = COMPARING_RUNS * (self._run_seconds + self.plan.comparing_seconds())
+        return CLOSING_SECONDS + min(needed, COMPARING_SHARE * self.runner.seconds)
 
     def explore(self) -> None:
-        if self._survey():
+        self.survey()
+        if self.is_surveyed:
             self._grow()
-            size = self.choose().settings[self.plan.lever]
+            size = self.predictor.choose().settings[self.plan.lever]
             # What is exported has been run.
-            if size not in self.built and size != self.plan.baseline[self.plan.lever] and self._affords(size):
+            if size not in self.predictor.built and size != self.plan.own_size and self._affords(size):
                 self._build(size)
 
     def confirm(self) -> None:
         """Memory, unlike speed, is the same from run to run, so only the data is left to compare."""
-        if self.forecast:
+        if self.is_surveyed:
             self.offer()
 
     def offer(self) -> Trial:
         """What fits and gives the user's data, or else the smallest."""
-        while (trial := self.choose()).ok and not self.verify(trial):
-            pass  # `predict` now rejects it
+        trial = self.predictor.choose()
+        while trial.ok and not self.verifier.passes(trial.settings):
+            trial = self.predictor.choose()  # which now passes over those settings
         return trial
 
-    def verify(self, trial: Trial) -> bool:
-        changed = self.plan.changed(trial.settings)
-        if not changed or super().verify(trial):
-            return True
-        self.spoilers.append((changed, self.refused[as_arguments(trial.settings)]))
-        return False
-
-    def _survey(self) -> bool:
+    def survey(self) -> None:
+        """Look at the rows one at a time. If that fails, its trial is the only one of the search."""
         plan = self.plan
-        span = min(SURVEY_SECONDS, SURVEY_SHARE * self.seconds)
-        trial, outcome = self.attempt(plan.baseline, "baseline", self.left, plan.survey, span_seconds=span)
-        survey: Survey | None = outcome.value
-        problems = advice.on_survey(outcome, trial.reason, self.budget)
-        self.findings += problems
-        if survey is None or any(problem.severity == "error" for problem in problems):
-            reason = trial.reason or problems[0].message
-            self.keep(dataclasses.replace(trial, status="failed" if trial.ok else trial.status, reason=reason))
-            return False
-        self.runner.preload(survey.imports)
-        plan.baseline = {**plan.baseline, plan.lever: plan.baseline[plan.lever] or survey.default_size}
-        self.forecast = Forecast(survey, outcome.peak_bytes, len(survey.held) if survey.complete else plan.rows)
-        plan.forecast = self.forecast
-        plan.budget = self.budget
-        plan.seconds = self.seconds
-        return True
-
-    def _affords(self, size: int) -> bool:
-        assert self.forecast
-        paces = [self.forecast.survey.row_seconds, *(point.seconds / point.rows for point in self.forecast.points[-1:])]
-        return 1.1 * size * paces[-1 if len(self.built) > 1 else 0] + 0.5 < self.left
+        runner = self.runner
+        arguments = {"span_seconds": min(MOST_SURVEY_SECONDS, SURVEY_SHARE * runner.seconds)}
+        run = runner.run(plan.baseline, "baseline", plan.survey, arguments, runner.left_seconds - CLOSING_SECONDS)
+        problems = advice.on_survey(run, runner.budget_bytes)
+        self.findings.extend(problems)
+        if not run.trial.ok:
+            runner.record(run.trial)
+        elif any(problem.severity == "error" for problem in problems):
+            runner.record(dataclasses.replace(run.trial, status="failed", reason=problems[0].message))
+        else:
+            runner.bench.preload(run.outcome.value.imports)
+            plan.learn(run.outcome.value, run.trial.peak_bytes, runner.budget_bytes, runner.seconds)
+            self.is_surveyed = True
 
     def _grow(self) -> None:
-        forecast = self.forecast
-        default = self.plan.baseline[self.plan.lever]
-        assert forecast
-        top = min(default, forecast.rows or default)
+        top = self.plan.forecast.batch_rows(self.plan.own_size)
         for size in halvings(top):
-            held = forecast.first_batch(size)
-            is_close = size < top and 1 < size < 8 * max(self.built, default=1)
-            if size <= forecast.survey.settled[0] or (held < SMALL_BATCH_BYTES and is_close):
+            if self._tells_little(size, top):
                 continue
-            if (self._padded(forecast.flush_bytes(held)) > self.budget and size > 1) or forecast.overflow(size):
+            if self._is_too_large(size):
                 return
             if not self._affords(size):
                 raise OutOfTime
             if not self._build(size):
                 return
-            now, before = (forecast.flush_bytes(forecast.held(top), without) for without in (False, True))
-            agrees = len(self.built) > 2 and held >= SETTLED_BYTES and abs(now / before - 1) < SETTLED_SHARE
-            self.settled = agrees or size == top or held >= LARGE_BATCH_BYTES
-            if self.settled:
+            self.is_settled = self._has_settled(size, top)
+            if self.is_settled:
                 return
 
-    def _build(self, size: int) -> bool:
-        assert self.forecast
-        began = time.monotonic()
-        trial, outcome = self.attempt(self.plan.probing(size), "search", self.left, self.plan.probe, rows=size)
-        self.run_seconds = self.run_seconds or time.monotonic() - began
-        if trial.status == "timed out":
-            raise OutOfTime
-        if not trial.ok:
-            self.keep(trial)
+    def _tells_little(self, size: int, top: int) -> bool:
+        forecast = self.plan.forecast
+        if size <= forecast.survey.widening.row:
+            return True
+        is_near_the_last = 1 < size < min(top, 8 * self.predictor.largest_built)
+        return is_near_the_last and forecast.first_batch(size) < SMALL_BATCH_BYTES
+
+    def _is_too_large(self, size: int) -> bool:
+        forecast = self.plan.forecast
+        peak = forecast.with_margin(forecast.flush_bytes(forecast.first_batch(size)))
+        return (size > 1 and peak > self.runner.budget_bytes) or forecast.overflow(size) is not None
+
+    def _has_settled(self, size: int, top: int) -> bool:
+        """Whether the latest build has left the forecast for the largest size about where it was."""
+        forecast = self.plan.forecast
+        held = forecast.first_batch(size)
+        if size == top or held >= LARGE_BATCH_BYTES:
+            return True
+        if len(self.predictor.built) <= 2 or held < SETTLED_BYTES:
             return False
-        self.built[size] = dataclasses.replace(
-            outcome.value, peak_bytes=max(trial.peak_bytes, outcome.value.peak_bytes)
-        )
-        self.forecast.points.append(self.built[size])
+        now = forecast.flush_bytes(forecast.held(top))
+        before = forecast.flush_bytes(forecast.held(top), without_last=True)
+        return abs(now / before - 1) < SETTLED_SHARE
+
+    def _affords(self, size: int) -> bool:
+        forecast = self.plan.forecast
+        # The first build has a single row, and so pays for the start of the job too.
+        pace = forecast.row_seconds if len(self.predictor.built) > 1 else forecast.survey.row_seconds
+        return 1.1 * size * pace + SHORTEST_SECONDS < self.runner.left_seconds - self.reserved_seconds()
+
+    def _build(self, size: int) -> bool:
+        """A short build of one batch. False if it does not pass."""
+        runner = self.runner
+        began = runner.bench.now()
+        with runner.keeping_back(self.reserved_seconds()):
+            trial, outcome = runner.run_to_its_end(self.plan.probing(size), self.plan.probe, {"rows": size})
+        self._run_seconds = self._run_seconds or runner.bench.now() - began
+        if not trial.ok:
+            runner.record(trial)
+            return False
+        point: Point = outcome.value
+        self.predictor.add(size, dataclasses.replace(point, peak_bytes=max(trial.peak_bytes, point.peak_bytes)))
         return True
 
-    def _padded(self, peak: float) -> float:
-        assert self.forecast
-        floor = min((point.peak_bytes for point in self.forecast.points), default=self.forecast.survey_peak)
-        return peak + MARGIN * max(0, peak - floor)
-
-    def predict(self, settings: Settings) -> Trial:
-        """The whole job at these settings."""
-        forecast = self.forecast
-        size = settings[self.plan.lever]
-        assert forecast
-        point = self.built.get(min(size, forecast.rows or size))
-        stage = "baseline" if settings == self.plan.baseline else "search" if point else "predicted"
-        if failed := next((each for each in self.trials if each.settings == settings and not each.ok), None):
-            return failed
-        peak = self.plan.peak_bytes(forecast, settings)
-        nearest = point or [None, *forecast.points][-1]
-        alone = peak == forecast.peak_bytes(size)
-        row = forecast.runs_out(size, self.budget) if alone and peak > self.budget else None
-        trial = dataclasses.replace(
-            self.unrun(settings, stage),
-            rows_per_second=nearest.rows / nearest.seconds if nearest else 1 / forecast.survey.row_seconds,
-            peak_bytes=peak,
-            predicted=not (point and alone and point.rows == forecast.rows),
-            extras={"measured_bytes": point.peak_bytes if point and alone else math.nan, "runs_out_at_row": row},
-        )
-        if self._padded(peak) > self.budget:
-            nearness = "over" if peak > self.budget else "too near"
-            reason = f"would reach {format_bytes(peak)}, {nearness} the budget of {format_bytes(self.budget)}"
-            if row is not None:
-                reason += f", at about row {row:,}"
-            return dataclasses.replace(trial, status="over budget", reason=reason)
-        if reason := self._objection(settings):
-            return dataclasses.replace(trial, status="rejected", reason=reason)
-        return dataclasses.replace(trial, status="ok", reason="")
-
-    def _objection(self, settings: Settings) -> str:
-        """Why settings that fit in memory cannot be offered."""
-        assert self.forecast
-        survey = self.forecast.survey
-        size = settings[self.plan.lever]
-        changed = self.plan.changed(settings)
-        overflow = self.forecast.overflow(size)
-        if overflow and overflow[0] not in survey.divisible:
-            return f"would put over 2 GiB into column {overflow[0]!r}"
-        if self.plan.lever in changed and size <= survey.settled[0]:
-            return "would fix too narrow a type with its first batch"
-        if as_arguments(settings) in self.compared:
-            return ""
-        # Another value of the same setting could pass on a part only by luck.
-        return next((reason for names, reason in self.spoilers if names <= changed), "")
-
-    def ladder(self, settings: Settings) -> list[Trial]:
-        """The forecast for each size up to the user's own."""
-        default = self.plan.baseline[self.plan.lever]
-        sizes = self.sizes() if self.plan.sizes is None else self.plan.sizes
-        return [
-            self.predict({**settings, self.plan.lever: size}) for size in (*(n for n in sizes if n < default), default)
-        ]
-
-    def fitting(self, settings: Settings) -> Trial | None:
-        """The user's own size if it fits, or else the largest that does and is no larger than one that was built."""
-        ladder = self.ladder(settings)
-        fits = [trial for trial in ladder if trial.ok]
-        known = [trial for trial in fits if trial.settings[self.plan.lever] <= max(self.built, default=1)]
-        return ladder[-1] if ladder[-1].ok else known[-1] if known else fits[0] if fits else None
-
-    def choose(self) -> Trial:
-        """What fits, or else the smallest."""
-        choices = self.plan.choices()
-        return next(filter(None, map(self.fitting, choices)), None) or self.ladder(choices[-1])[0]
-
-    def outcome(self) -> tuple[Trial, list[Trial]]:
+    def best_and_others(self) -> tuple[Trial, list[Trial]]:
         """The best trial, and those that belong in the table beside the ladder."""
-        return self.choose(), self.trials
+        return self.predictor.choose(), self.runner.trials
 
     def extra_findings(self, best: Trial) -> list[Finding]:
         return []
 
     def _if_compared(self, best: Trial) -> Trial:
         """The time, or an interrupt, may end the search before the comparison."""
-        if not best.ok or not self.plan.changed(best.settings) or as_arguments(best.settings) in self.compared:
+        if not best.ok or self.verifier.has_passed(best.settings):
             return best
         reason = "was not compared with your own call, as the search ended first"
         message = f"{as_arguments(best.settings)} should fit, and is not offered: it {reason}."
-        self.findings.append(Finding.of(codes.NOT_COMPARED, message, "Run it again, with a larger seconds=."))
-        self.spoilers.append((self.plan.changed(best.settings), reason))
-        return self.predict(best.settings)
+        self.findings.append(Finding.of(codes.NOT_COMPARED, message, MORE_SECONDS_FIX))
+        self.verifier.refused.append(Refusal(best.settings, reason))
+        return self.predictor.predict(best.settings)
 
     def result(self) -> BuildTuning:
         plan = self.plan
-        forecast = self.forecast
-        if forecast is None:
-            return BuildTuning((self.baseline,), self.baseline, self.baseline, self.budget, self.findings)
-        best, others = self.outcome()
+        runner = self.runner
+        if not self.is_surveyed:
+            only = runner.trials[0] if runner.trials else runner.unrun(plan.baseline, "baseline")
+            return BuildTuning((only,), only, only, runner.budget_bytes, self.findings)
+        best, others = self.best_and_others()
         best = self._if_compared(best)
-        ladder = self.ladder(plan.baseline)
-        best = next((trial for trial in ladder if trial == best), best)
-        runs = list({id(trial): trial for trial in (*ladder, *others, best)}.values())
-        findings = advice.on_forecast(forecast, ladder[-1], best, plan.lever, self.settled)
-        curve = [(size, plan.peak_bytes(forecast, {**plan.baseline, plan.lever: size})) for size in self.sizes()]
+        ladder = self.predictor.ladder(plan.baseline)
+        baseline = ladder[-1]
+        best = next((trial for trial in ladder if trial == best), best)  # the table marks it by its identity
+        runs = {id(trial): trial for trial in (*ladder, *others, best)}
+        findings = advice.on_forecast(plan.forecast, baseline, best, plan.lever, self.is_settled)
+        sizes = self.predictor.sizes()
         return BuildTuning(
-            tuple(runs),
-            ladder[-1],
+            tuple(runs.values()),
+            baseline,
             best,
-            self.budget,
+            runner.budget_bytes,
             [*findings, *self.extra_findings(best), *self.findings],
-            comparisons=self.compared,
+            comparisons=self.verifier.compared,
             lever=plan.lever,
-            surveyed_rows=len(forecast.survey.held),
-            rows=forecast.rows,
-            _curve=curve,
-            _built=[(point.rows, point.peak_bytes) for point in forecast.points],
-            _forms=plan.edit_forms,
+            surveyed_rows=len(plan.forecast.survey.held),
+            rows=plan.forecast.rows,
+            forecast=[Peak(size, plan.peak_bytes({**plan.baseline, plan.lever: size})) for size in sizes],
+            short_builds=[Peak(point.rows, point.peak_bytes) for point in plan.forecast.points],
+            edit_forms=plan.edit_forms,
         )
-
-    def sizes(self) -> list[int]:
-        """Those worth a forecast. A batch that is longer than the job is no different from the user's own."""
-        assert self.forecast
-        default = self.plan.baseline[self.plan.lever]
-        return [*halvings(min(default, self.forecast.rows or default))[:-1], default]

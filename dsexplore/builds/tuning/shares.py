@@ -8,13 +8,13 @@ meets. A share ends inside a batch, and has more than two.
 import io
 import os
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from dsexplore.builds.tuning.map_runs import watch_shares
+from dsexplore.builds.tuning.map_runs import Watched, watch_shares
 from dsexplore.builds.tuning.parts import compare_runs
 from dsexplore.measure.reach import walk
+from dsexplore.search.aliases import Payload
 from dsexplore.search.comparison import Comparison, Difference
 from dsexplore.search.outputs import Output
 from dsexplore.search.result import Settings
@@ -44,34 +44,46 @@ def compare_shares(
     observe: Observe,
     own: Settings,
     settings: Settings,
-    payload: dict[str, Any],
+    payload: Payload,
     telling_rows: Sequence[int],
     affords: Callable[[int], bool],
 ) -> Comparison:
     """`affords` says whether there is the time and the memory for a part of so many rows."""
     rows = len(payload["dataset"])
     workers = max(own["num_proc"] or 1, settings["num_proc"] or 1)
-    most = min(rows, MOST_ROWS)
-    half = next((each for each in HALVES if (size := workers * (2 * each + 1)) <= most and affords(size)), 1)
+    half = _half_share(rows, workers, affords)
     own_size, size = _batch_sizes(own.get("batch_size"), settings.get("batch_size"), half)
     shares = _shares(rows, workers, half, telling_rows, min(own_size or 1, size or 1))
     open_files = _held_files(payload)
 
     def watch(is_own: bool, batch_size: int | None) -> Output:
         overrides = {"batch_size": batch_size} if batch_size else {}
-        output, moved = observe(watch_shares, settings, shares=shares, own=is_own, overrides=overrides)
-        open_files.extend(moved)
-        return output
+        watched: Watched = observe(watch_shares, settings, shares=shares, own=is_own, overrides=overrides)
+        open_files.extend(watched.moved_files)
+        return watched.output
 
-    fix = BATCH_FIX if own_size != size else BATCHED_WORKERS_FIX if size else WORKERS_FIX
-    comparison = compare_runs(lambda: watch(True, own_size), lambda: watch(False, size), fix)
+    comparison = compare_runs(lambda: watch(True, own_size), lambda: watch(False, size), _fix(own_size, size))
     # Workers that share a file's position spoil rows only now and then, so a part cannot be trusted to show it.
     if open_files and (settings["num_proc"] or 1) > (own["num_proc"] or 1):
         return Comparison("", Difference("values", f"workers would share the open file {open_files[0]}", FILE_FIX))
     return comparison
 
 
-def _held_files(payload: dict[str, Any]) -> list[str]:
+def _half_share(rows: int, workers: int, affords: Callable[[int], bool]) -> int:
+    for half in HALVES:
+        part_rows = workers * (2 * half + 1)
+        if part_rows <= min(rows, MOST_ROWS) and affords(part_rows):
+            return half
+    return 1
+
+
+def _fix(own_size: int | None, size: int | None) -> str:
+    if own_size != size:
+        return BATCH_FIX
+    return BATCHED_WORKERS_FIX if size else WORKERS_FIX
+
+
+def _held_files(payload: Payload) -> list[str]:
     """Those that the function holds open here. `datasets` opens one anew in each worker, and so empties a log."""
     reached = walk({"function": payload["function"], "fn_kwargs": payload["options"].get("fn_kwargs")})
     names = [getattr(value, "name", None) for _, value in reached if isinstance(value, io.IOBase) and not value.closed]

@@ -9,14 +9,20 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
+from dsexplore.base.aliases import Value
 from dsexplore.builds.row_sizes import held_bytes
+from dsexplore.builds.tuning import _internals
 from dsexplore.measure.meter import own_bytes
-from dsexplore.measure.patches import Patches, Wrapper
+from dsexplore.measure.patches import Method, Patches, Wrapper
 from dsexplore.measure.system import own_peak_bytes
 
+if TYPE_CHECKING:
+    from datasets.arrow_writer import ArrowWriter
+
 FOLDER = "dsexplore-build"
+Listener = Callable[["ArrowWriter", Value, int, Callable[[], None]], None]
 
 
 class Enough(BaseException):
@@ -28,24 +34,35 @@ def build_folder() -> str:
     return os.path.join(tempfile.gettempdir(), FOLDER)
 
 
-def only_ours(name: str, replacement: Callable[..., Any]) -> Wrapper:
-    """Calls `replacement(original, self, ...)` on the writers or builders whose path, `name`, is the job's."""
-    return lambda original: (
-        lambda self, *arguments, **options: (
-            replacement(original, self, *arguments, **options)
-            if FOLDER in (getattr(self, name) or "")
-            else original(self, *arguments, **options)
-        )
-    )
+def only_our_writers(replacement: Method) -> Wrapper:
+    """Calls `replacement(original, writer, ...)` on the job's writers, and leaves all others as they are."""
+    return _only_in_build_folder(_internals.writer_path, replacement)
 
 
-def tap(listener: Callable[[Any, Any, int, Callable[[], None]], None]) -> None:
+def only_our_builders(replacement: Method) -> Wrapper:
+    """Calls `replacement(original, builder, ...)` on the job's builder, and leaves all others as they are."""
+    return _only_in_build_folder(_internals.output_folder, replacement)
+
+
+def _only_in_build_folder(path_of: Callable[[object], str | None], replacement: Method) -> Wrapper:
+    def wrapper(original: Method) -> Method:
+        def method(owner: object, *arguments: object, **options: object) -> object:
+            if FOLDER in (path_of(owner) or ""):
+                return replacement(original, owner, *arguments, **options)
+            return original(owner, *arguments, **options)
+
+        return method
+
+    return wrapper
+
+
+def tap(listener: Listener) -> None:
     """Call `listener(writer, value, held_bytes, write)` for each row or batch that is given to a writer."""
     from datasets.arrow_writer import ArrowWriter
 
     busy = False
 
-    def write(original: Any, writer: Any, *arguments: Any, **options: Any) -> None:
+    def write(original: Method, writer: ArrowWriter, *arguments: Value, **options: Value) -> None:
         nonlocal busy
         if busy:  # one of these methods calls the next
             return original(writer, *arguments, **options)
@@ -59,7 +76,7 @@ def tap(listener: Callable[[Any, Any, int, Callable[[], None]], None]) -> None:
             busy = False
 
     for name in ("write", "write_row", "write_batch", "write_table"):
-        Patches().wrap(ArrowWriter, name, only_ours("_path", write))
+        Patches().wrap(ArrowWriter, name, only_our_writers(write))
 
 
 @dataclass(frozen=True)
@@ -72,26 +89,47 @@ class Point:
     peak_bytes: int
     seconds: float
 
+    @property
+    def row_seconds(self) -> float:
+        return self.seconds / self.rows
 
-def build_one_batch(build: Callable[[], Any], rows: int, writes: int) -> Point:
-    """Run a build until it has made so many writes, which hold so many rows."""
-    count = held = most = filled = 0
-    began = time.perf_counter()
-    current = None
 
-    def listen(writer: Any, _: Any, size: int, write: Callable[[], None]) -> None:
-        nonlocal count, held, most, filled, current, began
-        began = time.perf_counter() if not count and writes > 1 else began  # without the start of the build
-        held = size + held * (writer is current)  # a new split starts a new batch
-        count, most, current = count + 1, max(most, held), writer
-        filled = own_bytes() if count == writes else filled
+class _OneBatch:
+    """Follows a build until it has made so many `writes`."""
+
+    def __init__(self, writes: int) -> None:
+        self.writes = writes
+        self.count = 0
+        self.most_held = 0
+        self.filled = 0
+        self.began = time.perf_counter()
+        self._held = 0
+        self._writer: ArrowWriter | None = None
+
+    def listen(self, writer: "ArrowWriter", _: Value, held: int, write: Callable[[], None]) -> None:
+        if not self.count and self.writes > 1:
+            self.began = time.perf_counter()  # without the start of the build
+        if writer is not self._writer:  # a new split starts a new batch
+            self._writer = writer
+            self._held = 0
+        self._held += held
+        self.most_held = max(self.most_held, self._held)
+        self.count += 1
+        if self.count == self.writes:
+            self.filled = own_bytes()
         write()
-        if count == writes:
+        if self.count == self.writes:
             raise Enough
 
-    tap(listen)
+
+def build_one_batch(build: Callable[[], object], rows: int, writes: int) -> Point:
+    """Run a build until it has made so many writes, which hold so many rows."""
+    batch = _OneBatch(writes)
+    tap(batch.listen)
     with suppress(Enough):
         build()
-    built = rows if count == writes else max(1, count)
-    seconds = (time.perf_counter() - began) * (count / (count - 1) if count > 1 else 1)
-    return Point(built, most, filled or own_bytes(), own_peak_bytes(), seconds)
+    seconds = time.perf_counter() - batch.began
+    if batch.count > 1:  # the clock started once the first row had been made
+        seconds *= batch.count / (batch.count - 1)
+    built = rows if batch.count == writes else max(1, batch.count)
+    return Point(built, batch.most_held, batch.filled or own_bytes(), own_peak_bytes(), seconds)

@@ -5,6 +5,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
 from dsexplore.hdf5.recipes.h5_select import _h5_reader
 
 _PATH: Any = "data.h5"
@@ -16,51 +17,7 @@ _RUN_ROWS: int | None = 1  # runs of this many rows come in random order; None l
 _CACHE_BYTES: int | None = None  # of chunks, for each array
 
 
-class _H5Column:
-    """An array, with what is taken of each row: an entry of `columns` for each further axis, and h5py's conversions."""
-
-    def __init__(self, file: Any, key: str, columns: Any = (), **conversions: Any) -> None:
-        self.file = file
-        self.key = key
-        self.array = file[key]
-        self.conversions = conversions
-        self.is_plain = not columns and not conversions
-        self.index: list[Any] = [slice(None)] * (self.array.ndim - 1)
-        self.lists: dict[int, Any] = {}  # taken after the read, as h5py allows one list and the rows may need it
-        for at, part in enumerate(columns):
-            if isinstance(part, int):
-                self.index[at] = part
-            elif part[0] == "slice":
-                self.index[at] = slice(*part[1:])
-            else:
-                self.lists[1 + sum(isinstance(each, slice) for each in self.index[:at])] = part[1]
-
-    def __getitem__(self, rows: Any) -> Any:
-        view = self.file[self.key] if self.array is None else self.array
-        for method, argument in self.conversions.items():
-            view = view.asstr(*argument) if method == "asstr" else getattr(view, method)(argument)
-        return self.listed(view[(rows, *self.index)])
-
-    def listed(self, values: Any) -> Any:
-        for axis, numbers in self.lists.items():
-            values = values.take(numbers, axis)
-        return values
-
-    def empty(self, length: int) -> Any:
-        sample = self[0:0]
-        return np.empty((length, *sample.shape[1:]), sample.dtype)
-
-    def take(self, rows: Any) -> Any:
-        """Any rows, in any order."""
-        if isinstance(rows, range) or (np.diff(rows) == 1).all():
-            return self[rows[0] : rows[-1] + 1]
-        rising = np.sort(rows)
-        if rising[-1] - rising[0] < 4 * len(rows):
-            return self[rising[0] : rising[-1] + 1][rows - rising[0]]
-        return self[rising][np.searchsorted(rising, rows)]
-
-
-def _h5_order(rows: Any, length: int, run_rows: int | None, seed: int) -> Any:
+def _h5_order(rows: Any, length: int, run_rows: int | None, seed: int) -> np.ndarray:
     if isinstance(rows, str) and rows == "all":
         rows = range(length)
     if isinstance(rows, slice):
@@ -93,7 +50,7 @@ def read_batches(
     rows: Any = _ROWS,
     drop_last: bool = _DROP_LAST,
     _job: Any = (_h5_reader, _READS, _BATCH_SIZE, _RUN_ROWS, _CACHE_BYTES),
-) -> Iterator[tuple[Any, ...]]:
+) -> Iterator[tuple[np.ndarray, ...]]:
     """One epoch of tuples, an array a read. With the same seed, each `part` of `parts` gives its own share of it.
 
     `path` is a file, or a list of files. `rows` is "all", a range, a slice, a mask or row numbers, of each file.
@@ -114,6 +71,6 @@ def read_batches(
                 raise ValueError(f"The arrays of {paths[at : at + together]} differ in length.")
             own_seed = seed + turn * 2**32
             order = _h5_order(rows, len(columns[0].array), run_rows, own_seed)
-            for batch in reader(columns, order, batch_size, own_seed, part, parts):
+            for batch in reader(_H5Epoch(columns, order, batch_size, own_seed, part, parts)):
                 if len(batch[0]) == batch_size or not drop_last:
                     yield batch

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
-from typing import Any
 
 import h5py
 import numpy as np
 
+from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
 from dsexplore.hdf5.recipes.h5_mixing import _h5_block_groups
 
 _BLOCK_ROWS: int = 512  # a whole number of chunks
 
 
-def _h5_load_block(column: Any, start: int, target: Any) -> None:
+def _h5_load_block(column: _H5Column, start: int, target: np.ndarray) -> None:
     array = column.array
     if not column.is_plain or array.dtype.hasobject or array.dtype.shape or not array.size:
         target[:] = column[start : start + len(target)]
@@ -19,20 +19,14 @@ def _h5_load_block(column: Any, start: int, target: Any) -> None:
         array.id.read(h5py.h5s.create_simple(target.shape), space, target)
 
 
-def _h5_reader(
-    columns: list[Any],
-    order: Any,
-    batch_size: int,
-    seed: int,
-    part: int,
-    parts: int,
-    block_rows: int = _BLOCK_ROWS,
-) -> Iterator[tuple[Any, ...]]:
+def _h5_reader(epoch: _H5Epoch, block_rows: int = _BLOCK_ROWS) -> Iterator[tuple[np.ndarray, ...]]:
     """Reads a group of blocks into a buffer, and mixes their rows there."""
+    columns = epoch.columns
+    batch_size = epoch.batch_size
     length = len(columns[0].array)
-    buffers: list[Any] = []
+    buffers: list[np.ndarray] = []
     waiting = np.arange(0)  # places in the buffers
-    for starts, numbers, places in _h5_block_groups(order, block_rows, seed, part, parts):
+    for starts, numbers, places in _h5_block_groups(epoch.order, block_rows, epoch.seed, epoch.part, epoch.parts):
         if not buffers:  # the first group is the largest
             buffers = [column.empty(batch_size + len(starts) * block_rows) for column in columns]
         for column, buffer in zip(columns, buffers, strict=True):

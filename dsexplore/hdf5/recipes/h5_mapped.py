@@ -7,6 +7,7 @@ from typing import Any
 import h5py
 import numpy as np
 
+from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
 from dsexplore.hdf5.recipes.h5_mixing import _h5_block_groups
 from dsexplore.hdf5.recipes.h5_pieces import _h5_share
 
@@ -16,7 +17,7 @@ _READ_AHEAD: bool = False  # first brings the file into the page cache in order,
 _H5_SMALL_BYTES = 2**25  # an array that cannot be mapped is held in memory up to this size
 
 
-def _h5_offsets(array: Any, file: Any) -> tuple[Any, int] | None:
+def _h5_offsets(array: h5py.Dataset, file: h5py.File) -> tuple[np.ndarray, int] | None:
     """Where each run of whole rows lies in the file, and the rows in a run. None unless they lie there as in memory."""
     plain = not (array.id.get_create_plist().get_nfilters() or array.is_virtual or array.external)
     if not plain or array.file != file or file.userblock_size or not array.size or array.dtype.kind not in "biufcS":
@@ -34,7 +35,7 @@ def _h5_offsets(array: Any, file: Any) -> tuple[Any, int] | None:
     return (np.array([starts[row] for row in runs]), runs.step) if all(row in starts for row in runs) else None
 
 
-def _h5_numpy_converts(column: Any) -> bool:
+def _h5_numpy_converts(column: _H5Column) -> bool:
     """Whether NumPy gives what HDF5 would, which clips a number that does not fit."""
     if set(column.conversions) != {"astype"}:
         return not column.conversions
@@ -45,7 +46,7 @@ def _h5_numpy_converts(column: Any) -> bool:
     return wanted in (np.float32, np.float64) or (wanted.kind in "iu" and np.can_cast(stored, wanted))
 
 
-def _h5_gatherer(column: Any, stream: Any, mapped: mmap.mmap, by_offset: bool) -> Callable[[Any], Any]:
+def _h5_gatherer(column: _H5Column, stream: Any, mapped: mmap.mmap, by_offset: bool) -> Callable[[Any], np.ndarray]:
     array = column.array
     found = _h5_offsets(array, column.file) if _h5_numpy_converts(column) else None
     if found is None:
@@ -57,7 +58,7 @@ def _h5_gatherer(column: Any, stream: Any, mapped: mmap.mmap, by_offset: bool) -
     # A window of one row that starts at every byte of the file, so that a batch is a single gather.
     windows = np.ndarray(len(mapped) - width + 1, f"V{width}", mapped, strides=(1,))
 
-    def read(first: int, count: int) -> Any:
+    def read(first: int, count: int) -> np.ndarray:
         batch = np.empty((count, width), np.uint8)
         for row in range(first - first % run, first + count, run):
             stream.seek(int(starts[row // run]) + max(0, first - row) * width)
@@ -66,7 +67,7 @@ def _h5_gatherer(column: Any, stream: Any, mapped: mmap.mmap, by_offset: bool) -
                 raise OSError(f"{stream.name} became shorter while it was read. Stop what writes to it.")
         return batch
 
-    def gather(rows: Any) -> Any:
+    def gather(rows: range | np.ndarray) -> np.ndarray:
         if isinstance(rows, range):  # which come faster by plain reads than by page faults
             raw = read(rows.start, len(rows))
         else:
@@ -81,19 +82,13 @@ def _h5_gatherer(column: Any, stream: Any, mapped: mmap.mmap, by_offset: bool) -
 
 
 def _h5_reader(
-    columns: list[Any],
-    order: Any,
-    batch_size: int,
-    seed: int,
-    part: int,
-    parts: int,
-    by_offset: bool = _BY_OFFSET,
-    block_rows: int | None = _BLOCK_ROWS,
-    read_ahead: bool = _READ_AHEAD,
-) -> Iterator[tuple[Any, ...]]:
+    epoch: _H5Epoch, by_offset: bool = _BY_OFFSET, block_rows: int | None = _BLOCK_ROWS, read_ahead: bool = _READ_AHEAD
+) -> Iterator[tuple[np.ndarray, ...]]:
     """Takes rows straight from the file, around HDF5."""
+    columns = epoch.columns
+    order = epoch.order
     if block_rows:
-        groups = _h5_block_groups(order, block_rows, seed)
+        groups = _h5_block_groups(order, block_rows, epoch.seed)
         order = np.concatenate([(starts[numbers] + places).astype(order.dtype) for starts, numbers, places in groups])
     with ExitStack() as stack:
         opened = {}
@@ -104,5 +99,5 @@ def _h5_reader(
                 _ = mapped[:: 2**16]
             opened[name] = (stream, mapped)
         gatherers = [_h5_gatherer(column, *opened[column.file.filename], by_offset) for column in columns]
-        for rows in _h5_share(order, batch_size, part, parts):
+        for rows in _h5_share(order, epoch.batch_size, epoch.part, epoch.parts):
             yield tuple(gather(rows) for gather in gatherers)

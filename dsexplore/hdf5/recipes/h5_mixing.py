@@ -1,12 +1,11 @@
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 
 def _h5_block_groups(
-    rows: Any, block_rows: int, seed: int, part: int = 0, parts: int = 1
-) -> Iterator[tuple[Any, Any, Any]]:
+    rows: np.ndarray, block_rows: int, seed: int, part: int = 0, parts: int = 1
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Blocks in random groups. For each group: where its blocks start, and for each of its rows in turn, the number
     of its block and its place in that block."""
     least_blocks = 17  # in a group; one of them may be the file's short last block

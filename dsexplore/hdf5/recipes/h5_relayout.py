@@ -8,7 +8,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-_LAYOUTS: dict[str, dict[str, Any]] = {}
+_LAYOUTS: dict[str, dict[str, object]] = {}
 _SOURCE: str = "data.h5"
 _H5_PIECE_BYTES = 2**24  # copied at a time
 
@@ -40,7 +40,7 @@ class _H5Draft(io.FileIO):
             raise self.error
 
 
-def _h5_same(first: Any, second: Any) -> bool:
+def _h5_same(first: np.ndarray, second: np.ndarray) -> bool:
     if not first.dtype.hasobject:
         return first.tobytes() == second.tobytes()
     if first.dtype.names:
@@ -48,18 +48,20 @@ def _h5_same(first: Any, second: Any) -> bool:
     return all(_h5_same(np.asarray(a), np.asarray(b)) for a, b in zip(first.flat, second.flat, strict=True))
 
 
-def _h5_pieces(array: Any, length: int) -> list[slice]:
+def _h5_pieces(array: h5py.Dataset, length: int) -> list[slice]:
     unit = array.chunks[0] if array.chunks else 1
     step = unit * max(1, _H5_PIECE_BYTES * len(array) // max(1, array.nbytes) // unit)
     return [slice(at, min(at + step, length)) for at in range(0, length, step)]
 
 
-def _h5_copy_attributes(source: Any, target: Any) -> None:
+def _h5_copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
     for name, value in source.attrs.items():
         target.attrs.create(name, value, dtype=source.attrs.get_id(name).dtype)
 
 
-def _h5_rewrite(array: Any, group: Any, name: str, layout: dict[str, Any], length: int, draft: _H5Draft) -> None:
+def _h5_rewrite(
+    array: h5py.Dataset, group: h5py.Group, name: str, layout: dict[str, object], length: int, draft: _H5Draft
+) -> None:
     copy = group.create_dataset(name, (length, *array.shape[1:]), array.dtype, **layout)
     for piece in _h5_pieces(array, length):
         draft.check()
@@ -67,7 +69,9 @@ def _h5_rewrite(array: Any, group: Any, name: str, layout: dict[str, Any], lengt
     _h5_copy_attributes(array, copy)
 
 
-def _h5_copy_group(source: Any, target: Any, layouts: dict[Any, Any], done: dict[Any, str], draft: _H5Draft) -> None:
+def _h5_copy_group(
+    source: h5py.Group, target: h5py.Group, layouts: dict[object, Any], done: dict[object, str], draft: _H5Draft
+) -> None:
     _h5_copy_attributes(source, target)
     for name in source:
         draft.check()
@@ -85,7 +89,7 @@ def _h5_copy_group(source: Any, target: Any, layouts: dict[Any, Any], done: dict
                 source.copy(item, target, name)
 
 
-def _h5_neighbours(group: Any, seen: set[Any]) -> Iterator[str]:
+def _h5_neighbours(group: h5py.Group, seen: set[object]) -> Iterator[str]:
     """The other files that links and virtual arrays name, which HDF5 looks for beside this one."""
     seen.add(group.id)
     for name in group:
@@ -99,7 +103,7 @@ def _h5_neighbours(group: Any, seen: set[Any]) -> Iterator[str]:
             yield from (each.file_name for each in item.virtual_sources() if each.file_name != ".")
 
 
-def _h5_write(old: Any, draft: _H5Draft, layouts: dict[str, Any], rows: int | None) -> None:
+def _h5_write(old: h5py.File, draft: _H5Draft, layouts: dict[str, Any], rows: int | None) -> None:
     with h5py.File(draft, "w", userblock_size=old.userblock_size) as new:
         if rows is None:
             _h5_copy_group(old, new, {old[key].id: each for key, each in layouts.items()}, {old["/"].id: "/"}, draft)

@@ -1,13 +1,14 @@
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+
+from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
 
 _SELECTION: str = "list"  # how a batch is asked for: by a "list", a "mask", a "slice", or "row" by row
 _REOPEN: bool = False  # looks the array up for each read, which loses its cache
 
 
-def _h5_select(column: Any, rows: Any, selection: str, length: int) -> Any:
+def _h5_select(column: _H5Column, rows: np.ndarray, selection: str, length: int) -> np.ndarray:
     if selection == "slice":
         return column.take(rows)
     if selection == "row":
@@ -22,20 +23,14 @@ def _h5_select(column: Any, rows: Any, selection: str, length: int) -> Any:
 
 
 def _h5_reader(
-    columns: list[Any],
-    order: Any,
-    batch_size: int,
-    seed: int,
-    part: int,
-    parts: int,
-    selection: str = _SELECTION,
-    reopen: bool = _REOPEN,
-) -> Iterator[tuple[Any, ...]]:
+    epoch: _H5Epoch, selection: str = _SELECTION, reopen: bool = _REOPEN
+) -> Iterator[tuple[np.ndarray, ...]]:
     """Asks h5py for each batch."""
-    length = len(columns[0].array)
+    size = epoch.batch_size
+    length = len(epoch.columns[0].array)
     if reopen:
-        for column in columns:
+        for column in epoch.columns:
             column.array = None
-    for start in range(part * batch_size, len(order), parts * batch_size):
-        rows = order[start : start + batch_size].astype(np.int64)
-        yield tuple(_h5_select(column, rows, selection, length) for column in columns)
+    for start in range(epoch.part * size, len(epoch.order), epoch.parts * size):
+        rows = epoch.order[start : start + size].astype(np.int64)
+        yield tuple(_h5_select(column, rows, selection, length) for column in epoch.columns)

@@ -1,15 +1,15 @@
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
 from dsexplore.hdf5.recipes.h5_pieces import _h5_share
 
 _READ_BATCHES: int = 1  # read at once, and cut apart in memory
 _READ_DIRECT: bool = False
 
 
-def _h5_slab(column: Any, rows: Any, read_direct: bool) -> Any:
+def _h5_slab(column: _H5Column, rows: range | np.ndarray, read_direct: bool) -> np.ndarray:
     array = column.array
     is_simple = column.is_plain and not array.dtype.hasobject and not array.dtype.shape
     if not read_direct or not is_simple or not array.size or not isinstance(rows, range):
@@ -20,17 +20,11 @@ def _h5_slab(column: Any, rows: Any, read_direct: bool) -> Any:
 
 
 def _h5_reader(
-    columns: list[Any],
-    order: Any,
-    batch_size: int,
-    seed: int,
-    part: int,
-    parts: int,
-    read_batches: int = _READ_BATCHES,
-    read_direct: bool = _READ_DIRECT,
-) -> Iterator[tuple[Any, ...]]:
+    epoch: _H5Epoch, read_batches: int = _READ_BATCHES, read_direct: bool = _READ_DIRECT
+) -> Iterator[tuple[np.ndarray, ...]]:
     """Reads large slices."""
-    for rows in _h5_share(order, read_batches * batch_size, part, parts):
-        slabs = [_h5_slab(column, rows, read_direct) for column in columns]
+    batch_size = epoch.batch_size
+    for rows in _h5_share(epoch.order, read_batches * batch_size, epoch.part, epoch.parts):
+        slabs = [_h5_slab(column, rows, read_direct) for column in epoch.columns]
         for at in range(0, len(rows), batch_size):
             yield tuple(slab[at : at + batch_size] for slab in slabs)

@@ -1,13 +1,16 @@
 """In a child: times an exported reader."""
 
+import math
 import os
 import tempfile
 import time
+from collections.abc import Iterable, Sequence, Sized
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dsexplore.measure.meter import own_bytes
 from dsexplore.measure.runner import trial_module
+from dsexplore.search.aliases import Payload
 
 
 class Speed(NamedTuple):
@@ -39,40 +42,67 @@ def _blocks_read() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_inblock
 
 
-def drive(payload: dict[str, Any], least_seconds: float, most_seconds: float, sample_rows: int | None = None) -> Speed:
+class _Timer:
+    """Times a reader's epochs, for at least `least_seconds`. It may leave a long first epoch, and predict the rest."""
+
+    def __init__(self, epoch_rows: int, burst: int, least_seconds: float, most_seconds: float) -> None:
+        self.epoch_rows = epoch_rows
+        self.burst = burst
+        self.least_seconds = least_seconds
+        self.most_seconds = most_seconds
+        self.rows = 0
+        self.seconds = 0.0
+        self.epochs = 0
+        self.predicted_rate: float | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.predicted_rate is not None or (self.epochs > 0 and self.seconds >= self.least_seconds)
+
+    @property
+    def rows_per_second(self) -> float:
+        return self.predicted_rate or self.rows / self.seconds
+
+    def time_epoch(self, batches: Iterable[Sequence[Sized]]) -> None:
+        rows = self.rows
+        may_end_after = math.inf if self.epochs else self.least_seconds
+        first_seconds = 0.0
+        began = time.perf_counter()
+        for count, batch in enumerate(batches, 1):
+            rows += len(batch[0])
+            taken = time.perf_counter() - began
+            first_seconds = first_seconds or taken
+            if taken >= may_end_after and not count % self.burst and not self._is_ending(rows, taken):
+                # The first batch pays for the start of the epoch, unless it paid for a whole burst.
+                has_paid_alone = self.burst == 1 and count > 1
+                pace = (taken - first_seconds) / (rows - len(batch[0])) if has_paid_alone else taken / rows
+                self.predicted_rate = self.epoch_rows / (taken + (self.epoch_rows - rows) * pace)
+                break
+        self.seconds += time.perf_counter() - began
+        self.rows = rows
+        self.epochs += 1
+
+    def _is_ending(self, rows: int, taken_seconds: float) -> bool:
+        """An epoch that is nearly over is worth more than a prediction."""
+        return rows * 1.5 >= self.epoch_rows and taken_seconds < self.most_seconds
+
+
+def drive(payload: Payload, least_seconds: float, most_seconds: float, sample_rows: int | None = None) -> Speed:
     """Read the file, or with `sample_rows` a scratch sample that the module's `relayout` makes of it."""
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads: a trial must not lock the user's file
     module = trial_module()
     paths = payload["paths"]
     wanted = payload["rows"]
-    length = payload["length"]
     if sample_rows:
         paths = [os.path.join(tempfile.gettempdir(), "sample.h5")]
-        wanted = "all"
-        length = sample_rows
+        wanted = range(sample_rows)
         module.relayout(paths[0], rows=sample_rows)
     # A reader that fills a buffer gives its batches in bursts, so only whole bursts count.
     burst = getattr(module, "_HELD_BATCHES", 0) or getattr(module, "_READ_BATCHES", 1)
+    timer = _Timer(len(wanted), burst, least_seconds, most_seconds)
     start_bytes = own_bytes()
-    rows = 0
-    seconds = 0.0
-    epochs = 0
     was_cold = False
-    while not epochs or seconds < least_seconds:
+    while not timer.is_done:
         was_cold = payload["cold"] and sum(map(_evict, paths)) == len(paths)
-        began = time.perf_counter()
-        first = 0.0
-        count = 0
-        for count, batch in enumerate(module.read_batches(paths, seed=epochs, rows=wanted, drop_last=False), 1):
-            rows = rows + len(batch[0])
-            taken = time.perf_counter() - began
-            first = first or taken
-            ending = rows * 1.5 >= length and taken < most_seconds
-            if not epochs and not count % burst and taken >= least_seconds and not ending:
-                # The first batch pays for the start of the epoch, unless it paid for a whole burst.
-                pace = (taken - first) / (rows - len(batch[0])) if burst == 1 < count else taken / rows
-                rate = length / (taken + (length - rows) * pace)
-                return Speed(rate, rows == length, start_bytes, was_cold, os.path.getsize(paths[0]))
-        seconds = seconds + time.perf_counter() - began
-        epochs = epochs + 1
-    return Speed(rows / seconds, True, start_bytes, was_cold, os.path.getsize(paths[0]))
+        timer.time_epoch(module.read_batches(paths, seed=timer.epochs, rows=wanted, drop_last=False))
+    return Speed(timer.rows_per_second, timer.rows >= len(wanted), start_bytes, was_cold, os.path.getsize(paths[0]))

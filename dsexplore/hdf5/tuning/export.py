@@ -11,12 +11,12 @@ from dsexplore.search.result import Settings
 
 BUILT_IN_FILTERS = {"gzip", "lzf", "szip", "shuffle", "fletcher32", "scaleoffset", "nbit"}
 OF_EVERY_READER = ("run_rows", "cache_bytes")
+IMPORTED_READER = "h5_select"  # the recipe that `read_batches` imports, whose place the chosen reader takes
 
 
 def reader_code(pattern: Pattern, arrays: Sequence[Node], settings: Settings) -> str:
     own = {name: value for name, value in settings.items() if name not in ("reader", "layouts", *OF_EVERY_READER)}
-    reader = f"h5_{settings['reader']}"
-    modules = {reader: render(reader, own), "h5_batches": _front(pattern, settings)}
+    modules = {IMPORTED_READER: render(f"h5_{settings['reader']}", own), "h5_batches": _front(pattern, settings)}
     if layouts := settings.get("layouts"):
         modules["h5_relayout"] = render("h5_relayout", {"layouts": layouts, "source": pattern.paths[0]})
     if any(set(array.filters) - BUILT_IN_FILTERS for array in arrays):
@@ -35,17 +35,32 @@ def _front(pattern: Pattern, settings: Settings) -> str:
         "run_rows": settings.get("run_rows", pattern.run_rows),
         "cache_bytes": settings.get("cache_bytes"),
     }
-    lines = render("h5_batches", values).splitlines()
-    lines.remove("from dsexplore.hdf5.recipes.h5_select import _h5_reader")  # it stands for whichever reader is chosen
-    if isinstance(pattern.rows, range):
-        lines[lines.index('_ROWS: Any = "all"')] = f"_ROWS = {pattern.rows!r}"
+    source = render("h5_batches", values)
+    if isinstance(pattern.rows, range):  # which is no literal, and so is beyond `render`
+        source = _with_statement(source, "_ROWS", f"_ROWS = {pattern.rows!r}\n")
     for name in pattern.required:
         constant = f"_{name.upper()}"
-        lines[lines.index(f"    {name}: Any = {constant},")] = f"    {name}: Any,"
-    text = "\n".join(lines)
-    unused = {f"_{name.upper()}" for name in pattern.required}
-    for node in reversed(ast.parse(text).body):
+        source = _with_statement(_without_default(source, constant), constant, "")
+    return source
+
+
+def _with_statement(source: str, constant: str, statement: str) -> str:
+    """With another statement in place of the one that defines a constant."""
+    lines = source.splitlines(keepends=True)
+    for node in ast.parse(source).body:
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)
-        if getattr(target, "id", None) in unused:
-            del lines[node.lineno - 1 : node.end_lineno]
-    return "\n".join(lines) + "\n"
+        if isinstance(target, ast.Name) and target.id == constant:
+            lines[node.lineno - 1 : node.end_lineno] = [statement]
+    return "".join(lines)
+
+
+def _without_default(source: str, constant: str) -> str:
+    """The argument whose default is this constant becomes a required one."""
+    lines = source.splitlines(keepends=True)
+    functions = [node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)]
+    for function in functions:
+        for default in (*function.args.defaults, *function.args.kw_defaults):
+            if isinstance(default, ast.Name) and default.id == constant:
+                line = lines[default.lineno - 1]
+                lines[default.lineno - 1] = line[: default.col_offset].rstrip("= ") + line[default.end_col_offset :]
+    return "".join(lines)

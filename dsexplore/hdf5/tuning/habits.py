@@ -2,12 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from dsexplore.hdf5.profiling.loaders import Loader
-from dsexplore.hdf5.tuning.loops import Traced
+from dsexplore.hdf5.tuning.loops import Meetings, Traced
 
 LEAST_SORTED_ROWS = 32  # in rising runs of one length, which chance does not give
 LEAST_RISING_RUNS = 10  # fewer may come in order by chance
@@ -34,17 +33,17 @@ class Habit:
 class _Rows:
     """Rows in the order of their batches. Where those do not show, each read has a number of its own in `batches`."""
 
-    rows: Any
-    batches: Any
-    threads: Any
+    rows: np.ndarray
+    batches: np.ndarray
+    threads: np.ndarray
     has_batches: bool
 
-    def __getitem__(self, index: Any) -> "_Rows":
+    def __getitem__(self, index: np.ndarray) -> "_Rows":
         return _Rows(self.rows[index], self.batches[index], self.threads[index], self.has_batches)
 
 
-def habit_of(traced: Traced, meetings: dict[int, Any], given_size: int | None) -> Habit:
-    """`meetings` is as in `Loop`. `given_size` is the user's word for the batch size."""
+def habit_of(traced: Traced, meetings: Meetings, given_size: int | None) -> Habit:
+    """`given_size` is the user's word for the batch size."""
     loader = traced.stream.loader or Loader()
     seen = _in_batches(traced, meetings)
     epoch = _first_epoch(seen)
@@ -55,7 +54,7 @@ def habit_of(traced: Traced, meetings: dict[int, Any], given_size: int | None) -
         run_rows, order_doubt = _order(epoch, loader)
     if order_doubt:
         return Habit(size, None, rows=_rows_of_loader(traced), size_doubt=size_doubt, order_doubt=order_doubt)
-    shuffle = {None: "none", 1: "full"}.get(run_rows, "block")
+    shuffle = _shuffle_of(run_rows)
     rows = _rows_of_loader(traced)
     if rows is None and not (epoch.has_batches and size_doubt):  # uneven batches may be training and then validation
         rows = _rows_seen(traced, epoch, size, shuffle)
@@ -65,7 +64,13 @@ def habit_of(traced: Traced, meetings: dict[int, Any], given_size: int | None) -
     return Habit(size, shuffle, run_rows, rows, loader.drop_last or is_short, reshuffles, size_doubt)
 
 
-def _in_batches(traced: Traced, meetings: dict[int, Any]) -> _Rows:
+def _shuffle_of(run_rows: int | None) -> str:
+    if run_rows is None:
+        return "none"
+    return "full" if run_rows == 1 else "block"
+
+
+def _in_batches(traced: Traced, meetings: Meetings) -> _Rows:
     reads = traced.reads
     lengths = reads["length"].to_numpy()
     threads = np.repeat(reads["thread"].to_numpy(), lengths)
@@ -97,7 +102,7 @@ def _in_sorted_batches(seen: _Rows) -> _Rows:
     return _numbered(seen, epochs * count + places // size)
 
 
-def _numbered(seen: _Rows, labels: Any) -> _Rows:
+def _numbered(seen: _Rows, labels: np.ndarray) -> _Rows:
     """With a batch for each label of each thread, numbered by its start."""
     _, starts, inverse = np.unique(seen.threads * (labels.max() + 1) + labels, return_index=True, return_inverse=True)
     batches = np.argsort(np.argsort(starts))[inverse]
@@ -168,13 +173,14 @@ def _order(epoch: _Rows, loader: Loader) -> tuple[int | None, str]:
     """The rows in a run that is shuffled as one, or None for the file's order; and else the doubt."""
     if epoch.has_batches:
         epoch = epoch[np.lexsort((epoch.rows, epoch.batches))]
-    lanes = [epoch[epoch.threads == thread] for thread in np.unique(epoch.threads)]
-    is_rising = all((np.diff(lane.rows) > 0).all() for lane in lanes)
+    by_thread = [epoch[epoch.threads == thread] for thread in np.unique(epoch.threads)]
+    is_rising = all((np.diff(each.rows) > 0).all() for each in by_thread)
     if loader.shuffle == "none":
-        return None, "" if is_rising else "are out of order, though their DataLoader does not shuffle"
+        doubt = "" if is_rising else "are out of order, though their DataLoader does not shuffle"
+        return None, doubt
     if is_rising and not loader.shuffle:
         runs = 1 + np.count_nonzero(np.diff(np.sort(epoch.rows)) != 1)
-        if epoch.batches.max() < len(lanes) or 1 < runs < LEAST_RISING_RUNS:
+        if epoch.batches.max() < len(by_thread) or 1 < runs < LEAST_RISING_RUNS:
             return None, "are too few to show their order"
         if loader.is_iterable:
             return None, "feed an IterableDataset, which may shuffle the rows after it has read them"

@@ -3,11 +3,10 @@
 import itertools
 import math
 import os
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,8 @@ from dsexplore.hdf5.profiling.trace import MOST_STREAMS, Stream, Trace
 FEW_ARRAYS = 8  # that a loop may read whole as it starts, such as labels or statistics
 USE_THE_LOADER = "To keep these reads as they are, put them in a DataLoader and use dx.tune(loader)."
 ONLY_THE_LOOP = "Profile the training loop alone."
+
+Meetings = dict[int, np.ndarray]  # for each thread, the counts of rows at which some arrays had read the same ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,11 +33,11 @@ class Traced:
     trace: Trace
 
     @cached_property
-    def rows(self) -> Any:
+    def rows(self) -> np.ndarray:
         return self.trace.rows(self.reads)
 
     @cached_property
-    def distinct(self) -> Any:
+    def distinct(self) -> np.ndarray:
         return np.unique(self.rows)
 
     @cached_property
@@ -50,14 +51,17 @@ class Traced:
         return times[0], times[-1]
 
     @property
-    def place(self) -> tuple[Any, ...]:
+    def place(self) -> Hashable:
         """The same for the reads of one line, whichever file and columns they take."""
         return self.stream.array.key, self.stream.callers, self.stream.loader
 
-    def where(self, is_kept: Any) -> "Traced":
+    def where(self, is_kept: pd.Series) -> "Traced":
         if is_kept.all():
             return self
         return Traced(self.stream, self.reads[is_kept], self.seconds, self.end, self.trace)
+
+    def in_thread(self, thread: int, before: float = math.inf) -> "Traced":
+        return self.where((self.reads["thread"] == thread) & (self.reads["at"] < before))
 
     def __str__(self) -> str:
         array = self.stream.array
@@ -67,11 +71,11 @@ class Traced:
 
 @dataclass
 class Loop:
-    """`meetings` has, for each thread, the counts of rows at which all `steps` had read the same ones."""
+    """The reads of one loop. `meetings` are those of all its `steps`."""
 
     lead: Traced
     steps: list[Traced]  # read in step with the lead, and the lead itself, in the user's order
-    meetings: dict[int, Any] = field(default_factory=dict)
+    meetings: Meetings = field(default_factory=dict)
     siblings: list[Traced] = field(default_factory=list)  # the lead's reads in other files
     others: list[Traced] = field(default_factory=list)  # the rows that other loops read
 
@@ -101,13 +105,13 @@ def loop_of(trace: Trace, is_wanted: Callable[[str], bool] | None) -> Loop:
 
 
 def _longest(candidates: list[Traced], streams: list[Traced]) -> Traced:
-    seconds = Counter[Any]()
+    seconds = defaultdict[Hashable, float](float)
     for each in candidates:
         if each.is_of_rows or not len(each.reads):
-            seconds[each.place] += each.seconds  # type: ignore[assignment]
+            seconds[each.place] += each.seconds
     if not seconds:
         raise OptionError("This profile has no reads of rows. Profile the training loop, or pass the file with keys=.")
-    place = seconds.most_common(1)[0][0]
+    place = max(seconds, key=seconds.__getitem__)
     lead = max((each for each in streams if each.place == place), key=lambda each: each.reads["length"].sum())
     if not lead.is_of_rows:
         raise OptionError(f"The block made too many reads before those of {lead} for them to be kept. {ONLY_THE_LOOP}")
@@ -143,12 +147,12 @@ def _gather(whole: Traced, streams: list[Traced]) -> Loop:
     return loop
 
 
-def _largest_gap(meetings: dict[int, Any]) -> int:
+def _largest_gap(meetings: Meetings) -> int:
     return max((int(np.diff(counts, prepend=0).max()) for counts in meetings.values()), default=0)
 
 
-def _meetings(lead: Traced, other: Traced) -> dict[int, Any]:
-    """For each thread, the counts of rows at which both had read the same ones. Empty unless they keep in step."""
+def _meetings(lead: Traced, other: Traced) -> Meetings:
+    """Empty unless the two keep in step."""
     if not set(other.reads["thread"]) & set(lead.reads["thread"]):
         return {}
     is_apart = other.span[0] > lead.span[1] or other.span[1] < lead.span[0]
@@ -158,9 +162,8 @@ def _meetings(lead: Traced, other: Traced) -> dict[int, Any]:
     found = {}
     behind = 0
     for thread in lead.reads["thread"].unique():
-        mine, theirs = (
-            each.where((each.reads["thread"] == thread) & (each.reads["at"] < end)) for each in (lead, other)
-        )
+        mine = lead.in_thread(thread, before=end)
+        theirs = other.in_thread(thread, before=end)
         by_time = np.argsort(np.concatenate([mine.reads["at"], theirs.reads["at"]]))
         changes = np.concatenate([mine.reads["length"], -theirs.reads["length"]])[by_time]
         counts = np.cumsum(changes.clip(min=0))[np.cumsum(changes) == 0]
@@ -185,7 +188,7 @@ def _is_one_batch(lead: Traced, other: Traced) -> bool:
     return mine.array.file == theirs.array.file and is_other_read and (len(lead.reads) == 1 or is_few_rows)
 
 
-def _checksums(rows: Any) -> Any:
+def _checksums(rows: np.ndarray) -> np.ndarray:
     """Running ones, which the order of the rows does not change."""
     numbers = rows.astype(np.uint64) + np.uint64(1)
     return np.cumsum(numbers * numbers * np.uint64(0x9E3779B97F4A7C15) + numbers)
@@ -204,7 +207,10 @@ def _refuse_strays(loop: Loop) -> None:
         during = each.where(each.reads["at"].between(times[0], times[-1]) & is_near)
         if len(during.reads):
             is_whole = np.isin(during.reads["kind"], (ALL, COLUMNS)).all()
-            (whole_arrays if is_whole else strays).append(during)
+            if is_whole:
+                whole_arrays.append(during)
+            else:
+                strays.append(during)
     if len(whole_arrays) > FEW_ARRAYS:  # an array or a column for each sample
         strays += whole_arrays
     if not strays:
@@ -224,7 +230,7 @@ def _refuse_strays(loop: Loop) -> None:
 def visits(loop: Loop) -> list[str]:
     """The files of the lead and its siblings, once for each time that one thread came to them."""
     thread = loop.lead.reads["thread"].iloc[0]
-    every = [each.where(each.reads["thread"] == thread) for each in (loop.lead, *loop.siblings)]
+    every = [each.in_thread(thread) for each in (loop.lead, *loop.siblings)]
     times = np.concatenate([each.reads["at"] for each in every])
     numbers = np.repeat(np.arange(len(every)), [len(each.reads) for each in every])[np.argsort(times)]
     return [every[number].stream.array.file for number, _ in itertools.groupby(numbers.tolist())]

@@ -10,6 +10,7 @@ import numpy as np
 from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.units import counted, listed
+from dsexplore.hdf5.profiling.loaders import Loader
 from dsexplore.hdf5.profiling.profile import H5Profile
 from dsexplore.hdf5.profiling.selections import KINDS
 from dsexplore.hdf5.profiling.views import WHOLE_ROWS, View
@@ -19,7 +20,9 @@ from dsexplore.report.findings import Finding
 
 DEFAULT_BATCH_SIZE = 256
 GLANCE_BATCHES = 2  # another loop that reads no more is a look at the data, and no job of its own
-ENDED_EARLY = ("stopped", "interrupted", codes.BLOCK_ERROR)
+ENDED_EARLY = (codes.STOPPED, codes.INTERRUPTED, codes.BLOCK_ERROR)
+
+Rows = str | range | np.ndarray | None  # "all", some row numbers, or None where they are not known
 
 
 class Read(NamedTuple):
@@ -47,7 +50,7 @@ class Pattern:
     run_rows: int | None = 1
     cache_bytes: int | None = None
     reopen: bool = False
-    rows: Any = "all"  # a range, an array of row numbers, or None where they are not known
+    rows: Rows = "all"
     in_turn: tuple[str, ...] = ()  # all the files, where the user reads one after another
     needs_path: bool = False  # as it is not known which files are the user's
     drop_last: bool = False
@@ -58,8 +61,12 @@ class Pattern:
     @property
     def required(self) -> list[str]:
         """The arguments of `read_batches` that have no default."""
-        is_required = {"path": self.needs_path, "rows": not isinstance(self.rows, str | range)}
-        return [name for name in is_required if is_required[name]]
+        names = []
+        if self.needs_path:
+            names.append("path")
+        if not isinstance(self.rows, str | range):
+            names.append("rows")
+        return names
 
     def in_order(self, shuffle: str) -> "Pattern":
         """The plain way to get another order takes the place of the user's own."""
@@ -79,28 +86,33 @@ def pattern_of(
     _refuse_unreadable(steps, paths)
     habit = habit_of(lead, loop.meetings, batch_size)
     _require(habit, lead, batch_size, shuffle)
-    size = batch_size or habit.batch_size or DEFAULT_BATCH_SIZE
     reads = [Read(each.stream.array.key, each.stream.view, paths.index(each.stream.array.file)) for each in steps]
-    pattern = Pattern(
-        paths,
-        tuple(dict.fromkeys(reads)),
-        size,
-        habit.shuffle or "",
-        _selection(lead),
-        size if habit.shuffle == "block" and habit.run_rows == habit.batch_size else habit.run_rows,
-        lead.stream.array.cache_bytes or None,
-        _is_reopened(profile, lead),
-        "all" if _is_all(habit, lead) else habit.rows,
-        drop_last=habit.drop_last,
-        reshuffles=habit.reshuffles,
-        is_measured=True,
-    )
+    pattern = _as_measured(Pattern(paths, tuple(dict.fromkeys(reads))), profile, lead, habit, batch_size)
     if shuffle and shuffle != habit.shuffle:
         pattern = pattern.in_order(shuffle)
     if loop.siblings:
         was_ended = any(note.code in ENDED_EARLY for note in profile.notes)
         pattern = _with_siblings(pattern, loop, habit, was_ended)
     return _with_notes(_with_other_loops(pattern, loop), loop)
+
+
+def _as_measured(pattern: Pattern, profile: H5Profile, lead: Traced, habit: Habit, batch_size: int | None) -> Pattern:
+    """With the way in which the loop read its lead."""
+    size = batch_size or habit.batch_size or DEFAULT_BATCH_SIZE
+    is_a_run_a_batch = habit.shuffle == "block" and habit.run_rows == habit.batch_size
+    return replace(
+        pattern,
+        batch_size=size,
+        shuffle=habit.shuffle or "",
+        selection=_selection(lead),
+        run_rows=size if is_a_run_a_batch else habit.run_rows,
+        cache_bytes=lead.stream.array.cache_bytes or None,
+        reopen=_is_reopened(profile, lead),
+        rows="all" if _is_all(habit, lead) else habit.rows,
+        drop_last=habit.drop_last,
+        reshuffles=habit.reshuffles,
+        is_measured=True,
+    )
 
 
 def is_under(key: str, names: Sequence[str]) -> bool:
@@ -183,14 +195,14 @@ def _other_jobs(pattern: Pattern, loop: Loop) -> list[Traced]:
     return [each for each in others if len(each.rows) > GLANCE_BATCHES * pattern.batch_size]
 
 
-def _has_rows(other: Traced, rows: Any, loader: Any) -> bool:
+def _has_rows(other: Traced, rows: Rows, loader: Loader | None) -> bool:
     """Whether another loop has just these rows."""
     if rows is None:
         return False
     length = other.stream.array.shape[0]
-    if rows == "all":
+    if isinstance(rows, str):
         return len(other.distinct) == length or (loader is not None and other.stream.loader == loader)
-    return bool(np.array_equal(other.distinct, np.arange(rows.start, rows.stop)))
+    return np.array_equal(other.distinct, rows)
 
 
 def _with_notes(pattern: Pattern, loop: Loop) -> Pattern:
@@ -198,16 +210,15 @@ def _with_notes(pattern: Pattern, loop: Loop) -> Pattern:
     notes = []
     if others := [each for each in _other_jobs(pattern, loop) if each.stream != lead.stream]:
         message = f"The loop that took longest reads {lead}. Others read {listed(dict.fromkeys(map(str, others)), 3)}."
-        notes.append(
-            Finding(codes.OTHER_LOOPS, "info", message, "To tune another, profile it alone.", pattern.paths[0])
-        )
+        fix = "To tune another, profile it alone."
+        notes.append(Finding.of(codes.OTHER_LOOPS, message, fix, path=pattern.paths[0]))
     if pattern.needs_path:
         seen = {each.stream.array.file for each in (lead, *loop.siblings, *loop.others)} | set(pattern.paths)
         message = f"The profile read {counted(len(seen), 'file')}, and does not show which files make up an epoch."
         fix = "Pass the file as path= to read_batches, or a list of files to read in turn."
         if len(pattern.paths) > 1:
             fix = f"Pass path= to read_batches, as a list like {list(pattern.paths)!r}."
-        notes.append(Finding(codes.PATH_REQUIRED, "info", message, fix, pattern.paths[0]))
+        notes.append(Finding.of(codes.PATH_REQUIRED, message, fix, path=pattern.paths[0]))
     if pattern.rows is None:
         rows = lead.distinct
         message = (
@@ -215,5 +226,5 @@ def _with_notes(pattern: Pattern, loop: Loop) -> Pattern:
             f"{rows[-1]:,}, and does not show which rows are held out. The trials ran on all of them."
         )
         fix = 'Pass rows= to read_batches: "all", a range, a mask, or the row numbers.'
-        notes.append(Finding(codes.ROWS_REQUIRED, "info", message, fix, pattern.paths[0]))
+        notes.append(Finding.of(codes.ROWS_REQUIRED, message, fix, path=pattern.paths[0]))
     return replace(pattern, notes=notes)

@@ -13,6 +13,7 @@ from dsexplore.data.formats.base import Node
 from dsexplore.hdf5.tuning.drive import Speed, drive
 from dsexplore.hdf5.tuning.export import reader_code
 from dsexplore.hdf5.tuning.pattern import Pattern
+from dsexplore.hdf5.tuning.result import H5Tuning
 from dsexplore.hdf5.tuning.sameness import Job, compare_with_h5py
 from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.runner import Outcome
@@ -26,7 +27,9 @@ PIECE_BYTES = 2 * MIB  # of a sweep, which stays in the processor's cache
 MOST_READ_BYTES = 64 * MIB
 SMALL_BYTES = 32 * MIB  # what the mapped reader holds in memory of an array that it cannot map
 COLD_STEP_GAIN = 1.25  # disks differ more from run to run than processors do
-COMPARED_ROWS, COMPARED_BYTES = 1500, 8 * MIB  # a fixed part of the rows, and never under two batches
+# The most that is compared with h5py, unless that is under two batches.
+COMPARED_ROWS = 1500
+COMPARED_BYTES = 8 * MIB
 
 
 def row_bytes(array: Node) -> int:
@@ -40,8 +43,15 @@ def _held_row_bytes(array: Node, astype: str | None) -> int:
     return max(row_bytes(array), math.prod((array.shape or ())[1:]) * np.dtype(astype).itemsize)
 
 
+def _can_be_mapped(array: Node) -> bool:
+    """The recipe checks the rest of what makes that safe."""
+    has_whole_rows = not array.chunks or array.chunks[1:] == (array.shape or ())[1:]
+    return has_whole_rows and not array.filters and array.dtype.kind in "biufcS"
+
+
 class H5Plan(Plan):
     preload: Sequence[str] = ("numpy.random", "dsexplore.hdf5.tuning.drive", "dsexplore.hdf5.tuning.sameness")
+    result_type = H5Tuning
     drive = staticmethod(drive)
 
     def __init__(self, pattern: Pattern, arrays: Sequence[Node], budget_bytes: int) -> None:
@@ -55,7 +65,7 @@ class H5Plan(Plan):
         self.row_bytes = sum(map(_held_row_bytes, arrays, (read.view.astype for read in pattern.reads)))
         self.room = max(0, budget_bytes - PROCESS_BYTES - 4 * self.rows)
         self.cold = self.rows * sum(map(row_bytes, arrays)) > budget_bytes
-        self.payload = {"paths": list(pattern.paths), "rows": self.wanted, "length": self.rows, "cold": self.cold}
+        self.payload = {"paths": list(pattern.paths), "rows": self.wanted, "cold": self.cold}
         own = ("selection", "run_rows", "cache_bytes", "reopen")
         self.baseline = {"reader": "select", **{name: getattr(pattern, name) for name in own}}
         self.smallest = {**self.baseline, "cache_bytes": 0}
@@ -66,7 +76,20 @@ class H5Plan(Plan):
     def code(self, settings: Settings) -> str:
         return reader_code(self.pattern, self.arrays, settings)
 
-    def _compared_rows(self) -> Any:
+    def details(self, best: Trial) -> dict[str, Any]:
+        pattern = self.pattern
+        rows = pattern.rows
+        return {
+            "keys": [read.key for read in pattern.reads],
+            "batch_size": pattern.batch_size,
+            "shuffle": pattern.shuffle,
+            "required": pattern.required,
+            "row_range": (rows.start, rows.stop, rows.step) if isinstance(rows, range) else None,
+            "reshuffles": pattern.reshuffles,
+            "is_measured": pattern.is_measured,
+        }
+
+    def _compared_rows(self) -> np.ndarray:
         """The first, the middle and the last of the user's rows, with a short batch unless that would be dropped."""
         size = self.pattern.batch_size
         batches = max(2, min(COMPARED_ROWS, COMPARED_BYTES // self.row_bytes) // size)
@@ -100,16 +123,19 @@ class H5Plan(Plan):
         return {"reader": "blocks", "block_rows": rows, "run_rows": None, "cache_bytes": 0}
 
     def stages(self) -> Sequence[Stage]:
-        if (self.pattern.run_rows or 1) > 1:  # the user's own runs of rows stay as they are
-            return [self._mapped, self._uncached, self._sweeps]
-        if self.pattern.shuffle == "none" and not isinstance(self.wanted, range):
+        has_own_runs = (self.pattern.run_rows or 1) > 1
+        has_own_order = self.pattern.shuffle == "none" and not isinstance(self.wanted, range)
+        if has_own_runs or has_own_order:  # which stay as they are
             return [self._mapped, self._uncached, self._sweeps]
         by_shuffle: dict[str, list[Stage]] = {
             "none": [self._mapped, self._uncached, self._slabs, self._other_cache, self._direct],
-            "block": [self._mapped, lambda _: [[self.blocks()]], self._other_cache],
+            "block": [self._mapped, self._blocks, self._other_cache],
             "full": [self._mapped, self._sweeps, self._large_cache],
         }
         return by_shuffle[self.pattern.shuffle]
+
+    def _blocks(self, _: Settings) -> Iterable[Ladder]:
+        yield [self.blocks()]
 
     def _uncached(self, _: Settings) -> Iterable[Ladder]:
         cache = self._row_cache if any(array.filters for array in self.arrays) else 0
@@ -132,24 +158,19 @@ class H5Plan(Plan):
             yield [{**best, "read_direct": not best["read_direct"]}]
 
     def _mapped(self, _: Settings) -> Iterable[Ladder]:
-        """The recipe checks the rest of what makes that safe."""
-
-        def can_map(array: Node) -> bool:
-            whole_rows = not array.chunks or array.chunks[1:] == (array.shape or ())[1:]
-            return whole_rows and not array.filters and array.dtype.kind in "biufcS"
-
-        if can_map(self.lead) and all(
-            can_map(each) or self.file_rows * row_bytes(each) <= SMALL_BYTES for each in self.arrays
-        ):
-            if self.pattern.shuffle == "none":  # for which the system reads ahead by itself
-                yield [{"reader": "mapped", "by_offset": True}]
-                return
-            file_bytes = sum(map(os.path.getsize, self.pattern.paths))
-            fits = file_bytes < min(available_bytes() / 2, 2 * self.rows * self.row_bytes + SMALL_BYTES)
-            settings: Settings = {"reader": "mapped", "block_rows": None, "read_ahead": fits}
-            if self.pattern.shuffle == "block" and self.pattern.run_rows == 1:
-                settings.update(block_rows=self.blocks()["block_rows"], run_rows=None)
-            yield [settings]
+        pattern = self.pattern
+        unmapped = [array for array in self.arrays if not _can_be_mapped(array)]
+        if not _can_be_mapped(self.lead) or any(self.file_rows * row_bytes(each) > SMALL_BYTES for each in unmapped):
+            return
+        if pattern.shuffle == "none":  # for which the system reads ahead by itself
+            yield [{"reader": "mapped", "by_offset": True}]
+            return
+        file_bytes = sum(map(os.path.getsize, pattern.paths))
+        fits = file_bytes < min(available_bytes() / 2, 2 * self.rows * self.row_bytes + SMALL_BYTES)
+        settings: Settings = {"reader": "mapped", "block_rows": None, "read_ahead": fits}
+        if pattern.shuffle == "block" and pattern.run_rows == 1:
+            settings.update(block_rows=self.blocks()["block_rows"], run_rows=None)
+        yield [settings]
 
     def _sweeps(self, _: Settings) -> Iterable[Ladder]:
         piece = self._whole_chunks(PIECE_BYTES)
@@ -164,7 +185,8 @@ class H5Plan(Plan):
 
     def _large_cache(self, _: Settings) -> Iterable[Ladder]:
         cache = int(min(1.1 * self.file_rows * row_bytes(self.lead), 0.8 * self.room / len(self.arrays)))
-        if self.lead.chunks and cache > 2 * (self.pattern.cache_bytes or 8 * MIB):
+        own_cache = self.pattern.cache_bytes or 8 * MIB
+        if self.lead.chunks and cache > 2 * own_cache:
             yield [{**self.baseline, "selection": "list", "cache_bytes": cache, "reopen": False}]
 
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:

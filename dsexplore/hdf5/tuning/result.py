@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from dsexplore.base.units import format_bytes, format_rate
-from dsexplore.hdf5.tuning.pattern import Pattern
+from dsexplore.hdf5.tuning.pattern import DEFAULT_BATCH_SIZE
 from dsexplore.report.results import Step
-from dsexplore.search.result import Trial, Tuning
+from dsexplore.search.result import Settings, Trial, Tuning
 
 if TYPE_CHECKING:
     from dsexplore.search.plot import Ranking
@@ -22,37 +22,28 @@ SELECTIONS = {"list": "index lists", "mask": "masks", "slice": "slices", "row": 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class H5Tuning(Tuning):
-    """`layouts` has a row for each layout that was tried on a sample, and `layout` names the one that pays, if any."""
+    """`layouts` has a row for each layout that was tried on a sample, and `layout` names the one that pays, if any.
 
-    derived = ("edit", "keys", "compared", "batch_size", "shuffle", "required")
-    _pattern: Pattern = field(default_factory=lambda: Pattern(()))
+    `required` has the arguments that the exported `read_batches` has to be given, as they are not known here.
+    """
+
     layouts: pd.DataFrame = field(default_factory=pd.DataFrame)
     layout: str | None = None
-
-    @property
-    def keys(self) -> Sequence[str]:
-        return [read.key for read in self._pattern.reads]
-
-    @property
-    def required(self) -> list[str]:
-        """The arguments that the exported `read_batches` has to be given, as they are not known here."""
-        return self._pattern.required
-
-    @property
-    def batch_size(self) -> int:
-        return self._pattern.batch_size
-
-    @property
-    def shuffle(self) -> str:
-        return self._pattern.shuffle
+    keys: Sequence[str] = ()
+    batch_size: int = DEFAULT_BATCH_SIZE
+    shuffle: str = "full"
+    required: Sequence[str] = ()
+    row_range: tuple[int, int, int] | None = None  # the arguments of `range`, where only those rows are read
+    reshuffles: bool = True  # in each epoch
+    is_measured: bool = False  # the baseline is the user's own way to read, as a profile saw it
 
     @property
     def edit(self) -> str:
         """The loop that takes the place of the user's own. Empty where theirs is as good."""
-        if (self.best is self.baseline and self._pattern.is_measured and not self.layout) or not self.best.ok:
+        if (self.best is self.baseline and self.is_measured and not self.layout) or not self.best.ok:
             return ""
         arguments = [f"{name}=..." for name in self.required]
-        if self.shuffle != "none" and self._pattern.reshuffles:
+        if self.shuffle != "none" and self.reshuffles:
             arguments.append("seed=epoch")
         return f"for {self._variables()} in read_batches({', '.join(arguments)}): ..."
 
@@ -66,27 +57,36 @@ class H5Tuning(Tuning):
             return "batch"
         return ", ".join(names) if len(names) > 1 else f"{names[0]},"
 
+    def _reader_words(self, settings: Settings) -> str:
+        match settings["reader"]:
+            case "select":
+                selection = SELECTIONS[settings["selection"]]
+                return f"{selection}, reopened" if settings["reopen"] else selection
+            case "slabs":
+                return f"slices of {settings['read_batches'] * self.batch_size:,} rows"
+            case "blocks":
+                return f"shuffled blocks of {settings['block_rows']:,} rows"
+            case "sweeps":
+                return f"sweeps that collect {settings['held_batches'] * self.batch_size:,} rows"
+        if settings.get("by_offset"):
+            return "reads by file offset"
+        return "a mapped gather of blocks" if settings["block_rows"] else "a mapped gather"
+
     def _label(self, trial: Trial) -> str:
         settings = trial.settings
-        words = {
-            "select": lambda: SELECTIONS[settings["selection"]] + ", reopened" * settings["reopen"],
-            "slabs": lambda: f"slices of {settings['read_batches'] * self.batch_size:,} rows",
-            "blocks": lambda: f"shuffled blocks of {settings['block_rows']:,} rows",
-            "sweeps": lambda: f"sweeps that collect {settings['held_batches'] * self.batch_size:,} rows",
-            "mapped": lambda: (
-                "reads by file offset"
-                if settings.get("by_offset")
-                else "a mapped gather" + " of blocks" * bool(settings["block_rows"])
-            ),
-        }[settings["reader"]]()
+        words = self._reader_words(settings)
         if settings == self.baseline.settings:
-            return words + " (current)" * self._pattern.is_measured
-        cache = None if settings["reader"] == "sweeps" else settings.get("cache_bytes")
-        words += ", read_direct" * settings.get("read_direct", False)
-        return words + ("" if cache is None else f", {format_bytes(cache)} of cache" if cache else ", no cache")
+            return f"{words} (current)" if self.is_measured else words
+        if settings.get("read_direct"):
+            words += ", read_direct"
+        cache = settings.get("cache_bytes")
+        if cache is not None and settings["reader"] != "sweeps":
+            words += f", {format_bytes(cache)} of cache" if cache else ", no cache"
+        return words
 
     def _figures(self, trial: Trial) -> str:
-        return super()._figures(trial) + ", read cold" * trial.extras.get("cold", False)
+        figures = super()._figures(trial)
+        return f"{figures}, read cold" if trial.extras.get("cold") else figures
 
     @property
     def verdict(self) -> str:
@@ -95,15 +95,13 @@ class H5Tuning(Tuning):
         if not best.ok:
             return super().verdict
         job = f"batches of {self.batch_size:,} with shuffle={self.shuffle!r}"
-        if isinstance(rows := self._pattern.rows, range):
-            job += f" and rows={rows!r}"
+        if self.row_range:
+            job += f" and rows={range(*self.row_range)!r}"
         if best is baseline:
             return f"For {job}, no reader beats plain {SELECTIONS[best.settings['selection']]}: {self._figures(best)}."
-        gain = (
-            f"is {format_rate(best.rows_per_second / baseline.rows_per_second)}× as fast as"
-            if baseline.ok
-            else "replaces"
-        )
+        gain = "replaces"
+        if baseline.ok:
+            gain = f"is {format_rate(best.rows_per_second / baseline.rows_per_second)}× as fast as"
         before = SELECTIONS[baseline.settings["selection"]]
         return f"For {job}, reading by {self._label(best)} {gain} {before}: {self._figures(best)}."
 
@@ -112,5 +110,6 @@ class H5Tuning(Tuning):
 
         rows = list(self.layouts.itertuples())
         labels = [f"{format_rate(row.rows_per_second)} ({format_bytes(row.file_bytes)} on disk)" for row in rows]
-        names, rates = ([getattr(row, name) for row in rows] for name in ("layout", "rows_per_second"))
+        names = [row.layout for row in rows]
+        rates = [row.rows_per_second for row in rows]
         return Ranking(names, rates, labels, "rows a second by layout, on a sample") if len(rows) > 1 else None

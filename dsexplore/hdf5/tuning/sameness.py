@@ -3,14 +3,18 @@
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from dsexplore.base.units import MIB
 from dsexplore.measure.runner import trial_module
+from dsexplore.search.aliases import Payload
 from dsexplore.search.comparison import LEAST_SHUFFLED_ROWS, Comparison, Order, compare
 from dsexplore.search.outputs import Batch, Column, Output, Pass
+
+if TYPE_CHECKING:
+    import h5py
 
 CACHE_BYTES = 16 * MIB
 
@@ -19,18 +23,18 @@ class Job(NamedTuple):
     """The user's loop over a fixed part of their rows. `run_rows` is as in the recipe of `read_batches`."""
 
     reads: Sequence[dict[str, Any]]
-    rows: Any
+    rows: np.ndarray
     batch_size: int
     run_rows: int | None
     drop_last: bool
 
 
-def compare_with_h5py(payload: dict[str, Any], job: Job) -> Comparison:
+def compare_with_h5py(payload: Payload, job: Job) -> Comparison:
     """Over two epochs, and over one in which two parts each give their share."""
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads
     read_batches = trial_module().read_batches  # which also registers the file's filter
 
-    def batches(**options: Any) -> list[Batch]:
+    def batches(**options: int) -> list[Batch]:
         return [Batch.of(batch) for batch in read_batches(payload["paths"], rows=job.rows, **options)]
 
     known = _own_rows(payload["paths"], job)
@@ -71,7 +75,7 @@ def _own_rows(paths: Sequence[str], job: Job) -> Batch:
     return Batch(len(rising), columns)
 
 
-def _view(array: Any, read: dict[str, Any]) -> tuple[Any, list[Any]]:
+def _view(array: "h5py.Dataset", read: dict[str, Any]) -> tuple["h5py.Dataset", list[int | slice | list[int]]]:
     if "astype" in read:
         array = array.astype(read["astype"])
     if "fields" in read:
@@ -81,7 +85,7 @@ def _view(array: Any, read: dict[str, Any]) -> tuple[Any, list[Any]]:
     return array, [_index(part) for part in read.get("columns", ())]
 
 
-def _index(part: Any) -> Any:
+def _index(part: int | tuple[Any, ...]) -> int | slice | list[int]:
     if isinstance(part, int):
         return part
     return slice(*part[1:]) if part[0] == "slice" else list(part[1])
@@ -95,7 +99,7 @@ def _own_epoch(known: Batch, job: Job, epoch: int) -> Pass:
     return Pass([batch for batch in batches if batch.size == job.batch_size or not job.drop_last], epoch=epoch)
 
 
-def _picked(known: Batch, places: Any) -> Batch:
+def _picked(known: Batch, places: np.ndarray) -> Batch:
     columns = {
         name: Column(column.kinds, tuple(column.marks[place] for place in places.tolist()))
         for name, column in known.columns.items()

@@ -5,24 +5,24 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, cast
+from typing import cast
 
+import h5py
 import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError
-from dsexplore.base.optional import is_instance
 from dsexplore.base.units import listed, require_positive
 from dsexplore.data import opening
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import Node
-from dsexplore.data.formats.hdf5 import Hdf5Reader
+from dsexplore.data.formats.hdf5 import DEFAULT_NODES, Hdf5Reader
 from dsexplore.hdf5.profiling.profile import H5Profile
 from dsexplore.hdf5.recipes.h5_batches import _h5_order
-from dsexplore.hdf5.tuning.layouts import H5Search
 from dsexplore.hdf5.tuning.pattern import DEFAULT_BATCH_SIZE, Pattern, Read, is_under, pattern_of
 from dsexplore.hdf5.tuning.plan import H5Plan
 from dsexplore.hdf5.tuning.result import H5Tuning
+from dsexplore.hdf5.tuning.search import H5Search
 from dsexplore.measure.allowance import budget_bytes
 from dsexplore.report.findings import Finding
 from dsexplore.search.search import search
@@ -42,8 +42,8 @@ def _refuse_locked(path: str) -> None:
             raise DamagedFileError(path, "is locked by a writer", fix, codes.UNREADABLE) from None
 
 
-def _file_and_keys(source: Any) -> tuple[str, Sequence[str]]:
-    if is_instance(source, "h5py", "Group", "Dataset"):
+def _file_and_keys(source: object) -> tuple[str, Sequence[str]]:
+    if isinstance(source, h5py.Group | h5py.Dataset):
         return source.file.filename, [source.name]
     if isinstance(source, Data) and len(source.shards) == 1:
         return source.shards[0].path, source.columns
@@ -52,13 +52,26 @@ def _file_and_keys(source: Any) -> tuple[str, Sequence[str]]:
     raise OptionError(f"A {type(source).__name__} cannot be tuned here. Pass one HDF5 file, or a profile of its reads.")
 
 
+def _refuse_absent(path: str, keys: Sequence[str]) -> None:
+    """`dx.open` has refused these keys. Where one is absent, its advice would name its own argument, and not ours."""
+    if not h5py.is_hdf5(path):
+        return
+    with h5py.File(path, "r") as file:
+        absent = [name for name in (f"/{key.strip('/')}" for key in keys) if file.get(name) is None]
+    if absent:
+        nodes = opening.open(path).shards[0].tree(DEFAULT_NODES)
+        arrays = listed(node.name for node in nodes if node.kind == "array") or "none"
+        raise OptionError(f"{path} has no array {absent[0]}. Pass keys= one of: {arrays}.") from None
+
+
 def _opened(path: str, keys: Sequence[str]) -> tuple[str, list[Node]]:
     """The file's full path, and its arrays under these keys."""
     _refuse_locked(path)
     try:
         data = opening.open(path, key=keys or None)
-    except OptionError as error:
-        raise OptionError(str(error).replace("Pass key=", "Pass keys=")) from None
+    except OptionError:
+        _refuse_absent(path, keys)
+        raise
     if data.kind != "hdf5" or len(data.shards) != 1 or not os.path.isfile(data.shards[0].path):
         raise OptionError(f"{path} is not one HDF5 file on this machine. Pass a single, local file.")
     arrays = cast(Hdf5Reader, data.shards[0].reader).chosen
@@ -88,7 +101,7 @@ def _arrays(pattern: Pattern) -> list[Node]:
     return [found[read.file, read.key] for read in pattern.reads]
 
 
-def _with_rows(pattern: Pattern, rows: Any, length: int) -> Pattern:
+def _with_rows(pattern: Pattern, rows: object, length: int) -> Pattern:
     try:
         numbers = _h5_order(rows, length, None, 0)  # so that both take the same forms
     except (ValueError, TypeError) as error:
@@ -104,12 +117,12 @@ def _with_rows(pattern: Pattern, rows: Any, length: int) -> Pattern:
         return dataclasses.replace(pattern, rows=range(first, int(numbers[-1]) + 1, step), notes=notes)
     message = f"The {len(numbers):,} row numbers are data, so the exported code does not hold them."
     notes.append(
-        Finding(codes.ROWS_REQUIRED, "info", message, "Pass the same rows= to read_batches.", pattern.paths[0])
+        Finding.of(codes.ROWS_REQUIRED, message, "Pass the same rows= to read_batches.", path=pattern.paths[0])
     )
     return dataclasses.replace(pattern, rows=numbers, notes=notes)
 
 
-def _pattern(source: Any, keys: Sequence[str], batch_size: int | None, shuffle: str | None) -> Pattern:
+def _pattern(source: object, keys: Sequence[str], batch_size: int | None, shuffle: str | None) -> Pattern:
     if isinstance(source, H5Profile):
         return _with_keys(pattern_of(source, keys, batch_size, shuffle), keys)
     given_path, its_keys = _file_and_keys(source)
@@ -119,12 +132,12 @@ def _pattern(source: Any, keys: Sequence[str], batch_size: int | None, shuffle: 
 
 
 def tune_h5(
-    source: Any,
+    source: object,
     *,
     keys: str | Sequence[str] | None = None,
     batch_size: int | None = None,
     shuffle: str | bool | None = None,
-    rows: Any = None,
+    rows: object = None,
     memory_budget: int | str | None = None,
     seconds: float = 60,
 ) -> H5Tuning:
@@ -145,7 +158,9 @@ def tune_h5(
         shuffle = "full" if shuffle else "none"
     if shuffle and shuffle not in SHUFFLES:
         raise OptionError(f"shuffle={shuffle!r} cannot work. Give 'full', 'block' or 'none'.")
-    pattern = _pattern(source, [keys] if isinstance(keys, str) else keys or [], batch_size, shuffle)
+    if isinstance(keys, str):
+        keys = [keys]
+    pattern = _pattern(source, keys or [], batch_size, shuffle)
     arrays = _arrays(pattern)
     if rows is not None:
         pattern = _with_rows(pattern, rows, (arrays[0].shape or (0,))[0])

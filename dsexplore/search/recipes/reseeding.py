@@ -11,23 +11,28 @@ import numpy as _np
 import torch as _torch
 
 
-def _is_your_module(module: _Any) -> bool:
+def _is_your_module(module: _types.ModuleType | None) -> bool:
     file = vars(module).get("__file__") if module else None
     if file is None:
         return getattr(module, "__name__", "") == "__main__"
     return "-packages" not in file and not file.startswith(_os.path.dirname(_os.__file__))
 
 
-def _held_by(value: _Any) -> list[_Any]:
+def _used_by(function: _types.FunctionType) -> list[object]:
+    named = []
+    if _is_your_module(_sys.modules.get(function.__module__)):
+        inner = [each for each in function.__code__.co_consts if isinstance(each, _types.CodeType)]
+        named = [function.__globals__.get(name) for code in (function.__code__, *inner) for name in code.co_names]
+    cells = [cell.cell_contents for cell in function.__closure__ or () if cell != _types.CellType()]
+    return [*named, *cells, function.__defaults__, function.__kwdefaults__]
+
+
+def _held_by(value: object) -> list[object]:
     if isinstance(value, dict | list | tuple):  # of many items a few, as the rest are alike
         items = list(dict.values(value)) if isinstance(value, dict) else value
         return list(items[:: len(items) // 256 + 1])
     if isinstance(value, _types.FunctionType):
-        codes = [value.__code__, *(each for each in value.__code__.co_consts if isinstance(each, _types.CodeType))]
-        codes = codes if _is_your_module(_sys.modules.get(value.__module__)) else []
-        named = [value.__globals__.get(name) for code in codes for name in code.co_names]
-        cells = [cell.cell_contents for cell in value.__closure__ or () if cell != _types.CellType()]
-        return [*named, *cells, value.__defaults__, value.__kwdefaults__]
+        return _used_by(value)
     if isinstance(value, _types.MethodType | _types.BuiltinMethodType):
         return [value.__self__, getattr(value, "__func__", None)]
     if isinstance(value, _functools.partial):
@@ -43,10 +48,10 @@ def _held_by(value: _Any) -> list[_Any]:
     return []
 
 
-def _within(*roots: _Any) -> list[_Any]:
+def _within(*roots: object) -> list[_Any]:
     """The objects that these hold, nearest first, with the variables that your own functions use."""
     pending = _collections.deque(roots)
-    found = []
+    found: list[object] = []
     seen = set[int]()
     while pending and len(seen) < 50_000:
         value = pending.popleft()
@@ -59,10 +64,10 @@ def _within(*roots: _Any) -> list[_Any]:
     return found
 
 
-def _reseed(roots: list[_Any], seed: _Any) -> None:
+def _reseed(roots: list[_Any], seed: object) -> None:
     """Each worker has a copy of every generator, and would draw what the others do. Equal generators stay equal."""
 
-    def fresh(draw: _Any) -> int:
+    def fresh(draw: float) -> int:
         return _random.Random(f"{seed} {draw}").getrandbits(32)
 
     for value in _within(*roots):
