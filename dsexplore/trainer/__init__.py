@@ -1,6 +1,6 @@
 """`dx.check_trainer`: follows a few batches of a Trainer from its datasets into its model."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import is_instance, require
@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from dsexplore.trainer.report import TrainerReport
 
 
-def is_trainer(target: Any) -> bool:
+def is_trainer(target: object) -> bool:
     """A Trainer of transformers, or of a subclass."""
     return is_instance(target, "transformers.trainer", "Trainer")
 
 
-def check_trainer(trainer: Any, *, rows: int = 128) -> "TrainerReport":
+def check_trainer(trainer: object, *, rows: int = 128) -> "TrainerReport":
     """Say what would go wrong with a Trainer's data, also behind the first fault. It changes nothing.
 
     About `rows` rows of each set go through the collator, and a few of their batches through the model.

@@ -7,49 +7,54 @@ import math
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.units import KIB, MIB
+from dsexplore.trainer import _internals
+from dsexplore.trainer._internals import Operator
 
 IN_MEMORY_BYTES = 64 * MIB  # of saved values; the rest goes to a temporary file
 CHUNK_BYTES = 4 * MIB
 SMALL_BYTES = 64 * KIB  # such a tensor is saved at once, in case that a thread of DataParallel updates it
 # What hands a tensor's memory to code that torch does not see.
 EXPOSING = {"numpy", "__array__", "__dlpack__", "data_ptr", "storage", "untyped_storage", "apply_", "map_"}
-_unwatched = torch._C.DisableTorchFunction  # our own look at a tensor must not count as an exposure
 LIFT_FRESH = torch.ops.aten.lift_fresh.default  # hands on what torch.tensor has made
 STATISTICS = ("running_mean", "running_var")  # a batch norm writes to them, though its schema does not say so
 
 
-class Arrays:
-    """Saves values, and has `stack` put them back when it closes."""
+class SavedArrays:
+    """Saves values, and has `stack` put them back when it closes.
+
+    It looks at a tensor without the function hooks, as its own look must not count as an exposure.
+    """
 
     def __init__(self, stack: ExitStack) -> None:
         self._stack = stack
         self._room_bytes = IN_MEMORY_BYTES
         self._file: BinaryIO | None = None  # it has no name, so a kill leaves nothing
-        self._large: list[Any] = []
-        self._saved: set[Any] = set()
+        self._large: list[torch.Tensor] = []
+        self._saved: set[Hashable] = set()
         self._made_here: set[int] = set()  # the storages of tensors that the check itself has brought about
         self._pid = os.getpid()
 
     @contextmanager
     def watching(self) -> Iterator[None]:
         """In this block, any older tensor is saved before it is written to."""
-        with _Writes(self), _Exposures(self):
+        with _internals.hooking_operators(self._run_operator), _Exposures(self):
             yield
 
-    def keep_tensor(self, tensor: Any) -> None:
+    def keep_tensor(self, tensor: torch.Tensor) -> None:
         """Record what no operator tells of: `tensor.data = …`, `requires_grad`, and a lazy weight's first use."""
-        with _unwatched():
+        with _internals.without_function_hooks():
             self._stack.callback(_rebind, tensor, type(tensor), tensor.data, tensor.requires_grad)
             if tensor.numel() * tensor.element_size() <= SMALL_BYTES:
                 self.save_tensor(tensor)
@@ -61,11 +66,11 @@ class Arrays:
         for tensor in self._large:
             self.save_tensor(tensor)
 
-    def save_tensor(self, tensor: Any) -> None:
+    def save_tensor(self, tensor: torch.Tensor) -> None:
         """Save the values as they are now, unless that has been done."""
         if os.getpid() != self._pid:  # a forked worker has tensors of its own
             return
-        with _unwatched():
+        with _internals.without_function_hooks():
             if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
                 return
             storage = _storage(tensor)
@@ -78,11 +83,11 @@ class Arrays:
             if storage is None:
                 self._stack.callback(_write_tensor, tensor, tensor.detach().clone())
                 return
-            with torch._C._DisableTorchDispatch():
+            with _internals.without_operator_hooks():
                 for chunk in _chunks(_without_repeats(tensor.data), tensor.element_size()):
                     self._stack.callback(_restore_tensor, chunk, self._store(_tensor_bytes(chunk)))
 
-    def save_array(self, array: Any) -> None:
+    def save_array(self, array: NDArray[np.generic]) -> None:
         if not array.flags.writeable or not array.nbytes:
             return
         if array.dtype.hasobject:
@@ -91,9 +96,20 @@ class Arrays:
         for chunk in _chunks(np.asarray(array), array.itemsize):
             self._stack.callback(_restore_array, chunk, self._store(chunk.tobytes()))
 
-    def note_new(self, results: Any, arguments: Any) -> None:
+    def _run_operator(self, operator: Operator, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+        for position, name in _written_arguments(operator):
+            for tensor in _tensors(args[position] if position < len(args) else kwargs.get(name)):
+                self.save_tensor(tensor)
+        results = operator(*args, **kwargs)
+        if operator is LIFT_FRESH:
+            self._note_new(results, ())
+        elif not _gives_views(operator):
+            self._note_new(results, args)
+        return results
+
+    def _note_new(self, results: object, arguments: object) -> None:
         """A result is new unless it is a view of an argument, which not every schema admits."""
-        with _unwatched():
+        with _internals.without_function_hooks():
             given = [_storage(tensor) for tensor in _tensors(arguments)]
             for tensor in _tensors(results):
                 if (storage := _storage(tensor)) is not None and storage not in given:
@@ -125,54 +141,43 @@ class Arrays:
         return read
 
 
-class _Writes(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __init__(self, arrays: Arrays) -> None:
-        super().__init__()
-        self._arrays = arrays
-
-    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        for position, name in _written_arguments(operator):
-            for tensor in _tensors(args[position] if position < len(args) else kwargs.get(name)):
-                self._arrays.save_tensor(tensor)
-        results = operator(*args, **kwargs)
-        if operator is LIFT_FRESH:
-            self._arrays.note_new(results, ())
-        elif not _gives_views(operator):
-            self._arrays.note_new(results, args)
-        return results
-
-
 class _Exposures(TorchFunctionMode):
-    def __init__(self, arrays: Arrays) -> None:
+    def __init__(self, arrays: SavedArrays) -> None:
         super().__init__()
         self._arrays = arrays
 
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self,
+        function: Callable[..., object],
+        types: object,
+        args: Sequence[object] = (),
+        kwargs: Mapping[str, object] | None = None,
+    ) -> object:
         if getattr(function, "__name__", "") in EXPOSING and args and isinstance(args[0], torch.Tensor):
             self._arrays.save_tensor(args[0])
         return function(*args, **kwargs or {})
 
 
 @cache
-def _written_arguments(operator: Any) -> list[tuple[int, str]]:
+def _written_arguments(operator: Operator) -> list[tuple[int, str]]:
     """The position and the name of each argument that an operator writes to."""
-    arguments = operator._schema.arguments if hasattr(operator, "_schema") else []
+    schema = _internals.schema_of(operator)
+    if schema is None:
+        return []
     return [
         (position, argument.name)
-        for position, argument in enumerate(arguments)
+        for position, argument in enumerate(schema.arguments)
         if (argument.alias_info is not None and argument.alias_info.is_write) or argument.name in STATISTICS
     ]
 
 
 @cache
-def _gives_views(operator: Any) -> bool:
-    return not hasattr(operator, "_schema") or any(each.alias_info is not None for each in operator._schema.returns)
+def _gives_views(operator: Operator) -> bool:
+    schema = _internals.schema_of(operator)
+    return schema is None or any(each.alias_info is not None for each in schema.returns)
 
 
-def _tensors(value: Any) -> list[Any]:
+def _tensors(value: object) -> list[torch.Tensor]:
     if isinstance(value, torch.Tensor):
         return [value]
     found = []
@@ -183,18 +188,18 @@ def _tensors(value: Any) -> list[Any]:
     return found
 
 
-def _storage(tensor: Any) -> int | None:
+def _storage(tensor: torch.Tensor) -> int | None:
     """What a tensor shares with its views. None for one that is sparse, nested or quantised, or wraps others."""
     is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
     if is_wrapper or tensor.layout != torch.strided or tensor.is_nested or tensor.is_quantized:
         return None
     try:
-        return tensor.untyped_storage()._cdata
+        return _internals.storage_id(tensor)
     except (RuntimeError, NotImplementedError):  # inside torch.func
         return None
 
 
-def _without_repeats(tensor: Any) -> Any:
+def _without_repeats(tensor: torch.Tensor) -> torch.Tensor:
     """torch refuses to copy into an expanded tensor."""
     for dimension, stride in enumerate(tensor.stride()):
         if stride == 0 and tensor.shape[dimension] > 1:
@@ -202,7 +207,7 @@ def _without_repeats(tensor: Any) -> Any:
     return tensor
 
 
-def _chunks(array: Any, item_bytes: int) -> Iterator[Any]:
+def _chunks(array: Value, item_bytes: int) -> Iterator[Value]:
     """Views of a tensor or an array that cover it, each of at most `CHUNK_BYTES` or one value."""
     size_bytes = item_bytes * math.prod(array.shape)
     if size_bytes <= max(CHUNK_BYTES, item_bytes):
@@ -216,29 +221,29 @@ def _chunks(array: Any, item_bytes: int) -> Iterator[Any]:
             yield from _chunks(array[start : start + step], item_bytes)
 
 
-def _tensor_bytes(tensor: Any) -> bytes:
+def _tensor_bytes(tensor: torch.Tensor) -> bytes:
     flat = torch.empty(tensor.numel(), dtype=tensor.dtype, device="cpu")
     flat.view(tensor.shape).copy_(tensor)
     return flat.view(torch.uint8).numpy().tobytes()
 
 
-def _restore_tensor(tensor: Any, read: Callable[[], bytes]) -> None:
+def _restore_tensor(tensor: torch.Tensor, read: Callable[[], bytes]) -> None:
     if (content := read()) != _tensor_bytes(tensor):
         saved = torch.frombuffer(bytearray(content), dtype=torch.uint8).view(tensor.dtype)
         _write_tensor(tensor, saved.view(tensor.shape))
 
 
-def _write_tensor(tensor: Any, saved: Any) -> None:
+def _write_tensor(tensor: torch.Tensor, saved: torch.Tensor) -> None:
     with torch.inference_mode(tensor.is_inference()), torch.no_grad():
         tensor.copy_(saved)
 
 
-def _restore_array(array: Any, read: Callable[[], bytes]) -> None:
+def _restore_array(array: NDArray[np.generic], read: Callable[[], bytes]) -> None:
     if (content := read()) != array.tobytes():
         array[...] = np.frombuffer(content, array.dtype).reshape(array.shape)
 
 
-def _rebind(tensor: Any, kind: type, data: Any, requires_grad: bool) -> None:
+def _rebind(tensor: torch.Tensor, kind: type, data: torch.Tensor, requires_grad: bool) -> None:
     if _storage(data) is not None and _place(tensor.data) != _place(data):
         tensor.data = data
     if type(tensor) is not kind:
@@ -247,5 +252,15 @@ def _rebind(tensor: Any, kind: type, data: Any, requires_grad: bool) -> None:
         tensor.requires_grad = requires_grad
 
 
-def _place(tensor: Any) -> tuple[Any, ...]:
-    return _storage(tensor), tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+class _Place(NamedTuple):
+    """Two tensors with the same place show the same values."""
+
+    storage: int | None
+    dtype: torch.dtype
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+def _place(tensor: torch.Tensor) -> _Place:
+    return _Place(_storage(tensor), tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())

@@ -1,41 +1,48 @@
-"""Sets the check up so that it changes nothing, follows each set, and words the report."""
+"""Sets the check up so that it changes nothing, checks each set, and words the report."""
 
 import io
 import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import Any
 
 import transformers
+from transformers import Trainer, TrainingArguments
 from transformers.trainer_utils import has_length
 
 from dsexplore.base import codes
+from dsexplore.base.codes import Code
+from dsexplore.base.errors import NotCheckedError
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed
 from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import EXPORT, Step
+from dsexplore.trainer import _internals
 from dsexplore.trainer.collating import report_unread
-from dsexplore.trainer.columns import Columns
-from dsexplore.trainer.follow import Follower
-from dsexplore.trainer.model import Model, stand_in
-from dsexplore.trainer.notes import Notes, edit, raised
+from dsexplore.trainer.columns import ColumnRemoval
+from dsexplore.trainer.draft import ReportDraft
+from dsexplore.trainer.model import CheckedModel, stand_in
 from dsexplore.trainer.report import TrainerReport
-from dsexplore.trainer.restoring import ENTERED_ITEMS, Keeper, same_random_state
+from dsexplore.trainer.restoring import ENTERED_ITEMS, Snapshot, same_random_state
 from dsexplore.trainer.schedule import check_schedule
-from dsexplore.trainer.sets import Feed, adopt_loader, feeds
+from dsexplore.trainer.set_check import SetCheck
+from dsexplore.trainer.sets import SampledSet, adopt_loader, sets_of
+from dsexplore.trainer.wording import edit, raised
 
 
-def check(trainer: Any, rows: float) -> TrainerReport:
-    notes = Notes()
-    followers = list[Follower]()
-    with _quiet(), same_random_state(trainer.args.device), Keeper() as keeper, keeper.arrays.watching():
-        try:
-            _follow(trainer, rows, keeper, notes, followers)
-        except KeyboardInterrupt:
-            notes.add("", Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
-    return _report(notes, followers)
+def check(trainer: Trainer, rows: float) -> TrainerReport:
+    draft = ReportDraft()
+    checks: list[SetCheck] = []
+    try:
+        with _quiet(), same_random_state(trainer.args.device), Snapshot() as snapshot, snapshot.arrays.watching():
+            try:
+                _check_sets(trainer, rows, snapshot, draft, checks)
+            except KeyboardInterrupt:  # caught inside the snapshot, as one that cuts its restoring short has to show
+                draft.add("", Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
+    except NotCheckedError as error:
+        draft.add("", Finding.of(codes.NOT_CHECKED, str(error), "Your Trainer may be sound."))
+    return _report(draft, checks)
 
 
 @contextmanager
@@ -51,151 +58,185 @@ def _quiet() -> Iterator[None]:
         transformers.logging.set_verbosity(level)
 
 
-def _follow(trainer: Any, rows: float, keeper: Keeper, notes: Notes, followers: list[Follower]) -> None:
+def _check_sets(trainer: Trainer, rows: float, snapshot: Snapshot, draft: ReportDraft, checks: list[SetCheck]) -> None:
+    """It adds to `draft` and `checks` as it goes, so that an interrupt loses nothing."""
     twin = stand_in(trainer)
-    sets = list(feeds(twin))
-    for feed in sets:
-        _pick(feed, trainer.args, rows)
-    readable = _keep(trainer, sets, rows, keeper, notes)
-    readable = [feed for feed in readable if _open(feed, twin, rows, notes)]
+    sets = list(sets_of(twin))
+    for sampled in sets:
+        _pick_batches(sampled, trainer.args, rows)
+    readable = _record_state(trainer, sets, rows, snapshot, draft)
+    readable = [sampled for sampled in readable if _find_batches(sampled, twin, rows, draft)]
     if not sets:
         fix = edit("Give it one:", "Trainer(..., train_dataset=dataset)")
-        notes.add("", Finding.of(codes.NO_BATCHES, "The Trainer has no dataset.", fix))
-    model = Model(twin, next(iter(keeper.tokenizers), None))
+        draft.add("", Finding.of(codes.NO_BATCHES, "The Trainer has no dataset.", fix))
+    model = CheckedModel(twin, next(iter(snapshot.tokenizers), None))
     model.align_tokens()
-    notes.unchecked += [f"the forward pass, as {model.obstacle}"] * bool(model.obstacle)
+    if model.obstacle:
+        draft.unchecked.append(f"the forward pass, as {model.obstacle}")
     try:
-        columns = Columns(readable, model)
-        with progress("Checking", sum(len(feed.groups) for feed in readable), "batch") as bar:
-            for feed in readable:
-                columns.report(feed, notes)
-                followers.append(follower := Follower(feed, model, columns, notes))
-                for number in range(len(feed.groups)):
-                    follower.follow(number)
-                    bar.update()
+        _check_batches(readable, model, draft, checks)
     finally:  # also after an interrupt
-        for follower in followers:
-            follower.report()
+        for each in checks:
+            each.report()
         if sets and sets[0].is_training:
-            check_schedule(twin, sets[0], notes)
+            check_schedule(twin, sets[0], draft)
 
 
-def _pick(feed: Feed, args: Any, rows: float) -> None:
-    if not feed.is_stream and has_length(feed.dataset):
-        in_order = not feed.is_training or getattr(args, "train_sampling_strategy", None) == "sequential"
-        feed.pick(rows, in_order, args.dataloader_drop_last)
+def _check_batches(sets: list[SampledSet], model: CheckedModel, draft: ReportDraft, checks: list[SetCheck]) -> None:
+    removal = ColumnRemoval(sets, model)
+    with progress("Checking", sum(len(sampled.batch_rows) for sampled in sets), "batch") as bar:
+        for sampled in sets:
+            removal.report(sampled, draft)
+            set_check = SetCheck(sampled, model, removal, draft)
+            checks.append(set_check)
+            for number in range(len(sampled.batch_rows)):
+                set_check.check_batch(number)
+                bar.update()
 
 
-def _keep(trainer: Any, sets: list[Feed], sample: float, keeper: Keeper, notes: Notes) -> list[Feed]:
+def _pick_batches(sampled: SampledSet, args: TrainingArguments, rows: float) -> None:
+    if not sampled.is_stream and has_length(sampled.dataset):
+        in_order = not sampled.is_training or getattr(args, "train_sampling_strategy", None) == "sequential"
+        sampled.pick(rows, in_order, args.dataloader_drop_last)
+
+
+def _record_state(
+    trainer: Trainer, sets: list[SampledSet], sample_rows: float, snapshot: Snapshot, draft: ReportDraft
+) -> list[SampledSet]:
     """Record all that the check could change. Gives the sets that can be read without using them up."""
-    model = trainer.model
-    rows = {row for feed in sets for group in feed.groups for row in group}
-    rows |= set(range(int(min(sample, ENTERED_ITEMS))))  # where a stream begins
-    for weight in model.parameters():
-        keeper.callback(setattr, weight, "grad", weight.grad)
+    rows = {row for sampled in sets for row in sampled.rows}
+    rows |= set(range(int(min(sample_rows, ENTERED_ITEMS))))  # where a stream begins
+    for weight in trainer.model.parameters():
+        snapshot.callback(setattr, weight, "grad", weight.grad)
         weight.grad = None
-    keeper.skip(trainer.optimizer, trainer.lr_scheduler, trainer.callback_handler)
-    keeper.keep_model(model)
+    snapshot.skip(trainer.optimizer, trainer.lr_scheduler, trainer.callback_handler)
+    snapshot.keep_model(trainer.model)
     # The order decides whose tokenizer decodes the batch.
-    can_collate = keeper.keep(trainer.data_collator)
-    keeper.keep(getattr(trainer, "processing_class", None))
+    can_collate = snapshot.keep(trainer.data_collator)
+    snapshot.keep(getattr(trainer, "processing_class", None))
     can_read: dict[int, bool] = {}
-    for feed in sets:
-        if id(feed.dataset) not in can_read:
-            can_read[id(feed.dataset)] = keeper.keep(feed.dataset, rows) and can_collate
-        if not can_read[id(feed.dataset)]:
-            owner = f"The {feed.name}" if can_collate else "The collator"
-            message = f"{owner} draws on a running generator. To check the {feed.name} would use that up."
-            fix = edit(
-                "Start it anew for each pass, which a second epoch needs too:",
-                "def __iter__(self):",
-                "    yield from rows()",
-            )
-            notes.add(feed.name, Finding.of(codes.ONE_SHOT_DATA, message, fix))
-            notes.unchecked.append(f"the {feed.name}")
-    keeper.keep(trainer)
-    keeper.keep(trainer.accelerator._dataloaders)
-    keeper.allow_for_code()
-    return [feed for feed in sets if can_read[id(feed.dataset)]]
+    for sampled in sets:
+        if id(sampled.dataset) not in can_read:
+            can_read[id(sampled.dataset)] = snapshot.keep(sampled.dataset, rows) and can_collate
+        if not can_read[id(sampled.dataset)]:
+            _report_generator(sampled.name, f"The {sampled.name}" if can_collate else "The collator", draft)
+    snapshot.keep(trainer)
+    snapshot.keep(_internals.prepared_loaders(trainer))
+    snapshot.allow_for_code()
+    return [sampled for sampled in sets if can_read[id(sampled.dataset)]]
 
 
-def _open(feed: Feed, twin: Any, rows: float, notes: Notes) -> bool:
-    """Find the batches of a set. False if it has none."""
-    dataset = feed.dataset
-    size = feed.batch_size
-    problem = "no rows"
-    try:
-        adopt_loader(feed, twin)
-    except Exception as error:
-        message = f"Your Trainer fails to build the loader of the {feed.name}. {raised(error)}"
-        notes.add(feed.name, Finding.of(codes.LOADER_ERROR, message, "Call its method alone for the whole traceback."))
-        return False
-    if feed.dataset is not dataset or feed.batch_size != size:
-        feed.groups = []
-        _pick(feed, twin.args, rows)
-    if feed.is_stream:
-        try:
-            feed.stream(rows)
-        except Exception as error:
-            report_unread(feed, notes, error, len(feed.streamed))
-            return bool(feed.groups)
-    if not feed.groups:
-        fix = "Check its source, its split and any filter."
-        if not feed.is_stream and not has_length(feed.dataset):
-            problem = "no length"
-            fix = "Give its class a __len__, or derive it from torch's IterableDataset."
-        elif not feed.is_stream and len(feed.dataset):
-            problem = f"{counted(len(feed.dataset), 'row')}, which dataloader_drop_last drops from a batch of {size}"
-            fix = edit("Keep the last batch:", "TrainingArguments(..., dataloader_drop_last=False)")
-        notes.add(feed.name, Finding.of(codes.NO_BATCHES, f"The {feed.name} has {problem}.", fix), problem)
-    return bool(feed.groups)
-
-
-def _coverage(notes: Notes, followers: list[Follower]) -> str:
-    covered = []
-    unchecked = list(notes.unchecked)
-    for each in followers:
-        feed = each.feed
-        seen = len({row for group in feed.groups for row in group})
-        is_whole = has_length(feed.dataset) and seen >= len(feed.dataset)
-        rows = f"{'all' if is_whole else 'the first' if feed.is_stream else 'a sample of'} {counted(seen, 'row')}"
-        odd = f", with the oddest of {feed.scanned:,}" * bool(feed.scanned)
-        covered.append(f"{rows} of the {feed.name}{odd} ({counted(each.passes, 'batch')} through the model)")
-        unchecked += ["the other rows (rows= takes more)"] * (not is_whole)
-    unchecked = [*dict.fromkeys(unchecked), "the backward pass", "workers", "metrics"]
-    return f"Checked: {'; '.join(covered) or 'the arguments'}. Not checked: {'; '.join(unchecked)}."
-
-
-def _fixes(settings: dict[str, Any]) -> str:
-    return render("trainer_fixes", {"fixes": settings}) if settings else ""
-
-
-def _report(notes: Notes, followers: list[Follower]) -> TrainerReport:
-    findings = notes.findings()
-    mended = notes.mended()
-    faults = [finding.code for finding in findings if finding.severity != "info"]
-    summary = f"The Trainer has {counted(len(faults), 'fault')}: {listed(dict.fromkeys(faults), 20)}."
-    by_hand = [code for code in dict.fromkeys(faults) if code not in mended]
-    is_evaluation = followers and not followers[0].feed.is_training
-    steps = [Step("Next:", "trainer.evaluate()" if is_evaluation else "trainer.train()")]
-    if notes.settings:
-        rest = f" It leaves {listed(by_hand)} to you." * bool(by_hand)
-        caption = f"Make the edits above, or get apply_fixes(trainer) in a new cell and call it.{rest}"
-        steps = [Step(caption, EXPORT)]
-    elif faults:
-        steps = [Step("Make the edits above, then check again:", "dx.check(trainer)")]
-    shown = next((each for each in followers if each.shown), None)
-    added = ", with the labels that it lacks" if shown and shown.losses.adds_labels else ""
-    shares = (each.masks.padding_share for each in followers)
-    return TrainerReport(
-        summary if faults else "No fault showed in the Trainer.",
-        findings,
-        _coverage(notes, followers),
-        _fixes(notes.settings),
-        steps=tuple(steps),
-        stages=dict(notes.stages),
-        batch=shown.shown if shown else [],
-        batch_title=f"A batch of the {shown.feed.name}{added}" if shown else "",
-        padding_share=next((share for share in shares if share is not None), None),
-        fixable=mended,
+def _report_generator(where: str, owner: str, draft: ReportDraft) -> None:
+    message = f"{owner} draws on a running generator. To check the {where} would use that up."
+    fix = edit(
+        "Start it anew for each pass, which a second epoch needs too:", "def __iter__(self):", "    yield from rows()"
     )
+    draft.add(where, Finding.of(codes.ONE_SHOT_DATA, message, fix))
+    draft.unchecked.append(f"the {where}")
+
+
+def _find_batches(sampled: SampledSet, twin: Trainer, rows: float, draft: ReportDraft) -> bool:
+    """False if the set has none."""
+    dataset = sampled.dataset
+    size = sampled.batch_size
+    try:
+        adopt_loader(sampled, twin)
+    except Exception as error:
+        message = f"Your Trainer fails to build the loader of the {sampled.name}. {raised(error)}"
+        fix = "Call its method alone for the whole traceback."
+        draft.add(sampled.name, Finding.of(codes.LOADER_ERROR, message, fix))
+        return False
+    if sampled.dataset is not dataset or sampled.batch_size != size:
+        sampled.batch_rows = []
+        _pick_batches(sampled, twin.args, rows)
+    if sampled.is_stream:
+        try:
+            sampled.stream(rows)
+        except Exception as error:
+            report_unread(sampled, draft, error, len(sampled.streamed))
+            return bool(sampled.batch_rows)
+    if not sampled.batch_rows:
+        _report_no_batches(sampled, size, draft)
+    return bool(sampled.batch_rows)
+
+
+def _report_no_batches(sampled: SampledSet, batch_size: int, draft: ReportDraft) -> None:
+    if not sampled.is_stream and not has_length(sampled.dataset):
+        problem = "no length"
+        fix = "Give its class a __len__, or derive it from torch's IterableDataset."
+    elif not sampled.is_stream and len(sampled.dataset):
+        rows = counted(len(sampled.dataset), "row")
+        problem = f"{rows}, which dataloader_drop_last drops from a batch of {batch_size}"
+        fix = edit("Keep the last batch:", "TrainingArguments(..., dataloader_drop_last=False)")
+    else:
+        problem = "no rows"
+        fix = "Check its source, its split and any filter."
+    draft.add(sampled.name, Finding.of(codes.NO_BATCHES, f"The {sampled.name} has {problem}.", fix), problem)
+
+
+def _report(draft: ReportDraft, checks: list[SetCheck]) -> TrainerReport:
+    findings = draft.findings()
+    faults = [finding.code for finding in findings if finding.severity != "info"]
+    shown = next((each for each in checks if each.shown), None)
+    shares = (each.masks.padding_share for each in checks)
+    return TrainerReport(
+        _summary(faults),
+        findings,
+        _coverage(draft, checks),
+        render("trainer_fixes", {"fixes": draft.fixes}) if draft.fixes else "",
+        steps=(_next_step(faults, draft, checks),),
+        stages=dict(draft.stages),
+        batch=shown.shown if shown else [],
+        batch_title=_batch_title(shown) if shown else "",
+        padding_share=next((share for share in shares if share is not None), None),
+        fixable=draft.fixable(),
+    )
+
+
+def _summary(faults: list[Code]) -> str:
+    if not faults:
+        return "No fault showed in the Trainer."
+    if faults == [codes.NOT_CHECKED]:
+        return "The Trainer could not be checked to the end."
+    return f"The Trainer has {counted(len(faults), 'fault')}: {listed(dict.fromkeys(faults), 20)}."
+
+
+def _coverage(draft: ReportDraft, checks: list[SetCheck]) -> str:
+    covered = "; ".join(map(_covered, checks)) or "the arguments"
+    unchecked = list(dict.fromkeys(draft.unchecked))
+    if not all(each.sampled.is_whole for each in checks):
+        unchecked.append("the other rows (rows= takes more)")
+    unchecked += ["the backward pass", "workers", "metrics"]
+    return f"Checked: {covered}. Not checked: {'; '.join(unchecked)}."
+
+
+def _covered(set_check: SetCheck) -> str:
+    sampled = set_check.sampled
+    if sampled.is_whole:
+        extent = "all"
+    elif sampled.is_stream:
+        extent = "the first"
+    else:
+        extent = "a sample of"
+    rows = f"{extent} {counted(len(sampled.rows), 'row')} of the {sampled.name}"
+    if sampled.searched_rows:
+        rows += f", with the oddest of {sampled.searched_rows:,}"
+    return f"{rows} ({counted(set_check.passes, 'batch')} through the model)"
+
+
+def _next_step(faults: list[Code], draft: ReportDraft, checks: list[SetCheck]) -> Step:
+    if draft.fixes:
+        caption = "Make the edits above, or get apply_fixes(trainer) in a new cell and call it."
+        if left := [code for code in dict.fromkeys(faults) if code not in draft.fixable()]:
+            caption += f" It leaves {listed(left)} to you."
+        return Step(caption, EXPORT)
+    if faults:
+        return Step("Make the edits above, then check again:", "dx.check(trainer)")
+    if checks and not checks[0].sampled.is_training:
+        return Step("Next:", "trainer.evaluate()")
+    return Step("Next:", "trainer.train()")
+
+
+def _batch_title(shown: SetCheck) -> str:
+    added = ", with the labels that it lacks" if shown.losses.adds_labels else ""
+    return f"A batch of the {shown.sampled.name}{added}"

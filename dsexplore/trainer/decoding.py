@@ -1,31 +1,34 @@
 """One batch as text, with the part that each token plays in the loss."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import torch
+from transformers import PreTrainedTokenizerBase
 
+from dsexplore.base.aliases import Tensor
 from dsexplore.trainer.masks import has_token_labels, has_tokens, padding_of
-from dsexplore.trainer.model import IGNORED, Model, is_ids
-from dsexplore.trainer.report import DecodedRow, Span
+from dsexplore.trainer.model import IGNORED, CheckedModel, Inputs, is_ids
+from dsexplore.trainer.report import DecodedRow, Span, TokenMark
 
 SHOWN_ROWS = 8
 SHOWN_TOKENS = 24  # at each end of a span: the faults lie where one span meets the next
 SHOWN_SPANS = 60
 
 
-def decoded(batch: Any, rows: list[int], model: Model, counts_padding: bool) -> list[DecodedRow]:
+def decoded(batch: Inputs, rows: list[int], model: CheckedModel, counts_padding: bool) -> list[DecodedRow]:
     """A line for each row, and one more for the labels of a decoder."""
-    parts = ["input_ids"] * has_tokens(batch)
-    if isinstance(batch, Mapping) and model.kind == "seq2seq" and has_token_labels(batch, model):
+    parts = ["input_ids"] if has_tokens(batch) else []
+    if model.kind == "seq2seq" and has_token_labels(batch, model):
         parts.append("labels")
+    if not parts:
+        return []
     marks = {part: _marks(batch, part, model, counts_padding) for part in parts}
-    lines = []
     known = 0 if model.tokenizer is None else len(model.tokenizer)
     text = partial(_text, tokenizer=model.tokenizer, known=known)
-    for line in range(min(SHOWN_ROWS, *(len(batch[part]) for part in parts)) if parts else 0):
+    lines = []
+    for line in range(min(SHOWN_ROWS, *(len(batch[part]) for part in parts))):
         for part in parts:
             row = rows[line] if len(rows) == len(batch[part]) else None
             spans = _spans(batch[part][line].tolist(), marks[part][line], text)
@@ -33,18 +36,22 @@ def decoded(batch: Any, rows: list[int], model: Model, counts_padding: bool) -> 
     return lines
 
 
-def _marks(batch: Mapping[str, Any], part: str, model: Model, counts_padding: bool) -> list[list[str]]:
-    padding = padding_of(batch, model, part == "labels")
+def _marks(batch: Inputs, part: str, model: CheckedModel, counts_padding: bool) -> list[list[TokenMark]]:
+    """For each of the rows that are shown, the mark of each token."""
+
+    def with_label(is_padding: bool, is_counted: bool) -> TokenMark:
+        if is_padding:
+            return "padding-in-loss" if is_counted and counts_padding else "padding"
+        return "loss" if is_counted else "masked"
+
+    padding = padding_of(batch, model, part == "labels")[:SHOWN_ROWS].tolist()
     if has_token_labels(batch, model) and (part == "labels" or model.kind != "seq2seq"):
-        names = ["masked", "loss", "padding", "padding-in-loss" if counts_padding else "padding"]
-        codes = 2 * padding + (batch["labels"] != IGNORED)
-    else:
-        names = ["input", "padding"]
-        codes = padding.long()
-    return [[names[code] for code in line] for line in codes.tolist()]
+        counted = (batch["labels"][:SHOWN_ROWS] != IGNORED).tolist()
+        return [list(map(with_label, *line)) for line in zip(padding, counted, strict=True)]
+    return [["padding" if is_padding else "input" for is_padding in line] for line in padding]
 
 
-def _spans(ids: list[int], marks: list[str], decode: Callable[[list[int]], str]) -> list[Span]:
+def _spans(ids: list[int], marks: list[TokenMark], decode: Callable[[list[int]], str]) -> list[Span]:
     spans = []
     for mark, pairs in itertools.groupby(zip(marks, ids, strict=True), key=lambda pair: pair[0]):
         run = [token for _, token in pairs]
@@ -63,19 +70,18 @@ def _spans(ids: list[int], marks: list[str], decode: Callable[[list[int]], str])
     return spans
 
 
-def _text(ids: list[int], tokenizer: Any, known: int) -> str:
+def _text(ids: list[int], tokenizer: PreTrainedTokenizerBase, known: int) -> str:
     """Ids that no tokenizer knows stay numbers."""
     runs = itertools.groupby(ids, key=lambda token: 0 <= token < known)
     return " ".join(tokenizer.decode(list(run)) if is_known else " ".join(map(str, run)) for is_known, run in runs)
 
 
-def _label(batch: Mapping[str, Any], line: int, model: Model) -> str:
-    labels: Any = batch.get("labels")
-    if (
-        not torch.is_tensor(labels)
-        or has_token_labels(batch, model)
-        or labels.shape[:1] != batch["input_ids"].shape[:1]
-    ):
+def _label(batch: Inputs, line: int, model: CheckedModel) -> str:
+    """The class or the value of a whole row, where it has one."""
+    labels: Tensor = batch.get("labels")
+    if not torch.is_tensor(labels) or has_token_labels(batch, model):
+        return ""
+    if labels.shape[:1] != batch["input_ids"].shape[:1]:
         return ""
     values = labels[line].flatten().tolist()
     name = getattr(model.config, "id2label", {}).get(values[0], "") if is_ids(labels, 1) else ""

@@ -1,16 +1,17 @@
 """Token ids, labels and lengths that the model cannot take."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 
 from dsexplore.base import codes
-from dsexplore.base.codes import Severity
+from dsexplore.base.aliases import Tensor
 from dsexplore.report.findings import Finding
-from dsexplore.trainer.model import IGNORED, Model, OutOfRange, is_ids
-from dsexplore.trainer.notes import Notes, at, edit
-from dsexplore.trainer.sets import Feed
+from dsexplore.trainer.draft import ReportDraft
+from dsexplore.trainer.model import IGNORED, CheckedModel, Inputs, is_ids
+from dsexplore.trainer.sets import SampledSet
+from dsexplore.trainer.wording import at, edit
 
 ID_NAMES = ("input_ids", "decoder_input_ids")
 RESIZE = edit(
@@ -19,20 +20,22 @@ RESIZE = edit(
 
 
 @dataclass
-class Tally:
-    """The rows that have one fault: how many, and the worst of them."""
+class FaultyRows:
+    """The rows that have one fault: how many, and the worst of them with its value."""
 
     count: int = 0
     row: int | None = None
     worst: int = 0
 
-    def add(self, wrong: Any, values: Any, rows: list[int]) -> None:
+    def add(self, wrong: Tensor, values: Tensor, rows: list[int]) -> None:
         """`wrong` and `values` have a line for each row of a batch."""
-        wrong, values = wrong.reshape(len(wrong), -1), values.reshape(len(wrong), -1)
+        wrong = wrong.reshape(len(wrong), -1)
+        values = values.reshape(len(wrong), -1)
         for line in wrong.any(1).nonzero().flatten().tolist():
             value = max(values[line][wrong[line]].tolist(), key=abs)
             row = rows[line] if len(rows) == len(wrong) else None
-            if not self.count or (abs(value), -(row or 0)) > (abs(self.worst), -(self.row or 0)):
+            is_earlier_tie = abs(value) == abs(self.worst) and (row or 0) < (self.row or 0)
+            if not self.count or abs(value) > abs(self.worst) or is_earlier_tie:
                 self.row = row
                 self.worst = value
             self.count += 1
@@ -41,107 +44,124 @@ class Tally:
         return f"{self.count:,} of the {total:,} rows checked"
 
 
-class Ranges:
+class RangeCheck:
     """Where the model may know better, as with image tokens or a loss of the user's own, it is asked once."""
 
-    def __init__(self, feed: Feed, model: Model) -> None:
-        self.feed = feed
+    def __init__(self, sampled: SampledSet, model: CheckedModel) -> None:
+        self.sampled = sampled
         self.model = model
-        self.tokens = Tally()
-        self.labels = Tally()
-        self.lengths = Tally()
-        self.long_name = "input_ids"
-        self.refuses: dict[str, bool] = {}
+        self.tokens = FaultyRows()
+        self.labels = FaultyRows()
+        self.lengths = FaultyRows()
+        self._long_name = "input_ids"
+        self._has_asked_classes = False
+        # The model's answers, each None until it has been asked.
+        self._refuses_tokens: bool | None = None
+        self._refuses_labels: bool | None = None
+        self._refuses_length: bool | None = None
 
-    def mended(self, batch: dict[str, Any], rows: list[int]) -> dict[str, Any]:
+    def mended(self, whole: Inputs, rows: list[int]) -> Inputs:
         """Count what is out of range, and give the batch with that cut off or replaced."""
         model = self.model
-        ids = _zeroed(batch, ID_NAMES, model.vocabulary)
-        whole = batch
-        (batch, lengths) = self._cut(batch)
-        short_ids = _zeroed(batch, ID_NAMES, model.vocabulary)
-        if model.classes is None and model.kind == "other" and is_ids(batch.get("labels")) and not self.refuses:
-            self.refuses["asked"] = True  # only its loss tells how many classes such a model has
-            model.classes = model.run({**batch, **short_ids, "labels": batch["labels"] * 0}, True).classes
-        is_soft = model.kind == "classifier" and is_ids(batch.get("labels")) and batch["labels"][0].numel() > 1
-        labels = {} if is_soft else _zeroed(whole, ["labels"], model.classes, IGNORED)
-        short_labels = _zeroed(batch, labels, model.classes, IGNORED)
-        if ids and self._refuses("tokens", {**batch, **short_labels} if short_ids else None):
+        ids = _zeroed(whole, ID_NAMES, model.vocabulary)
+        short, lengths = self._cut(whole)
+        short_ids = _zeroed(short, ID_NAMES, model.vocabulary)
+        self._ask_classes(short | short_ids)
+        labels = {} if self._has_soft_labels(short) else _zeroed(whole, ["labels"], model.classes, IGNORED)
+        short_labels = _zeroed(short, labels, model.classes, IGNORED)
+        if ids and self._are_tokens_refused(short | short_labels, is_fault_left=bool(short_ids)):
             name = next(iter(ids))
             if name == "input_ids" or not labels:  # a decoder's inputs are its labels
                 self.tokens.add(ids[name] != whole[name], whole[name], rows)
-            batch |= short_ids
-        if labels and self._refuses("labels", batch if model.has_own_loss and short_labels else None):
+            short |= short_ids
+        if labels and self._are_labels_refused(short, is_fault_left=bool(short_labels)):
             self.labels.add(labels["labels"] != whole["labels"], whole["labels"], rows)
-            batch |= short_labels
-        if lengths is not None and model.length:
+            short |= short_labels
+        if lengths is not None:
             self.lengths.add(lengths > model.length, lengths, rows)
-            if "length" not in self.refuses:
-                longer = self._cut({**whole, **ids, **labels}, spare=1)[0]
-                self.refuses["length"] = not model.is_rotary and bool(model.obstacle or model.run(longer, True).error)
-        return batch
+            self._ask_length(whole | ids | labels)
+        return short
 
-    def _refuses(self, what: str, batch: dict[str, Any] | None) -> bool:
-        if what not in self.refuses:
-            is_asked = batch is not None and not self.model.obstacle
-            error = self.model.run(batch, True).error if is_asked else OutOfRange()
-            self.refuses[what] = error is not None and (isinstance(error, IndexError) or not self.model.has_own_loss)
-            if what == "labels" and self.model.obstacle and self.model.has_own_loss:
-                self.refuses[what] = False
-        return self.refuses[what]
+    def _has_soft_labels(self, batch: Inputs) -> bool:
+        return self.model.kind == "classifier" and is_ids(batch.get("labels")) and batch["labels"][0].numel() > 1
 
-    def _cut(self, batch: dict[str, Any], spare: int = 0) -> tuple[dict[str, Any], Any]:
-        """The batch within the model's length, and the length of each row if any is beyond it."""
+    def _ask_classes(self, batch: Inputs) -> None:
+        """Only its loss tells how many classes a model of unknown kind has."""
+        model = self.model
+        is_unknown = model.classes is None and model.kind == "other"
+        if is_unknown and is_ids(batch.get("labels")) and not self._has_asked_classes:
+            self._has_asked_classes = True
+            model.classes = model.run({**batch, "labels": torch.zeros_like(batch["labels"])}).classes
+
+    def _are_tokens_refused(self, batch: Inputs, is_fault_left: bool) -> bool:
+        """`is_fault_left` is false where the cut has taken the wrong values, so that the batch can show nothing."""
+        if self._refuses_tokens is None:
+            self._refuses_tokens = not is_fault_left or bool(self.model.obstacle) or self._fails_on(batch)
+        return self._refuses_tokens
+
+    def _are_labels_refused(self, batch: Inputs, is_fault_left: bool) -> bool:
+        if not self.model.has_own_loss:
+            return True
+        if self._refuses_labels is None:
+            self._refuses_labels = not self.model.obstacle and (not is_fault_left or self._fails_on(batch))
+        return self._refuses_labels
+
+    def _fails_on(self, batch: Inputs) -> bool:
+        error = self.model.run(batch).error
+        return error is not None and (isinstance(error, IndexError) or not self.model.has_own_loss)
+
+    def _ask_length(self, batch: Inputs) -> None:
+        model = self.model
+        if self._refuses_length is None:
+            longer, _ = self._cut(batch, spare=1)
+            self._refuses_length = not model.is_rotary and bool(model.obstacle or model.run(longer).error)
+
+    def _cut(self, batch: Inputs, spare: int = 0) -> tuple[Inputs, Tensor]:
+        """The batch within the model's length, and the length of each row if any is beyond it, or else None."""
         batch = dict(batch)
         limit = self.model.length
         lengths = None
         for name in ("input_ids", "labels") if self.model.kind == "seq2seq" else ("input_ids",):
-            ids: Any = batch.get(name)
-            if not limit or not is_ids(ids, 2) or ids.shape[1] <= limit:
-                continue
-            if is_ids(batch.get("position_ids")) and batch["position_ids"].max() < limit:  # packed texts
+            if not limit or not _is_too_long(batch, name, limit):
                 continue
             if lengths is None:
-                mask: Any = batch.get("attention_mask") if name == "input_ids" else ids != IGNORED
-                lengths = torch.full((len(ids),), ids.shape[1])
-                if torch.is_tensor(mask) and mask.shape == ids.shape and (mask != 0).sum(1).max() > limit:
-                    lengths = (mask != 0).sum(1)
-                self.long_name = name
+                lengths = _row_lengths(batch, name, limit)
+                self._long_name = name
+            shape = batch[name].shape
             for other, value in batch.items():
-                if torch.is_tensor(value) and value.shape[:2] == ids.shape:
+                if torch.is_tensor(value) and value.shape[:2] == shape:
                     batch[other] = value[:, : limit + spare].contiguous()
         return batch, lengths
 
-    def report(self, notes: Notes, total: int, columns: list[str]) -> None:
+    def report(self, draft: ReportDraft, total: int, columns: list[str]) -> None:
         model = self.model
-        where = self.feed.name
-        if (tally := self.tokens).count:
-            message = (
-                f"The embedding has {model.vocabulary:,} tokens, but {at(tally.row, where)} has the id {tally.worst}. "
-                f"Ids are out of range in {tally.among(total)}."
-            )
-            fix = RESIZE
-            if tally.worst < 0:
-                fix = edit("Mask a copy, and leave input_ids as they are:", "labels = input_ids.clone()")
-            notes.add(where, Finding.of(codes.TOKEN_OUT_OF_RANGE, message, fix, row=tally.row))
+        where = self.sampled.name
+        if self.tokens.count:
+            draft.add(where, self._token_finding(total))
         is_same_fault = self.labels == self.tokens and model.classes == model.vocabulary  # the labels are the ids
-        if (tally := self.labels).count and model.classes and not is_same_fault:
-            message = (
-                f"The model takes the labels 0 to {model.classes - 1}, but {at(tally.row, where)} has {tally.worst}. "
-                f"Labels are out of range in {tally.among(total)}."
-            )
-            notes.add(where, Finding.of(codes.LABEL_OUT_OF_RANGE, message, self._label_fix(columns), row=tally.row))
-        if (tally := self.lengths).count:
-            severity: Severity = "error" if self.refuses["length"] else "warning"
-            message = (
-                f"The model {'takes' if severity == 'error' else 'is made for'} {model.length:,} tokens, but "
-                f"{at(tally.row, where)} has {tally.worst:,} in {self.long_name}. "
-                f"The limit is passed in {tally.among(total)}."
-            )
-            fix = edit(
-                "Cut the rows, and pad no further:", f"tokenizer(..., truncation=True, max_length={model.length})"
-            )
-            notes.add(where, Finding(codes.SEQUENCE_TOO_LONG, severity, message, fix, row=tally.row))
+        if self.labels.count and model.classes and not is_same_fault:
+            draft.add(where, self._label_finding(model.classes, total, columns))
+        if self.lengths.count:
+            draft.add(where, self._length_finding(total))
+
+    def _token_finding(self, total: int) -> Finding:
+        faulty = self.tokens
+        message = (
+            f"The embedding has {self.model.vocabulary:,} tokens, but {at(faulty.row, self.sampled.name)} has the id "
+            f"{faulty.worst}. Ids are out of range in {faulty.among(total)}."
+        )
+        fix = RESIZE
+        if faulty.worst < 0:
+            fix = edit("Mask a copy, and leave input_ids as they are:", "labels = input_ids.clone()")
+        return Finding.of(codes.TOKEN_OUT_OF_RANGE, message, fix, row=faulty.row)
+
+    def _label_finding(self, classes: int, total: int, columns: list[str]) -> Finding:
+        faulty = self.labels
+        message = (
+            f"The model takes the labels 0 to {classes - 1}, but {at(faulty.row, self.sampled.name)} has "
+            f"{faulty.worst}. Labels are out of range in {faulty.among(total)}."
+        )
+        return Finding.of(codes.LABEL_OUT_OF_RANGE, message, self._label_fix(columns), row=faulty.row)
 
     def _label_fix(self, columns: list[str]) -> str:
         worst = self.labels.worst
@@ -159,8 +179,37 @@ class Ranges:
             "Count the classes from 0, and give the model as many:", f"from_pretrained(..., num_labels={worst + 1})"
         )
 
+    def _length_finding(self, total: int) -> Finding:
+        faulty = self.lengths
+        limit = self.model.length
+        message = (
+            f"The model {'takes' if self._refuses_length else 'is made for'} {limit:,} tokens, but "
+            f"{at(faulty.row, self.sampled.name)} has {faulty.worst:,} in {self._long_name}. "
+            f"The limit is passed in {faulty.among(total)}."
+        )
+        fix = edit("Cut the rows, and pad no further:", f"tokenizer(..., truncation=True, max_length={limit})")
+        if self._refuses_length:
+            return Finding.of(codes.SEQUENCE_TOO_LONG, message, fix, row=faulty.row)
+        return Finding.of(codes.SEQUENCE_TOO_LONG, message, fix, severity="warning", row=faulty.row)
 
-def _zeroed(batch: dict[str, Any], names: Any, limit: int | None, allowed: int = 0) -> dict[str, Any]:
+
+def _is_too_long(batch: Inputs, name: str, limit: int) -> bool:
+    if not is_ids(batch.get(name), 2) or batch[name].shape[1] <= limit:
+        return False
+    is_packed = is_ids(batch.get("position_ids")) and batch["position_ids"].max() < limit
+    return not is_packed
+
+
+def _row_lengths(batch: Inputs, name: str, limit: int) -> Tensor:
+    """Without their padding, unless it is only the padding that passes the limit."""
+    ids = batch[name]
+    mask: Tensor = batch.get("attention_mask") if name == "input_ids" else ids != IGNORED
+    if torch.is_tensor(mask) and mask.shape == ids.shape and (mask != 0).sum(1).max() > limit:
+        return (mask != 0).sum(1)
+    return torch.full((len(ids),), ids.shape[1])
+
+
+def _zeroed(batch: Inputs, names: Iterable[str], limit: int | None, allowed: int = 0) -> Inputs:
     """Those of the tensors that have values out of range, with zeros in their place."""
     tensors = {name: batch[name] for name in names if limit and is_ids(batch.get(name)) and batch[name].ndim}
     wrong = {name: ((ids < 0) | (ids >= limit)) & (ids != allowed) for name, ids in tensors.items()}

@@ -1,13 +1,17 @@
 """What `check_trainer` returns."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
+from dsexplore.base.codes import Code
 from dsexplore.report.checks import Report
 from dsexplore.report.markup import render_html
 from dsexplore.report.results import Table
 
 STAGES = ("Dataset", "Column removal", "Collator", "Padding", "Forward pass")
-MARKS = {
+# The part that a token plays. A mark names a style of batch.html and is no finding code, though one is spelled alike.
+TokenMark = Literal["input", "loss", "masked", "padding", "padding-in-loss"]
+LEGEND: dict[TokenMark, str] = {
     "loss": "counts in the loss",
     "masked": "label masked",
     "padding": "padding",
@@ -17,10 +21,10 @@ MARKS = {
 
 @dataclass(frozen=True)
 class Span:
-    """Tokens in a row that play one part: `mark` is "input", or a key of MARKS."""
+    """Tokens in a row that play one part."""
 
     text: str
-    mark: str
+    mark: TokenMark
     tokens: int
 
 
@@ -35,9 +39,8 @@ class DecodedRow:
 
     def __str__(self) -> str:
         text = " ".join(span.text if span.mark == "input" else f"[{span.mark}: {span.text}]" for span in self.spans)
-        return f"{self.part} of row {'?' if self.row is None else self.row}: {text}" + f" -> {self.label}" * bool(
-            self.label
-        )
+        line = f"{self.part} of row {'?' if self.row is None else self.row}: {text}"
+        return f"{line} -> {self.label}" if self.label else line
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -48,7 +51,7 @@ class TrainerReport(Report):
     batch: list[DecodedRow] = field(default_factory=list)
     batch_title: str = ""
     padding_share: float | None = None  # of the first set that has tokens
-    fixable: list[str] = field(default_factory=list)
+    fixable: list[Code] = field(default_factory=list)
 
     def _table(self) -> Table | None:
         shown = [stage for stage in STAGES if any(stage in stages for stages in self.stages.values())]
@@ -58,7 +61,7 @@ class TrainerReport(Report):
 
     def _exhibit(self) -> str:
         used = {span.mark for line in self.batch for span in line.spans}
-        marks = {mark: meaning for mark, meaning in MARKS.items() if mark in used}
+        marks = {mark: meaning for mark, meaning in LEGEND.items() if mark in used}
         return render_html("batch.html", title=self.batch_title, lines=self.batch, marks=marks) if self.batch else ""
 
     def _exhibit_text(self) -> list[str]:

@@ -5,42 +5,57 @@ import math
 import random
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import torch
+from numpy.typing import NDArray
+from transformers import Trainer
 from transformers.trainer_utils import RemoveColumnsCollator, has_length
 
+from dsexplore.base.aliases import Batch, Collator, Dataset, Loader, Sample
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import MIB
-from dsexplore.trainer.model import fresh, overrides
-from dsexplore.trainer.notes import edit
+from dsexplore.trainer import _internals
+from dsexplore.trainer.model import IGNORED, fresh, overrides
+from dsexplore.trainer.wording import edit
 
 # A search for odd rows reads no more of a column, so that it takes milliseconds.
-SCANNED_ROWS = 100_000
-SCANNED_BYTES = 16 * MIB
-SCANNED_COLUMNS = 16
-SCANNED_INDICES = 2_000_000
+SEARCHED_ROWS = 100_000
+SEARCHED_BYTES = 16 * MIB
+SEARCHED_COLUMNS = 16
+SEARCHED_INDICES = 2_000_000
+Rows: TypeAlias = dict[int, Sample]  # by their numbers in the set
 
 
 @dataclass
-class Feed:
-    """One set. `groups` are the rows of the batches to follow; those from `fair` on were picked for being odd."""
+class SampledSet:
+    """The training set or an evaluation set, with the batches that were picked from it."""
 
     name: str
-    dataset: Any
-    collate: Any
+    dataset: Dataset
+    collate: Collator
     batch_size: int
     is_training: bool
-    accepted: Collection[str] | None  # the columns that the Trainer keeps, or None for all
+    kept_columns: Collection[str] | None  # by the Trainer, or None for all
     has_own_loader: bool = False
-    batches: int | None = None  # in an epoch
-    groups: list[list[int]] = field(default_factory=list)
-    fair: int = 0
-    streamed: list[Any] = field(default_factory=list)
-    scanned: int = 0
+    epoch_batches: int | None = None
+    batch_rows: list[list[int]] = field(default_factory=list)  # of each batch to check
+    random_batches: int = 0  # the first so many; the others were picked for their odd rows
+    streamed: list[Sample] = field(default_factory=list)
+    searched_rows: int = 0  # among which the odd ones were sought
+
+    @property
+    def rows(self) -> set[int]:
+        """Those of all picked batches."""
+        return {row for rows in self.batch_rows for row in rows}
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether every row was picked."""
+        return has_length(self.dataset) and len(self.rows) >= len(self.dataset)
 
     @property
     def is_stream(self) -> bool:
@@ -76,35 +91,39 @@ class Feed:
         if in_order:
             numbers = sorted(dice.sample(range(batches), wanted))
             numbers = list(dict.fromkeys([*numbers, *(row // size for row in odd if row // size < batches)]))
-            self.groups = [list(range(number * size, min(total, (number + 1) * size))) for number in numbers]
+            self.batch_rows = [list(range(number * size, min(total, (number + 1) * size))) for number in numbers]
         else:
             drawn = dice.sample(range(total), min(total, wanted * size))
             odd = sorted(set(odd) - set(drawn))
-            order = drawn + odd + drawn[: -len(odd) % size]  # a collator may count on whole batches
-            self.groups = [order[start : start + size] for start in range(0, len(order), size)]
-        self.fair = wanted
+            filling = drawn[: -len(odd) % size]  # a collator may count on whole batches
+            self.batch_rows = _batched(drawn + odd + filling, size)
+        self.random_batches = wanted
 
     def _odd_rows(self) -> list[int]:
         """The rows with the longest, shortest, largest, smallest or no value in a column, among the first stored."""
         if not self.is_table:
             return []
-        table = self.dataset.data.table.slice(0, SCANNED_ROWS)
-        rows = stored = np.arange(len(table))
-        if self.dataset._indices is not None:  # after a shuffle, a split, a filter or an interleave
-            indices = self.dataset._indices.table.column(0).slice(0, SCANNED_INDICES).to_numpy()
+        table = self.dataset.data.table.slice(0, SEARCHED_ROWS)
+        rows = np.arange(len(table))
+        stored = rows
+        if (positions := _internals.stored_positions(self.dataset)) is not None:
+            indices = positions.slice(0, SEARCHED_INDICES).to_numpy()
             rows = np.flatnonzero(indices < len(table))
             stored = indices[rows].astype(np.int64)
         found = []
         reaches = []
-        for column in table.columns[:SCANNED_COLUMNS]:
+        for column in table.columns[:SEARCHED_COLUMNS]:
             row_bytes = column.slice(0, 100).nbytes / 100
-            column = column.slice(0, int(SCANNED_BYTES / max(1.0, row_bytes)))
+            column = column.slice(0, int(SEARCHED_BYTES / max(1.0, row_bytes)))
             inside = stored < len(column)
-            for measure in _measures(column) if inside.any() else []:
+            if not inside.any():
+                continue
+            for measure in _measures(column):
                 values = measure[stored[inside]]
-                found += rows[inside][[values.argmin(), values.argmax()]].tolist() * bool(values.min() != values.max())
+                if values.min() != values.max():
+                    found += rows[inside][[values.argmin(), values.argmax()]].tolist()
                 reaches.append(int(inside.sum()))
-        self.scanned = min(reaches, default=0)
+        self.searched_rows = min(reaches, default=0)
         return found
 
     def stream(self, rows: float) -> None:
@@ -114,17 +133,16 @@ class Feed:
             for row in itertools.islice(self.dataset, None if math.isinf(rows) else math.ceil(rows / size) * size):
                 self.streamed.append(fresh(row))
         finally:
-            order = list(range(len(self.streamed)))
-            self.groups = [order[start : start + size] for start in range(0, len(order), size)]
-            self.fair = len(self.groups)
+            self.batch_rows = _batched(list(range(len(self.streamed))), size)
+            self.random_batches = len(self.batch_rows)
 
-    def columns(self, group: list[int]) -> list[str]:
-        """The columns that the Trainer could remove. It leaves rows alone that are not dicts."""
+    def columns(self, numbers: list[int]) -> list[str]:
+        """The columns of these rows that the Trainer could remove. It leaves rows alone that are not dicts."""
         if self.is_table:
             return self.dataset.column_names
-        return list(dict.fromkeys(name for row in self.read(group) if isinstance(row, dict) for name in row))
+        return list(dict.fromkeys(name for row in self.read(numbers) if isinstance(row, dict) for name in row))
 
-    def read(self, group: list[int], hidden: Collection[str] = ()) -> list[Any]:
+    def read(self, numbers: list[int], hidden: Collection[str] = ()) -> list[Sample]:
         """Copies of these rows. The Trainer removes the columns of a table before its transform sees them."""
         dataset = self.dataset
         if self.has_transform and hidden:
@@ -133,21 +151,26 @@ class Feed:
             dataset = dataset.remove_columns([name for name in dataset.column_names if name in hidden])
             hidden = ()
         if self.is_stream:
-            rows = [self.streamed[row] for row in group]
+            rows = [self.streamed[number] for number in numbers]
+        elif getattr(dataset, "__getitems__", None):
+            rows = dataset.__getitems__(numbers)
         else:
-            rows = (
-                dataset.__getitems__(group) if getattr(dataset, "__getitems__", None) else [dataset[i] for i in group]
-            )
+            rows = [dataset[number] for number in numbers]
         return fresh([without(row, hidden) for row in rows])
 
 
-def without(row: Any, hidden: Collection[str]) -> Any:
+def _batched(rows: list[int], size: int) -> list[list[int]]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
+
+
+def without(row: Sample, hidden: Collection[str]) -> Sample:
     """The row as the Trainer's column removal leaves it."""
-    is_filtered = hidden and isinstance(row, dict)
-    return {name: value for name, value in row.items() if name not in hidden} if is_filtered else row
+    if not hidden or not isinstance(row, dict):
+        return row
+    return {name: value for name, value in row.items() if name not in hidden}
 
 
-def _measures(column: Any) -> Iterator[Any]:
+def _measures(column: pa.ChunkedArray) -> Iterator[NDArray[np.int64]]:
     """Arrays with a number for each row."""
     kind = column.type
     if column.null_count:
@@ -157,67 +180,78 @@ def _measures(column: Any) -> Iterator[Any]:
     elif pa.types.is_string(kind) or pa.types.is_large_string(kind):
         yield pc.binary_length(column).fill_null(0).to_numpy()
     elif pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind):
-        yield (lengths := pc.list_value_length(column).fill_null(0).to_numpy())
+        lengths = pc.list_value_length(column).fill_null(0).to_numpy()
+        yield lengths
         if pa.types.is_integer(kind.value_type) and lengths.any():
             values = pc.list_flatten(column).fill_null(0).to_numpy()
             starts = (lengths.cumsum() - lengths).clip(max=len(values) - 1)
             yield np.maximum.reduceat(values, starts)
-            yield np.minimum.reduceat(np.where(values == -100, 0, values), starts)
+            yield np.minimum.reduceat(np.where(values == IGNORED, 0, values), starts)
 
 
-def feeds(trainer: Any) -> Iterator[Feed]:
+def sets_of(trainer: Trainer) -> Iterator[SampledSet]:
     """The training set, then each evaluation set."""
     args = trainer.args
-    accepted = None
-    if args.remove_unused_columns:
-        trainer._set_signature_columns_if_needed()
-        accepted = trainer._signature_columns
+    kept = _internals.kept_columns(trainer) if args.remove_unused_columns else None
     if trainer.train_dataset is not None or overrides(trainer, "get_train_dataloader"):
-        size = trainer._train_batch_size
-        feed = Feed("training set", trainer.train_dataset, trainer.data_collator, size, True, accepted)
-        if has_length(feed.dataset):
-            batches = len(feed.dataset) / (size * args.world_size)
-            feed.batches = math.floor(batches) if args.dataloader_drop_last else math.ceil(batches)
-        yield feed
+        size = _internals.train_batch_size(trainer)
+        training = SampledSet("training set", trainer.train_dataset, trainer.data_collator, size, True, kept)
+        if has_length(training.dataset):
+            batches = len(training.dataset) / (size * args.world_size)
+            training.epoch_batches = math.floor(batches) if args.dataloader_drop_last else math.ceil(batches)
+        yield training
     sets = trainer.eval_dataset if isinstance(trainer.eval_dataset, Mapping) else {None: trainer.eval_dataset}
     for key, dataset in sets.items():
         if dataset is not None:
-            name = "evaluation set" + f" {key!r}" * (key is not None)
-            yield Feed(name, dataset, trainer.data_collator, args.eval_batch_size, False, accepted)
+            name = "evaluation set" if key is None else f"evaluation set {key!r}"
+            yield SampledSet(name, dataset, trainer.data_collator, args.eval_batch_size, False, kept)
 
 
-def adopt_loader(feed: Feed, trainer: Any) -> None:
+def adopt_loader(sampled: SampledSet, trainer: Trainer) -> None:
     """Where a subclass builds the loader, take the dataset and the collator from it."""
-    method = "get_train_dataloader" if feed.is_training else "get_eval_dataloader"
-    if not overrides(trainer, method):
+    loader = _own_loader(sampled, trainer)
+    if loader is None:
         return
-    try:
-        loader = getattr(trainer, method)(*[feed.dataset] * (not feed.is_training))
-    except ValueError as error:
-        if "No columns in the dataset match" in str(error):
-            return
-        raise
-    loader = getattr(loader, "base_dataloader", loader)  # behind Accelerate
-    feed.batches = len(loader) if has_length(loader) else None
-    if not isinstance(loader, torch.utils.data.DataLoader) or loader.batch_sampler is None:  # it yields whole batches
-        feed.dataset = Batches(loader)
-        feed.collate = lambda rows: rows[0]
-        feed.batch_size = 1
+    sampled.epoch_batches = len(loader) if has_length(loader) else None
+    if not isinstance(loader, torch.utils.data.DataLoader) or loader.batch_sampler is None:
+        sampled.dataset = _WholeBatches(loader)
+        sampled.collate = lambda rows: rows[0]
+        sampled.batch_size = 1
+    elif _removes_columns(loader, sampled):  # it is the usual loader, whose removal the check has to see
+        return
     else:
-        is_narrowed = feed.is_table and getattr(loader.dataset, "column_names", None) != feed.dataset.column_names
-        if feed.accepted is not None and (is_narrowed or isinstance(loader.collate_fn, RemoveColumnsCollator)):
-            return
-        feed.dataset = loader.dataset
-        feed.collate = loader.collate_fn
-        feed.batch_size = getattr(loader.batch_sampler, "batch_size", None) or feed.batch_size
-    feed.accepted, feed.has_own_loader = None, feed.collate is not trainer.data_collator
+        sampled.dataset = loader.dataset
+        sampled.collate = loader.collate_fn
+        sampled.batch_size = getattr(loader.batch_sampler, "batch_size", None) or sampled.batch_size
+    sampled.kept_columns = None
+    sampled.has_own_loader = sampled.collate is not trainer.data_collator
+
+
+def _own_loader(sampled: SampledSet, trainer: Trainer) -> Loader:
+    """None where the Trainer's own method builds it, or refuses to."""
+    if not overrides(trainer, "get_train_dataloader" if sampled.is_training else "get_eval_dataloader"):
+        return None
+    try:
+        loader = trainer.get_train_dataloader() if sampled.is_training else trainer.get_eval_dataloader(sampled.dataset)
+    except ValueError as error:
+        if "No columns in the dataset match" in str(error):  # transformers has no type for this error
+            return None
+        raise
+    if loader is None:
+        raise TypeError("It returns None in place of a loader")
+    return getattr(loader, "base_dataloader", loader)  # behind Accelerate
+
+
+def _removes_columns(loader: Loader, sampled: SampledSet) -> bool:
+    is_narrowed = sampled.is_table and getattr(loader.dataset, "column_names", None) != sampled.dataset.column_names
+    return sampled.kept_columns is not None and (is_narrowed or isinstance(loader.collate_fn, RemoveColumnsCollator))
 
 
 @dataclass
-class Batches:
+class _WholeBatches:
     """A loader that makes its own batches, as a stream of them."""
 
-    loader: Any
+    loader: Loader
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Batch]:
         return iter(self.loader)

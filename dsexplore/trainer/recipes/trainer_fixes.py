@@ -53,13 +53,15 @@ def _fix_joined(singles: list[_Any], pad_id: int | None) -> dict[str, _Any]:
 
 def _fix_next_tokens(batch: _Any) -> _Any:
     """A causal model shifts the labels itself. The mask tells padding from an end token with the same id."""
-    ids, mask = batch["input_ids"].long(), batch.get("attention_mask")
+    ids = batch["input_ids"].long()
+    mask = batch.get("attention_mask")
     return ids.masked_fill(mask == 0, -100) if mask is not None and mask.shape == ids.shape else ids.clone()
 
 
 def _fix_padding(batch: _Any, pad_id: int | None, end_ids: list[int], in_labels: bool) -> _Any:
     """Which tokens lie before the first real one or after the last."""
-    ids, mask = (batch["labels"], None) if in_labels else (batch["input_ids"], batch.get("attention_mask"))
+    ids = batch["labels" if in_labels else "input_ids"]
+    mask = None if in_labels else batch.get("attention_mask")
     if mask is not None and mask.shape == ids.shape:
         real = mask != 0
     else:
@@ -71,7 +73,8 @@ def _fix_padding(batch: _Any, pad_id: int | None, end_ids: list[int], in_labels:
 
 def _fix_masked_ends(batch: _Any, end_ids: list[int]) -> _Any:
     """The real end tokens that are masked, though the token before them counts."""
-    ids, masked = batch["input_ids"], batch["labels"] == -100
+    ids = batch["input_ids"]
+    masked = batch["labels"] == -100
     ends = _torch.isin(ids, ids.new_tensor(end_ids)) & masked & ~masked.roll(1, 1)
     ends[:, 0] = False
     if batch.get("position_ids") is not None and batch["position_ids"].shape == ids.shape:
