@@ -2,27 +2,26 @@
 
 import dataclasses
 import os
-import statistics
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
-from typing import Any
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Dataset
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted, listed
 from dsexplore.base.usercode import name_of
 from dsexplore.data import opening
+from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.formats.folder import FolderReader, medium
-from dsexplore.data.huggingface import INFO
 from dsexplore.data.layout import Layout
 from dsexplore.data.selection import without_leftovers
-from dsexplore.integrity import loading, series, verdict, webdataset
-from dsexplore.integrity.damage import against_metadata, damage_finding, plain_finding
+from dsexplore.integrity import loading, series, verdict
+from dsexplore.integrity.damage import plain_finding
 from dsexplore.integrity.files import Examined, Task, examine_all
-from dsexplore.integrity.intact import SplitResult
-from dsexplore.integrity.manifest import Entry, mismatch, read_manifest, relative
+from dsexplore.integrity.judging import SplitResult, judge
+from dsexplore.integrity.manifest import Entry, compare, read_manifest, relative
 from dsexplore.integrity.rows.check import Scanned, check_rows
 from dsexplore.integrity.rows.findings import row_findings
 from dsexplore.report.checks import Report, by_severity
@@ -33,13 +32,13 @@ from dsexplore.storage.walking import UnlistedError
 
 
 def check_data(
-    source: Any,
+    source: Dataset,
     *,
     deep: bool = False,
     manifest: str | os.PathLike[str] | None = None,
     split: str | None = None,
     config: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, object] | None = None,
     executor: Executor | None = None,
     key: str | Sequence[str] | None = None,
     encoding: str | None = None,
@@ -69,56 +68,100 @@ def check_data(
     layout = opening.layout_on_disk(source, config, storage_options, or_live=deep and manifest is None, in_part=True)
     # A loaded dataset may be shuffled or filtered, so its rows are its own and not those of its files.
     is_loaded = deep and is_instance(source, "datasets", "Dataset", "DatasetDict")
-    of_rows = opening.layout_of(source) if is_loaded else opening.with_songs(layout) if deep else layout
-    splits = list(layout.by_split) if split is None or is_loaded else [layout.choose(split)]
-    findings = [
-        plain_finding(each, "warning" if each.code == codes.METADATA_UNUSED else "error") for each in layout.problems
-    ]
+    of_rows = layout
+    if deep:
+        of_rows = opening.layout_of(source) if is_loaded else opening.with_songs(layout)
+    findings = [*map(plain_finding, layout.problems), *_notable(layout, deep), *loading.unfinished(layout)]
+    entries = _read_entries(manifest, layout, findings)
     strays = layout.left_out if split is None else []
-    findings += _notable(layout, deep)
-    findings += loading.unfinished(layout)
-    entries: dict[str, Entry] | None = None
-    try:
-        entries = None if manifest is None else read_manifest(os.path.expanduser(manifest), layout)
-    except DamagedFileError as error:
-        findings.append(plain_finding(error))
-
-    shards = [file for name in splits for file in layout.files(name)]
-    tasks = [
-        Task(file, deep=deep, hash=relative(file, layout) in entries if entries else False, options=options)
-        for file in shards
-    ]
-    tasks += [
-        Task(file, False, deep, hash=relative(file, layout) in (entries or {}))
-        for file in _other_files(layout, entries)
-    ]
-    tasks += [Task(file, hash=relative(file, layout) in (entries or {}), options=options) for file in strays]
-    examined = {each.file.path: each for each in examine_all(tasks, executor, "Checking")}
-    if entries is not None:
-        findings += _compare(list(examined.values()), entries, layout)
-    others = (examined[path] for path in dict.fromkeys(task.file.path for task in tasks[len(shards) :]))
-    told = {problem.path for problem in layout.problems if problem.code != codes.BAD_METADATA}
-    findings += [plain_finding(each.damage) for each in others if each.damage and each.file.path not in told]
-
-    results = {name: _judge(layout, name, [examined[file.path] for file in layout.files(name)]) for name in splits}
-    findings += [finding for result in results.values() for finding in result.findings]
-    if layout.style in ("folder", "matched", "snapshot", "saved"):
-        named = {finding.path for finding in findings}
-        findings += [gap for gap in series.gaps([file.path for file in shards]) if gap.path not in named]
+    files = _check_files(
+        layout, _chosen(layout, None if is_loaded else split), strays, entries, options, deep, executor
+    )
+    findings += files.findings
+    findings += _gaps(layout, files, findings)
     if layout.kind == "hf":
         findings += loading.late_variables()
     scanned = None
     if deep or layout.kind == "folder":
-        whole = {each.file.path for result in results.values() for each in result.whole}
-        chosen = list(of_rows.by_split) if split is None else [of_rows.choose(split)]
-        scanned = check_rows(of_rows, chosen, options, examined, examined.keys() - whole, deep, executor)
-        of_each_row = row_findings(scanned)
-        findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *of_each_row]
+        scanned = check_rows(of_rows, _chosen(of_rows, split), options, files.examined, files.at_fault, deep, executor)
+        findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *row_findings(scanned)]
     covered = verdict.coverage(deep, entries is not None, scanned) + _beyond_coverage(layout, len(strays))
     typed = _as_typed(source, {"config": config, **dataclasses.asdict(options)}, bool(storage_options))
     has_loaded_splits = is_instance(source, "datasets", "DatasetDict") and len(source) > 1 and not layout.splits
     call = verdict.Call(typed, split, options, has_loaded_splits)
-    return remember(verdict.report(layout, results, by_severity(findings), covered, scanned, call))
+    return remember(verdict.report(layout, files.by_split, by_severity(findings), covered, scanned, call))
+
+
+def _chosen(layout: Layout, split: str | None) -> list[str | None]:
+    return list(layout.by_split) if split is None else [layout.choose(split)]
+
+
+def _read_entries(
+    manifest: str | os.PathLike[str] | None, layout: Layout, findings: list[Finding]
+) -> dict[str, Entry] | None:
+    """A manifest that cannot be used adds a finding, and the check goes on without it."""
+    if manifest is None:
+        return None
+    try:
+        return read_manifest(os.path.expanduser(manifest), layout)
+    except DamagedFileError as error:
+        findings.append(plain_finding(error))
+        return None
+
+
+@dataclasses.dataclass(frozen=True)
+class _CheckedFiles:
+    examined: dict[str, Examined]  # by path
+    by_split: dict[str | None, SplitResult]
+    findings: list[Finding]
+
+    @property
+    def at_fault(self) -> set[str]:
+        """The paths of all but the whole shards."""
+        return self.examined.keys() - {each.file.path for result in self.by_split.values() for each in result.whole}
+
+
+def _check_files(
+    layout: Layout,
+    splits: list[str | None],
+    strays: Sequence[File],
+    entries: dict[str, Entry] | None,
+    options: ReadOptions,
+    deep: bool,
+    executor: Executor | None,
+) -> _CheckedFiles:
+    """`strays` are the shards that are in no split."""
+
+    def is_listed(file: File) -> bool:
+        return entries is not None and relative(file, layout) in entries
+
+    shards = [file for name in splits for file in layout.files(name)]
+    others = _other_files(layout, entries)
+    tasks = [Task(file, deep=deep, hash=is_listed(file), options=options) for file in shards]
+    tasks += [Task(file, verify=False, deep=deep, hash=is_listed(file)) for file in others]
+    tasks += [Task(file, hash=is_listed(file), options=options) for file in strays]
+    examined = {each.file.path: each for each in examine_all(tasks, executor, "Checking")}
+    findings = [] if entries is None else compare(examined.values(), entries, layout)
+    findings += _damage_beside_shards([*others, *strays], examined, layout)
+    by_split = {name: judge(layout, name, [examined[file.path] for file in layout.files(name)]) for name in splits}
+    for result in by_split.values():
+        findings += result.findings
+    return _CheckedFiles(examined, by_split, findings)
+
+
+def _damage_beside_shards(files: list[File], examined: dict[str, Examined], layout: Layout) -> list[Finding]:
+    told = {problem.path for problem in layout.problems if problem.code != codes.BAD_METADATA}
+    paths = dict.fromkeys(file.path for file in files if file.path not in told)
+    return [plain_finding(damage) for path in paths if (damage := examined[path].damage)]
+
+
+def _gaps(layout: Layout, files: _CheckedFiles, findings: list[Finding]) -> list[Finding]:
+    """The absent shards that no finding names yet, where the source is meant to have all of a series."""
+    if layout.style not in ("folder", "matched", "snapshot", "saved"):
+        return []
+    named = {finding.path for finding in findings}
+    paths = [shard.file.path for result in files.by_split.values() for shard in result.shards]
+    return [gap for gap in series.gaps(paths) if gap.path not in named]
 
 
 def _notable(layout: Layout, deep: bool) -> list[Finding]:
@@ -146,101 +189,40 @@ def _beyond_coverage(layout: Layout, strays: int) -> str:
     return "".join(f" {sentence}" for sentence in sentences)
 
 
-def _as_typed(source: Any, options: dict[str, Any], has_storage_options: bool) -> str:
+def _as_typed(source: Dataset, options: dict[str, object], has_storage_options: bool) -> str:
     """The arguments that open the source again, without any secret."""
     path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
     words = [repr(path) if path and redact(path) == path else name_of(source, "source")]
     words += [f"{name}={value!r}" for name, value in options.items() if value or value is False]
-    return ", ".join(words + ["storage_options=storage_options"] * has_storage_options)
+    if has_storage_options:
+        words.append("storage_options=storage_options")
+    return ", ".join(words)
 
 
 def _remarks(scanned: Scanned) -> list[Finding]:
     """On folders as a whole. Splits that share their metadata each speak of their own files."""
-    pieces = [piece for wholes in scanned.wholes.values() for piece in wholes if scanned.layout.kind == "folder"]
-    return [
-        each for piece in pieces if isinstance(reader := piece.shard.reader, FolderReader) for each in reader.remarks()
-    ]
+    if scanned.layout.kind != "folder":
+        return []
+    readers = [piece.shard.reader for piece in scanned.pieces]
+    return [each for reader in readers if isinstance(reader, FolderReader) for each in reader.remarks()]
 
 
 def _other_files(layout: Layout, entries: dict[str, Entry] | None) -> list[File]:
     """What a manifest lists beside the shards, and the other links of a snapshot."""
-    if not entries and layout.style != "snapshot":
+    if entries:
+        members = layout.members() if layout.kind == "folder" else []
+        media = [relative(file, layout) for file in members if medium(file.path)]
+        return _beside_shards([*entries, *media], layout, members)
+    if layout.style != "snapshot":
         return []
-    shards = {relative(file, layout) for split in layout.by_split for file in layout.files(split)}
-    names = list(entries or [relative(file, layout) for file in without_leftovers(layout.members())])
-    members = layout.members() if entries and layout.kind == "folder" else []
-    names = list(dict.fromkeys([*names, *(relative(file, layout) for file in members if medium(file.path))]))
-    sibling = next((file for split in layout.by_split for file in layout.files(split)), [*members, File("", 0)][0])
-    files = [sibling.beside(layout.root, name) for name in names if name not in shards]
+    links = _beside_shards([relative(file, layout) for file in without_leftovers(layout.members())], layout, [])
     # Opening shows a broken link; the files of other configs are not hashed.
-    return (
-        files
-        if entries
-        else [file for file in files if not os.path.exists(file.path) or file.path.endswith((".md", ".json"))]
-    )
+    return [file for file in links if not os.path.exists(file.path) or file.path.endswith((".md", ".json"))]
 
 
-def _compare(examined: list[Examined], entries: dict[str, Entry], layout: Layout) -> list[Finding]:
-    """A manifest has the last word: it finds what the structure hides, and clears what only looked wrong."""
-    unlisted = []
-    for each in examined:
-        if (entry := entries.get(relative(each.file, layout))) is None:
-            unlisted.append(each.file.path)
-        elif not each.damage and (damage := mismatch(each, entry)):
-            each.damage, each.found.rows = damage, each.found.rows * (damage.code == codes.SIZE_MISMATCH)
-        elif not each.damage:
-            each.found.unfinished = False
-            each.found.doubts = []
-    fix = "Remove it, or write the manifest again."
-    return [
-        Finding(codes.NOT_IN_MANIFEST, "warning", f"{path} is not in the manifest.", fix, path) for path in unlisted
-    ]
-
-
-def _judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitResult:
-    split = layout.by_split[name]
-    expected: list[int | None] = [*split.part_rows] or [None] * len(shards)
-    total = sum(shard.found.rows for shard in shards)
-    is_sound = not any(shard.damage for shard in shards)
-    # Several shards are not all cut exactly between batches: their writer leaves no marker.
-    unmarked = len(shards) > 2 and all(shard.found.unfinished for shard in shards) and not split.part_rows
-    adds_up = unmarked or (is_sound and total == split.stated_rows)
-    damage = [against_metadata(shard, rows, adds_up) for shard, rows in zip(shards, expected, strict=True)]
-    sound = [shard for shard, error in zip(shards, damage, strict=True) if not error]
-    usual, is_exact = _usual_rows([shard.found.rows for shard in sound], len(shards), split.stated_rows)
-
-    findings = []
-    left_out = 0
-    all_known = True
-    for shard, error, rows in zip(shards, damage, expected, strict=True):
-        if error:
-            whole_rows, about = (rows, False) if rows is not None else (usual, not is_exact)
-            findings.append(damage_finding(error, shard.found.rows, whole_rows, layout, about))
-            left_out += max(shard.found.rows, whole_rows or 0)
-            all_known &= not about and whole_rows is not None
-        else:
-            doubts = (plain_finding(doubt, "warning") for doubt in shard.found.doubts)
-            findings += [dataclasses.replace(each, path=shard.file.path) for each in (*doubts, *shard.found.remarks)]
-    if archives := [shard for shard in sound if shard.reader and shard.reader.key_column]:
-        findings += [*webdataset.uneven(archives), *webdataset.raw_audio(archives)]
-    odd = list(series.odd_schemas(sound, layout.kind == "hf", list(split.features)))
-    excluded = {finding.path for finding in odd if finding.severity == "error"}
-    left_out += sum(shard.found.rows for shard in sound if shard.file.path in excluded)
-    if layout.style == "cache" and len(sound) == len(shards) and split.stated_rows not in (None, total):
-        path = os.path.join(layout.root, INFO)
-        message = f"{path} says that {name} has {split.stated_rows:,} rows, but its whole shards have {total:,}."
-        findings.append(
-            Finding(codes.ROW_COUNT_MISMATCH, "error", message, "Copy it and the shards from one build.", path)
-        )
-    whole = [shard for shard in sound if shard.file.path not in excluded]
-    return SplitResult(shards, whole, findings + odd, left_out, all_known)
-
-
-def _usual_rows(counts: list[int], shards: int, stated: int | None) -> tuple[int | None, bool]:
-    """The rows of a damaged shard as the whole ones suggest them, and whether the stated total confirms that."""
-    usual = round(statistics.median(counts)) if counts else None
-    if usual is None or sum(abs(count - usual) > 1 for count in counts) > 1:  # the last is often short
-        return None, False
-    if stated is not None and shards == len(counts) + 1 and abs(stated - sum(counts) - usual) <= 1:
-        return stated - sum(counts), True
-    return usual, False
+def _beside_shards(names: list[str], layout: Layout, members: list[File]) -> list[File]:
+    """The files of these relative names that are no shards, on the storage of the source."""
+    shards = [file for split in layout.by_split for file in layout.files(split)]
+    taken = {relative(file, layout) for file in shards}
+    sibling = next(iter(shards or members), File("", 0))
+    return [sibling.beside(layout.root, name) for name in dict.fromkeys(names) if name not in taken]

@@ -17,7 +17,7 @@ from dsexplore.integrity.files import Examined, Task, examine
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
-COPY_AGAIN = "Copy it again."
+USUAL_FIX = DamagedFileError("", "").fix  # of an error that knows no better one
 # With these, the rows may all be there.
 NOT_DAMAGE = {
     codes.NOT_CHECKED,
@@ -36,9 +36,10 @@ NOT_DAMAGE = {
 }
 
 
-def plain_finding(error: DamagedFileError, severity: Severity = "error") -> Finding:
+def plain_finding(error: DamagedFileError, severity: Severity | None = None) -> Finding:
     """For a file that has no rows of its own."""
-    return Finding(error.code, severity, f"{error.path} {error.problem}.", error.fix, error.path, offset=error.offset)
+    message = f"{error.path} {error.problem}."
+    return Finding.of(error.code, message, error.fix, severity=severity, path=error.path, offset=error.offset)
 
 
 def against_metadata(examined: Examined, expected: int | None, adds_up: bool = False) -> DamagedFileError | None:
@@ -62,15 +63,15 @@ def damage_finding(
     """`expected` is the file's whole number of rows, by the metadata or, with `about`, by its neighbours."""
     if damage.code in NOT_DAMAGE:
         return plain_finding(damage)
-    lost = None if expected is None or (about and expected < left) else max(0, expected - left)
-    rows = f"{counted(left, 'row')} left"
-    if lost is None:
-        rows += "; nothing records how many are lost"
+    lost = None
+    if expected is None or (about and expected < left):
+        loss = "; nothing records how many are lost"
     else:
-        rows += f", and about {lost:,} lost, going by the other shards" if about else f", and {lost:,} lost"
-    fix = damage.fix if damage.fix != COPY_AGAIN and layout.style != "snapshot" else _fetch(damage.path, layout)
-    message = f"{damage.path} {damage.problem}. It has {rows}."
-    return Finding(damage.code, "error", message, fix, damage.path, None, damage.offset, lost, left)
+        lost = max(0, expected - left)
+        loss = f", and about {lost:,} lost, going by the other shards" if about else f", and {lost:,} lost"
+    message = f"{damage.path} {damage.problem}. It has {counted(left, 'row')} left{loss}."
+    fix = _fetch(damage.path, layout) if damage.fix == USUAL_FIX or layout.style == "snapshot" else damage.fix
+    return Finding.of(damage.code, message, fix, path=damage.path, offset=damage.offset, rows_lost=lost, rows_left=left)
 
 
 def _fetch(path: str, layout: Layout) -> str:
@@ -79,24 +80,15 @@ def _fetch(path: str, layout: Layout) -> str:
         return f"Copy {name} again from where the data came from."
     snapshot = Path(layout.root).absolute()
     repository = snapshot.parents[1].name.removeprefix("datasets--").replace("--", "/")
-    words = [
-        "hf",
-        "download",
-        repository,
-        name,
-        "--repo-type",
-        "dataset",
-        "--revision",
-        snapshot.name,
-        "--force-download",
-    ]
-    return f"Fetch {name} again: {shlex.join(words)}"
+    words = ["hf", "download", repository, name, "--repo-type", "dataset", "--revision", snapshot.name]
+    return f"Fetch {name} again: {shlex.join(words)} --force-download"
 
 
 def glance(data: Data, index: int) -> Finding | None:
     """For the browser: a shard is examined only if its end looks wrong."""
     split = data._layout.by_split[data.split]
-    if not isinstance(file := split.parts[index], File):
+    file = split.parts[index]
+    if not isinstance(file, File):
         return None
     with suppress(DsexploreError), naming_failures(file.path):
         reader = data.shards[index].reader

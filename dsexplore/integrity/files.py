@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, StorageError, one_line
@@ -24,9 +23,12 @@ from dsexplore.data.shard import naming_failures
 from dsexplore.storage.files import File
 
 THREADS = 8  # more than the cores, as network storage makes each read wait
-TASK_FILES, TASK_BYTES = 32, 64 * MIB  # small files go several to a task, whose own cost would exceed theirs
+# Small files go several to a task, whose own cost would exceed theirs.
+TASK_FILES = 32
+TASK_BYTES = 64 * MIB
 SMALL_BYTES = MIB // 4
 HASH_BLOCK = MIB
+SHA256_DIGITS = 64
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ class Examined:
     can_seek: bool = True
 
 
-def _digest(file: File, digest: Any) -> str:
+def _digest(file: File, algorithm: str, start: bytes = b"") -> str:
+    digest = hashlib.new(algorithm, start)
     buffer = memoryview(bytearray(min(HASH_BLOCK, (file.size_bytes or 0) + 1)))
     with file.open() as stream:
         while size := stream.readinto(buffer):  # type: ignore[attr-defined]
@@ -71,26 +74,14 @@ def _examine_once(task: Task, file: File) -> Examined:
     try:
         with naming_failures(file.path):
             blob = _blob_name(file) if task.deep else None
-            if task.hash or (blob and len(blob) == 64):
-                result.sha256 = _digest(file, hashlib.sha256())
-            if not task.verify:
-                file.open().close()
+            if task.hash or (blob and len(blob) == SHA256_DIGITS):
+                result.sha256 = _digest(file, "sha256")
+            if task.verify:
+                _verify_structure(task, result)
             else:
-                result.reader = detect(file, task.options)
-                reader = result.reader(file, task.options)
-                result.can_seek = reader.can_seek
-                reader.verify(result.found, task.deep)
-                if task.deep and file.size_bytes:  # rows of nothing take no room, and would take for ever
-                    require_unpackable(
-                        file.path, f"a count of {result.found.rows:,} rows", file.size_bytes, 8 * result.found.rows
-                    )
-            if blob and blob != (
-                result.sha256 if len(blob) == 64 else _digest(file, hashlib.sha1(b"blob %d\0" % (file.size_bytes or 0)))
-            ):
-                result.found.rows = 0
-                raise DamagedFileError(
-                    file.path, "does not match the checksum that the Hub named it by", code=codes.CHECKSUM_MISMATCH
-                )
+                file.open().close()
+            if blob:
+                _verify_blob(blob, result)
     except DamagedFileError as error:
         result.damage = copy.copy(error)  # without the traceback, which holds buffers
         if error.code == codes.CORRUPT and error.offset is None and file.size_bytes and file.tail(64) == bytes(64):
@@ -98,11 +89,34 @@ def _examine_once(task: Task, file: File) -> Examined:
     return result
 
 
+def _verify_structure(task: Task, result: Examined) -> None:
+    file = result.file
+    result.reader = detect(file, task.options)
+    reader = result.reader(file, task.options)
+    result.can_seek = reader.can_seek
+    reader.verify(result.found, task.deep)
+    if task.deep and file.size_bytes:  # rows of nothing take no room, and would take for ever
+        rows = result.found.rows
+        require_unpackable(file.path, f"a count of {rows:,} rows", file.size_bytes, 8 * rows)
+
+
+def _verify_blob(name: str, result: Examined) -> None:
+    file = result.file
+    git_header = b"blob %d\0" % (file.size_bytes or 0)
+    digest = result.sha256 if len(name) == SHA256_DIGITS else _digest(file, "sha1", git_header)
+    if digest != name:
+        result.found.rows = 0
+        problem = "does not match the checksum that the Hub named it by"
+        raise DamagedFileError(file.path, problem, code=codes.CHECKSUM_MISMATCH)
+
+
 def examine(task: Task) -> Examined:
     """Damage counts only if it shows twice, as a network file system can return one short read."""
     result = _examine_once(task, task.file)
-    is_retried = isinstance(result.damage, StorageError) and result.damage.code != codes.PIPE_FAILED
-    return _examine_once(task, task.file.again()) if result.damage and not is_retried else result
+    was_tried_again = isinstance(result.damage, StorageError) and result.damage.code != codes.PIPE_FAILED
+    if result.damage and not was_tried_again:
+        return _examine_once(task, task.file.again())
+    return result
 
 
 def _examine_many(tasks: list[Task], _call: str) -> list[Examined]:
@@ -139,7 +153,7 @@ def _threads(tasks: Sequence[Task]) -> int:
     return THREADS if time.perf_counter() - began > 2 * (time.thread_time() - worked) else 1
 
 
-def executor_of(executor: Any) -> Executor:
+def executor_of(executor: Executor) -> Executor:
     """What the user has passed as `executor=`."""
     if hasattr(executor, "get_executor"):  # a Dask client
         return executor.get_executor()

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TypeAlias
 
 from dsexplore.base import codes
 from dsexplore.base.units import GIB, counted, listed
@@ -13,19 +13,12 @@ from dsexplore.data.formats.json import JsonReader
 from dsexplore.data.huggingface import DICT
 from dsexplore.data.layout import Layout
 from dsexplore.integrity.files import Examined
+from dsexplore.integrity.judging import SplitResult
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.report.findings import Finding
 
 IN_MEMORY_BYTES = GIB  # Parquet cannot be mapped, so more than this is streamed
-
-
-@dataclass
-class SplitResult:
-    shards: list[Examined]
-    whole: list[Examined]
-    findings: list[Finding]
-    rows_left_out: int  # a guess, unless it is exact
-    is_exact: bool
+Reading: TypeAlias = dict[str, object]  # how a recipe reads one shard
 
 
 @dataclass(frozen=True)
@@ -33,7 +26,7 @@ class Intact:
     """`paths` are those of the shards that it loads, as the findings have them."""
 
     kind: str
-    settings: dict[str, Any]
+    settings: dict[str, object]
     paths: set[str]
 
     @property
@@ -42,7 +35,7 @@ class Intact:
 
     @property
     def is_stream(self) -> bool:
-        return self.kind in ("tar", "json", "csv") or self.settings.get("streaming", False)
+        return self.kind in ("tar", "json", "csv") or bool(self.settings.get("streaming"))
 
 
 def plan(
@@ -54,7 +47,8 @@ def plan(
 ) -> Intact | None:
     """None where nothing is whole, or local. Where formats are mixed, it loads the one that the damage is in."""
     findings = [each for each in findings if each.code != codes.UNEVEN_SHARDS]
-    if (reader := _reader(results, findings)) is None:
+    reader = _reader(results, findings)
+    if reader is None:
         return None
     kept = {name: [shard for shard in result.whole if shard.reader is reader] for name, result in results.items()}
     whole = [shard for shards in kept.values() for shard in shards]
@@ -62,29 +56,48 @@ def plan(
         return None
     folder = os.path.commonpath([os.path.dirname(shard.file.absolute().path) for shard in whole])
     names = {shard.file.path: os.path.relpath(shard.file.absolute().path, folder) for shard in whole}
-    shards = {split or "train": [names[shard.file.path] for shard in own] for split, own in kept.items()}
-    # What only a manifest, a gap or the list of splits names has no shard here, and no count.
-    examined = {shard.file.path for result in results.values() for shard in result.shards}
-    absent = [each.path or "" for each in findings if each.code == codes.MISSING_SHARD and each.path not in examined]
-    if os.path.exists(os.path.join(layout.root, DICT)):
-        shards |= {os.path.basename(path): [] for path in absent if not os.path.splitext(path)[1]}
+    absent = _absent(results, findings)
     usual, extras = _readings(whole, reader, options)
-    for split in kept:
-        for path, partition in layout.by_split[split].partitions.items():
-            if path in extras:
-                extras[path]["partition"] = {
-                    each.key: (each.type, partition.values[each.key]) for each in partition.columns
-                }
-    settings: dict[str, Any] = {
+    _add_partitions(extras, layout, list(kept))
+    settings: dict[str, object] = {
         "folder": folder,
-        "shards": shards,
+        "shards": _names_by_split(kept, names) | _lost_splits(layout, absent),
         "left_out": _left_out(results, len(whole), absent, _unparsed(scanned, set(names))),
         "reading": usual,
         "extras": {names[path]: own for path, own in extras.items() if own},
     }
     if reader.kind == "parquet":
-        settings["streaming"] = sum(shard.found.memory_bytes for shard in whole) > IN_MEMORY_BYTES
+        settings["streaming"] = _memory_bytes(whole) > IN_MEMORY_BYTES
     return Intact(reader.kind, settings, set(names))
+
+
+def _memory_bytes(shards: list[Examined]) -> int:
+    return sum(shard.found.memory_bytes for shard in shards)
+
+
+def _names_by_split(kept: dict[str | None, list[Examined]], names: dict[str, str]) -> dict[str, list[str]]:
+    return {split or "train": [names[shard.file.path] for shard in shards] for split, shards in kept.items()}
+
+
+def _absent(results: dict[str | None, SplitResult], findings: list[Finding]) -> list[str]:
+    """What only a manifest, a gap or the list of splits names. It has no shard here, and no count."""
+    examined = {shard.file.path for result in results.values() for shard in result.shards}
+    return [each.path or "" for each in findings if each.code == codes.MISSING_SHARD and each.path not in examined]
+
+
+def _lost_splits(layout: Layout, absent: list[str]) -> dict[str, list[str]]:
+    """The absent folders of saved splits. They stay in the settings, so that no other split is taken for them."""
+    if not os.path.exists(os.path.join(layout.root, DICT)):
+        return {}
+    return {os.path.basename(path): [] for path in absent if not os.path.splitext(path)[1]}
+
+
+def _add_partitions(extras: dict[str, Reading], layout: Layout, splits: list[str | None]) -> None:
+    for split in splits:
+        for path, partition in layout.by_split[split].partitions.items():
+            if path in extras:
+                values = {column.key: (column.type, partition.values[column.key]) for column in partition.columns}
+                extras[path]["partition"] = values
 
 
 def _reader(results: dict[str | None, SplitResult], findings: list[Finding]) -> type[FileReader] | None:
@@ -92,12 +105,15 @@ def _reader(results: dict[str | None, SplitResult], findings: list[Finding]) -> 
     if len(readers) > 1:
         damaged = {kind_by_name(each.path or "") for each in findings if each.row is None}
         readers = {reader for reader in readers if reader.kind in damaged}
-    return next(iter(readers)) if len(readers) == 1 and next(iter(readers)).has_recipe else None
+    if len(readers) != 1:
+        return None
+    (reader,) = readers
+    return reader if reader.has_recipe else None
 
 
 def _readings(
     whole: list[Examined], reader: type[FileReader], options: ReadOptions
-) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+) -> tuple[Reading, dict[str, Reading]]:
     """How most shards are read, and for each one what differs from that."""
     readings = {shard.file.path: _reading(shard, reader, options) for shard in whole}
     commonest = Counter(map(repr, readings.values())).most_common(1)[0][0]
@@ -113,7 +129,7 @@ def _readings(
     return usual, extras
 
 
-def _reading(shard: Examined, reader: type[FileReader], options: ReadOptions) -> dict[str, Any]:
+def _reading(shard: Examined, reader: type[FileReader], options: ReadOptions) -> Reading:
     if reader is tar.TarReader:
         return {"sample_name": tar.SAMPLE_NAME.pattern, "no_sample": tar.METADATA.pattern + b"|" + tar.LITTER.pattern}
     if reader is JsonReader:
@@ -132,7 +148,7 @@ def _json_form(reader: JsonReader) -> str:
     return "values" if is_one_row else "columns"
 
 
-def _csv_reading(reader: csv.CsvReader) -> dict[str, Any]:
+def _csv_reading(reader: csv.CsvReader) -> Reading:
     table = reader._table
     return {
         "encoding": reader.options.codec,

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from dsexplore.base import codes
 from dsexplore.data.layout import Layout
@@ -23,6 +24,13 @@ FROZEN = (
 BUILDERS = re.compile(r"arrow|csv|generator|hdf5|json|pandas|parquet|text|webdataset|xml|\w+folder")
 
 
+class LoadCall(NamedTuple):
+    """A call that loads a folder. One that `asks_hub` works offline only if it is told that it is."""
+
+    code: str
+    asks_hub: bool = False
+
+
 def late_variables() -> Iterator[Finding]:
     """Environment variables that say something else than what the libraries read at their import."""
     for variable, module, name in FROZEN:
@@ -33,9 +41,8 @@ def late_variables() -> Iterator[Finding]:
         if isinstance(frozen, bool):
             is_late = not frozen and value.upper() in ("1", "ON", "YES", "TRUE")
         else:
-            is_late = os.path.abspath(os.path.expandvars(os.path.expanduser(value))) != os.path.abspath(
-                os.path.expanduser(frozen)
-            )
+            asked = os.path.expandvars(os.path.expanduser(value))
+            is_late = os.path.abspath(asked) != os.path.abspath(os.path.expanduser(frozen))
         if is_late:
             library = module.split(".")[0]
             message = f"{variable} is {value}, but was set after {library} was imported, which still uses {frozen}."
@@ -44,27 +51,24 @@ def late_variables() -> Iterator[Finding]:
 
 def unfinished(layout: Layout) -> Iterator[Finding]:
     """Builds that never finished, and in a Hub cache downloads that did not."""
-    root = Path(layout.root)
-    if layout.style == "cache":  # beside the build, or beside any version or config of the same dataset
-        depth = 3 if _dataset_folder(root) else 0
-        above = Path(os.path.normpath(root.joinpath(*[".."] * depth)))
-        folders = [
-            path for pattern in ("*.incomplete", "*/*/*.incomplete") for path in above.glob(pattern) if path.is_dir()
-        ]
-    elif layout.style == "folder" and layout.kind != "folder":
-        folders = [
-            Path(parent) for parent, _, _ in walk(layout.root, []) if parent.rstrip("/\\").endswith(".incomplete")
-        ]
-    else:
-        folders = []
-    for folder in folders:
+    for folder in _incomplete_folders(layout):
         message = f"{folder} is left from a build that did not finish, and can break an offline load."
-        yield Finding(
-            codes.INCOMPLETE_FOLDER, "error", message, "Delete that folder, unless a build is running.", str(folder)
-        )
-    for blob in root.absolute().parents[1].glob("blobs/*.incomplete") if layout.style == "snapshot" else []:
-        message = f"{blob} is a download that did not finish, so the snapshot may lack a file."
-        yield Finding(codes.INCOMPLETE_DOWNLOAD, "warning", message, "Run the download again; it resumes.", str(blob))
+        fix = "Delete that folder, unless a build is running."
+        yield Finding.of(codes.INCOMPLETE_FOLDER, message, fix, path=str(folder))
+    if layout.style == "snapshot":
+        for blob in Path(layout.root).absolute().parents[1].glob("blobs/*.incomplete"):
+            message = f"{blob} is a download that did not finish, so the snapshot may lack a file."
+            yield Finding.of(codes.INCOMPLETE_DOWNLOAD, message, "Run the download again; it resumes.", path=str(blob))
+
+
+def _incomplete_folders(layout: Layout) -> list[Path]:
+    if layout.style == "cache":  # in the build, or beside any version or config of the same dataset
+        root = Path(layout.root)
+        above = Path(os.path.normpath(root / "../../.." if _dataset_folder(root) else root))
+        return [*filter(Path.is_dir, above.glob("*.incomplete")), *filter(Path.is_dir, above.glob("*/*/*.incomplete"))]
+    if layout.style == "folder" and layout.kind != "folder":
+        return [Path(parent) for parent, _, _ in walk(layout.root, []) if parent.rstrip("/\\").endswith(".incomplete")]
+    return []
 
 
 def _dataset_folder(build: Path) -> Path | None:
@@ -73,27 +77,30 @@ def _dataset_folder(build: Path) -> Path | None:
     return parents[2] if len(parents) > 3 and re.fullmatch(r"\d+\.\d+\.\d+", parents[0].name) else None
 
 
-def load_call(layout: Layout, split: str | None) -> str | None:
+def load_call(layout: Layout, split: str | None) -> LoadCall | None:
     """The call that loads a healthy Hugging Face folder with no network."""
     root = os.path.abspath(layout.root)
     if layout.style == "saved":
-        return f"datasets.load_from_disk({root!r})"
+        return LoadCall(f"datasets.load_from_disk({root!r})")
     if layout.style == "snapshot":
         arguments = {"path": root, "name": layout.config, "data_dir": layout.data_dir}
-        return f"datasets.load_dataset({', '.join(f'{name}={value!r}' for name, value in arguments.items() if value)})"
+        given = ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value)
+        return LoadCall(f"datasets.load_dataset({given})")
     if layout.style != "cache":
         return None
     dataset = _dataset_folder(Path(root))
     config = Path(root).parent.parent.name
     paths = [os.path.abspath(part.path) for part in layout.files(layout.choose(split))]
-    if (
-        dataset
-        and paths[0].endswith(".arrow")
-        and not BUILDERS.fullmatch(dataset.name)
-        and not re.search(r"-[0-9a-f]{16}$|=", config)
-    ):
+    has_hashed_config = re.search(r"-[0-9a-f]{16}$|=", config)
+    if dataset and paths[0].endswith(".arrow") and not BUILDERS.fullmatch(dataset.name) and not has_hashed_config:
         name = dataset.name.replace("___", "/")
-        return f"datasets.load_dataset({name!r}, {config!r}, cache_dir={str(dataset.parent)!r})"
+        code = f"datasets.load_dataset({name!r}, {config!r}, cache_dir={str(dataset.parent)!r})"
+        return LoadCall(code, asks_hub=True)
+    return LoadCall(_call_for_files(paths))
+
+
+def _call_for_files(paths: list[str]) -> str:
+    """For a cache that no name loads."""
     if paths[0].endswith(".parquet"):
         return f"datasets.load_dataset('parquet', data_files={paths!r}, split='train')"
     if len(paths) == 1:

@@ -4,12 +4,13 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Dataset, Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import format_bytes
 from dsexplore.data.huggingface import INFO, stays_inside
@@ -17,6 +18,7 @@ from dsexplore.data.layout import Layout
 from dsexplore.data.opening import layout_on_disk
 from dsexplore.data.selection import without_leftovers
 from dsexplore.integrity.files import Examined, Task, examine_all
+from dsexplore.report.findings import Finding
 from dsexplore.storage.files import HEAD_BYTES, File
 from dsexplore.storage.listing import files_in
 from dsexplore.storage.urls import is_url
@@ -26,8 +28,10 @@ VERSION = 1
 
 
 class Entry(NamedTuple):
+    """One file of a manifest. Until it has been hashed, its `sha256` is empty."""
+
     size_bytes: int
-    sha256: str
+    sha256: str = ""
 
 
 def relative(file: File, layout: Layout) -> str:
@@ -43,11 +47,11 @@ def all_files(layout: Layout) -> list[File]:
 
 
 def write_manifest(
-    source: Any,
+    source: Dataset,
     destination: str | os.PathLike[str],
     *,
     config: str | None = None,
-    storage_options: Mapping[str, Any] | None = None,
+    storage_options: Mapping[str, object] | None = None,
     executor: Executor | None = None,
 ) -> Path:
     """Hash every file of a source, for `dx.check(copy, manifest=destination)` to compare a copy with.
@@ -61,24 +65,25 @@ def write_manifest(
         raise OptionError(f"{target} cannot be written. Name a file in a folder that exists.")
     _earlier(target)  # a wrong name is refused before the source is listed
     layout = layout_on_disk(source, config, storage_options)
-    if any(file.size_bytes is None for file in all_files(layout)):
+    files = all_files(layout)
+    if any(file.size_bytes is None for file in files):
         raise OptionError(f"{layout.name} is a pipe, which has no path and no size. Name the files or their URL.")
-    files = [file for file in all_files(layout) if os.path.abspath(file.path) != os.path.abspath(target)]
-    entries: list[dict[str, Any]] = [{"path": relative(file, layout), "size_bytes": file.size_bytes} for file in files]
+    files = [file for file in files if os.path.abspath(file.path) != os.path.abspath(target)]
+    entries = {relative(file, layout): Entry(file.size_bytes or 0) for file in files}
     _refuse_other_record(target, layout, entries)  # by names and sizes, as hashing can take hours
     hashed = examine_all([Task(file, verify=False, hash=True) for file in files], executor, "Hashing")
-    for entry, each in zip(entries, hashed, strict=True):
-        if each.damage:
-            raise DamagedFileError(
-                each.file.path, f"{each.damage.problem}, so no manifest was written", each.damage.fix, each.damage.code
-            )
-        entry["sha256"] = each.sha256
+    for name, each in zip(entries, hashed, strict=True):
+        if damage := each.damage:
+            problem = f"{damage.problem}, so no manifest was written"
+            raise DamagedFileError(each.file.path, problem, damage.fix, damage.code)
+        entries[name] = entries[name]._replace(sha256=each.sha256 or "")
     _refuse_other_record(target, layout, entries)
-    _write_whole(target, {"format": FORMAT, "version": VERSION, "folder": _folder(target, layout), "files": entries})
+    listing = [{"path": name, **entry._asdict()} for name, entry in entries.items()]
+    _write_whole(target, {"format": FORMAT, "version": VERSION, "folder": _folder(target, layout), "files": listing})
     return target
 
 
-def _write_whole(target: Path, content: dict[str, Any]) -> None:
+def _write_whole(target: Path, content: dict[str, object]) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("w", encoding="utf-8") as stream:
@@ -121,10 +126,9 @@ def _earlier(target: Path) -> tuple[str | None, dict[str, Entry]]:
     )
 
 
-def _refuse_other_record(target: Path, layout: Layout, entries: list[dict[str, Any]]) -> None:
+def _refuse_other_record(target: Path, layout: Layout, new: dict[str, Entry]) -> None:
     """A manifest is replaced only by one that repeats all of it, or that is of a later state of the same files."""
     folder, earlier = _earlier(target)
-    new = {entry["path"]: entry for entry in entries}
     if all(name in new and _agrees(new[name], entry) for name, entry in earlier.items()):
         return
     here = _folder(target, layout)
@@ -144,49 +148,78 @@ def _refuse_other_record(target: Path, layout: Layout, entries: list[dict[str, A
     )
 
 
-def _agrees(new: dict[str, Any], earlier: Entry) -> bool:
+def _agrees(new: Entry, earlier: Entry) -> bool:
     """As far as is known: before the hashing, an entry has only its size."""
-    return new["size_bytes"] == earlier.size_bytes and new.get("sha256", earlier.sha256) == earlier.sha256
+    return new.size_bytes == earlier.size_bytes and new.sha256 in ("", earlier.sha256)
 
 
-def _entries(content: Any) -> dict[str, Entry]:
+def _entries(content: Value) -> dict[str, Entry]:
     return {each["path"]: Entry(int(each["size_bytes"]), each["sha256"].lower()) for each in content["files"]}
 
 
 def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
     """Entries by relative path. Raises `DamagedFileError` for a manifest that cannot be used."""
-    file = File.at(path)
-
-    def broken(cause: str, fix: str = "Write it again from a good copy, with dx.write_manifest.") -> DamagedFileError:
-        return DamagedFileError(path, f"cannot serve as a manifest: {cause}", fix, codes.BAD_MANIFEST)
-
-    try:
-        with file.open() as stream:
-            content = json.load(stream)
-        if content["format"] != FORMAT:
-            raise broken("it is of another format")
-        if content["version"] != VERSION:
-            raise broken(
-                f"it has version {content['version']!r}, and this release reads {VERSION}", "Upgrade dsexplore."
-            )
-        entries = _entries(content)
-    except DamagedFileError as error:
-        raise error if error.code == codes.BAD_MANIFEST else broken(f"it {error.problem}", "Check its path.") from None
-    except (ValueError, RecursionError, OverflowError) as error:
-        raise broken(one_line(error)) from None
-    except (KeyError, TypeError, AttributeError):
-        raise broken("it lacks the format, the version, or a file's path, size_bytes or sha256") from None
+    entries = _parse(path)
     own = {relative(each, layout) for split in layout.by_split for each in layout.files(split)}
     for name, entry in entries.items():
         # A shard that is a link was reached by the source itself, and not by the manifest.
         if name not in own and not stays_inside(layout.root, name, os.path.join(layout.root, INFO)):
-            raise broken(f"{name!r} is no file inside the dataset's folder")
+            raise _broken(path, f"{name!r} is no file inside the dataset's folder")
         if not re.fullmatch("[0-9a-f]{64}", entry.sha256):
-            raise broken(f"{name} has no valid SHA-256")
+            raise _broken(path, f"{name} has no valid SHA-256")
     return entries
 
 
-def mismatch(examined: Examined, entry: Entry) -> DamagedFileError | None:
+def _parse(path: str) -> dict[str, Entry]:
+    file = File.at(path)
+    try:
+        with file.open() as stream:
+            content = json.load(stream)
+        if content["format"] == FORMAT and content["version"] == VERSION:
+            return _entries(content)
+    except DamagedFileError as error:
+        raise _broken(path, f"it {error.problem}", "Check its path.") from None
+    except (ValueError, RecursionError, OverflowError) as error:
+        raise _broken(path, one_line(error)) from None
+    except (KeyError, TypeError, AttributeError):
+        raise _broken(path, "it lacks the format, the version, or a file's path, size_bytes or sha256") from None
+    if content["format"] != FORMAT:
+        raise _broken(path, "it is of another format")
+    cause = f"it has version {content['version']!r}, and this release reads {VERSION}"
+    raise _broken(path, cause, "Upgrade dsexplore.")
+
+
+def _broken(
+    path: str, cause: str, fix: str = "Write it again from a good copy, with dx.write_manifest."
+) -> DamagedFileError:
+    return DamagedFileError(path, f"cannot serve as a manifest: {cause}", fix, codes.BAD_MANIFEST)
+
+
+def compare(examined: Iterable[Examined], entries: dict[str, Entry], layout: Layout) -> list[Finding]:
+    """Set the damage of each listed file by its entry, and give a finding for each other file."""
+    findings = []
+    for each in examined:
+        entry = entries.get(relative(each.file, layout))
+        if entry is None:
+            message = f"{each.file.path} is not in the manifest."
+            fix = "Remove it, or write the manifest again."
+            findings.append(Finding.of(codes.NOT_IN_MANIFEST, message, fix, path=each.file.path))
+        elif not each.damage:
+            _settle(each, entry)
+    return findings
+
+
+def _settle(examined: Examined, entry: Entry) -> None:
+    """A manifest has the last word: it finds what the structure hides, and clears what only looked wrong."""
+    examined.damage = _mismatch(examined, entry)
+    if examined.damage is None:
+        examined.found.unfinished = False
+        examined.found.doubts = []
+    elif examined.damage.code == codes.CHECKSUM_MISMATCH:  # the change may lie in any row
+        examined.found.rows = 0
+
+
+def _mismatch(examined: Examined, entry: Entry) -> DamagedFileError | None:
     """How a file differs from its entry."""
     path = examined.file.path
     size = examined.file.size_bytes or 0

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 
 from dsexplore.base import codes
+from dsexplore.base.codes import Severity
 from dsexplore.base.units import counted, listed
 from dsexplore.integrity.files import Examined
 from dsexplore.report.findings import Finding
@@ -38,23 +39,32 @@ def gaps(paths: Sequence[str]) -> Iterator[Finding]:
         if match := NUMBER.fullmatch(os.path.basename(path)):
             groups[os.path.dirname(path), _series(path)][int(match["number"])] = match
     for (folder, _), found in groups.items():
-        low = min(found)
-        high = max(found)
-        match = found[low]
-        step = math.gcd(*(number - low for number in found))
-        if match["total"]:
-            low = int(high >= int(match["total"]))  # some writers count from one
-            numbers = range(low, low + int(match["total"]))
-        else:
-            numbers = range(low, high + 1, step if step > 2 and len(found) > 2 else 1)  # named by their first row
-            # Ids and dates are numbers too, but not a count.
-            if (high - low) // numbers.step >= 2 * len(found) or DATE.fullmatch(match["number"]):
+        numbers = _expected_numbers(found)
+        first = found[min(found)]
+        after = re.sub(r"-[0-9a-f]{8,}\.", "-*.", first["after"])
+        for number in numbers[: len(found) + MOST_GAPS]:
+            if number in found:
                 continue
-        for number in [number for number in numbers[: len(found) + MOST_GAPS] if number not in found]:
-            after = re.sub(r"-[0-9a-f]{8,}\.", "-*.", match["after"])
-            path = os.path.join(folder, f"{match['before']}{number:0{len(match['number'])}}{after}")
+            path = os.path.join(folder, f"{first['before']}{number:0{len(first['number'])}}{after}")
             message = f"{path} is absent, though the files beside it are numbered from {numbers[0]} to {numbers[-1]}."
-            yield Finding(codes.MISSING_SHARD, "warning", message, "Copy it, unless it was left out on purpose.", path)
+            fix = "Copy it, unless it was left out on purpose."
+            yield Finding.of(codes.MISSING_SHARD, message, fix, severity="warning", path=path)
+
+
+def _expected_numbers(found: dict[int, re.Match[str]]) -> range:
+    """Those of a whole series. It is empty for ids and dates, which are numbers too, but not a count."""
+    low = min(found)
+    high = max(found)
+    if found[low]["total"]:
+        total = int(found[low]["total"])
+        start = 1 if high >= total else 0  # some writers count from one
+        return range(start, start + total)
+    step = math.gcd(*(number - low for number in found))
+    if step <= 2 or len(found) <= 2:  # only a wider and repeated step shows that files are named by their first row
+        step = 1
+    if (high - low) // step >= 2 * len(found) or DATE.fullmatch(found[low]["number"]):
+        return range(0)
+    return range(low, high + 1, step)
 
 
 def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[str]) -> Iterator[Finding]:
@@ -62,7 +72,7 @@ def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[s
     groups = defaultdict(list)
     for shard in shards:
         if shard.found.schema and shard.reader:
-            groups[shard.reader, one_table or _series(shard.file.path)].append(shard)
+            groups[shard.reader, None if one_table else _series(shard.file.path)].append(shard)
     for (reader, _), group in groups.items():
         schemas = [frozenset((shard.found.schema or {}).items()) for shard in group]
         votes = Counter(schemas)
@@ -75,9 +85,8 @@ def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[s
             if schema != usual and (changes := _changes(dict(schema), dict(usual))):
                 message = f"{shard.file.path} differs from {others}: {listed(changes, 4)}."
                 fix = "It may come from another version of the data. Copy or write it again."
-                yield Finding(
-                    codes.SCHEMA_MISMATCH, "error" if reader.strict_schema else "warning", message, fix, shard.file.path
-                )
+                severity: Severity | None = None if reader.strict_schema else "warning"
+                yield Finding.of(codes.SCHEMA_MISMATCH, message, fix, severity=severity, path=shard.file.path)
 
 
 def _fits(one: str, other: str) -> bool:

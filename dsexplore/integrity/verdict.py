@@ -4,13 +4,14 @@ import os
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from dsexplore.base.codes import Code
 from dsexplore.base.spelling import option
 from dsexplore.base.units import counted, format_bytes, listed
 from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.layout import Layout
 from dsexplore.integrity import intact, loading
 from dsexplore.integrity.damage import NOT_DAMAGE
-from dsexplore.integrity.intact import SplitResult
+from dsexplore.integrity.judging import SplitResult
 from dsexplore.integrity.report import DataReport
 from dsexplore.integrity.rows import bad_rows
 from dsexplore.integrity.rows.check import Scanned
@@ -27,6 +28,11 @@ class Call(NamedTuple):
     split: str | None
     options: ReadOptions
     has_loaded_splits: bool  # whose files do not tell which split they are of
+
+
+class _Export(NamedTuple):
+    code: str
+    parts: list[str]  # the words for each that is of use
 
 
 def coverage(deep: bool, has_manifest: bool, scanned: Scanned | None) -> str:
@@ -73,78 +79,101 @@ def report(
 ) -> DataReport:
     """`scanned` has the rows, where those were checked."""
     errors = [each for each in findings if each.severity == "error"]
-    of_files = [each for each in errors if each.row is None and each.path]
     whole = None
-    if of_files and not call.has_loaded_splits:
+    if _of_files(errors) and not call.has_loaded_splits:
         whole = intact.plan(layout, results, findings, call.options, scanned)
-    code, exported = _code(findings, scanned, whole)
-    steps = []
-    if exported:
-        steps.append(Step(f"Get {', and '.join(exported)} (report.to_code() gives it as text):", EXPORT))
+    export = _export(findings, scanned, whole)
     load_call = None if errors else loading.load_call(layout, call.split)
-    if load_call:
-        offline = " with HF_HUB_OFFLINE=1 set before Python starts" if "cache_dir=" in load_call else ""
-        steps.append(Step(f"Load it{offline}:", load_call))
-    has_step = bool(steps) or any(each.row is not None for each in findings)  # the report offers to open those rows
-    if not has_step and errors:
-        steps.append(Step("After the fix, check it again:", f"dx.check({call.source})"))
-    elif not has_step:
-        steps.append(Step("Next, look at it:", f"dx.explore({call.source})"))
     has_shards = any(result.shards for result in results.values())
-    table = _table(layout, results) if has_shards else _row_table(scanned)
-    summary = " ".join(_sentences(results, findings, of_files, scanned))
-    return DataReport(summary, findings, covered, code, load_call, table, tuple(steps), scanned)
+    return DataReport(
+        _summary(results, findings, scanned),
+        findings,
+        covered,
+        export.code,
+        load_call=load_call.code if load_call else None,
+        evidence=_table(layout, results) if has_shards else _row_table(scanned),
+        steps=tuple(_steps(findings, export, load_call, call.source)),
+        _scanned=scanned,
+    )
 
 
-def _code(findings: list[Finding], scanned: Scanned | None, whole: intact.Intact | None) -> tuple[str, list[str]]:
-    """The export, and the words for each part of it that is of use."""
+def _of_files(errors: list[Finding]) -> list[Finding]:
+    return [each for each in errors if each.row is None and each.path]
+
+
+def _export(findings: list[Finding], scanned: Scanned | None, whole: intact.Intact | None) -> _Export:
     constants = ""
     recipes = {}
-    exported = []
+    parts = []
     if whole is not None:
         recipes[whole.recipe] = render(whole.recipe, {"intact": whole.settings})
-        exported.append("load_intact(), which loads the whole shards offline")
+        parts.append("load_intact(), which loads the whole shards offline")
     if scanned is not None and scanned.errors:
         skipping = bad_rows.export(scanned, findings, None if scanned.is_live else whole)
         constants = skipping.constants + "\n"
         recipes[skipping.recipe] = render(skipping.recipe, skipping.settings)
         if skipping.advice:
-            exported.append(skipping.advice)
-    return constants + assemble(recipes) if recipes else "", exported
+            parts.append(skipping.advice)
+    return _Export(constants + assemble(recipes) if recipes else "", parts)
 
 
-def _sentences(
-    results: dict[str | None, SplitResult], findings: list[Finding], of_files: list[Finding], scanned: Scanned | None
-) -> list[str]:
+def _steps(findings: list[Finding], export: _Export, load_call: loading.LoadCall | None, source: str) -> list[Step]:
+    steps = []
+    if export.parts:
+        steps.append(Step(f"Get {', and '.join(export.parts)}", EXPORT))
+    if load_call:
+        offline = " with HF_HUB_OFFLINE=1 set before Python starts" if load_call.asks_hub else ""
+        steps.append(Step(f"Load it{offline}:", load_call.code))
+    if steps or any(each.row is not None for each in findings):  # the report offers to open those rows
+        return steps
+    if any(each.severity == "error" for each in findings):
+        return [Step("After the fix, check it again:", f"dx.check({source})")]
+    return [Step("Next, look at it:", f"dx.explore({source})")]
+
+
+def _summary(results: dict[str | None, SplitResult], findings: list[Finding], scanned: Scanned | None) -> str:
     shards = sum(len(result.shards) for result in results.values())
-    whole = [shard for result in results.values() for shard in result.whole]
-    rows = sum(shard.found.rows for shard in whole)
-    checked = counted(sum(tally.rows for tally in scanned.tallies.values()) if scanned else rows, "row")
+    whole_rows = sum(result.whole_rows for result in results.values())
+    checked = counted(scanned.rows if scanned else whole_rows, "row")
     errors = [each for each in findings if each.severity == "error"]
     if not errors:
-        amount = f"{counted(shards, 'shard')} with {checked}" if shards else checked
-        warnings = sum(each.severity == "warning" for each in findings)
-        return [f"No damage in {amount}" + (f", but {counted(warnings, 'warning')}." if warnings else ".")]
+        return _no_damage(findings, f"{counted(shards, 'shard')} with {checked}" if shards else checked)
     sentences = []
-    if of_files:
-        names = listed(dict.fromkeys(os.path.basename(each.path or "") for each in of_files), 3)
-        state = "is at fault" if len(of_files) == 1 else "are at fault"
-        sentences.append(f"{names} {'could not be read' if all(e.code in NOT_DAMAGE for e in of_files) else state}.")
-    if of_files and shards:
-        sentences.append(f"Whole: {len(whole):,} of {counted(shards, 'shard')}, with {counted(rows, 'row')}.")
+    if of_files := _of_files(errors):
+        sentences.append(_files_at_fault(of_files))
+        if shards:
+            sentences.append(_whole_shards(results, shards, whole_rows))
     if scanned and (count := sum(map(len, scanned.errors.values()))):
         sentences.append(f"{count:,} of {checked} {'has' if count == 1 else 'have'} an error: {_causes(errors)}.")
     if any(each.path is None for each in errors):
         sentences.append(f"The check did not finish: it covered {checked}.")
-    return sentences
+    return " ".join(sentences)
+
+
+def _no_damage(findings: list[Finding], amount: str) -> str:
+    if warnings := sum(each.severity == "warning" for each in findings):
+        return f"No damage in {amount}, but {counted(warnings, 'warning')}."
+    return f"No damage in {amount}."
+
+
+def _files_at_fault(errors: list[Finding]) -> str:
+    names = listed(dict.fromkeys(os.path.basename(each.path or "") for each in errors), 3)
+    if all(each.code in NOT_DAMAGE for each in errors):
+        return f"{names} could not be read."
+    return f"{names} {'is' if len(errors) == 1 else 'are'} at fault."
+
+
+def _whole_shards(results: dict[str | None, SplitResult], shards: int, rows: int) -> str:
+    whole = sum(len(result.whole) for result in results.values())
+    return f"Whole: {whole:,} of {counted(shards, 'shard')}, with {counted(rows, 'row')}."
 
 
 def _causes(errors: list[Finding]) -> str:
     """How many rows have each code. Two findings of one code can speak of the same row."""
-    rows: dict[tuple[str, str | None], set[int]] = defaultdict(set)
+    rows: dict[tuple[Code, str | None], set[int]] = defaultdict(set)
     for each in errors:
         rows[each.code, each.split].update(each.rows)
-    counts = Counter[str]()
+    counts = Counter[Code]()
     for (code, _), own in rows.items():
         counts[code] += len(own)
     return listed(f"{count:,} {code}" for code, count in counts.most_common() if count)
@@ -152,7 +181,7 @@ def _causes(errors: list[Finding]) -> str:
 
 def _table(layout: Layout, results: dict[str | None, SplitResult]) -> Table:
     def line(name: str | None, result: SplitResult) -> list[str]:
-        counts = len(result.shards), len(result.whole), sum(each.found.rows for each in result.whole)
+        counts = len(result.shards), len(result.whole), result.whole_rows
         size = format_bytes(sum(each.file.size_bytes or 0 for each in result.shards))
         return [name or "all", *(f"{count:,}" for count in counts), size]
 

@@ -24,11 +24,8 @@ def _bad_digest(value: _Any, from_csv: bool = False) -> str:
         return _bad_text_digest(value, from_csv)
     if isinstance(value, bytes):
         return _bad_hash(b"bytes" + value)
-    if isinstance(value, float) and not value.is_integer():
-        is_narrow = _math.isfinite(value) and abs(value) < 1e38
-        return _bad_hash(repr(float(_np.float32(value)) if is_narrow else value))
     if isinstance(value, int | float):
-        return _bad_hash(repr(value if isinstance(value, bool) else int(value)))
+        return _bad_number_digest(value)
     if isinstance(value, _Mapping) and value.keys() == {"bytes", "path"}:
         return _bad_digest(value["path"] if value["bytes"] is None else value["bytes"])
     if isinstance(value, _Mapping):
@@ -37,6 +34,13 @@ def _bad_digest(value: _Any, from_csv: bool = False) -> str:
     if isinstance(value, list | tuple | _np.ndarray):
         return _bad_list_digest(value)
     return "other"
+
+
+def _bad_number_digest(number: float) -> str:
+    if isinstance(number, float) and not number.is_integer():
+        is_narrow = _math.isfinite(number) and abs(number) < 1e38
+        return _bad_hash(repr(float(_np.float32(number)) if is_narrow else number))
+    return _bad_hash(repr(number if isinstance(number, bool) else int(number)))
 
 
 def _bad_text_digest(text: str, from_csv: bool) -> str:

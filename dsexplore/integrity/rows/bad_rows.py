@@ -5,7 +5,7 @@ import textwrap
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
@@ -37,7 +37,7 @@ class Export(NamedTuple):
 
     constants: str
     recipe: str
-    settings: dict[str, Any]
+    settings: dict[str, object]
     advice: str = ""  # what the report calls it, where it is of use
 
 
@@ -61,7 +61,7 @@ def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None)
         constants += _constant("BAD_KEYS", found.keys)
     constants += _usage(scanned, intact, can_skip=True)
     advice = "without_bad_rows(dataset), which skips the bad rows"
-    return Export(constants, f"bad_{found.identity}", {"bad_marks": found.marks}, advice)
+    return Export(constants, f"bad_{found.identity}", {"bad_marks": found.settings}, advice)
 
 
 def _numbers(scanned: Scanned, split: str | None, intact: Intact | None) -> list[int]:
@@ -102,26 +102,31 @@ def _order(scanned: Scanned, intact: Intact | None) -> str:
     return order
 
 
-def _main(by_split: Mapping[str | None, Any]) -> str | None:
+def _main(by_split: Mapping[str | None, object]) -> str | None:
     """The split that `dx.open` would pick."""
     return "train" if "train" in by_split else next(iter(by_split))
 
 
 def _kind(scanned: Scanned) -> str:
     """What the user holds the rows in: a format, "stream" or "frame"."""
-    with suppress(DamagedFileError):
-        for piece in scanned.wholes[_main(scanned.wholes)][:1]:
-            reader = piece.shard.reader
+    pieces = scanned.wholes[_main(scanned.wholes)]
+    if pieces:
+        with suppress(DamagedFileError):
+            reader = pieces[0].shard.reader
             return (reader.skipped_as or reader.kind) if reader.can_count else "stream"
     return "indexed"
 
 
 def _usage(scanned: Scanned, intact: Intact | None, can_skip: bool) -> str:
     """A comment that shows how to skip the rows."""
-    kind = {"arrow": "hf", "parquet": "hf"}.get(_kind(scanned), _kind(scanned))
+    kind = _kind(scanned)
+    if kind in ("arrow", "parquet"):
+        kind = "hf"
     pieces = scanned.wholes[_main(scanned.wholes)]
     is_one_plain_file = len(pieces) == 1 and scanned.options.bad_lines != "skip"
-    is_stream = kind == "tar" or (kind in ("csv", "json") and not is_one_plain_file) or (intact and intact.is_stream)
+    is_stream = kind == "tar" or (kind in ("csv", "json") and not is_one_plain_file)
+    if intact is not None and intact.is_stream:
+        is_stream = True
     if is_stream and can_skip:
         return _example("To skip them, in any order:", BY_IDENTITY)
     lines: Sequence[str] = BY_NUMBER["stream"] if is_stream else BY_NUMBER.get(kind, BY_NUMBER["indexed"])
@@ -136,7 +141,7 @@ def _example(words: str, lines: Sequence[str]) -> str:
     return comment(words) + "".join(f"#     {line}\n" for line in lines)
 
 
-def _literal(values: Sequence[Any], indent: str = "") -> str:
+def _literal(values: Sequence[object], indent: str = "") -> str:
     if len(values) < 80 and len(repr(values)) <= 80:
         return repr(values)
     is_numbers = isinstance(values[0], int)
@@ -144,7 +149,7 @@ def _literal(values: Sequence[Any], indent: str = "") -> str:
     return "[\n" + "".join(f"{indent}    {line}\n" for line in lines) + f"{indent}]"
 
 
-def _constant(name: str, values: Mapping[str | None, Sequence[Any]]) -> str:
+def _constant(name: str, values: Mapping[str | None, Sequence[object]]) -> str:
     main = _main(values)
     if len(values) == 1:
         return f"{name} = {_literal(values[main])}\n"

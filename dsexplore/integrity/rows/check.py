@@ -6,13 +6,14 @@ import uuid
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import as_completed
+from concurrent.futures import Executor, Future, as_completed
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import cloudpickle
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line, safe_cause
 from dsexplore.base.optional import is_instance
 from dsexplore.base.progress import progress
@@ -33,11 +34,16 @@ from dsexplore.media import audio, images
 from dsexplore.media.values import MEDIA
 from dsexplore.storage.files import File
 
-SMALL_BYTES, SMALL_ROWS = 2 * MIB, 20_000  # without media, so little is done before a child could start
+# Without media, so little is done before a child could start.
+SMALL_BYTES = 2 * MIB
+SMALL_ROWS = 20_000
 LEAST_ROWS = 32  # of a piece
-EXECUTOR_TASKS, TASK_ROWS = 128, 500  # each starts a child of its own
+# Each task on an executor starts a child of its own, so they are few and not small.
+EXECUTOR_TASKS = 128
+TASK_ROWS = 500
 UNPARSED = (codes.BAD_LINE, codes.WRONG_ENCODING)
 COPIES = 6  # each child gets its own copy of data in memory, and sending it takes a few more
+Advance: TypeAlias = Callable[[int], object]  # is told of the rows that have been scanned
 
 
 @dataclass
@@ -60,6 +66,16 @@ class Scanned:
         """Whether the rows are those of an object, and not of files."""
         return self.layout.style == "live"
 
+    @property
+    def pieces(self) -> list[Piece]:
+        """Those of all splits."""
+        return [piece for wholes in self.wholes.values() for piece in wholes]
+
+    @property
+    def rows(self) -> int:
+        """How many were checked."""
+        return sum(tally.rows for tally in self.tallies.values())
+
     def locate(self, split: str | None, row: int) -> tuple[Piece, int]:
         """The shard that holds a row, and the row's place in it."""
         wholes = self.wholes[split]
@@ -69,12 +85,17 @@ class Scanned:
     def unparsed(self, split: str | None) -> list[int]:
         """The rows that are lines of text which do not parse."""
         faults = self.tallies[split].faults.items()
-        return sorted(row for topic, rows in faults if topic.name in UNPARSED for row in rows.numbers())
+        return sorted(row for fault, rows in faults if fault.code in UNPARSED for row in rows.numbers())
 
     def expected(self, split: str | None) -> int | None:
         """How many rows a split has, unless it is a stream."""
         rows = sum(piece.stop for piece in self.wholes[split])
         return rows if rows < NO_LIMIT else None
+
+
+class _Outcome(NamedTuple):
+    tallies: Tallies
+    failure: str = ""  # why they are not complete
 
 
 class _MetMedia(Exception):
@@ -88,59 +109,84 @@ def check_rows(
     files: Mapping[str, Examined],
     left_out: set[str],
     deep: bool,
-    executor: Any,
+    executor: Executor | None,
 ) -> Scanned:
     """`files` has what is known of each file, and `left_out` those at fault. Without `deep`, nothing is decoded."""
     scanned = Scanned(layout, options)
-    seekable = set[Shard]()
     wholes = list[Piece]()
     for split in splits:
-        scanned.wholes[split] = []
-        scanned.tallies[split] = Tally()
-        offset = 0
-        hints = {name: hint for name, each in layout.features(split).items() if (hint := _hint(name, each))}
-        for shard in layout.shards(split, options) if layout.by_split[split].parts else []:
-            known = files.get(shard.path)
-            is_whole = shard.path not in left_out
-            scanned.has_damaged |= not is_whole
-            is_clip = known is not None and (known.reader.kind if known.reader else medium(shard.path)) == "audio"
-            try:
-                rows = 1 if is_clip else known.found.rows if known and is_whole else _count(shard, known)
-            except DamagedFileError as error:  # so `data[i]` ends here, and the numbers go on without this shard
-                scanned.damage += [error] * is_whole
-                scanned.uncounted += 1
-                continue
-            piece = Piece(split, shard, hints, offset, 0, rows, deep and len(splits) > 1)
-            if is_whole and rows:
-                scanned.wholes[split].append(piece)
-                wholes.append(piece)
-                seekable |= {shard} if (known or shard.reader).can_seek else set()
-            elif is_clip and known and known.damage and known.damage.code not in NOT_DAMAGE:  # the file is the row
-                scanned.wholes[split].append(piece)
-                example = Example(offset, os.path.basename(shard.path), shard.path, 0, known.damage.problem)
-                scanned.tallies[split].fault(codes.UNDECODABLE, "audio", example)
-                scanned.tallies[split].rows += 1
-            offset += rows
+        wholes += _add_split(scanned, split, files, left_out, hashes=deep and len(splits) > 1)
+    seekable = {piece.shard for piece in wholes if (files.get(piece.shard.path) or piece.shard.reader).can_seek}
     rows = sum(piece.stop for piece in wholes)
     with progress("Decoding" if deep else "Checking", rows if rows < NO_LIMIT else None, "row") as bar:
         if not deep or not wholes:
-            found = _scan_here(wholes, _glance, bar.update)
+            outcome = _scan_here(wholes, _glance, bar.update)
         elif executor is not None:
-            size = max(TASK_ROWS, rows // EXECUTOR_TASKS)
-            found = _scan_on(executor_of(executor), list(_cut(wholes, seekable, lambda _: size)), size, bar.update)
+            outcome = _scan_on(executor_of(executor), wholes, seekable, bar.update)
         else:
-            found = _scan_small(wholes, files) or _scan_on_cores(scanned, wholes, seekable, bar.update)
-    for split, tally in found[0].items():
+            outcome = _scan_small(wholes, files) or _scan_on_cores(scanned, wholes, seekable, bar.update)
+    for split, tally in outcome.tallies.items():
         scanned.tallies[split].merge(tally)
-    scanned.failure = found[1]
+    scanned.failure = outcome.failure
     return scanned
 
 
-def _hint(name: str, feature: Any) -> str:
-    return with_feature(Column(name, name), feature).hint
+def _add_split(
+    scanned: Scanned, split: str | None, files: Mapping[str, Examined], left_out: set[str], hashes: bool
+) -> list[Piece]:
+    """Number the rows of a split, shard by shard. Gives a piece for each shard that is to be scanned."""
+    layout = scanned.layout
+    scanned.wholes[split] = []
+    scanned.tallies[split] = Tally()
+    if not layout.by_split[split].parts:
+        return []
+    hints = _hints(layout.features(split))
+    to_scan = []
+    offset = 0
+    for shard in layout.shards(split, scanned.options):
+        known = files.get(shard.path)
+        is_whole = shard.path not in left_out
+        scanned.has_damaged |= not is_whole
+        try:
+            rows = _count(shard, known, is_whole)
+        except DamagedFileError as error:  # so `data[i]` ends here, and the numbers go on without this shard
+            if is_whole:
+                scanned.damage.append(error)
+            scanned.uncounted += 1
+            continue
+        piece = Piece(split, shard, hints, offset, 0, rows, hashes)
+        if is_whole and rows:
+            scanned.wholes[split].append(piece)
+            to_scan.append(piece)
+        elif known and _is_clip(known) and known.damage and known.damage.code not in NOT_DAMAGE:
+            _add_damaged_clip(scanned, piece, known.damage)
+        offset += rows
+    return to_scan
 
 
-def _count(shard: Shard, known: Examined | None) -> int:
+def _hints(features: Mapping[str, object]) -> dict[str, str]:
+    hints = {name: with_feature(Column(name, name), feature).hint for name, feature in features.items()}
+    return {name: hint for name, hint in hints.items() if hint}
+
+
+def _is_clip(known: Examined) -> bool:
+    """Whether it is a file of audio, which is one row."""
+    return (known.reader.kind if known.reader else medium(known.file.path)) == "audio"
+
+
+def _add_damaged_clip(scanned: Scanned, piece: Piece, damage: DamagedFileError) -> None:
+    path = piece.shard.path
+    scanned.wholes[piece.split].append(piece)
+    tally = scanned.tallies[piece.split]
+    tally.fault(codes.UNDECODABLE, "audio", Example(piece.offset, os.path.basename(path), path, cause=damage.problem))
+    tally.rows += 1
+
+
+def _count(shard: Shard, known: Examined | None, is_whole: bool) -> int:
+    if known and _is_clip(known):
+        return 1
+    if known and is_whole:
+        return known.found.rows
     if known and known.damage and known.damage.code in NOT_DAMAGE:
         raise known.damage  # counting would only fail again
     return shard.count() if shard.reader.can_count else NO_LIMIT
@@ -154,10 +200,11 @@ def _cut(wholes: list[Piece], seekable: set[Shard], size: Callable[[int], int]) 
         while start < whole.stop:
             stop = min(whole.stop, start + size(left)) if whole.shard in seekable else whole.stop
             yield dataclasses.replace(whole, start=start, stop=stop)
-            start, left = stop, left - (stop - start)
+            left -= stop - start
+            start = stop
 
 
-def _scan_here(pieces: Sequence[Piece], inspect: Inspect, advance: Callable[[int], Any]) -> tuple[Tallies, str]:
+def _scan_here(pieces: Sequence[Piece], inspect: Inspect, advance: Advance) -> _Outcome:
     tallies: Tallies = defaultdict(Tally)
     try:
         for piece in pieces:
@@ -165,12 +212,14 @@ def _scan_here(pieces: Sequence[Piece], inspect: Inspect, advance: Callable[[int
                 tallies[piece.split].merge(tally)
                 advance(tally.rows)
     except KeyboardInterrupt:
-        return tallies, INTERRUPTED
-    return tallies, ""
+        return _Outcome(tallies, INTERRUPTED)
+    return _Outcome(tallies)
 
 
-def _scan_small(wholes: list[Piece], files: Mapping[str, Examined]) -> tuple[Tallies, str] | None:
-    def inspect(value: Any, hint: str) -> Facts:
+def _scan_small(wholes: list[Piece], files: Mapping[str, Examined]) -> _Outcome | None:
+    """Little data is scanned in the kernel. None where it is too much for that, or may crash."""
+
+    def inspect(value: Value, hint: str) -> Facts:
         if hint.rpartition(".")[2] in (*MEDIA, "gz") or _holds_media(value):
             raise _MetMedia
         return decoded(value, hint)
@@ -181,12 +230,12 @@ def _scan_small(wholes: list[Piece], files: Mapping[str, Examined]) -> tuple[Tal
     if any(piece.shard.path not in files and piece.shard.reader.runs_user_code for piece in wholes):
         return None
     try:
-        return _scan_here(wholes, inspect, bool)
+        return _scan_here(wholes, inspect, lambda _: None)
     except _MetMedia:
         return None
 
 
-def _holds_media(value: Any) -> bool:
+def _holds_media(value: Value) -> bool:
     if isinstance(value, bytes):
         return images.looks_like_image(value) or audio.looks_like_audio(value)
     if isinstance(value, Mapping):
@@ -196,9 +245,7 @@ def _holds_media(value: Any) -> bool:
     return is_instance(value, "PIL.Image", "Image")
 
 
-def _scan_on_cores(
-    scanned: Scanned, wholes: list[Piece], seekable: set[Shard], advance: Callable[[int], Any]
-) -> tuple[Tallies, str]:
+def _scan_on_cores(scanned: Scanned, wholes: list[Piece], seekable: set[Shard], advance: Advance) -> _Outcome:
     cores = core_count()
     rows = sum(piece.stop for piece in wholes)
     if scanned.layout.kind == "object":
@@ -208,53 +255,63 @@ def _scan_on_cores(
     least = max(LEAST_ROWS, rows // (32 * cores))
     pieces = list(_cut(wholes, seekable, lambda left: max(least, left // (2 * cores))))
     try:
-        return scan_in_children(pieces, min(cores, len(pieces)), advance, os.getcwd())
+        return _Outcome(*scan_in_children(pieces, min(cores, len(pieces)), advance, os.getcwd()))
     except OptionError:  # a generator, or a dataset that holds a lock or a connection
         scanned.is_isolated = False
         return _scan_here(wholes, decoded, advance)
 
 
-def _scan_on(executor: Any, pieces: list[Piece], size: int, advance: Callable[[int], Any]) -> tuple[Tallies, str]:
-    bundles = list[list[Piece]]()
-    rows = size
-    for piece in pieces:
-        if rows >= size:
-            bundles = [*bundles, []]
-            rows = 0
-        bundles[-1].append(piece)
-        rows += piece.stop - piece.start
-    try:
-        sent = [cloudpickle.dumps(bundle) for bundle in bundles]
-    except Exception as error:
-        raise OptionError(
-            f"The dataset cannot be sent to executor= ({one_line(error)}). Leave that out."
-        ) from safe_cause(error)
+def _scan_on(executor: Executor, wholes: list[Piece], seekable: set[Shard], advance: Advance) -> _Outcome:
+    tasks = _pickled_tasks(wholes, seekable)
     tallies: Tallies = defaultdict(Tally)
-    futures = list[Any]()
+    futures: list[Future[tuple[Tallies, str]]] = []
     failure = ""
     call = uuid.uuid4().hex
     try:
         try:
-            futures += (executor.submit(scan_on_worker, bundle, os.getcwd(), call) for bundle in sent)
+            for task in tasks:
+                futures.append(executor.submit(scan_on_worker, task, os.getcwd(), call))
         except RuntimeError as error:
             failure = f"the executor failed with {one_line(error)}"
         for future in as_completed(futures):
-            try:
-                found, stopped = future.result()
-            except Exception as error:
-                found, stopped = {}, f"a worker failed with {one_line(error)}"
-            failure = failure or stopped
-            for split, tally in found.items():
+            outcome = _outcome_of(future)
+            failure = failure or outcome.failure
+            for split, tally in outcome.tallies.items():
                 tallies[split].merge(tally)
                 advance(tally.rows)
     except KeyboardInterrupt:
         failure = INTERRUPTED
         for future in futures:
             future.cancel()
-    return tallies, failure
+    return _Outcome(tallies, failure)
 
 
-def _glance(value: Any, hint: str) -> Facts:
+def _pickled_tasks(wholes: list[Piece], seekable: set[Shard]) -> list[bytes]:
+    """Each is a list of pieces: part of a long shard, or several short ones."""
+    task_rows = max(TASK_ROWS, sum(piece.stop for piece in wholes) // EXECUTOR_TASKS)
+    tasks: list[list[Piece]] = []
+    rows = 0
+    for piece in _cut(wholes, seekable, lambda _: task_rows):
+        if not tasks or rows >= task_rows:
+            tasks.append([])
+            rows = 0
+        tasks[-1].append(piece)
+        rows += piece.stop - piece.start
+    try:
+        return [cloudpickle.dumps(task) for task in tasks]
+    except Exception as error:
+        message = f"The dataset cannot be sent to executor= ({one_line(error)}). Leave that out."
+        raise OptionError(message) from safe_cause(error)
+
+
+def _outcome_of(future: Future[tuple[Tallies, str]]) -> _Outcome:
+    try:
+        return _Outcome(*future.result())
+    except Exception as error:
+        return _Outcome({}, f"a worker failed with {one_line(error)}")
+
+
+def _glance(value: Value, hint: str) -> Facts:
     """The structure of a folder's file: that it is there and starts as data does, and that audio is not cut."""
     path = value.get("path") if isinstance(value, dict) and hint in MEDIA else None
     try:
@@ -266,5 +323,5 @@ def _glance(value: Any, hint: str) -> Facts:
                 raise damage
     except DamagedFileError as error:
         code = codes.MISSING_FILE if error.code == codes.MISSING_SHARD else error.code
-        return Facts(codes.UNREADABLE, fault=(code, error.problem))
+        return Facts("unreadable", fault=(code, error.problem))
     return Facts("other")

@@ -5,12 +5,13 @@ from array import array
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dsexplore.base.codes import Code
 from dsexplore.base.usercode import Line
-from dsexplore.integrity.rows.identities import Mark
+from dsexplore.integrity.rows.identities import Fingerprint
 
 FOLD = 10  # more findings of one kind fold into one
 MOST_VALUES = 200  # of one trait in one column; any further ones count together as `OTHER`
@@ -30,12 +31,20 @@ class Example(NamedTuple):
     code_line: Line | None = None
 
 
-class Topic(NamedTuple):
-    """A fault by its code, with no value; or one value of a trait, such as the mode "L"."""
+class Fault(NamedTuple):
+    """One fault in one column. Empty texts count by themselves, as many of them are no error."""
+
+    code: Code
+    column: str
+    is_empty_text: bool = False
+
+
+class Trait(NamedTuple):
+    """One value of what should agree down a column, such as the mode "L"."""
 
     name: str
     column: str
-    value: Hashable = None
+    value: Hashable
 
 
 @dataclass(slots=True)
@@ -58,7 +67,7 @@ class Rows:
     def pack(self) -> None:
         """For the runs of one scan, which rise and lie close together."""
         if len(self.bounds) > 2 * FEW_RUNS:
-            lengths: Any = np.diff(np.frombuffer(self.bounds, np.int64))
+            lengths = np.diff(np.frombuffer(self.bounds, np.int64))
             bits = np.repeat(np.arange(len(lengths)) % 2 == 0, lengths)
             self.packed.append((self.bounds[0], zlib.compress(np.packbits(bits).tobytes(), 1)))
             self.bounds = array("q")
@@ -78,21 +87,25 @@ class Rows:
 
 @dataclass
 class Tally:
-    """Of one split. `hashes` has pairs of a row and its digest, where there are other splits to compare with."""
+    """The counts of one split, or of a part of it.
+
+    `hashes` has pairs of a row and its digest, where there are other splits to compare with.
+    """
 
     rows: int = 0
-    faults: dict[Topic, Rows] = field(default_factory=dict)
-    traits: dict[Topic, Rows] = field(default_factory=dict)
+    faults: dict[Fault, Rows] = field(default_factory=dict)
+    traits: dict[Trait, Rows] = field(default_factory=dict)
     hashes: "array[int]" = field(default_factory=lambda: array("q"))
     key_hashes: "array[int]" = field(default_factory=lambda: array("q"))  # where two rows can have one key
-    sound: dict[int, Mark] = field(default_factory=dict)  # some rows, by which the data is known again
-    marks: dict[int, Mark] = field(default_factory=dict)  # the doubtful rows of a stream, which is read only once
+    sound: dict[int, Fingerprint] = field(default_factory=dict)  # some rows, by which the data is known again
+    doubtful: dict[int, Fingerprint] = field(default_factory=dict)  # of a stream, which is read only once
     crashed: set[int] = field(default_factory=set)
     stops: list[str] = field(default_factory=list)  # why rows were left unchecked
     _values: Counter[tuple[str, str]] = field(default_factory=Counter)
 
-    def fault(self, code: str, column: str, example: Example) -> Rows:
-        rows = self.faults.setdefault(Topic(code, column), Rows())
+    def fault(self, code: Code, column: str, example: Example, is_empty_text: bool = False) -> Rows:
+        """Add a row, and give all that have this fault."""
+        rows = self.faults.setdefault(Fault(code, column, is_empty_text), Rows())
         rows.add(example.row)
         if len(rows.examples) < FOLD:
             rows.examples.append(example)
@@ -106,10 +119,11 @@ class Tally:
 
     def trait(self, name: str, column: str, value: Hashable) -> Rows:
         """The rows that have this value."""
-        if (rows := self.traits.get((name, column, value))) is None:  # type: ignore[call-overload]
+        rows = self.traits.get((name, column, value))  # type: ignore[call-overload]  # a bare tuple is made faster
+        if rows is None:
             self._values[name, column] += 1
-            topic = Topic(name, column, value if self._values[name, column] <= MOST_VALUES else OTHER)
-            rows = self.traits.setdefault(topic, Rows())
+            trait = Trait(name, column, value if self._values[name, column] <= MOST_VALUES else OTHER)
+            rows = self.traits.setdefault(trait, Rows())
         return rows
 
     def merge(self, other: "Tally") -> None:
@@ -117,10 +131,10 @@ class Tally:
         self.hashes += other.hashes
         self.key_hashes += other.key_hashes
         self.sound |= other.sound
-        self.marks |= other.marks
+        self.doubtful |= other.doubtful
         self.crashed |= other.crashed
         self.stops += other.stops
-        for topic, rows in other.faults.items():
-            self.faults.setdefault(topic, Rows()).merge(rows)
-        for topic, rows in sorted(other.traits.items(), key=lambda item: -item[1].count):
-            self.trait(*topic).merge(rows)
+        for fault, rows in other.faults.items():
+            self.faults.setdefault(fault, Rows()).merge(rows)
+        for trait, rows in sorted(other.traits.items(), key=lambda item: -item[1].count):
+            self.trait(*trait).merge(rows)

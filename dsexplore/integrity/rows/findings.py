@@ -1,14 +1,16 @@
 """From the tallies of the rows to findings. Many of one kind fold into a count with examples."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsexplore.base import codes
-from dsexplore.base.codes import Severity
+from dsexplore.base.aliases import Value
+from dsexplore.base.codes import Code, Severity
 from dsexplore.base.units import counted, listed
 from dsexplore.data.summary import share_text, trait_text
 from dsexplore.integrity.rows.check import Scanned
@@ -16,28 +18,37 @@ from dsexplore.integrity.rows.children import name_of
 from dsexplore.integrity.rows.counts import FOLD, OTHER, Example, Rows, Tally
 from dsexplore.report.findings import Finding
 
-RARE, LEAST_ROWS = 0.1, 5  # a column is near-uniform if at most this share of it differs, or one row of so many
+# A column is near-uniform if at most this share of it differs, or one row of so many.
+RARE = 0.1
+LEAST_ROWS = 5
 OPTIONAL = 0.25  # a text that is empty more often is meant to be
 SHOWN = 3
 KINDS = {"image": "an image", "array": "a list", "number": "a number", "boolean": "a boolean", "object": "an object"}
+RowsByValue: TypeAlias = dict[Hashable, Rows]
+Traits: TypeAlias = dict[tuple[str, str], RowsByValue]  # by the name of a trait, and a column
+
+
+class _Wording(NamedTuple):
+    in_common: str  # what many such rows have
+    fix: str
+
+
 SKIP = "Mend or remove it, or skip it with the export."
-# By code: what many such rows have in common, and what to do.
-WORDS = {
-    codes.UNDECODABLE: ("cannot be decoded", SKIP),
-    codes.MISSING_FILE: ("name a file that is absent", "Copy the file, or remove its row."),
-    codes.NON_FINITE: (
-        "hold NaN or infinity",
-        "One such value makes the loss NaN. Fill it, or skip it with the export.",
+WORDING = {
+    codes.UNDECODABLE: _Wording("cannot be decoded", SKIP),
+    codes.MISSING_FILE: _Wording("name a file that is absent", "Copy the file, or remove its row."),
+    codes.NON_FINITE: _Wording(
+        "hold NaN or infinity", "One such value makes the loss NaN. Fill it, or skip it with the export."
     ),
-    codes.EMPTY_VALUE: ("have an empty value", "Fill it, or skip the row."),
-    codes.BAD_LINE: ("do not parse", SKIP),
-    codes.WRONG_ENCODING: ("are in another encoding", SKIP),
-    codes.ODD_SAMPLE: ("are unlike the rest", "A batch with it may not stack. Convert it in the loader, or remove it."),
-    codes.TYPE_CHANGE: (
-        "",
-        "pyarrow refuses such a file, and `datasets` may retype the column. Give the field one type.",
+    codes.EMPTY_VALUE: _Wording("have an empty value", "Fill it, or skip the row."),
+    codes.BAD_LINE: _Wording("do not parse", SKIP),
+    codes.WRONG_ENCODING: _Wording("are in another encoding", SKIP),
+    codes.ODD_SAMPLE: _Wording(
+        "are unlike the rest", "A batch with it may not stack. Convert it in the loader, or remove it."
     ),
-    codes.SPLIT_OVERLAP: ("are also in another split", "Scores on it flatter the model. Remove it from one split."),
+    codes.SPLIT_OVERLAP: _Wording(
+        "are also in another split", "Scores on it flatter the model. Remove it from one split."
+    ),
 }
 
 
@@ -45,41 +56,49 @@ WORDS = {
 class _Case:
     """Rows that one finding could speak of. An example's `cause` is complete: "image is NaN"."""
 
-    code: str
-    severity: Severity
+    code: Code
     rows: list[int]
     examples: list[Example]
     column: str
+    may_be_meant: bool = False  # which makes a warning of an error
 
     @classmethod
-    def of(cls, code: str, severity: Severity, rows: Rows, column: str, cause: str) -> "_Case":
-        """In `cause`, a NUL stands for what each example says itself."""
-        examples = [each._replace(cause=cause.replace("\0", each.cause)) for each in rows.examples]
-        return cls(code, severity, rows.numbers(), examples, column)
+    def of(cls, code: Code, rows: Rows, column: str, cause: str, may_be_meant: bool = False) -> "_Case":
+        """Of rows that all have one cause."""
+        return cls(code, rows.numbers(), [each._replace(cause=cause) for each in rows.examples], column, may_be_meant)
+
+    @property
+    def severity(self) -> Severity:
+        return "warning" if self.may_be_meant else codes.TABLE[self.code].severity
 
 
 def row_findings(scanned: Scanned) -> list[Finding]:
     """The findings. It also fills `scanned.errors`."""
-    findings = []
-    for split, tally in scanned.tallies.items():
-        where = f" of {split}" if len(scanned.layout.by_split) > 1 else ""
-        columns: dict[tuple[str, str], dict[Any, Rows]] = defaultdict(dict)
-        for (name, column, value), rows in tally.traits.items():
-            columns[name, column][value] = rows
-        cases = [*_faults(tally, columns), *_oddities(columns), *_overlaps(scanned, split)]
-        groups = defaultdict(list)
-        for case in cases:
-            groups[case.code, case.severity].append(case)
-        findings += [finding for group in groups.values() for finding in _folded(group, tally.rows, split, where)]
-        scanned.errors[split] = {}
-        for path, finding in _type_changes(columns, split, where):
-            findings.append(finding)
-            scanned.errors[split] |= dict.fromkeys(finding.rows, path)
-        findings += _unchecked(scanned, split, where)
-        for case in cases:
-            if case.severity == "error":
-                scanned.errors[split] |= dict.fromkeys(case.rows, case.column)
+    findings = [finding for split in scanned.tallies for finding in _of_split(scanned, split)]
     return sorted(findings, key=lambda each: (each.row is None, str(each.split), each.row or 0))
+
+
+def _of_split(scanned: Scanned, split: str | None) -> list[Finding]:
+    tally = scanned.tallies[split]
+    where = f" of {split}" if len(scanned.layout.by_split) > 1 else ""
+    traits: Traits = defaultdict(dict)
+    for (name, column, value), rows in tally.traits.items():
+        traits[name, column][value] = rows
+    cases = [*_faults(tally, traits), *_oddities(traits), *_overlaps(scanned, split)]
+    groups = defaultdict(list)
+    for case in cases:
+        groups[case.code, case.severity].append(case)
+    findings = [finding for group in groups.values() for finding in _folded(group, tally.rows, split, where)]
+    errors: dict[int, str] = {}
+    for (name, path), types in traits.items():
+        if name == "type" and len(types) > 1:
+            findings.append(_type_change(path, types, split, where))
+            errors |= dict.fromkeys(findings[-1].rows, path)
+    for case in cases:
+        if case.severity == "error":
+            errors |= dict.fromkeys(case.rows, case.column)
+    scanned.errors[split] = errors
+    return [*findings, *_unchecked(scanned, split, where)]
 
 
 def _called(column: str) -> str:
@@ -87,67 +106,109 @@ def _called(column: str) -> str:
     return f"column {column}" if column.isdecimal() else column or "it"
 
 
-def _faults(tally: Tally, columns: dict[tuple[str, str], dict[Any, Rows]]) -> Iterator[_Case]:
-    for (code, column, _), rows in tally.faults.items():
-        total = sum(each.count for each in columns.get(("kind", column), {}).values())
-        is_optional = code == "empty-text" and rows.count > max(1, OPTIONAL * total)
-        code = codes.EMPTY_VALUE if code == "empty-text" else code
-        yield _Case.of(code, "warning" if is_optional else "error", rows, column, f"{_called(column)} \0")
+def _count(values: RowsByValue) -> int:
+    return sum(rows.count for rows in values.values())
 
 
-def _oddities(columns: dict[tuple[str, str], dict[Any, Rows]]) -> Iterator[_Case]:
-    for (name, key), values in columns.items():
-        column = _called(key)
-        total = sum(rows.count for rows in values.values())
-        usual = max(values, key=lambda value: values[value].count)
-        share = share_text(values[usual].count, total)
-        is_uniform = total >= LEAST_ROWS and total - values[usual].count <= max(1, RARE * total)
-        for value, rows in values.items() if name != "type" and usual not in (OTHER, "null") else ():
-            if value == usual:
+def _faults(tally: Tally, traits: Traits) -> Iterator[_Case]:
+    for fault, rows in tally.faults.items():
+        total = _count(traits.get(("kind", fault.column), {}))
+        is_optional = fault.is_empty_text and rows.count > max(1, OPTIONAL * total)
+        # The cause of a row that could not be read, which has a fix of its own, is said of its file.
+        examples = [
+            each if each.fix else each._replace(cause=f"{_called(fault.column)} {each.cause}") for each in rows.examples
+        ]
+        yield _Case(fault.code, rows.numbers(), examples, fault.column, may_be_meant=is_optional)
+
+
+class _Usual(NamedTuple):
+    """The commonest value of one trait in one column."""
+
+    column: str
+    value: Value
+    share: str
+    is_uniform: bool
+
+
+def _oddities(traits: Traits) -> Iterator[_Case]:
+    for (name, column), values in traits.items():
+        usual = _usual(column, values)
+        if name == "type" or usual.value in (OTHER, "null"):
+            continue
+        for value, rows in values.items():
+            if value == usual.value:
                 continue
-            if name == "kind" and value == "bytes" and usual in ("image", "audio"):
-                cause = f"{column} is no {usual}, as {share} of the rows are"
-                yield _Case.of(codes.UNDECODABLE, "error", rows, key, cause)
-            elif not is_uniform:
-                continue
-            elif name == "kind" and value == "null":
-                severity: Severity = "error" if usual in ("text", "image", "audio") else "warning"
-                cause = f"{column} has no value, though {share} of the rows do"
-                yield _Case.of(codes.EMPTY_VALUE, severity, rows, key, cause)
-            elif name == "fields":
-                if value != OTHER and (absent := listed(sorted(usual - value))):
-                    cause = f"it lacks {absent}, which {share} of the rows have"
-                    yield _Case.of(codes.ODD_SAMPLE, "warning", rows, key, cause)
-            elif name != "kind":
-                own, others = (
-                    "unlike the rest" if each == OTHER else trait_text(name, each) for each in (value, usual)
-                )
-                cause = f"the {name.replace('channels', 'layout')} of {column} is {own}, where {share} are {others}"
-                yield _Case.of(codes.ODD_SAMPLE, "warning", rows, key, cause)
-            elif ("type", key) not in columns:
-                cause = f"{column} is {KINDS.get(value, value)}, where {share} are {KINDS.get(usual, usual)}"
-                yield _Case.of(codes.ODD_SAMPLE, "warning", rows, key, cause)
+            if name == "kind":
+                case = _odd_kind(value, rows, usual, has_types=("type", column) in traits)
+            else:
+                case = _odd_trait(name, value, rows, usual)
+            if case is not None:
+                yield case
+
+
+def _usual(column: str, values: RowsByValue) -> _Usual:
+    total = _count(values)
+    value = max(values, key=lambda each: values[each].count)
+    count = values[value].count
+    is_uniform = total >= LEAST_ROWS and total - count <= max(1, RARE * total)
+    return _Usual(column, value, share_text(count, total), is_uniform)
+
+
+def _odd_kind(kind: Value, rows: Rows, usual: _Usual, has_types: bool) -> _Case | None:
+    """In a column that `has_types`, another kind is a change of type, and has that finding."""
+    called = _called(usual.column)
+    if kind == "bytes" and usual.value in ("image", "audio"):
+        cause = f"{called} is no {usual.value}, as {usual.share} of the rows are"
+        return _Case.of(codes.UNDECODABLE, rows, usual.column, cause)
+    if not usual.is_uniform:
+        return None
+    if kind == "null":
+        cause = f"{called} has no value, though {usual.share} of the rows do"
+        is_content = usual.value in ("text", "image", "audio")
+        return _Case.of(codes.EMPTY_VALUE, rows, usual.column, cause, may_be_meant=not is_content)
+    if has_types:
+        return None
+    cause = f"{called} is {KINDS.get(kind, kind)}, where {usual.share} are {KINDS.get(usual.value, usual.value)}"
+    return _Case.of(codes.ODD_SAMPLE, rows, usual.column, cause)
+
+
+def _odd_trait(name: str, value: Value, rows: Rows, usual: _Usual) -> _Case | None:
+    if not usual.is_uniform:
+        return None
+    if name == "fields":
+        absent = "" if value == OTHER else listed(sorted(usual.value - value))
+        if not absent:
+            return None
+        cause = f"it lacks {absent}, which {usual.share} of the rows have"
+    else:
+        trait = "layout" if name == "channels" else name
+        own = "unlike the rest" if value == OTHER else trait_text(name, value)
+        others = trait_text(name, usual.value)
+        cause = f"the {trait} of {_called(usual.column)} is {own}, where {usual.share} are {others}"
+    return _Case.of(codes.ODD_SAMPLE, rows, usual.column, cause)
 
 
 def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
     """The rows of a split that a split before it has too. The training split is the first."""
-
-    def pairs(name: str | None) -> Any:
-        found = np.frombuffer(scanned.tallies[name].hashes, np.int64).reshape(-1, 2)
-        return found[np.argsort(found[:, 0])]
-
     order = sorted(scanned.tallies, key=lambda name: name != "train")
     for other in order[: order.index(split)]:
-        own = pairs(split)
-        theirs = pairs(other)
-        if len(shared := own[np.isin(own[:, 1], theirs[:, 1])]):
-            examples = []
-            for row, digest in shared[: FOLD if len(shared) <= FOLD else SHOWN].tolist():
-                twin = int(theirs[theirs[:, 1] == digest][0, 0])
-                key = name_of(*scanned.locate(other, twin))[0]
-                cause = f"it equals row {twin:,}{f' ({key})' if key else ''} of {other}"
-                examples.append(Example(row, *name_of(*scanned.locate(split, row)), 0, cause))
-            yield _Case(codes.SPLIT_OVERLAP, "warning", shared[:, 0].tolist(), examples, "")
+        own = _rows_and_digests(scanned.tallies[split])
+        theirs = _rows_and_digests(scanned.tallies[other])
+        shared = own[np.isin(own[:, 1], theirs[:, 1])]
+        examples = []
+        for row, digest in shared[: FOLD if len(shared) <= FOLD else SHOWN].tolist():
+            twin = int(theirs[theirs[:, 1] == digest][0, 0])
+            twin_key, _ = name_of(*scanned.locate(other, twin))
+            cause = f"it equals row {twin:,}{f' ({twin_key})' if twin_key else ''} of {other}"
+            key, path = name_of(*scanned.locate(split, row))
+            examples.append(Example(row, key, path, cause=cause))
+        if examples:
+            yield _Case(codes.SPLIT_OVERLAP, shared[:, 0].tolist(), examples, "")
+
+
+def _rows_and_digests(tally: Tally) -> NDArray[np.int64]:
+    pairs = np.frombuffer(tally.hashes, np.int64).reshape(-1, 2)
+    return pairs[np.argsort(pairs[:, 0])]
 
 
 def _named(example: Example, where: str) -> str:
@@ -158,73 +219,69 @@ def _named(example: Example, where: str) -> str:
 
 
 def _told(example: Example, where: str) -> str:
-    code = f", at {example.code_line}" if example.code_line else ""
     if example.fix:  # the row could not be read, and its error says it all
-        return f"{example.row:,}{where}: {example.path} {example.cause.removeprefix('it ')}{code}"
-    return f"{_named(example, where)}: {example.cause}"
+        code = f", at {example.code_line}" if example.code_line else ""
+        return f"Row {example.row:,}{where}: {example.path} {example.cause}{code}."
+    return f"Row {_named(example, where)}: {example.cause}."
 
 
-def _folded(cases: list[_Case], total: int, split: str | None, where: str) -> Iterator[Finding]:
+def _one_example_a_row(cases: list[_Case]) -> list[Example]:
+    """In the order of the rows, each with its first few causes."""
+    by_row = defaultdict(list)
+    for case in cases:
+        for example in case.examples:
+            by_row[example.row].append(example)
+    return [own[0]._replace(cause="; ".join(each.cause for each in own[:SHOWN])) for _, own in sorted(by_row.items())]
+
+
+def _folded(cases: list[_Case], total: int, split: str | None, where: str) -> list[Finding]:
+    """The findings for the cases of one code and severity: one a row, or one for all where they are many."""
     code = cases[0].code
-    severity = cases[0].severity
-    examples: dict[int, Example] = {}
-    for each in sorted((each for case in cases for each in case.examples), key=lambda each: each.row):
-        before = examples.get(each.row)
-        is_short = before and before.cause.count(";") < SHOWN - 1
-        examples[each.row] = (
-            before._replace(cause=f"{before.cause}; {each.cause}") if before and is_short else before or each
-        )
     rows = tuple(sorted({row for case in cases for row in case.rows}))
-    first = next(iter(examples.values()))
-    common, fix = WORDS.get(code, (f"have the fault {code}", "Copy the file again."))
-    if severity == "warning" and len(rows) > max(1, OPTIONAL * total) and code == codes.EMPTY_VALUE:
+    examples = _one_example_a_row(cases)
+    in_common, fix = WORDING.get(code, _Wording(f"have the fault {code}", "Copy the file again."))
+    if cases[0].may_be_meant and len(rows) > max(1, OPTIONAL * total):
         fix = "So many may be meant to be empty, and the export leaves them in."
-    if len(rows) <= FOLD and rows == tuple(examples):
-        for each in examples.values():
-            message = f"Row {_told(each, where)}."
-            yield Finding(code, severity, message, each.fix or fix, each.path, each.row, **_fields(each, split))
-        return
-    told = " ".join(f"Row {_told(each, '')}." for each in list(examples.values())[:SHOWN])
-    message = f"{len(rows):,} of {counted(total, 'row')}{where} {common}. {told}"
-    yield Finding(code, severity, message, first.fix or fix, first.path, first.row, **_fields(first, split, rows))
+
+    def finding(message: str, example: Example, own_rows: tuple[int, ...]) -> Finding:
+        place = _place(example, split, own_rows)
+        return Finding.of(code, message, example.fix or fix, severity=cases[0].severity, **place)
+
+    if len(rows) <= FOLD and len(rows) == len(examples):
+        return [finding(_told(each, where), each, (each.row,)) for each in examples]
+    told = " ".join(_told(each, "") for each in examples[:SHOWN])
+    return [finding(f"{len(rows):,} of {counted(total, 'row')}{where} {in_common}. {told}", examples[0], rows)]
 
 
-def _fields(example: Example, split: str | None, rows: tuple[int, ...] = ()) -> dict[str, Any]:
-    return {"key": example.key, "split": split, "rows": rows or (example.row,)}
+def _place(example: Example, split: str | None, rows: tuple[int, ...]) -> dict[str, Value]:
+    """The fields of a finding that say where it lies."""
+    return {"path": example.path, "row": example.row, "key": example.key, "split": split, "rows": rows}
 
 
-def _type_changes(
-    columns: dict[tuple[str, str], dict[Any, Rows]], split: str | None, where: str
-) -> Iterator[tuple[str, Finding]]:
+def _type_change(path: str, types: RowsByValue, split: str | None, where: str) -> Finding:
     """The rows at fault are those unlike the first, unless the first are themselves the rare ones."""
-    changed = [(path, types) for (name, path), types in columns.items() if name == "type" and len(types) > 1]
-    for path, types in changed:
-        first, second, *_ = sorted(types, key=lambda kind: types[kind].examples[0].row)
-        total = sum(rows.count for rows in types.values())
-        usual = first if types[first].count > RARE * total else max(types, key=lambda kind: types[kind].count)
-        odd = tuple(sorted({row for kind, rows in types.items() if kind != usual for row in rows.numbers()}))
-        example = types[second].examples[0]
-        since = types[first].examples[0].row
-        counts = listed(f"{kind} in {counted(rows.count, 'row')}" for kind, rows in types.items())
-        before = "beside" if since == example.row else "after"
-        message = (
-            f"Row {_named(example, where)}: {path} is {second}, {before} {first} in row {since:,}. It is {counts}."
-        )
-        fix = WORDS[codes.TYPE_CHANGE][1]
-        fields = _fields(example, split, odd)
-        yield path, Finding(codes.TYPE_CHANGE, "error", message, fix, example.path, example.row, **fields)
+    first, second, *_ = sorted(types, key=lambda kind: types[kind].examples[0].row)
+    usual = first if types[first].count > RARE * _count(types) else max(types, key=lambda kind: types[kind].count)
+    odd = tuple(sorted({row for kind, rows in types.items() if kind != usual for row in rows.numbers()}))
+    example = types[second].examples[0]
+    since = types[first].examples[0].row
+    counts = listed(f"{kind} in {counted(rows.count, 'row')}" for kind, rows in types.items())
+    before = "beside" if since == example.row else "after"
+    message = f"Row {_named(example, where)}: {path} is {second}, {before} {first} in row {since:,}. It is {counts}."
+    fix = "pyarrow refuses such a file, and `datasets` may retype the column. Give the field one type."
+    return Finding.of(codes.TYPE_CHANGE, message, fix, **_place(example, split, odd))
 
 
 def _unchecked(scanned: Scanned, split: str | None, where: str) -> Iterator[Finding]:
     tally = scanned.tallies[split]
     expected = scanned.expected(split)
-    is_short = bool(scanned.failure) if expected is None else tally.rows < expected
+    if expected is None:
+        is_short = bool(scanned.failure)
+        rows = f"The rows after the first {tally.rows:,}"
+    else:
+        is_short = tally.rows < expected
+        rows = f"{expected - tally.rows:,} of {counted(expected, 'row')}"
     if is_short or tally.stops:
-        causes = listed((each.rstrip(".") for each in dict.fromkeys(filter(None, [*tally.stops, scanned.failure]))), 3)
-        rows = (
-            f"The rows after the first {tally.rows:,}"
-            if expected is None
-            else f"{expected - tally.rows:,} of {counted(expected, 'row')}"
-        )
+        causes = listed((each.rstrip(".") for each in dict.fromkeys([*tally.stops, scanned.failure]) if each), 3)
         message = f"{rows}{where} were not checked: {causes or 'there are fewer than were counted'}."
         yield Finding.of(codes.NOT_CHECKED, message, "Run it again, once any cause is mended.", split=split)

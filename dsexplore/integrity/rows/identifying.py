@@ -5,30 +5,36 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import groupby
-from typing import Any, NamedTuple
+from itertools import chain, groupby
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from dsexplore.base import codes
-from dsexplore.base.errors import DsexploreError
+from dsexplore.base.errors import DsexploreError, NotCheckedError
 from dsexplore.data.formats.audio import AudioReader
 from dsexplore.data.formats.base import BadRow, Row
 from dsexplore.data.formats.csv import CsvReader
 from dsexplore.data.formats.live import StreamReader
 from dsexplore.data.formats.objects import ObjectReader
-from dsexplore.integrity.recipes.bad_datasets import _bad_changes_rows
 from dsexplore.integrity.recipes.bad_digest import _bad_digest, _bad_hash
 from dsexplore.integrity.recipes.bad_files import _bad_file_digest, _bad_file_name
 from dsexplore.integrity.recipes.bad_samples import _bad_shard
+from dsexplore.integrity.rows import _internals
 from dsexplore.integrity.rows.check import Scanned
-from dsexplore.integrity.rows.identities import Identity, Mark, identity_of, listed_file, mark_of
+from dsexplore.integrity.rows.identities import Fingerprint, Identity, fingerprint_of, identity_of, listed_file
 from dsexplore.integrity.rows.scan import Piece, key_hash
 from dsexplore.media.audio import Link
 from dsexplore.media.values import Unread
 
-SOUGHT_ROWS, SOUGHT_SHARE = 1000, 0.01  # more rows than both are quicker read in one go than sought one by one
-LEAST_PATIENCE, MOST_PATIENCE = 1000, 100_000  # the rows that are read of a stream in search of a known one
+# More rows than both are quicker read in one go than sought one by one.
+SOUGHT_ROWS = 1000
+SOUGHT_SHARE = 0.01
+# The rows that are read of a stream in search of a known one.
+LEAST_PATIENCE = 1000
+MOST_PATIENCE = 100_000
+DIGESTS_A_LINE = 11
+Settings: TypeAlias = dict[str, object]  # of a recipe
 BY_NUMBER = "Use BAD_ROWS on the dataset that was checked."
 
 
@@ -36,75 +42,85 @@ class Unidentified(Exception):
     """Some bad row has nothing but its number. The text says why, and what to do."""
 
 
-class _Bad(NamedTuple):
+class _Found(NamedTuple):
+    """A bad row that was read again, with the column at fault."""
+
     split: str | None
     piece: Piece
     column: str
-    mark: Mark
+    fingerprint: Fingerprint
 
 
 @dataclass
 class Identified:
-    """`marks` are the settings of the recipe for `identity`. `keys` is empty where a key names a sound row too."""
+    """`settings` are those of the recipe for `identity`. `keys` is empty where a key names a sound row too."""
 
     identity: Identity
-    marks: dict[str, Any]
+    settings: Settings
     keys: dict[str | None, list[str]] = field(default_factory=dict)
 
 
 def identify(scanned: Scanned, repeating: set[str]) -> Identified:
     """`repeating` has the shards in which a key comes twice. Raises `Unidentified`."""
-    errors = scanned.errors
     try:
-        found = [bad for split, rows in errors.items() for bad in _marked(scanned, split, rows)]
+        found = [bad for split, rows in scanned.errors.items() for bad in _bad_rows(scanned, split, rows)]
         identity = _identity(scanned, found)
         shared = _shared_keys(scanned, found)
+        settings = _in_common(scanned)
         if identity == "files":
-            marks = _of_files(scanned, found, shared)
+            settings |= _of_files(scanned, found, shared)
         elif identity == "samples":
-            marks = _of_samples(scanned, found, repeating)
+            settings |= _of_samples(scanned, found, repeating)
         else:
-            marks = _of_contents(scanned, found)
+            settings |= _of_contents(scanned, found)
+    except NotCheckedError as error:
+        raise Unidentified(f"the steps of the stream are unknown. {error} {BY_NUMBER}") from None
     except (DsexploreError, OSError) as error:
         raise Unidentified(f"they could not be read again ({error}). Run the check again.") from None
     except KeyboardInterrupt:
         raise Unidentified("the check was interrupted. Run it again.") from None
-    keys: dict[str | None, list[str]] = {}
-    if not shared and not scanned.is_live and any(bad.mark.key for bad in found):
-        for split in errors:
-            keys[split] = sorted({bad.mark.key for bad in found if bad.split == split and bad.mark.key})
-    return Identified(identity, _in_common(scanned) | marks, keys)
+    return Identified(identity, settings, {} if shared or scanned.is_live else _keys(scanned, found))
 
 
-def _marked(scanned: Scanned, split: str | None, columns: Mapping[int, str]) -> Iterator[_Bad]:
-    """A line of JSON that does not parse is in no dataset, and so needs no mark."""
+def _keys(scanned: Scanned, found: list[_Found]) -> dict[str | None, list[str]]:
+    """By split, and empty where rows have no keys."""
+    keys = {
+        split: sorted({bad.fingerprint.key for bad in found if bad.split == split and bad.fingerprint.key})
+        for split in scanned.errors
+    }
+    return keys if any(keys.values()) else {}
+
+
+def _bad_rows(scanned: Scanned, split: str | None, columns: Mapping[int, str]) -> Iterator[_Found]:
+    """A line of JSON that does not parse is in no dataset, and so needs no fingerprint."""
     for offset, rows in groupby(sorted(columns), lambda row: scanned.locate(split, row)[0].offset):
         piece = scanned.locate(split, offset)[0]
         wanted = {row - offset: columns[row] for row in rows}
-        for column, mark in _marks_in(scanned, piece, wanted):
-            yield _Bad(split, piece, column, mark)
+        for column, fingerprint in _fingerprints_in(scanned, piece, wanted):
+            yield _Found(split, piece, column, fingerprint)
 
 
-def _marks_in(scanned: Scanned, piece: Piece, wanted: dict[int, str]) -> Iterator[tuple[str, Mark]]:
+def _fingerprints_in(scanned: Scanned, piece: Piece, wanted: dict[int, str]) -> Iterator[tuple[str, Fingerprint]]:
     shard = piece.shard
     if shard._file is not None and _is_clip(piece):
-        yield "audio", Mark(files=(("audio", Link(shard.path, shard._file.open)),))
+        yield "audio", Fingerprint(files=(("audio", Link(shard.path, shard._file.open)),))
         return
     reader = shard.reader
     if reader.runs_user_code:
         for at, column in wanted.items():
             path = listed_file(reader._source, at) if isinstance(reader, ObjectReader) else None
-            mark = Mark(files=((column, path),)) if path else scanned.tallies[piece.split].marks.get(piece.offset + at)
-            if mark is None:
+            doubtful = scanned.tallies[piece.split].doubtful
+            fingerprint = Fingerprint(files=((column, path),)) if path else doubtful.get(piece.offset + at)
+            if fingerprint is None:
                 raise Unidentified(f"row {at:,} of {shard.path} is known only by its number. {BY_NUMBER}")
-            yield column, mark
+            yield column, fingerprint
         return
     for at, row in zip(wanted, _read(piece, list(wanted)), strict=False):
         if isinstance(row, BadRow):
             row = _as_pandas_reads(piece, at, row)
         column = _faulty_column(row, wanted[at])
-        if row and (mark := mark_of(row, shard, [column])):
-            yield column, mark
+        if row and (fingerprint := fingerprint_of(row, shard, [column])):
+            yield column, fingerprint
 
 
 def _is_clip(piece: Piece) -> bool:
@@ -152,12 +168,13 @@ def _faulty_column(row: Row, path: str) -> str:
         return path
     if outer := [name for name in row if path.startswith((f"{name}.", f"{name}["))]:
         return max(outer, key=len)
-    return next((name for name, value in row.items() if isinstance(value, bytes | dict)), [*row][-1] if row else "")
+    media = (name for name, value in row.items() if isinstance(value, bytes | dict))
+    return next(media, next(reversed(row), ""))
 
 
-def _identity(scanned: Scanned, found: list[_Bad]) -> Identity:
+def _identity(scanned: Scanned, found: list[_Found]) -> Identity:
     # The files of a loaded image folder are known to torchvision and to a stream too.
-    if found and all(bad.column in dict(bad.mark.files) for bad in found) and scanned.is_live:
+    if found and all(bad.column in dict(bad.fingerprint.files) for bad in found) and scanned.is_live:
         return "files"
     places = (scanned.locate(split, row) for split, rows in scanned.errors.items() for row in rows)
     pieces = {id(piece): piece for piece, _ in places}
@@ -169,11 +186,11 @@ def _identity(scanned: Scanned, found: list[_Bad]) -> Identity:
     return identities.pop() or "contents"
 
 
-def _shared_keys(scanned: Scanned, found: list[_Bad]) -> set[tuple[str | None, str]]:
+def _shared_keys(scanned: Scanned, found: list[_Found]) -> set[tuple[str | None, str]]:
     """The keys that a sound row has too, each with its split."""
     shared = set()
     for split, tally in scanned.tallies.items():
-        own = Counter(bad.mark.key for bad in found if bad.split == split and bad.mark.key)
+        own = Counter(bad.fingerprint.key for bad in found if bad.split == split and bad.fingerprint.key)
         hashes = {key_hash(key): key for key in own}
         every = np.frombuffer(tally.key_hashes, np.int64)
         for digest, count in Counter(every[np.isin(every, list(hashes))].tolist()).items():
@@ -182,9 +199,9 @@ def _shared_keys(scanned: Scanned, found: list[_Bad]) -> set[tuple[str | None, s
     return shared
 
 
-def _sound(scanned: Scanned, split: str | None) -> list[Mark]:
+def _sound(scanned: Scanned, split: str | None) -> list[Fingerprint]:
     errors = scanned.errors[split]
-    return [mark for row, mark in sorted(scanned.tallies[split].sound.items()) if row not in errors]
+    return [fingerprint for row, fingerprint in sorted(scanned.tallies[split].sound.items()) if row not in errors]
 
 
 def _name(split: str | None) -> str:
@@ -193,19 +210,18 @@ def _name(split: str | None) -> str:
 
 def _lines(digests: Iterable[str]) -> list[str]:
     digests = sorted(set(digests))
-    return [" ".join(digests[start : start + 11]) for start in range(0, len(digests), 11)]
+    return [" ".join(digests[start : start + DIGESTS_A_LINE]) for start in range(0, len(digests), DIGESTS_A_LINE)]
 
 
-def _in_common(scanned: Scanned) -> dict[str, Any]:
-    rows = sum(tally.rows for tally in scanned.tallies.values())
+def _in_common(scanned: Scanned) -> Settings:
     known = sum(len(tally.sound) for tally in scanned.tallies.values())
-    readers = [piece.shard.reader for pieces in scanned.wholes.values() for piece in pieces if scanned.is_live]
+    readers = [piece.shard.reader for piece in scanned.pieces] if scanned.is_live else []
     streams = [reader._dataset for reader in readers if isinstance(reader, StreamReader)]
     return {
         "splits": [_name(split) for split, own in scanned.errors.items() if own],
-        "mapped": any(_bad_changes_rows(stream._ex_iterable) for stream in streams),
+        "mapped": any(map(_internals.changes_its_rows, streams)),
         # Among twenty times the usual distance between known rows, a stream in any order has one.
-        "patience": min(MOST_PATIENCE, LEAST_PATIENCE + 20 * rows // max(1, known)),
+        "patience": min(MOST_PATIENCE, LEAST_PATIENCE + 20 * scanned.rows // max(1, known)),
     }
 
 
@@ -214,20 +230,22 @@ def _absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(path)
 
 
-def _of_files(scanned: Scanned, found: list[_Bad], shared: set[tuple[str | None, str]]) -> dict[str, Any]:
+def _of_files(scanned: Scanned, found: list[_Found], shared: set[tuple[str | None, str]]) -> Settings:
     """A row with no file is in no dataset."""
     files = []
     for bad in found:
-        paths = dict(bad.mark.files)
+        paths = dict(bad.fingerprint.files)
         path = paths.get(bad.column) or next(iter(paths.values()), None)
         if path is None:
             continue
         values = {}
-        if bad.column not in paths and (bad.split, bad.mark.key) in shared:
-            values = {name: sorted(digests) for name, digests in bad.mark.values}
+        if bad.column not in paths and (bad.split, bad.fingerprint.key) in shared:
+            values = {name: sorted(digests) for name, digests in bad.fingerprint.values}
         digest = _bad_file_digest(path.opener if isinstance(path, Link) else partial(open, path, "rb"))
         files.append((_absolute(path), digest, values))
-    sound = (path for split in scanned.tallies for mark in _sound(scanned, split) for _, path in mark.files)
+    sound = (
+        path for split in scanned.tallies for fingerprint in _sound(scanned, split) for _, path in fingerprint.files
+    )
     return {
         "files": files,
         "folder": () if scanned.is_live else (os.path.join(_absolute(scanned.layout.root), ""),),
@@ -235,38 +253,59 @@ def _of_files(scanned: Scanned, found: list[_Bad], shared: set[tuple[str | None,
     }
 
 
-def _of_samples(scanned: Scanned, found: list[_Bad], repeating: set[str]) -> dict[str, Any]:
+def _of_samples(scanned: Scanned, found: list[_Found], repeating: set[str]) -> Settings:
     samples = []
     for bad in found:
-        place, _, name = bad.mark.shard
-        samples.append((bad.mark.key, place, name, bad.piece.shard.path in repeating, dict(bad.mark.members)))
-    folders = {_bad_shard(piece.shard.path)[1] for pieces in scanned.wholes.values() for piece in pieces}
-    return {"samples": samples, "folders": sorted(folders | {bad.mark.shard[1] for bad in found})}
+        place, _, name = bad.fingerprint.shard
+        samples.append(
+            (bad.fingerprint.key, place, name, bad.piece.shard.path in repeating, dict(bad.fingerprint.members))
+        )
+    folders = {_bad_shard(piece.shard.path)[1] for piece in scanned.pieces}
+    return {"samples": samples, "folders": sorted(folders | {bad.fingerprint.shard[1] for bad in found})}
 
 
-def _of_contents(scanned: Scanned, found: list[_Bad]) -> dict[str, Any]:
+def _of_contents(scanned: Scanned, found: list[_Found]) -> Settings:
     sound = {split: _sound(scanned, split) for split in scanned.tallies}
-    marks = [bad.mark for bad in found] + [mark for own in sound.values() for mark in own]
-    columns = list(dict.fromkeys(name for names in dict.fromkeys(mark.columns for mark in marks) for name in names))
-    rows = {digest for bad in found for digest in bad.mark.rows}
-    values: dict[str, set[str]] = defaultdict(set)
-    for bad in found:
-        for name, digests in bad.mark.values:
-            values[name] |= digests
+    columns = _columns(chain((bad.fingerprint for bad in found), *sound.values()))
+    rows = _row_digests(bad.fingerprint for bad in found)
+    values = _faulty_values(found)
     from_csv = any(piece.shard.reader.kind == "csv" for pieces in scanned.wholes.values() for piece in pieces[:1])
     if from_csv and values and len(columns) > 1:  # pandas makes a row of nulls of a line like ",,", which is no row
         next(iter(values.values())).add(_bad_digest(None))
         rows.add(_bad_digest({}))
-    counts = Counter(bad.split for bad in found)
-    sizes = {
-        _name(split): (tally.rows - len(scanned.errors[split]) + counts[split], counts[split])
-        for split, tally in scanned.tallies.items()
-    }
     return {
         "from_csv": from_csv,
         "columns": columns,
-        "sizes": sizes,
+        "sizes": _sizes(scanned, found),
         "values": {name: _lines(digests) for name, digests in values.items()},
         "rows": _lines(rows),
-        "sound": {_name(split): _lines(each for mark in own for each in mark.rows) for split, own in sound.items()},
+        "sound": {_name(split): _lines(_row_digests(own)) for split, own in sound.items()},
+    }
+
+
+def _columns(fingerprints: Iterable[Fingerprint]) -> list[str]:
+    """Those of all these rows, in the order in which they come."""
+    schemas = dict.fromkeys(each.columns for each in fingerprints)
+    return list(dict.fromkeys(name for names in schemas for name in names))
+
+
+def _row_digests(fingerprints: Iterable[Fingerprint]) -> set[str]:
+    return {digest for each in fingerprints for digest in each.rows}
+
+
+def _faulty_values(found: list[_Found]) -> dict[str, set[str]]:
+    """Their digests, by column."""
+    values: dict[str, set[str]] = defaultdict(set)
+    for bad in found:
+        for name, digests in bad.fingerprint.values:
+            values[name] |= digests
+    return values
+
+
+def _sizes(scanned: Scanned, found: list[_Found]) -> dict[str, tuple[int, int]]:
+    """For each split, the rows that a library loads of it, and how many of those are bad."""
+    counts = Counter(bad.split for bad in found)
+    return {
+        _name(split): (tally.rows - len(scanned.errors[split]) + counts[split], counts[split])
+        for split, tally in scanned.tallies.items()
     }
