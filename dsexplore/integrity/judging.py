@@ -34,7 +34,7 @@ class SplitResult:
 class _FullRows(NamedTuple):
     """The rows that a damaged shard had when it was whole."""
 
-    count: int | None
+    rows: int | None
     is_exact: bool
 
 
@@ -57,8 +57,8 @@ def judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitResu
             findings += _remarks(shard)
             continue
         full = usual if stated_rows is None else _FullRows(stated_rows, is_exact=True)
-        findings.append(damage_finding(damage, shard.found.rows, full.count, layout, about=not full.is_exact))
-        rows_left_out += max(shard.found.rows, full.count or 0)
+        findings.append(damage_finding(damage, shard.found.rows, full.rows, layout, about=not full.is_exact))
+        rows_left_out += max(shard.found.rows, full.rows or 0)
         is_exact &= full.is_exact
     findings += webdataset.slow_or_large(sound)
     if len(sound) == len(shards):

@@ -10,7 +10,7 @@ import transformers as hf
 from IPython.core.interactiveshell import InteractiveShell
 
 import dsexplore as dx
-from tests.support import ROOT, codes, finding, run_python
+from tests.support import ROOT, codes, finding, run_python, slow, stack
 from tests.trainer.trainers import (
     END,
     FORMS,
@@ -32,6 +32,7 @@ from tests.trainer.trainers import (
     with_row,
 )
 
+pytestmark = slow
 CASE = ["columns-dropped", "no-loss", "warmup-exceeds-steps"]
 
 
@@ -75,6 +76,7 @@ def test_the_case_on_each_kind_of_dataset(form):
 needs_stances = pytest.mark.skipif(not hasattr(torch.compiler, "set_stance"), reason="training would really compile")
 
 
+@stack
 def test_the_case_behind_peft():
     goes_round(case(model=lora(gpt2())))
 
@@ -129,6 +131,7 @@ def test_a_collator_that_reads_with_get_trains_on_nothing_in_silence():
 
 
 @needs_stances
+@stack
 def test_compile_hides_the_signature_and_the_labels():
     def make():
         dataset = tokenised(labels=parity).add_column("text", ["a"] * 16)

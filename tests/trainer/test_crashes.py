@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 
 import dsexplore as dx
-from tests.support import codes
+from tests.support import codes, slow
 from tests.trainer.trainers import (
     FULL,
     MOODS,
@@ -35,6 +35,8 @@ from tests.trainer.trainers import (
     trainer,
     with_row,
 )
+
+pytestmark = slow
 
 
 class OldLoss(hf.Trainer):

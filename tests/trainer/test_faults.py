@@ -1,4 +1,4 @@
-"""Each finding, and that a real Trainer really suffers its fault. The healthy twins are in test_check_trainer_healthy."""
+"""Each finding, and that a real Trainer really suffers its fault. The healthy twins are in test_healthy.py."""
 
 import inspect
 
@@ -8,7 +8,7 @@ import torch
 import transformers as hf
 
 import dsexplore as dx
-from tests.support import codes, finding
+from tests.support import codes, finding, slow
 from tests.trainer.trainers import (
     END,
     FULL,
@@ -38,6 +38,8 @@ from tests.trainer.trainers import (
     trainer,
     with_row,
 )
+
+pytestmark = slow
 
 
 def masks_prompts_and_ends(rows):
@@ -203,7 +205,7 @@ def test_the_warmup_against_the_real_learning_rate(arguments):
     report = dx.check(target)
     target.train()
     peak = max(entry.get("learning_rate", 0) for entry in target.state.log_history)
-    assert codes(report) == ["warmup-exceeds-steps"] * (peak < target.args.learning_rate)
+    assert codes(report) == (["warmup-exceeds-steps"] if peak < target.args.learning_rate else [])
     assert report.ok == (peak > 0)
     assert not (report.findings and peak) or f"only {peak:.2g}," in report.findings[0].message
 
@@ -221,7 +223,7 @@ def test_a_loss_that_is_not_finite():
 def names_the_line(found, function, text):
     lines, first = inspect.getsourcelines(function)
     number = first + next(at for at, line in enumerate(lines) if text in line)
-    return f"test_check_trainer_faults.py, line {number}, in {function.__name__}: `" in found.message
+    return f"test_faults.py, line {number}, in {function.__name__}: `" in found.message
 
 
 def test_an_exception_names_its_stage_row_and_line():

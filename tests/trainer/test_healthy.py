@@ -14,7 +14,7 @@ import transformers as hf
 from torch.nn.functional import cross_entropy
 
 import dsexplore as dx
-from tests.support import codes
+from tests.support import codes, slow, stack
 from tests.trainer.trainers import (
     END,
     FORMS,
@@ -43,6 +43,7 @@ from tests.trainer.trainers import (
     with_row,
 )
 
+pytestmark = slow
 ENDED = {"end": " <end>"}
 
 
@@ -317,6 +318,7 @@ def restless():
     return trainer(bert(hf.BertForMaskedLM), dataset, collate, max_steps=6)
 
 
+@stack
 def test_training_is_the_same_with_and_without_a_check():
     (plain := restless()).train()
     checked = restless()

@@ -14,9 +14,10 @@ import torch
 
 import dsexplore as dx
 from dsexplore.trainer import arrays
-from tests.support import MIB, linux_only
-from tests.trainer.trainers import END, case, causal, first_batch, gpt2, quickly, tokenised, trainer  # noqa: F401
+from tests.support import MIB, linux_only, slow, stack
+from tests.trainer.trainers import END, case, causal, first_batch, gpt2, tokenised, trainer
 
+pytestmark = [slow, stack]
 WIDTH = 200  # a weight of this width is too large to be saved ahead
 
 

@@ -1,12 +1,10 @@
 """Tiny models, a tokenizer and rows, for the tests of `check_trainer`. Nothing is downloaded."""
 
-import gc
 import random
 import tempfile
 import textwrap
 
 import datasets
-import pytest
 import tokenizers
 import torch
 import transformers as hf
@@ -15,17 +13,7 @@ WORDS = [f"w{number}" for number in range(60)]
 END, PAD, MASK = 0, 1, 2
 VOCABULARY = len(WORDS) + 4
 FOLDER = tempfile.TemporaryDirectory()
-
-
-@pytest.fixture(autouse=True)
-def quickly():
-    """Each `train()` collects garbage several times, which takes far longer than these models do."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    gc.freeze()
-    yield
-    gc.unfreeze()
-    torch.set_num_threads(threads)
+QUIET = {"report_to": [], "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "use_cpu": True}
 
 
 def tokenizer(pad="<pad>"):
@@ -92,10 +80,9 @@ def bart(kind=hf.BartForConditionalGeneration):
 
 
 def trainer(model, dataset, collator=None, *, evaluate=None, kind=hf.Trainer, extras=None, **arguments):
-    quiet = {"report_to": [], "save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "use_cpu": True}
     usual = {"per_device_train_batch_size": 4, "per_device_eval_batch_size": 4, "num_train_epochs": 1}
     options = hf.Seq2SeqTrainingArguments if issubclass(kind, hf.Seq2SeqTrainer) else hf.TrainingArguments
-    args = options(FOLDER.name, **quiet | usual | arguments)
+    args = options(FOLDER.name, **QUIET | usual | arguments)
     return kind(model, args, collator, train_dataset=dataset, eval_dataset=evaluate, **extras or {})
 
 

@@ -67,7 +67,8 @@ class Rows:
     def pack(self) -> None:
         """For the runs of one scan, which rise and lie close together."""
         if len(self.bounds) > 2 * FEW_RUNS:
-            lengths = np.diff(np.frombuffer(self.bounds, np.int64))
+            bounds = np.frombuffer(self.bounds, np.int64)
+            lengths = bounds[1:] - bounds[:-1]
             bits = np.repeat(np.arange(len(lengths)) % 2 == 0, lengths)
             self.packed.append((self.bounds[0], zlib.compress(np.packbits(bits).tobytes(), 1)))
             self.bounds = array("q")

@@ -1,0 +1,112 @@
+"""The trainers of trl, which prepare their own rows and compute their own losses."""
+
+import datasets
+import pytest
+import transformers as hf
+
+import dsexplore as dx
+from tests.support import codes, finding, slow, stack
+from tests.trainer.trainers import FOLDER, QUIET, VOCABULARY, bert, learns, texts, tokenizer
+
+trl = pytest.importorskip("trl")
+pytestmark = [slow, stack]
+
+TEMPLATE = (
+    "{% for turn in messages %}{{ 'w0' if turn.role == 'user' else 'w1' }} {{ turn.content }} <end> {% endfor %}"
+    "{% if add_generation_prompt %}w1 {% endif %}"
+)
+
+
+def llama(**options):
+    return bert(hf.LlamaForCausalLM, **{"max_position_embeddings": 64} | options)
+
+
+def words():
+    chatting = tokenizer()
+    chatting.chat_template = TEMPLATE
+    return chatting
+
+
+def turns(role, seed):
+    return [[{"role": role, "content": text}] for text in texts(8, seed=seed)]
+
+
+def sft(columns, model=None, **arguments):
+    args = trl.SFTConfig(FOLDER.name, per_device_train_batch_size=4, max_steps=2, bf16=False, **QUIET, **arguments)
+    dataset = datasets.Dataset.from_dict(columns)
+    return trl.SFTTrainer(model or llama(), args, train_dataset=dataset, processing_class=words())
+
+
+def dpo(columns, make_model=llama, **arguments):
+    args = trl.DPOConfig(FOLDER.name, per_device_train_batch_size=4, max_steps=2, bf16=False, **QUIET, **arguments)
+    dataset = datasets.Dataset.from_dict(columns)
+    return trl.DPOTrainer(make_model(), make_model(), args, train_dataset=dataset, processing_class=words())
+
+
+def narrow_llama():
+    return llama(vocab_size=VOCABULARY - 30)
+
+
+ROWS = {
+    "text": {"text": texts(8, " ")},
+    "conversations": {"messages": [a + b for a, b in zip(turns("user", 0), turns("assistant", 1), strict=True)]},
+    "prompts and completions": {"prompt": turns("user", 0), "completion": turns("assistant", 1)},
+}
+PREFERENCES = {
+    "text": {"prompt": texts(8, " "), "chosen": texts(8, " ", seed=1), "rejected": texts(8, " ", seed=2)},
+    "conversations": {"prompt": turns("user", 0), "chosen": turns("assistant", 1), "rejected": turns("assistant", 2)},
+}
+
+
+def is_sound(target):
+    report = dx.check(target)
+    assert report.findings == [] and report.stages["training set"]["Forward pass"].startswith("loss ")
+    return learns(target)
+
+
+@pytest.mark.parametrize("rows", ROWS)
+def test_a_sound_sft_trainer(rows):
+    assert is_sound(sft(ROWS[rows]))
+
+
+@pytest.mark.parametrize("rows", PREFERENCES)
+def test_a_sound_dpo_trainer(rows):
+    assert is_sound(dpo(PREFERENCES[rows]))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: sft(ROWS["text"], narrow_llama()),
+        lambda: sft(ROWS["conversations"], narrow_llama()),
+        lambda: dpo(PREFERENCES["text"], narrow_llama),
+    ],
+    ids=["sft text", "sft conversations", "dpo"],
+)
+def test_the_tokenizer_of_another_model(make):
+    report = dx.check(target := make())
+    assert codes(report) == ["token-out-of-range"] and "The embedding has 34 tokens" in str(report)
+    with pytest.raises(IndexError):
+        target.train()
+
+
+def test_labels_that_are_all_masked():
+    columns = {"input_ids": [[4, 5, 6, 7]] * 8, "labels": [[-100] * 4] * 8}
+    assert finding(dx.check(sft(columns)), "all-labels-masked").severity == "error"
+
+
+def test_a_warm_up_that_outlasts_dpo():
+    report = dx.check(dpo(PREFERENCES["text"], warmup_steps=500))
+    assert codes(report) == report.fixable == ["warmup-exceeds-steps"]
+
+
+def test_the_metrics_that_trl_gathers_stay():
+    target = sft(ROWS["text"])
+    before = repr(target._metrics), target._total_train_tokens
+    assert dx.check(target).ok and (repr(target._metrics), target._total_train_tokens) == before
+
+
+@pytest.mark.xfail(reason="trl's loss is taken for the user's own, so shifted labels are not looked for", strict=True)
+def test_labels_that_are_shifted_already():
+    columns = {"input_ids": [[2, 3, 4, 5, 6]] * 8, "labels": [[3, 4, 5, 6, 0]] * 8}
+    assert codes(dx.check(sft(columns))) == ["labels-shifted"]
