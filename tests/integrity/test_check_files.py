@@ -15,7 +15,7 @@ import pytest
 import dsexplore as dx
 from dsexplore.integrity import files
 from dsexplore.storage.files import File
-from tests.support import codes, corpus_entries, finding, run_python, write_tar
+from tests.support import codes, corpus_entries, finding, run_python, slow, write_tar
 
 ROWS = 100
 VALUES = np.random.default_rng(0).uniform(1, 2, (ROWS, 250)).astype("f4")
@@ -93,6 +93,7 @@ def test_damage_is_an_error_on_exactly_its_file(tmp_path, suffix, code):
     ]
 
 
+@slow
 @pytest.mark.parametrize("entry", corpus_entries())
 def test_no_false_alarm_in_the_corpus(corpus, entry):
     real = {
@@ -210,11 +211,13 @@ def test_deep_verifies_the_checksums_of_a_format(tmp_path, suffix):
     assert [each.path for each in dx.check(tmp_path, deep=True).findings] == [path]
 
 
+@slow
 def test_a_missing_plugin(corpus):
     code = "import sys; sys.modules['hdf5plugin'] = None; import dsexplore as dx; print(repr(dx.check(sys.argv[1])))"
     assert run_python(code, corpus / "hdf5/lz4_datasets.hdf5") == "<Report: missing-plugin>"
 
 
+@slow
 @pytest.mark.parametrize("suffix", ["arrow", "feather", "parquet", "tar", "h5"])
 def test_load_intact(tmp_path, suffix):
     folder = tmp_path / "it's [$odd]"
@@ -243,6 +246,7 @@ def test_a_file_that_cannot_be_opened_leaves_the_others_checked(tmp_path):
     assert codes(dx.check(tmp_path)) == ["unreadable", "empty-file"]
 
 
+@slow
 def test_an_interrupt_or_a_broken_executor_is_not_a_pass(tmp_path, monkeypatch):
     shards(tmp_path, "tar")
     with ProcessPoolExecutor(1, initializer=os._exit, initargs=(1,)) as broken:

@@ -10,7 +10,7 @@ import pytest
 import dsexplore as dx
 from tests.data.test_sources import SPLITS, cached, numbers, saved, snapshot
 from tests.integrity.test_check_files import damaged, flipped
-from tests.support import codes, finding, run_python
+from tests.support import codes, finding, run_python, slow
 
 
 def offline(code, tmp_path):
@@ -39,6 +39,7 @@ def generated(folder):
     return folder
 
 
+@slow
 @pytest.mark.parametrize(
     ("make", "words"),
     [
@@ -64,6 +65,7 @@ def cache(tmp_path):
     return root, sorted(root.rglob("*-train-*.arrow"))
 
 
+@slow
 def test_a_cut_cache_is_named_from_any_folder_and_the_rest_loads(cache, tmp_path):
     root, shards = cache
     lost = datasets.Dataset.from_file(str(shards[1]))["n"][:]
@@ -155,6 +157,7 @@ def test_several_datasets_and_a_live_one(cache, tmp_path):
     assert codes(dx.check(live)) == ["zeroed-tail"]
 
 
+@slow
 def test_a_variable_that_was_set_too_late(tmp_path, monkeypatch):
     code = """
         import os, sys, dsexplore as dx
@@ -168,6 +171,7 @@ def test_a_variable_that_was_set_too_late(tmp_path, monkeypatch):
     assert "HF_DATASETS_CACHE" in finding(dx.check(tmp_path), "env-set-too-late").message
 
 
+@slow
 def test_a_lost_split_is_never_taken_for_another(tmp_path):
     shutil.rmtree(saved(tmp_path / "saved") / "train")
     plain = shutil.copytree(next(snapshot(tmp_path / "hub").rglob("data")), tmp_path / "plain")

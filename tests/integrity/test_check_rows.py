@@ -1,6 +1,5 @@
 """The deep check: each fault of a row, in each format, beside a healthy twin."""
 
-import faulthandler
 import io
 import json
 import os
@@ -31,7 +30,8 @@ from dsexplore.data.measurements import facts_of
 from dsexplore.integrity.rows import children as lanes
 from tests.data.test_everyday_sources import fill, picture, sound
 from tests.data.test_text import lines, save
-from tests.support import codes, finding, run_python, write_tar
+from tests.integrity.fragile import fragile
+from tests.support import codes, finding, run_python, slow, stack, write_tar
 
 ROWS, CUT, GREY = 80, 47, 71
 
@@ -78,6 +78,7 @@ def exported(report, **names):
     return names
 
 
+@slow
 @pytest.mark.parametrize("write", [as_tars, as_folder, as_parquet, as_saved, as_object])
 def test_half_a_jpeg_and_a_grey_one_in_every_format(tmp_path, write):
     source, path, key = write(tmp_path)
@@ -126,6 +127,7 @@ def test_the_quick_decoding_refuses_what_pillow_refuses(options):
     assert not facts_of(whole + bytes(5000), "image", decode=True).fault
 
 
+@slow
 def test_a_healthy_folder_and_its_twin_with_a_row_in_two_splits(tmp_path):
     report = dx.check(dx.demo.image_folder(tmp_path, rows=20), deep=True)
     assert report.findings == [] and report.verdict == "No damage in 24 rows." and exported(report)["BAD_ROWS"] == []
@@ -140,6 +142,7 @@ def test_a_healthy_folder_and_its_twin_with_a_row_in_two_splits(tmp_path):
     assert names["BAD_ROWS"] == [cut.row] and names["BAD_ROWS_BY_SPLIT"] == {"test": [], "train": [cut.row]}
 
 
+@slow
 @pytest.mark.parametrize("has_metadata", [False, True])
 def test_audio(tmp_path, has_metadata):
     clips = {f"{at:02}.wav": sound(at, samples=8000) for at in range(30)}
@@ -213,7 +216,7 @@ def test_a_type_change_is_what_pyarrow_refuses(tmp_path, values, row, bad):
 
     path = save(tmp_path, "a.jsonl", lines([{"x": value} for value in values]))
     report = dx.check(path, deep=True)
-    assert [(each.code, each.row) for each in report.findings] == [("type-change", row)] * bool(bad)
+    assert [(each.code, each.row) for each in report.findings] == ([("type-change", row)] if bad else [])
     assert f"BAD_ROWS = {bad}" in report.to_code()
     if bad:
         with pytest.raises(pa.ArrowInvalid, match="changed from"):
@@ -222,6 +225,7 @@ def test_a_type_change_is_what_pyarrow_refuses(tmp_path, values, row, bad):
         assert len(read_json(path)) == len(values)
 
 
+@slow
 def test_a_type_change_in_a_table_and_in_metadata(tmp_path):
     table = save(tmp_path, "a.csv", "n\n" + "1\n" * 1500 + "unknown\n")
     rows = [{"file_name": f"{at}.jpg", "label": label} for at, label in enumerate([1, 2, "cat"])]
@@ -244,6 +248,7 @@ def test_what_varies_by_nature_is_no_oddity_and_what_is_optional_no_error(tmp_pa
     assert "is (4,), where 98% are (3,)" in odd[4] and "lacks ids" in odd[6] and "input has no value" in odd[9]
 
 
+@slow
 def test_many_findings_fold_and_all_reach_the_export(tmp_path):
     bad = [at for at in range(3000) if at % 7 == 3]
     path = save(tmp_path, "a.csv", "t,x\n" + "".join("ragged\n" if at in bad else "a,1\n" for at in range(3000)))
@@ -287,28 +292,7 @@ def test_a_loaded_dataset_is_checked_in_its_own_order(tmp_path):
     assert found.row and np.isnan(dataset[found.row]["x"])
 
 
-def fragile(rows=100, crashes=(), hangs=(), interrupts=()):
-    """Made in a function, as a class from a notebook has to travel by value."""
-    kernel = os.getpid()
-
-    class Fragile:
-        def __len__(self):
-            return rows
-
-        def __getitem__(self, index):
-            assert os.getpid() != kernel
-            if index in crashes:
-                faulthandler.disable()
-                os.kill(os.getpid(), signal.SIGSEGV)
-            if index in interrupts:
-                os.kill(kernel, signal.SIGINT)
-            if index in hangs:
-                time.sleep(600)
-            return {"x": 1 / (index - 20), "y": np.float32("nan" if index in (40, 42) else 1)}
-
-    return Fragile()
-
-
+@slow
 def test_a_crash_costs_one_finding(system):
     before = set(psutil.Process().children(recursive=True))
     report = dx.check(fragile(crashes={41, 99}), deep=True)
@@ -328,6 +312,7 @@ def test_a_crash_costs_one_finding(system):
     assert set(psutil.Process().children(recursive=True)) <= before
 
 
+@slow
 def test_a_decoder_that_crashes_on_a_file(tmp_path, monkeypatch):
     """The children start with a Pillow whose JPEG decoder dies of one width."""
     patch = "import os; from PIL.JpegImagePlugin import JpegImageFile as J; load = J.load\n"
@@ -343,6 +328,7 @@ def test_a_decoder_that_crashes_on_a_file(tmp_path, monkeypatch):
     assert "SIGABRT" in found.message
 
 
+@slow
 def test_a_row_that_hangs(monkeypatch):
     monkeypatch.setattr(lanes, "STALL_SECONDS", 3)
     report = dx.check(fragile(10, hangs={4}), deep=True)
@@ -352,6 +338,7 @@ def test_a_row_that_hangs(monkeypatch):
     )
 
 
+@slow
 def test_an_interrupt_is_not_a_pass():
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
@@ -361,6 +348,7 @@ def test_an_interrupt_is_not_a_pass():
     assert codes(report) == ["not-checked"] and "interrupted" in str(report) and "did not finish" in report.verdict
 
 
+@slow
 def test_a_killed_check_leaves_no_file_and_no_process(tmp_path, system):
     (scratch := tmp_path / "scratch").mkdir()
     script = """if True:
@@ -401,6 +389,8 @@ def is_at_work(process):
         return False
 
 
+@stack
+@slow
 def test_an_executor_outlives_a_crash():
     with ProcessPoolExecutor(2) as pool:
         report = dx.check(fragile(1200, crashes={700}), deep=True, executor=pool)

@@ -11,7 +11,7 @@ from torch.utils.data import DataLoader
 
 import dsexplore as dx
 from dsexplore.demo.sounds import melody
-from tests.support import codes, finding, linux_only, write_tar
+from tests.support import codes, finding, linux_only, slow, write_tar
 
 NAMES = [f"{n:02}.{kind}" for n in range(30) for kind in ("cls", "left.jpg")]
 
@@ -55,7 +55,7 @@ def test_the_saving_of_flac_is_measured(tmp_path, name):
         return buffer.getvalue()
 
     report = dx.check(write_tar(tmp_path / "a.tar", {f"{n}.{name}": encoded(name, n) for n in range(4)}))
-    assert codes(report) == ["raw-audio"] * (name != "flac")
+    assert codes(report) == ([] if name == "flac" else ["raw-audio"])
     for found in report.findings:
         saving = 1 - sum(len(encoded("flac", n)) for n in range(4)) / sum(len(encoded(name, n)) for n in range(4))
         assert int(found.message.split("by ")[1].split("%")[0]) == pytest.approx(100 * saving, abs=8)
@@ -73,11 +73,13 @@ def stream(values, split, endless=False):
     return DataLoader(Stream(), 4, num_workers=2)
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize("endless", [False, True])
 @pytest.mark.parametrize(("values", "split"), [(range(50), False), (range(50), True), ([7] * 50, True)])
 def test_duplicates_and_mere_repeats(values, split, endless):
-    assert ("duplicate-samples" in codes(dx.check(stream(values, split, endless), seconds=9))) == (not split)
+    seconds = 9 if endless else 120  # an endless stream is read for a share of them, and any other to its end
+    assert ("duplicate-samples" in codes(dx.check(stream(values, split, endless), seconds=seconds))) == (not split)
 
 
 def pipeline(url, workers=2, buffer=100, **options):
@@ -85,6 +87,7 @@ def pipeline(url, workers=2, buffer=100, **options):
     return DataLoader((dataset.shuffle(buffer) if buffer else dataset).decode(), 16, num_workers=workers)
 
 
+@slow
 @linux_only
 def test_too_few_shards(tmp_path):
     url = write_shards(tmp_path, [64, 64])
@@ -97,6 +100,7 @@ def test_too_few_shards(tmp_path):
     assert codes(dx.check(wds.WebLoader(batched, batch_size=None, num_workers=3))) == ["too-few-shards"]
 
 
+@slow
 @linux_only
 def test_the_same_order_and_a_weak_shuffle(tmp_path):
     url = write_shards(tmp_path, [200] * 4, label=lambda shard, row: shard)
@@ -109,6 +113,7 @@ def test_the_same_order_and_a_weak_shuffle(tmp_path):
     assert codes(dx.check(used)) == []
 
 
+@slow
 @linux_only
 def test_ranks(tmp_path):
     def check(lengths, **options):

@@ -17,7 +17,9 @@ import pytest
 import dsexplore as dx
 from tests.data.test_text import lines
 from tests.integrity.exports import defined
-from tests.support import write_tar
+from tests.support import slow, stack, write_tar
+
+pytestmark = [slow, stack]
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,7 @@ import dsexplore as dx
 from dsexplore.cli import main
 from tests.data.test_sources import saved
 from tests.integrity.test_check_files import damaged, flipped, shards
-from tests.support import codes, linux_only
+from tests.support import codes, linux_only, slow
 
 
 @pytest.fixture
@@ -95,6 +95,7 @@ def test_a_failed_write_loses_nothing(folder, tmp_path, monkeypatch):
     assert (tmp_path / "m.json").read_text() == before and sorted(os.listdir(tmp_path)) == ["data", "m.json"]
 
 
+@slow
 def test_the_command_line(folder):
     def run(*words):
         done = subprocess.run(["dsexplore", *words], cwd=folder.parent, capture_output=True, text=True)
@@ -114,6 +115,7 @@ def test_the_command_line(folder):
     ]
 
 
+@slow
 @linux_only
 def test_a_cluster_that_loses_a_worker_midway(tmp_path):
     mark = tmp_path / "killed"

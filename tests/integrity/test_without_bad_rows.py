@@ -14,10 +14,14 @@ import webdataset as wds
 from PIL import Image
 
 import dsexplore as dx
+from dsexplore.base.optional import private
+from dsexplore.integrity.rows import _internals
 from tests.data.test_everyday_sources import fill, picture, sound
 from tests.data.test_text import lines, save
 from tests.integrity.exports import defined, skipper
-from tests.support import run_python, write_tar
+from tests.support import run_python, slow, stack, write_tar
+
+pytestmark = slow
 
 
 @pytest.fixture(autouse=True)
@@ -86,6 +90,7 @@ CHANGES = {
 }
 
 
+@stack
 @pytest.mark.parametrize("change", CHANGES)
 def test_a_dataset_in_any_order(tables, change):
     folder, names = tables
@@ -106,6 +111,7 @@ STREAMS = {
 }
 
 
+@stack
 @pytest.mark.parametrize("change", STREAMS)
 def test_a_stream_keeps_its_order(tables, change):
     folder, names = tables
@@ -114,6 +120,7 @@ def test_a_stream_keeps_its_order(tables, change):
     assert ids(names["without_bad_rows"](STREAMS[change](stream))) == expected
 
 
+@stack
 def test_a_stream_skips_before_its_own_steps_decode(tables):
     folder, names = tables
     stream = load("parquet", sorted(folder.iterdir()), streaming=True).shuffle(seed=0, buffer_size=5)
@@ -242,6 +249,15 @@ def test_objects_that_were_checked_themselves():
     assert names["BAD_ROWS"] == [9]
 
 
+def test_a_stream_whose_private_name_is_gone(monkeypatch):
+    monkeypatch.setattr(_internals, "private", lambda owner, name: private(object(), name))
+    stream = datasets.Dataset.from_dict({"x": [1.0, np.nan]}).to_iterable_dataset()
+    names = defined(dx.check(stream, deep=True))
+    assert names["BAD_ROWS"] == [1]
+    with pytest.raises(ValueError, match=r"could not be checked, as \w+ has no _ex_iterable"):
+        names["without_bad_rows"](stream)
+
+
 def test_an_unfinished_check_exports_no_partial_list():
     def rows():
         yield {"x": np.nan}
@@ -310,6 +326,7 @@ class Listing(torch.utils.data.Dataset):
         return "/".join(path.parts[path.parts.index("train") :])
 
 
+@stack
 def test_a_folder_dataset_behind_subsets(pets):
     root, report = pets
     skip = defined(report)["without_bad_rows"]
@@ -318,6 +335,7 @@ def test_a_folder_dataset_behind_subsets(pets):
     assert len(skip(subset + subset)) == 6 and subset.indices == [1, 0, 2, 3, 4]
 
 
+@stack
 def test_torchvision(pets, tmp_path):
     vision = pytest.importorskip("torchvision.datasets")
     root, report = pets
@@ -367,6 +385,7 @@ def pipeline(folder, start=""):
     return wds.WebDataset(urls, shardshuffle=2).shuffle(5).decode("pil").to_tuple("cls", "jpg")
 
 
+@stack
 def test_keys_that_repeat_over_shards(tars, tmp_path):
     folder, report = tars
     names = defined(report)

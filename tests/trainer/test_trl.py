@@ -92,7 +92,12 @@ def test_the_tokenizer_of_another_model(make):
 
 def test_labels_that_are_all_masked():
     columns = {"input_ids": [[4, 5, 6, 7]] * 8, "labels": [[-100] * 4] * 8}
-    assert finding(dx.check(sft(columns)), "all-labels-masked").severity == "error"
+    assert finding(dx.check(sft(columns, max_length=None)), "all-labels-masked").severity == "error"
+
+
+def test_a_cut_that_leaves_no_answer():
+    """trl drops each such row, and says nothing when none is left."""
+    assert codes(dx.check(sft(ROWS["prompts and completions"], max_length=3))) == ["no-batches"]
 
 
 def test_a_warm_up_that_outlasts_dpo():

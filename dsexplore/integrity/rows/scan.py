@@ -166,12 +166,12 @@ class _RowCounter:
         path = file_of(row, column, self._piece.shard)
         return Example(self._number, key_of(row), path, getattr(row, "line", 0), cause)
 
-    def _add_fault(self, column: str, is_text: bool, code: str, cause: str) -> None:
+    def _add_fault(self, column: str, is_text: bool, code: codes.Code, cause: str) -> None:
         example = self._example(column, cause)
         if is_text:  # whose only fault is to be empty
             self._doubts.append((column, self.tally.fault(codes.EMPTY_VALUE, column, example, is_empty_text=True)))
         else:
-            self.tally.fault(codes.Code(code), column, example)
+            self.tally.fault(code, column, example)
             self._doubts.append((column, None))
 
     def _add_traits(self, column: str, value: Value, facts: Facts, reader: Reader) -> None:
