@@ -15,6 +15,7 @@ import cloudpickle
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line, safe_cause
+from dsexplore.base.extensions import MEDIA
 from dsexplore.base.optional import is_instance
 from dsexplore.base.progress import progress
 from dsexplore.base.units import MIB
@@ -31,7 +32,6 @@ from dsexplore.integrity.rows.counts import Example, Tally
 from dsexplore.integrity.rows.scan import Inspect, Piece, decoded, scan
 from dsexplore.measure.allowance import available_bytes, core_count
 from dsexplore.media import audio, images
-from dsexplore.media.values import MEDIA
 from dsexplore.storage.files import File
 
 # Without media, so little is done before a child could start.
