@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,16 +14,20 @@ BINS = 2**16  # a stem's waveform is kept at this resolution, however long it is
 BLOCK_BYTES = 4 * MIB  # small, as a window that is asked for meanwhile competes with the block in hand
 SILENT_DB = -80  # the noise of a lossy codec's silence lies below this
 LOSSY_SUM_DB = 12  # MUSDB18's AAC stems reach about 15 dB
+LOSSLESS_SUM_DB = 45  # no lossy codec comes this near
+EXACT_SUM_DB = 100  # only the rounding of floats is left
 
 
-def blocks(song: Song, first: int, stop: int, multiple: int, only: list[int] | None = None) -> Iterator[NDArray[Any]]:
+def blocks(
+    song: Song, first: int, stop: int, multiple: int, only: list[int] | None = None
+) -> Iterator[NDArray[np.float32]]:
     """A stretch of the song in blocks whose length is a multiple of `multiple`."""
     step = multiple * max(1, BLOCK_BYTES // (4 * len(song.names) * song.channels * multiple))
     for at in range(first, stop, step):
         yield song._window(at, min(step, stop - at), only)
 
 
-def peaks(block: NDArray[Any], width: int) -> NDArray[Any]:
+def peaks(block: NDArray[np.float32], width: int) -> NDArray[np.float32]:
     """(stems, bins, 2): the least and greatest sample in each stretch of `width`."""
     flat = block.reshape(len(block), -1)
     starts = np.arange(0, flat.shape[1], width * block.shape[2])
@@ -65,13 +68,12 @@ class Analysis:
             self.done += block.shape[1]
             yield
 
-    def waveforms(self, first: int, stop: int, bins: int) -> NDArray[Any]:
+    def waveforms(self, first: int, stop: int, bins: int) -> NDArray[np.float32]:
         """(stems, about `bins`, 2) over a stretch. Closer than the kept resolution, it is decoded again."""
         width = max(1, (stop - first) // bins)
         if width < self.width and (stop - first) < self.song.samples:
-            return np.nan_to_num(
-                np.concatenate([peaks(block, width) for block in blocks(self.song, first, stop, width)], 1)
-            )
+            found = [peaks(block, width) for block in blocks(self.song, first, stop, width)]
+            return np.nan_to_num(np.concatenate(found, 1))
         kept = self._peaks[:, first // self.width : -(-stop // self.width)]
         starts = np.unique(np.linspace(0, kept.shape[1], bins, endpoint=False).astype(int))
         return np.stack([np.minimum.reduceat(kept[..., 0], starts, 1), np.maximum.reduceat(kept[..., 1], starts, 1)], 2)
@@ -95,22 +97,28 @@ class Analysis:
         """Once the pass has ended."""
         peak = {name: level["peak_db"] for name, level in self.levels().items()}
         silent = [name for name, level in peak.items() if level is None or level < SILENT_DB]
-        notes = [f"Silent: {listed(silent)}."] * bool(silent)
+        notes = []
+        if silent:
+            notes.append(f"Silent: {listed(silent)}.")
         if self._invalid.any():
             notes.append(f"NaN or infinity, played as silence, in {listed(np.array(self.song.names)[self._invalid])}.")
         if self._mixture is not None and self._energy[self._mixture]:
-            ratio = 10 * math.log10(self._energy[self._mixture] / self._residual) if self._residual else math.inf
-            if ratio > 100:
-                notes.append("The stems sum to the mixture exactly.")
-            elif ratio >= LOSSY_SUM_DB:
-                usual = " That is usual for lossy stems." * (ratio < 45)
-                notes.append(f"The stems sum to the mixture, with a difference {ratio:.0f} dB below it.{usual}")
-            else:
-                notes.append(
-                    f"The stems do not sum to the mixture (ratio {ratio:.0f} dB): one may be missing or shifted."
-                )
+            notes.append(_note_on_sum(self._energy[self._mixture], self._residual))
         return notes
 
 
-def _energy(samples: NDArray[Any]) -> float:
+def _note_on_sum(mixture: float, residual: float) -> str:
+    """From the energy of the mixture, and of its difference from the sum of the stems."""
+    ratio = 10 * math.log10(mixture / residual) if residual else math.inf
+    if ratio > EXACT_SUM_DB:
+        return "The stems sum to the mixture exactly."
+    if ratio < LOSSY_SUM_DB:
+        return f"The stems do not sum to the mixture (ratio {ratio:.0f} dB): one may be missing or shifted."
+    note = f"The stems sum to the mixture, with a difference {ratio:.0f} dB below it."
+    if ratio < LOSSLESS_SUM_DB:
+        note += " That is usual for lossy stems."
+    return note
+
+
+def _energy(samples: NDArray[np.float32]) -> float:
     return float(np.square(samples).sum(dtype=np.float64))

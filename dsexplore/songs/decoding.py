@@ -1,16 +1,17 @@
 """Windows of all audio streams of one container, decoded in a single pass."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import av
+from av.container import InputContainer
 
 from dsexplore.base.units import format_seconds
 from dsexplore.media import audio, stem_names
 from dsexplore.media.audio import Samples, codec_of
+from dsexplore.songs.positions import Clock, Grid
+from dsexplore.songs.stated_sizes import ends_early
 from dsexplore.songs.tracks import Source, Track
 
 # Where a seek lands on an exact sample, and a short run-up gives the samples that decoding from zero would.
@@ -20,7 +21,6 @@ EXACT_CODECS = ("pcm", "flac", "alac", "aac", "mp3")
 RUN_UP_SECONDS = {"aac": 0.1, "mp3": 2.0, "flac": 0.0, "alac": 0.0}
 CUT_SECONDS = 0.25  # a header may overstate the length by this much, for the encoder's padding
 SHORT_SECONDS = 30  # up to here, decoding from zero is quick enough even for the player
-ANCHOR_SAMPLES = 16_384  # several in each run-up
 UNNAMED = {"", "soundhandler", "sound media handler", "core media audio", "apple sound media handler", "stereo"}
 
 
@@ -35,7 +35,7 @@ class EncodedSource(Source):
             streams = container.streams.audio
             codecs = [codec_of(stream) for stream in streams]
             kind = container.format.name.split(",")[0]
-            self._stated = [float((stream.duration or 0) * stream.time_base) for stream in streams]
+            self._stated = [float(stream.time_base * (stream.duration or 0)) for stream in streams]
             self._estimate = max(self._stated) or (container.duration or 0) / 1e6
             firsts = self._first_frames(container)
             is_exact = kind in EXACT_CONTAINERS and all(
@@ -51,10 +51,10 @@ class EncodedSource(Source):
             self.tracks = [
                 Track(each, frame.rate, frame.layout.nb_channels) for each, frame in zip(names, firsts, strict=True)
             ]
-            self._grids = [_Grid(stream.time_base, frame) for frame, stream in zip(firsts, streams, strict=True)]
+            self._grids = [Grid(stream.time_base, frame) for frame, stream in zip(firsts, streams, strict=True)]
 
     @staticmethod
-    def _first_frames(container: Any) -> list[Any]:
+    def _first_frames(container: InputContainer) -> list[av.AudioFrame]:
         streams = container.streams.audio
         frames = {}
         for packet in container.demux(streams):
@@ -65,7 +65,7 @@ class EncodedSource(Source):
                 return [frames[stream.index] for stream in streams]
         raise audio.NoAudioError("none of its audio decodes")
 
-    def _names(self, streams: Sequence[Any], kind: str, name: str) -> list[str]:
+    def _names(self, streams: Sequence[av.AudioStream], kind: str, name: str) -> list[str]:
         if len(streams) == 1:
             return [name]
         if kind == "mov":
@@ -82,7 +82,9 @@ class EncodedSource(Source):
             return list(stem_names.MUSDB)
         return [f"stream {index}" for index in range(len(streams))]
 
-    def _frames(self, container: Any, seconds: float, pending: set[int]) -> Iterator[tuple[int, int, Any]]:
+    def _frames(
+        self, container: InputContainer, seconds: float, pending: set[int]
+    ) -> Iterator[tuple[int, int, av.AudioFrame]]:
         """Each frame with its track and position, from before `seconds` on, until no track is `pending`."""
         streams = container.streams.audio
         places = {stream.index: place for place, stream in enumerate(streams)}
@@ -91,7 +93,7 @@ class EncodedSource(Source):
         sought = self._seeks and seconds > 0.5
         if sought:
             container.seek(int((self._grids[0].origin + seconds) / streams[0].time_base), stream=streams[0])
-        clocks = [_Clock(self._grids[place], sought) for place in range(len(streams))]
+        clocks = [Clock(grid, sought) for grid in self._grids]
         packets = container.demux(streams)
         while pending:
             try:
@@ -114,7 +116,8 @@ class EncodedSource(Source):
                     yield place, position, frame
 
     def fill(self, starts: Sequence[int], outs: Sequence[Samples | None]) -> list[int]:
-        pending = {place for place, out in enumerate(outs) if out is not None and len(out)}
+        wanted = {place: out for place, out in enumerate(outs) if out is not None and len(out)}
+        pending = set(wanted)
         filled = [0] * len(outs)
         if not pending:
             return filled
@@ -122,9 +125,10 @@ class EncodedSource(Source):
         with audio.open_container(self._opener) as container:
             try:
                 for place, position, frame in self._frames(container, seconds, pending):
-                    out: Any = outs[place]
+                    out = wanted[place]
                     at = position - starts[place]
-                    low, high = max(0, -at), min(frame.samples, len(out) - at)
+                    low = max(0, -at)
+                    high = min(frame.samples, len(out) - at)
                     if low < high:
                         for channel, samples in enumerate(audio.frame_channels(frame)[: out.shape[1]]):
                             out[at + low : at + high, channel] = samples[low:high]
@@ -154,97 +158,23 @@ class EncodedSource(Source):
     def cut(self) -> str | None:
         """How the file is cut short, if it is."""
         found = [length / track.rate for length, track in zip(self.lengths, self.tracks, strict=True)]
-        short = [
-            (real, stated) for real, stated in zip(found, self._stated, strict=True) if real < stated - CUT_SECONDS
-        ]
+        unmet = [stated for real, stated in zip(found, self._stated, strict=True) if real < stated - CUT_SECONDS]
         with self._opener() as stream:
-            is_cut = _ends_early(stream)
-        if is_cut or (short and self._states_length()):
+            is_cut = ends_early(stream)
+        if is_cut or (unmet and self._states_length()):
             real = format_seconds(min(found))
-            whole = f" of {format_seconds(short[0][1])}" if short else ""
+            whole = f" of {format_seconds(unmet[0])}" if unmet else ""
             return f"is cut short: {real}{whole} plays"
         return None
 
     def notes(self) -> list[str]:
         if cut := self.cut():
             return [f"{self.label} {cut}. Copy it again."]
-        return [f"{self.label} has parts that do not decode, which are left out. Copy it again."] * self._skipped
+        if self._skipped:
+            return [f"{self.label} has parts that do not decode, which are left out. Copy it again."]
+        return []
 
     def _states_length(self) -> bool:
         """A bare stream of MP3 or AAC frames has only a guess from its bit rate."""
         with audio.open_container(self._opener) as container:
             return container.format.name not in ("mp3", "aac", "ac3", "mpeg", "mpegts")
-
-
-class _Grid:
-    """How one stream's timestamps map to samples."""
-
-    def __init__(self, time_base: Any, first: Any) -> None:
-        self.time_base = time_base
-        self.origin = float((first.pts or 0) * time_base)
-        self.first = first.samples
-        self.tick = float(time_base * first.rate)  # in samples; Matroska's is a whole millisecond
-        self.anchors: dict[int, int] = {}  # where ticks are coarse: a few timestamps a second, with counted positions
-
-    def estimate(self, frame: Any) -> int:
-        position = round((float(frame.pts * self.time_base) - self.origin) * frame.rate)
-        # Most codecs have frames of one size.
-        even = self.first + round((position - self.first) / frame.samples) * frame.samples
-        return even if self.tick > 1 and abs(even - position) <= 1.5 * self.tick else position
-
-
-class _Clock:
-    """The position of each frame in one pass: counted from the start, or after a seek from a timestamp."""
-
-    def __init__(self, grid: _Grid, sought: bool) -> None:
-        self._grid = grid
-        self._is_counted = not sought
-        self._next = None if sought else 0
-        self._settling = 2 * (sought and grid.tick > 1)  # a decoder's first frames may be trimmed
-
-    def lose_count(self) -> None:
-        self._next = None
-        self._is_counted = False
-
-    def position(self, frame: Any) -> int | None:
-        grid = self._grid
-        position = self._next
-        if position is None:
-            self._settling -= 1
-            if frame.pts is None or self._settling >= 0:
-                return None
-            position = grid.estimate(frame)
-        if grid.tick > 1 and frame.pts is not None:
-            if frame.pts in grid.anchors:
-                position = grid.anchors[frame.pts]
-                self._is_counted = True
-            elif self._is_counted and position % ANCHOR_SAMPLES < frame.samples:
-                grid.anchors[frame.pts] = position
-        self._next = position + frame.samples
-        return position
-
-
-def _ends_early(stream: Any) -> bool:
-    """For the containers whose length FFmpeg quietly fits to what is there."""
-    head = stream.read(12)
-    size = stream.seek(0, os.SEEK_END)
-    if head.startswith((b"RIFF", b"FORM")):
-        stated = int.from_bytes(head[4:8], "little" if head.startswith(b"RIFF") else "big")
-        return size < stated < 0x7FFF0000  # a writer into a pipe leaves a huge number
-    if head.startswith(b"riff"):  # Wave64
-        stream.seek(16)
-        return size < int.from_bytes(stream.read(8), "little") < 2**48
-    if head.startswith(b"OggS"):
-        stream.seek(max(0, size - 65536))
-        page = stream.read().rpartition(b"OggS\0")[2]
-        return len(page) < 22 or len(page) < 22 + page[21] + sum(page[22 : 22 + page[21]])
-    tag = 10 + sum(byte << shift for byte, shift in zip(head[6:10], (21, 14, 7, 0), strict=False))
-    stream.seek(tag if head.startswith(b"ID3") else 0)
-    frame = stream.read(64)
-    at = max(frame.find(b"Xing"), frame.find(b"Info"))  # an MP3's first frame may state its bytes
-    return (
-        at > 0
-        and frame[at + 7 : at + 8] != b""
-        and frame[at + 7] & 3 == 3
-        and int.from_bytes(frame[at + 12 : at + 16], "big") > size
-    )

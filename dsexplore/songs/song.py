@@ -27,10 +27,7 @@ class Song:
         self._sources = sources
         self._notes = notes
         self._tracks = [track for source in sources for track in source.tracks]
-        names = [track.name for track in self._tracks]
-        self.names = [
-            name if names.count(name) == 1 else f"{name} {names[:at].count(name) + 1}" for at, name in enumerate(names)
-        ]
+        self.names = _numbered([track.name for track in self._tracks])
         self.sample_rate = sample_rate or max(track.rate for track in self._tracks)
         self.channels = max(track.channels for track in self._tracks)
 
@@ -84,9 +81,10 @@ class Song:
     def _window(self, first: int, count: int, only: Collection[int] | None = None) -> Samples:
         """With `only`, the other stems are left silent."""
         window = np.zeros((len(self._tracks), count, self.channels), np.float32)
-        place = filled = 0
+        filled = 0
+        places = range(0)
         for source in self._sources:
-            places = range(place, place := place + len(source.tracks))
+            places = range(places.stop, places.stop + len(source.tracks))
             spans = [_Span(self._tracks[at].rate, self.sample_rate, first, count) for at in places]
             outs = [
                 span.buffer(window[at, :, : self._tracks[at].channels]) if only is None or at in only else None
@@ -105,6 +103,11 @@ class Song:
         return f"<Song: {counted(len(self.names), 'stem')} ({listed(self.names)}), {self.sample_rate} Hz>"
 
 
+def _numbered(names: list[str]) -> list[str]:
+    """A name that several tracks have gets a number."""
+    return [name if names.count(name) == 1 else f"{name} {names[:at].count(name) + 1}" for at, name in enumerate(names)]
+
+
 class _Span:
     """The samples of a track that a window needs, at the track's own rate.
 
@@ -117,7 +120,7 @@ class _Span:
         self.down = rate // math.gcd(rate, wanted)
         self.count = count
         self.resamples = rate != wanted
-        margin = (FILTER_REACH * -(-self.down // self.up) + 1) * self.resamples
+        margin = FILTER_REACH * -(-self.down // self.up) + 1 if self.resamples else 0
         periods = max(0, first * self.down // self.up - margin) // self.down
         self.start = periods * self.down
         self.skip = first - periods * self.up

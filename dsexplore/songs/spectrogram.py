@@ -1,7 +1,7 @@
 """Mel spectrograms by librosa, in a child process: its start-up would hold the interpreter, and so the sound."""
 
 import threading
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,12 @@ START_SECONDS = 300  # librosa compiles itself at its first use, in about half a
 IDLE_SECONDS = 120  # the child stays this long, so that a zoom does not start it again
 
 
-def _mel(_payload: dict[str, Any], frames: NDArray[Any], rate: int) -> tuple[NDArray[Any], NDArray[Any]]:
+class Spectrogram(NamedTuple):
+    levels: NDArray[np.floating]  # (bands, columns), in dB of full scale
+    frequencies: NDArray[np.floating]  # of each band
+
+
+def _mel(_payload: object, frames: NDArray[np.float32], rate: int) -> Spectrogram:
     import librosa
     from librosa.filters import mel
 
@@ -30,12 +35,11 @@ def _mel(_payload: dict[str, Any], frames: NDArray[Any], rate: int) -> tuple[NDA
     )
     # Against a full-scale tone, so that stems compare and a silent one stays dark.
     full_scale = (size / 4) ** 2 * mel(sr=rate, n_fft=size, n_mels=BANDS).max()
-    return librosa.power_to_db(power, ref=full_scale, top_db=None), librosa.mel_frequencies(BANDS + 2, fmax=rate / 2)[
-        1:-1
-    ]
+    edges = librosa.mel_frequencies(BANDS + 2, fmax=rate / 2)
+    return Spectrogram(librosa.power_to_db(power, ref=full_scale, top_db=None), edges[1:-1])
 
 
-def _frames(song: Song, stem: int, first: int, stop: int) -> NDArray[Any]:
+def _frames(song: Song, stem: int, first: int, stop: int) -> NDArray[np.float32]:
     """A short mono frame around each column, so that the size does not grow with the stretch."""
     size = 2 ** round(np.log2(WINDOW_SECONDS * song.sample_rate))
     starts = (first + (np.arange(COLUMNS) + 0.5) * (stop - first) / COLUMNS).astype(int) - size // 2
@@ -65,8 +69,8 @@ def release() -> None:
         _runner = None
 
 
-def spectrogram(song: Song, stem: int, first: int, stop: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """(bands, columns) in dB of full scale, and the frequency of each band."""
+def spectrogram(song: Song, stem: int, first: int, stop: int) -> Spectrogram:
+    """Of one stem, from the sample `first` to `stop`."""
     global _runner, _timer
     with _lock:
         if _timer:

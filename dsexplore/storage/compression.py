@@ -9,8 +9,8 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, BinaryIO, cast
+from contextlib import closing, contextmanager
+from typing import TYPE_CHECKING, BinaryIO, Protocol, cast
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, one_line
@@ -18,9 +18,19 @@ from dsexplore.base.limits import require_unpackable
 from dsexplore.base.units import MIB
 from dsexplore.storage.files import File
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
-def _through_arrow(codec: str) -> Callable[[BinaryIO], Any]:
-    def decompress(raw: BinaryIO) -> Any:
+
+class Unpacking(Protocol):
+    """What a library of compression opens."""
+
+    def read(self, size: int, /) -> bytes: ...
+    def close(self) -> None: ...
+
+
+def _through_arrow(codec: str) -> Callable[[BinaryIO], Unpacking]:
+    def decompress(raw: BinaryIO) -> Unpacking:
         import pyarrow as pa
 
         return pa.CompressedInputStream(raw, codec)
@@ -28,7 +38,7 @@ def _through_arrow(codec: str) -> Callable[[BinaryIO], Any]:
     return decompress
 
 
-CODECS: dict[bytes, Callable[[BinaryIO], Any]] = {
+CODECS: dict[bytes, Callable[[BinaryIO], Unpacking]] = {
     b"\x1f\x8b\x08": gzip.open,
     b"BZh": bz2.open,
     b"\xfd7zXZ\0": lzma.open,
@@ -51,7 +61,7 @@ def is_compressed(head: bytes) -> bool:
 class ForwardStream:
     """Seeks by reading and dropping, and names the file when its compression is damaged."""
 
-    def __init__(self, stream: Any, file: File) -> None:
+    def __init__(self, stream: Unpacking, file: File) -> None:
         self._stream = stream
         self._file = file
         self._position = 0
@@ -70,14 +80,16 @@ class ForwardStream:
                 self._position += len(part)
                 self._require(self._position)
         except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-            path = self._file.path
-            end = self._file.size_bytes
-            if isinstance(error, EOFError) or "Truncated" in str(error):
-                raise DamagedFileError(
-                    path, "is cut short, inside compressed data", code=codes.TRUNCATED, offset=end
-                ) from None
-            raise DamagedFileError(path, f"has damaged compressed data ({one_line(error)})") from None
+            raise self._damage(error) from None
         return b"".join(parts)
+
+    def _damage(self, error: Exception) -> DamagedFileError:
+        file = self._file
+        # pyarrow raises a bare OSError for any damage, so only its text tells a cut.
+        if isinstance(error, EOFError) or "Truncated" in str(error):
+            problem = "is cut short, inside compressed data"
+            return DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes)
+        return DamagedFileError(file.path, f"has damaged compressed data ({one_line(error)})")
 
     def seek(self, position: int, /) -> int:
         self._require(position)
@@ -90,7 +102,7 @@ class ForwardStream:
 def decompressed(file: File, head: bytes) -> Iterator[ForwardStream]:
     """The content of a compressed file that starts with `head`."""
     decompress = next(codec for signature, codec in CODECS.items() if head.startswith(signature))
-    with file.open() as raw, decompress(raw) as stream:
+    with file.open() as raw, closing(decompress(raw)) as stream:
         yield ForwardStream(stream, file)
 
 
@@ -114,9 +126,10 @@ class _Raw(io.RawIOBase):
     def seek(self, offset: int, whence: int = 0, /) -> int:
         return self._stream.seek(offset)  # `tell` asks for 0, and a forward stream then stays where it is
 
-    def readinto(self, buffer: Any, /) -> int:
-        data = self._stream.read(len(buffer))
-        buffer[: len(data)] = data
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
+        view = memoryview(buffer)
+        data = self._stream.read(len(view))
+        view[: len(data)] = data
         return len(data)
 
 

@@ -3,9 +3,10 @@
 import os
 import platform
 import stat
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import BinaryIO, ClassVar, NamedTuple
+from typing import Any, BinaryIO, ClassVar, NamedTuple, TypeAlias
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
@@ -13,6 +14,7 @@ from dsexplore.base.units import MIB, format_bytes
 
 BUFFER_BYTES = 16 * 1024  # spans several small tar members, yet wastes little on the header of a large one
 HEAD_BYTES = 1024  # holds every format's signature, and a whole Git LFS pointer
+StorageOptions: TypeAlias = Mapping[str, Any]  # fsspec's, which differ by the service
 
 
 class Modified(NamedTuple):
@@ -92,10 +94,11 @@ class File:
 
     def changed(self, size: int) -> DamagedFileError:
         """The error for a file that is not what it was, and now has this size."""
-        if size < (self.size_bytes or 0):
-            problem = f"has shrunk since it was opened, and ends {format_bytes((self.size_bytes or 0) - size)} early"
+        lost = (self.size_bytes or 0) - size
+        if lost > 0:
+            problem = f"has shrunk since it was opened, and ends {format_bytes(lost)} early"
             return DamagedFileError(self.path, problem, "Open it again.", codes.TRUNCATED)
-        return DamagedFileError(self.path, "has changed since it was opened", "Open it again.", "changed")
+        return DamagedFileError(self.path, "has changed since it was opened", "Open it again.", codes.CHANGED)
 
     def head(self) -> bytes:
         """The first bytes, unless they show that this is no data file at all."""
@@ -107,10 +110,9 @@ class File:
             problem = "is a Git LFS pointer, not the data"
             raise DamagedFileError(self.path, problem, "Run `git lfs pull` in its repository.", codes.LFS_POINTER, 0)
         if head.lstrip(b"\xef\xbb\xbf \t\r\n").lower().startswith((b"<!doctype html", b"<html", b"<?xml")):
+            problem = "is a web page or a server's error, not the data"
             fix = "Download it again from a direct link, signed in if the site asks for that."
-            raise DamagedFileError(
-                self.path, "is a web page or a server's error, not the data", fix, codes.HTML_PAGE, 0
-            )
+            raise DamagedFileError(self.path, problem, fix, codes.HTML_PAGE, 0)
         return head
 
     def tail(self, size: int) -> bytes:
@@ -118,6 +120,9 @@ class File:
         with self.open(scattered=True) as stream:
             stream.seek(max(0, (self.size_bytes or 0) - size))
             return stream.read(size)
+
+    def ends_in_zeros(self, count: int) -> bool:
+        return self.tail(count) == bytes(count)
 
     def zeros_from(self) -> int:
         """Where the zeros start that the file ends in, or its size if it ends in none."""
@@ -144,7 +149,7 @@ class File:
 
     def gone_footer(self) -> DamagedFileError:
         """The error for a format that cannot be read without its end."""
-        if self.tail(4) == bytes(4):
+        if self.ends_in_zeros(4):
             return self.zeroed()
         problem = f"is cut short at byte {self.size_bytes:,}: its footer is gone"
         return DamagedFileError(self.path, problem, code=codes.TRUNCATED, offset=self.size_bytes)

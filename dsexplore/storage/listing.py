@@ -4,6 +4,7 @@ import difflib
 import glob
 import os
 import re
+from dataclasses import dataclass
 
 from braceexpand import braceexpand
 
@@ -20,21 +21,37 @@ def path_order(path: str) -> str:
     return path.replace(os.sep, "/")
 
 
+@dataclass
+class _Brace:
+    """How many names an open brace has so far."""
+
+    earlier: int = 0  # in the choices before its last comma
+    present: int = 1  # in the choice after that
+
+
 def _name_count(pattern: str) -> int:
     """braceexpand lists all that is inside a brace before it gives the first name, so it cannot be asked."""
-    levels = [[0, 1]]  # for each open brace: the names of its earlier choices, and of the present one
+    whole = _Brace()
+    braces = [whole]
     for part in BRACE_PART.finditer(pattern):
+        inner = braces[-1]
         if len(part[0]) > 1:
-            span = int(part[2]) - int(part[1]) if part[1] else ord(part[4]) - ord(part[3])
-            levels[-1][1] *= abs(span) // (int(part[5] or 1) or 1) + 1
+            inner.present *= _range_length(part)
         elif part[0] == "{":
-            levels.append([0, 1])
-        elif len(levels) > 1 and part[0] == ",":
-            levels[-1] = [sum(levels[-1]), 1]
-        elif len(levels) > 1:
-            inner = sum(levels.pop())
-            levels[-1][1] *= inner
-    return levels[0][1]
+            braces.append(_Brace())
+        elif inner is not whole and part[0] == ",":
+            braces[-1] = _Brace(earlier=inner.earlier + inner.present)
+        elif inner is not whole:
+            braces.pop()
+            braces[-1].present *= inner.earlier + inner.present
+    return whole.present
+
+
+def _range_length(part: re.Match[str]) -> int:
+    """Of {1..9}, {a..z} or {1..9..2}."""
+    first, last, first_letter, last_letter, step = part.groups()
+    span = int(last) - int(first) if first else ord(last_letter) - ord(first_letter)
+    return abs(span) // max(1, int(step or 1)) + 1
 
 
 def expand_braces(pattern: str) -> list[str]:

@@ -1,12 +1,13 @@
 """WebDataset's `pipe:` URLs. Only a source that the user typed becomes one."""
 
+import io
 import os
 import subprocess
 import tempfile
 import threading
 import uuid
 from dataclasses import dataclass, field
-from typing import Any, BinaryIO, cast
+from typing import BinaryIO, cast
 
 from dsexplore.base import codes
 from dsexplore.base.errors import StorageError
@@ -16,6 +17,8 @@ from dsexplore.measure.child import has_groups, kill_tree
 from dsexplore.storage import remote
 from dsexplore.storage.files import File
 from dsexplore.storage.ranges import RangeStream
+
+TRY_IT = "Run the command in a terminal to see why."
 
 
 @dataclass(frozen=True)
@@ -43,66 +46,88 @@ class PipeFile(File):
         return 2**62
 
 
+class _Command:
+    """One run of a file's command, whose output is taken from its start on."""
+
+    def __init__(self, file: PipeFile) -> None:
+        self._file = file
+        self.taken = 0  # bytes
+        self._stalled = False
+        self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            file.url.removeprefix("pipe:"),
+            shell=True,
+            start_new_session=True,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=self._errors,
+        )
+        self._output = cast(io.BufferedReader, self._process.stdout)
+
+    def take(self, start: int, size: int) -> bytes:
+        """What came before a failure is given first, and the failure at the next call."""
+        parts = []
+        end = start + size
+        done = threading.Event()
+        threading.Thread(target=self._watch, args=(done,), daemon=True).start()
+        try:
+            while self.taken < end and (part := self._output.read1(min(256 * KIB, end - self.taken))):
+                parts.append(part[max(0, start - self.taken) :])
+                self.taken += len(part)
+            if self.taken <= start and (self._process.wait() or self._stalled):
+                raise self._failure()
+        finally:
+            done.set()
+        return b"".join(parts)
+
+    def _watch(self, done: threading.Event) -> None:
+        seen = -1
+        while seen != self.taken:
+            seen = self.taken
+            if done.wait(2 * remote.STALL_SECONDS):
+                return
+        self._stalled = True
+        self._kill()
+
+    def _kill(self) -> None:
+        kill_tree(self._process.pid, has_group=has_groups())
+
+    def _failure(self) -> StorageError:
+        if self._stalled:
+            problem = f"stalled: it sent nothing for {2 * remote.STALL_SECONDS:g} s"
+            return StorageError(self._file.path, problem, TRY_IT, codes.STALLED)
+        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 4 * KIB))
+        lines = self._errors.read().decode(errors="replace").strip().splitlines()
+        said = redact(lines[-1], values_in(self._file.url)) if lines else ""
+        problem = f"failed with status {self._process.returncode}: {said[:300]}".rstrip(": .")
+        return StorageError(self._file.path, problem, TRY_IT, codes.PIPE_FAILED)
+
+    def end(self) -> None:
+        if self._process.returncode is None:  # once it has been waited for, its id may be another's
+            self._kill()
+        self._output.close()
+        self._process.wait()
+        self._errors.close()
+
+
 class _PipeStream(RangeStream):
     """The command starts at the first byte that is not in hand, and ends when the stream closes."""
 
     def __init__(self, file: PipeFile) -> None:
         super().__init__(file.identity, None, self._take, scattered=False)
         self._file = file
-        self._taken = 0
-        self._stalled = False
-        self._process: Any = None
+        self._command: _Command | None = None
 
     def _take(self, start: int, size: int) -> bytes:
-        if self._process is None or start < self._taken:
+        if self._command is None or start < self._command.taken:
             self._end()
-            self._errors, self._taken = tempfile.TemporaryFile(), 0  # noqa: SIM115
-            streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": self._errors}
-            self._process = subprocess.Popen(
-                self._file.url[5:], shell=True, start_new_session=True, **cast(Any, streams)
-            )
-        parts = []
-        end = start + size
-        done = threading.Event()
-        threading.Thread(target=self._watch, args=(done, self._process), daemon=True).start()
-        try:
-            while self._taken < end and (part := self._process.stdout.read1(min(256 * KIB, end - self._taken))):
-                parts.append(part[max(0, start - self._taken) :])
-                self._taken += len(part)
-            # What came before a failure is given first, and the failure at the next call.
-            if self._taken <= start and (self._process.wait() or self._stalled):
-                raise self._failure()
-        finally:
-            done.set()
-        return b"".join(parts)
-
-    def _watch(self, done: threading.Event, process: Any) -> None:
-        seen = -1
-        while seen != self._taken:
-            seen = self._taken
-            if done.wait(2 * remote.STALL_SECONDS):
-                return
-        self._stalled = True
-        kill_tree(process.pid, has_group=has_groups())
-
-    def _failure(self) -> StorageError:
-        if self._stalled:
-            problem = f"stalled: it sent nothing for {2 * remote.STALL_SECONDS:g} s"
-            return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", codes.STALLED)
-        self._errors.seek(max(0, self._errors.seek(0, os.SEEK_END) - 4 * KIB))
-        said = "".join(self._errors.read().decode(errors="replace").strip().splitlines()[-1:])
-        said = redact(said, values_in(self._file.url))
-        problem = f"failed with status {self._process.returncode}: {said[:300]}".rstrip(": .")
-        return StorageError(self._file.path, problem, "Run the command in a terminal to see why.", codes.PIPE_FAILED)
+            self._command = _Command(self._file)
+        return self._command.take(start, size)
 
     def _end(self) -> None:
-        if process := self._process:
-            self._process = None
-            if process.returncode is None:  # once it has been waited for, its id may be another's
-                kill_tree(process.pid, has_group=has_groups())
-            process.stdout.close()
-            process.wait()
-            self._errors.close()
+        if command := self._command:
+            self._command = None
+            command.end()
 
     def close(self) -> None:
         self._end()

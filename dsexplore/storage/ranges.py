@@ -1,17 +1,26 @@
-"""A seekable stream over anything that can fetch a range of bytes."""
+"""A seekable stream over anything that can fetch a range of bytes.
+
+fsspec's caches need the file's size, which a pipe lacks, and have one block size, which suits a preview or a pass but
+not both. For a tar of 100 MB, a page takes 1.1 MB here and a pass 22 requests. Its `readahead` takes 92 requests for
+the pass with blocks of 1 MiB, and 4.2 MB for the page with blocks of 4 MiB. `blockcache` and `bytes` do no better.
+"""
 
 import io
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsexplore.base.units import KIB, MIB
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 FIRST_BYTES = 128 * KIB
 SCATTERED_BYTES = 4 * KIB
 MOST_AHEAD_BYTES = 8 * MIB
-KEPT_BYTES, KEPT_RANGES = 32 * MIB, 256  # sniffing, reading and counting go over the same start of a file
+KEPT_BYTES = 32 * MIB  # sniffing, reading and counting go over the same start of a file
+KEPT_RANGES = 256
 
 _kept: OrderedDict[tuple[str, int], bytes] = OrderedDict()
 _lock = threading.Lock()
@@ -43,8 +52,10 @@ class RangeStream(io.RawIOBase):
         self._size = size
         self._fetch = fetch
         self._scattered = scattered
-        self._position = self._start = self._streak = 0
-        self._data = b""
+        self._position = 0
+        self._data = b""  # the range in hand
+        self._start = 0  # of that range
+        self._streak = 0  # the bytes that were fetched before it, with no far seek between
 
     def readable(self) -> bool:
         return True
@@ -58,30 +69,41 @@ class RangeStream(io.RawIOBase):
     def seek(self, offset: int, whence: int = 0, /) -> int:
         while whence == io.SEEK_END and self._size is None:
             self._load(self._start + len(self._data), MOST_AHEAD_BYTES)
-        self._position = max(0, offset + (0, self._position, self._size or 0)[whence])
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            offset += self._size or 0
+        self._position = max(0, offset)
         if self._size is None and self._position and not self._load(self._position - 1, 1):
             return self._position - 1
         return self._position
 
     def _load(self, position: int, wanted: int) -> bool:
         """Have the byte at `position` in hand, if there is one."""
-        end = self._start + len(self._data)
-        if self._start <= position < end:
+        if self._start <= position < self._start + len(self._data):
             return True
         if self._size is not None and position >= self._size:
             return False
-        if not (found := _recall(self._identity, position)):
-            self._streak = self._streak + len(self._data) if 0 <= position - end < MIB else 0
-            ahead = SCATTERED_BYTES if self._scattered else min(MOST_AHEAD_BYTES, FIRST_BYTES + self._streak // 2)
-            size = max(min(wanted, 4 * MOST_AHEAD_BYTES), ahead)
-            size = size if self._size is None else min(size, self._size - position)
-            found = position, self._fetch(position, size)
-            if not found[1]:
-                self._size = position if self._size is None else self._size
-                return False
-            _keep(self._identity, *found)
-        self._start, self._data = found
+        if kept := _recall(self._identity, position):
+            self._start, self._data = kept
+            return True
+        data = self._fetch(position, self._next_size(position, wanted))
+        if not data:
+            if self._size is None:
+                self._size = position
+            return False
+        _keep(self._identity, position, data)
+        self._start = position
+        self._data = data
         return True
+
+    def _next_size(self, position: int, wanted: int) -> int:
+        """How much to fetch now. It also notes whether the reading goes on from the range in hand."""
+        gap = position - self._start - len(self._data)
+        self._streak = self._streak + len(self._data) if 0 <= gap < MIB else 0
+        ahead = SCATTERED_BYTES if self._scattered else min(MOST_AHEAD_BYTES, FIRST_BYTES + self._streak // 2)
+        size = max(min(wanted, 4 * MOST_AHEAD_BYTES), ahead)
+        return size if self._size is None else min(size, self._size - position)
 
     def read(self, size: int = -1, /) -> bytes:
         parts = []
@@ -89,11 +111,11 @@ class RangeStream(io.RawIOBase):
         while left and self._load(self._position, left):
             at = self._position - self._start
             parts.append(self._data[at : at + left])
-            self._position = self._position + len(parts[-1])
-            left = left - len(parts[-1])
+            self._position += len(parts[-1])
+            left -= len(parts[-1])
         return b"".join(parts)
 
-    def readinto(self, buffer: Any, /) -> int:
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
         view = memoryview(buffer).cast("B")
         data = self.read(len(view))
         view[: len(data)] = data

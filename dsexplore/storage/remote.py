@@ -1,18 +1,18 @@
 """Files behind any fsspec URL: listed, read in small ranges, and with a short message for each way that fails."""
 
-import dataclasses
 import glob
 import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import Any, BinaryIO, TypeVar, cast
+from typing import Any, BinaryIO, TypeAlias, TypeVar, cast
 
 import fsspec
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from dsexplore.base import codes
@@ -20,7 +20,8 @@ from dsexplore.base.errors import DamagedFileError, MissingDependencyError, Sour
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import KIB
 from dsexplore.storage import s3, walking
-from dsexplore.storage.files import File
+from dsexplore.storage.failures import Failure, causes, failure_of
+from dsexplore.storage.files import File, StorageOptions
 from dsexplore.storage.ranges import RangeStream
 
 STALL_SECONDS = 15.0  # without an answer; a stalled request is made twice
@@ -28,6 +29,7 @@ SLOWEST_BYTES = 256 * KIB  # a second, for the time that a large range may take
 PAUSES = (0.2, 0.6, 1.8)  # before each new try after a fault that may pass
 LISTED_NAMES = 32  # for more, one listing is quicker than a request each
 T = TypeVar("T")
+Info: TypeAlias = dict[str, Any]  # what fsspec knows of a file
 
 
 def is_s3(url: str) -> bool:
@@ -37,12 +39,12 @@ def is_s3(url: str) -> bool:
 class Storage:
     """One service, with its options. It holds no connection, so it can go to any process."""
 
-    def __init__(self, url: str, options: Mapping[str, Any] | None) -> None:
+    def __init__(self, url: str, options: StorageOptions | None) -> None:
         self.is_s3 = is_s3(url)
         self.is_web = url.startswith(("http://", "https://"))
         self.options = s3.with_endpoint(options or {}) if self.is_s3 else dict(options or {})
 
-    def _connect(self, url: str) -> tuple[Any, str]:
+    def _connect(self, url: str) -> tuple[AbstractFileSystem, str]:
         options = {"use_listings_cache": False, **self.options}
         if self.is_s3:  # `call` does the retrying, where three layers of it would multiply
             limits = {
@@ -62,7 +64,7 @@ class Storage:
             filesystem.retries = 1
         return filesystem, path
 
-    def call(self, url: str, action: Callable[[Any, str], T]) -> T:
+    def call(self, url: str, action: Callable[[AbstractFileSystem, str], T]) -> T:
         """`action(filesystem, path)`, tried again after a fault that may pass. An absent file raises as usual."""
         pauses = list(PAUSES)
         while True:
@@ -77,59 +79,49 @@ class Storage:
             if failure.code in (codes.ACCESS_DENIED, codes.MISSING_BUCKET) or not pauses:
                 raise failure
             time.sleep(pauses.pop(0))
-            pauses = [] if failure.code == codes.STALLED else pauses
+            if failure.code == codes.STALLED:
+                pauses.clear()
 
     def _explain(self, url: str, error: BaseException) -> StorageError | None:
-        chain = [error]
-        while len(chain) < 6 and (cause := chain[-1].__cause__ or chain[-1].__context__):
-            chain.append(cause)
-        text = " ".join(
-            f"{type(each).__name__} {redact(str(each))} status={getattr(each, 'status', '')}" for each in chain
-        )
+        """None where the file is absent."""
         name = redact(url)
         host = redact(s3.endpoint_of(self.options) or "the server")
-        if "NoCredentials" in text:
-            fix = (
-                "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass "
-                "storage_options={'anon': True} if it is public."
-            )
-            return StorageError(name, "needs keys, and none were found", fix, codes.ACCESS_DENIED)
-        if re.search("PermissionError|status=40[13]", text):
-            fix = "Check the keys or the signature, and that they may read it."
-            return StorageError(name, f"cannot be read: {host} denied access", fix, codes.ACCESS_DENIED)
-        if "NoSuchBucket" in text:
-            return StorageError(
-                name,
-                f"is in a bucket that {host} does not have",
-                "Check its name and the endpoint.",
-                codes.MISSING_BUCKET,
-            )
-        if "Timeout" in text:
-            problem = f"stalled: {host} sent nothing for {STALL_SECONDS:g} s, twice"
-            return StorageError(name, problem, "Check the network and the service.", codes.STALLED)
-        if re.search("EndpointConnectionError|ConnectionRefused|ClientConnector", text):
-            fix = "Check the endpoint, and that the service is running."
-            return StorageError(name, f"cannot be reached: the connection to {host} failed", fix, codes.UNREACHABLE)
-        if isinstance(error, FileNotFoundError) and (
-            len(chain) == 1 or re.search("404|NoSuchKey|FileNotFound.*FileNotFound|KeyError", text)
-        ):
-            return None
-        cause_text = redact(one_line(chain[-1]), self.options)
-        return StorageError(
-            name, f"cannot be read ({cause_text})", "Try again, or check the service.", codes.UNREACHABLE
-        )
+        match failure_of(error):
+            case Failure.ABSENT:
+                return None
+            case Failure.NO_KEYS:
+                fix = (
+                    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or pass "
+                    "storage_options={'anon': True} if it is public."
+                )
+                return StorageError(name, "needs keys, and none were found", fix, codes.ACCESS_DENIED)
+            case Failure.DENIED:
+                fix = "Check the keys or the signature, and that they may read it."
+                return StorageError(name, f"cannot be read: {host} denied access", fix, codes.ACCESS_DENIED)
+            case Failure.NO_BUCKET:
+                problem = f"is in a bucket that {host} does not have"
+                return StorageError(name, problem, "Check its name and the endpoint.", codes.MISSING_BUCKET)
+            case Failure.TIMED_OUT:
+                problem = f"stalled: {host} sent nothing for {STALL_SECONDS:g} s, twice"
+                return StorageError(name, problem, "Check the network and the service.", codes.STALLED)
+            case Failure.NO_CONNECTION:
+                problem = f"cannot be reached: the connection to {host} failed"
+                fix = "Check the endpoint, and that the service is running."
+                return StorageError(name, problem, fix, codes.UNREACHABLE)
+        problem = f"cannot be read ({redact(one_line(causes(error)[-1]), self.options)})"
+        return StorageError(name, problem, "Try again, or check the service.", codes.UNREACHABLE)
 
     def file(self, url: str) -> "RemoteFile":
         """The file at a URL, absent or not."""
         return self._described(url, self._info(url))
 
-    def _described(self, url: str, info: dict[str, Any] | None) -> "RemoteFile":
+    def _described(self, url: str, info: Info | None) -> "RemoteFile":
         return self._file(url, info["size"], _version(info)) if info else self._file(url, None)
 
     def _file(self, url: str, size: int | None, version: str | None = None) -> "RemoteFile":
         return RemoteFile(redact(url), size or 0, url, self, size is not None, version)
 
-    def _info(self, url: str) -> dict[str, Any] | None:
+    def _info(self, url: str) -> Info | None:
         with suppress(FileNotFoundError):
             info = self.call(url, lambda filesystem, path: filesystem.info(path, **_within(filesystem, 0)))
             if info["type"] == "file" and info.get("size") is None:
@@ -140,7 +132,7 @@ class Storage:
     def _listed(self, url: str, is_folder: bool = False) -> list["RemoteFile"]:
         """The files below a folder, or those that a glob matches, in the order of `datasets`."""
 
-        def listing(filesystem: Any, path: str) -> list[RemoteFile]:
+        def listing(filesystem: AbstractFileSystem, path: str) -> list[RemoteFile]:
             found = _find(filesystem, path) if is_folder else _glob(filesystem, path)
             # Names come without the protocol and the host, which are all that the URL has before its path.
             before = url[: url.rfind(path.rstrip("/"))] if path.rstrip("/") in url else f"{url.partition('://')[0]}://"
@@ -148,10 +140,10 @@ class Storage:
             folder = path.rstrip("/") if is_folder else re.split(r"[*?[]", path)[0].rpartition("/")[0]
             shown = redact(before + folder)
             files = []
-            for name in sorted(name for name, info in found.items() if info["type"] == "file"):
+            for name, info in sorted(found.items()):
                 below = name.removeprefix(folder).lstrip("/")
-                if not walking.is_hidden(below):
-                    file = self._file(before + name + after, found[name].get("size") or 0, _version(found[name]))
+                if info["type"] == "file" and not walking.is_hidden(below):
+                    file = self._file(before + name + after, info.get("size") or 0, _version(info))
                     files.append(replace(file, place=(shown, below)) if is_folder else file)
             return files
 
@@ -180,25 +172,26 @@ class Storage:
         with ThreadPoolExecutor(16) as pool:
             found += [entry for entries in pool.map(one, urls[1:]) for entry in entries]
         if self.is_s3 and not any(file.exists for file, _ in found):  # only a listing tells of a missing bucket
-            self.call(
-                urls[0],
-                lambda system, path: system.call_s3("list_objects_v2", Bucket=path.partition("/")[0], MaxKeys=1),
-            )
+            self.call(urls[0], _list_bucket)
         return found
 
 
-def _glob(filesystem: Any, path: str) -> dict[str, Any]:
+def _list_bucket(filesystem: AbstractFileSystem, path: str) -> None:
+    filesystem.call_s3("list_objects_v2", Bucket=path.partition("/")[0], MaxKeys=1)
+
+
+def _glob(filesystem: AbstractFileSystem, path: str) -> dict[str, Info]:
     if isinstance(filesystem, LocalFileSystem):
         return _on_disk(walking.matching(path))
     return filesystem.glob(path, detail=True)
 
 
-def _find(filesystem: Any, path: str) -> dict[str, Any]:
+def _find(filesystem: AbstractFileSystem, path: str) -> dict[str, Info]:
     """fsspec's own walk, which object stores replace with one request, passes over a folder that it cannot list."""
     if isinstance(filesystem, LocalFileSystem):
         paths = [os.path.join(parent, name) for parent, _, names in walking.walk(path) for name in names]
         return _on_disk(paths)
-    if filesystem.async_impl or type(filesystem).find is not fsspec.AbstractFileSystem.find:
+    if filesystem.async_impl or type(filesystem).find is not AbstractFileSystem.find:
         return filesystem.find(path, detail=True)
     found = {}
     for info in filesystem.ls(path, detail=True):
@@ -209,19 +202,19 @@ def _find(filesystem: Any, path: str) -> dict[str, Any]:
     return found
 
 
-def _on_disk(paths: list[str]) -> dict[str, Any]:
+def _on_disk(paths: list[str]) -> dict[str, Info]:
     """For `file://`, where fsspec would pass over links."""
     files = (File.at(path) for path in paths if not os.path.isdir(path))
     return {make_path_posix(file.path): {"type": "file", "size": file.size_bytes} for file in files}
 
 
-def _version(info: Mapping[str, Any]) -> str | None:
+def _version(info: Info) -> str | None:
     """What an object store changes with an object's content. Web servers differ in it from mirror to mirror."""
     tag = info.get("ETag") or info.get("etag")
     return str(tag).strip('"') if tag and "url" not in info else None
 
 
-def _within(filesystem: Any, size: int) -> dict[str, float]:
+def _within(filesystem: AbstractFileSystem, size: int) -> dict[str, float]:
     """fsspec can time a request out only where the file system is asynchronous."""
     return {"timeout": STALL_SECONDS + size / SLOWEST_BYTES} if filesystem.async_impl else {}
 
@@ -239,7 +232,7 @@ class RemoteFile(File):
 
     def again(self) -> File:
         with suppress(SourceError):
-            return dataclasses.replace(self.storage.file(self.url), path=self.path)
+            return replace(self.storage.file(self.url), path=self.path)
         return self
 
     def require_unchanged(self) -> None:
@@ -257,7 +250,7 @@ class RemoteFile(File):
         return cast(BinaryIO, RangeStream(self.identity, self.size_bytes, self._fetch, scattered))
 
     def _fetch(self, start: int, size: int) -> bytes:
-        def fetch(filesystem: Any, path: str) -> bytes:
+        def fetch(filesystem: AbstractFileSystem, path: str) -> bytes:
             return filesystem.cat_file(path, start=start, end=start + size, **_within(filesystem, size))
 
         try:

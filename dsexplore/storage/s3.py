@@ -2,11 +2,11 @@
 
 import configparser
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from dsexplore.base.errors import SourceError, one_line
 from dsexplore.base.optional import require
+from dsexplore.storage.files import StorageOptions
 
 
 def _aws_endpoint(profile: str | None) -> str | None:
@@ -17,7 +17,7 @@ def _aws_endpoint(profile: str | None) -> str | None:
     return found or services.get("s3", {}).get("endpoint_url") or config.get("endpoint_url")
 
 
-def s3cmd_options(path: str | None = None) -> dict[str, Any]:
+def s3cmd_options(path: str | None = None) -> dict[str, str]:
     """The endpoint and the keys that `s3cmd --configure` stored, if they are not Amazon's."""
     path = os.path.expanduser(path or os.environ.get("S3CMD_CONFIG", "~/.s3cfg"))
     parser = configparser.ConfigParser(interpolation=None, strict=False)
@@ -31,15 +31,16 @@ def s3cmd_options(path: str | None = None) -> dict[str, Any]:
         return {}
     scheme = "http" if config.get("use_https", "true").lower() in ("false", "no", "off", "0") else "https"
     keys = {"key": config.get("access_key"), "secret": config.get("secret_key"), "token": config.get("access_token")}
-    return {"endpoint_url": host if "://" in host else f"{scheme}://{host}", **{k: v for k, v in keys.items() if v}}
+    endpoint = host if "://" in host else f"{scheme}://{host}"
+    return {"endpoint_url": endpoint, **{name: value for name, value in keys.items() if value}}
 
 
-def endpoint_of(options: Mapping[str, Any]) -> str | None:
+def endpoint_of(options: StorageOptions) -> str | None:
     """The endpoint that storage options name, in either of their spellings."""
     return options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
 
 
-def with_endpoint(options: Mapping[str, Any]) -> dict[str, Any]:
+def with_endpoint(options: StorageOptions) -> dict[str, Any]:
     """Storage options that name their endpoint, unless that is Amazon's own."""
     require("s3fs", "s3")
     if endpoint_of(options):
@@ -55,4 +56,6 @@ def with_endpoint(options: Mapping[str, Any]) -> dict[str, Any]:
     if options.keys() & {"profile", "anon"} or os.environ.get("AWS_PROFILE"):  # which say that Amazon is meant
         return dict(options)
     stored = s3cmd_options()
-    return {**({"endpoint_url": stored["endpoint_url"]} if stored and "key" in options else stored), **options}
+    if stored and "key" in options:  # the user's own keys must not be mixed with s3cmd's
+        return {"endpoint_url": stored["endpoint_url"], **options}
+    return {**stored, **options}

@@ -3,11 +3,9 @@
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import Any
 
 from dsexplore.base.errors import SourceError
-from dsexplore.storage.files import File
+from dsexplore.storage.files import File, StorageOptions
 from dsexplore.storage.listing import expand_braces
 
 
@@ -20,7 +18,7 @@ def is_url(pattern: str) -> bool:
     return re.match(r"pipe:|(\w+::)*[A-Za-z][\w+.-]+://", pattern) is not None
 
 
-def expand_url(pattern: str, options: Mapping[str, Any] | None, must_exist: bool = True) -> list[tuple[File, bool]]:
+def expand_url(pattern: str, options: StorageOptions | None, must_exist: bool = True) -> list[tuple[File, bool]]:
     """The files of a URL with any braces, each with whether it was named rather than matched."""
     from dsexplore.storage.pipes import PipeFile
     from dsexplore.storage.remote import Storage

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
 
@@ -26,23 +26,26 @@ WHOLE_BYTES = MIB  # of a larger batch, only the rows that are wanted are read
 class _Spliced(io.RawIOBase):
     """Chosen messages as a stream of their own, which lets pyarrow start at any batch."""
 
-    def __init__(self, source: Any, messages: list[Message]) -> None:
+    def __init__(self, source: BinaryIO | Hollow, messages: list[Message]) -> None:
         self._source = source
-        self._spans = [[message.start, message.end] for message in reversed(messages)]
+        self._left = [range(message.start, message.end) for message in reversed(messages)]
 
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int = -1) -> Any:
-        if not self._spans:
+    def read(self, size: int = -1) -> bytes | pa.Buffer:
+        if not self._left:
             return b""
-        span = self._spans[-1]
-        size = min(size, span[1] - span[0])
-        self._source.seek(span[0])
-        span[0] += size
-        if span[0] == span[1]:
-            self._spans.pop()
-        return self._source.read(size)
+        span = self._left.pop()
+        if size < len(span):
+            self._left.append(span[size:])
+        self._source.seek(span.start)
+        return self._source.read(min(size, len(span)))
+
+
+class _Cutter(NamedTuple):
+    cut: Callable[[int, int], pa.RecordBatch]  # gives the rows of a batch from a start to a stop
+    size_bytes: int  # of all its rows
 
 
 class ArrowReader(FileReader):
@@ -59,7 +62,8 @@ class ArrowReader(FileReader):
         with file.open(scattered=True) as stream:
             self._footer = arrow_walk.footer_batches(stream, file.path, self._size) if self._is_file else None
         # A file that has lost its footer is read as the stream that it holds.
-        self._first = len(head) - len(head[8:].lstrip(b"\0")) & ~7 if self._is_file else 0
+        after_padding = len(head) - len(head[8:].lstrip(b"\0"))
+        self._first = after_padding & ~7 if self._is_file else 0
         # Every thread writes the same into the same places of these, so they need no lock.
         self._preamble: dict[int, Message] = {}  # the schema and the dictionaries, by where they start
         self._batches: list[Message] = []
@@ -79,31 +83,41 @@ class ArrowReader(FileReader):
 
     def _messages(self, stream: BinaryIO, known: int = 0) -> Iterator[Message]:
         """Those after the first `known` batches."""
-        path = self.file.path
         if self._footer is None:
-            position = self._batches[known - 1].end if known else self._first
-            try:
-                for found in arrow_walk.walk(stream, path, self._size, position):
-                    position = found.end
-                    yield found
-            except DamagedFileError as error:
-                raise (
-                    self.file.zeroed() if error.code == codes.CORRUPT and self.file.tail(8) == bytes(8) else error
-                ) from None
-            if self._is_file:
-                raise self.file.gone_footer()
-            stream.seek(position)
-            # Zeros read as the old end marker, so pyarrow would stop here and say nothing.
-            if (end := stream.read(16)) not in (b"", self._marker) and not end.strip(b"\0"):
-                if self.file.zeros_from() <= position:
-                    raise self.file.zeroed()
-                raise DamagedFileError(path, f"has zeros in place of its header at byte {position:,}", offset=position)
-            return
-        for start in self._footer[known:]:
-            message = arrow_walk.read_message(stream, path, self._size, start)
+            return self._streamed(stream, self._batches[known - 1].end if known else self._first)
+        return self._listed(stream, self._footer[known:])
+
+    def _listed(self, stream: BinaryIO, starts: list[int]) -> Iterator[Message]:
+        for start in starts:
+            message = arrow_walk.read_message(stream, self.file.path, self._size, start)
             if message is None or message.kind != BATCH:
-                raise DamagedFileError(path, f"has no batch at byte {start:,}, where its footer puts one", offset=start)
+                problem = f"has no batch at byte {start:,}, where its footer puts one"
+                raise DamagedFileError(self.file.path, problem, offset=start)
             yield message
+
+    def _streamed(self, stream: BinaryIO, position: int) -> Iterator[Message]:
+        try:
+            for message in arrow_walk.walk(stream, self.file.path, self._size, position):
+                position = message.end
+                yield message
+        except DamagedFileError as error:
+            if error.code == codes.CORRUPT and self.file.ends_in_zeros(8):
+                raise self.file.zeroed() from None
+            raise
+        if self._is_file:
+            raise self.file.gone_footer()
+        self._refuse_zeros(stream, position)
+
+    def _refuse_zeros(self, stream: BinaryIO, position: int) -> None:
+        """They read as the old end marker, so pyarrow would stop at them and say nothing."""
+        stream.seek(position)
+        end = stream.read(16)
+        if end in (b"", self._marker) or end.strip(b"\0"):
+            return
+        if self.file.zeros_from() <= position:
+            raise self.file.zeroed()
+        problem = f"has zeros in place of its header at byte {position:,}"
+        raise DamagedFileError(self.file.path, problem, offset=position)
 
     def count(self, limit: int = NO_LIMIT) -> int:
         if self._ends[-1] < limit:
@@ -136,7 +150,7 @@ class ArrowReader(FileReader):
     def columns(self) -> list[Column]:
         return columns_of_schema(self.schema())
 
-    def _batch(self, source: Any, index: int) -> pa.RecordBatch:
+    def _batch(self, source: BinaryIO | Hollow, index: int) -> pa.RecordBatch:
         # Threads could outlive the file object that they read from.
         options = pa.ipc.IpcReadOptions(use_threads=False)
         if self._footer is not None:
@@ -147,9 +161,11 @@ class ArrowReader(FileReader):
 
     def _whole(self, index: int) -> pa.RecordBatch:
         with self.file.open() as stream:
-            if (message := self._batches[index]).compressed:
-                sizes = message.end - message.body, arrow_walk.unpacked_bytes(stream, message)
-                require_unpackable(self.file.path, f"a batch at byte {message.start:,}", *sizes)
+            message = self._batches[index]
+            if message.compressed:
+                packed = message.end - message.body
+                unpacked = arrow_walk.unpacked_bytes(stream, message)
+                require_unpackable(self.file.path, f"a batch at byte {message.start:,}", packed, unpacked)
             batch = self._batch(stream, index)
         batch.validate()  # the lengths of its columns
         return batch
@@ -165,13 +181,12 @@ class ArrowReader(FileReader):
             hollow = Hollow(stream, self._batches[index], read)
             return hollow.rows(self._batch(hollow, index), start, stop)
 
-    def _cutter(self, index: int) -> tuple[Callable[[int, int], pa.RecordBatch], int]:
-        """What gives the rows of a batch from a start to a stop, and the bytes of them all."""
+    def _cutter(self, index: int) -> _Cutter:
         message = self._batches[index]
         if message.end - message.start > WHOLE_BYTES and not message.compressed and self._is_native:
-            return partial(self._part, index), message.end - message.start
+            return _Cutter(partial(self._part, index), message.end - message.start)
         batch = self._whole(index)
-        return lambda start, stop: batch.slice(start, stop - start), batch.get_total_buffer_size()
+        return _Cutter(lambda start, stop: batch.slice(start, stop - start), batch.get_total_buffer_size())
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         while start < stop and self.count(start + 1) > start:
@@ -187,7 +202,7 @@ class ArrowReader(FileReader):
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         self.count(max(wanted, default=-1) + 1)
         for index, rows in groupby(wanted, lambda row: bisect_right(self._ends, row) - 1):
-            cut = self._cutter(index)[0]
+            cut = self._cutter(index).cut
             for row in rows:
                 yield from rows_of_batch(cut(row - self._ends[index], row - self._ends[index] + 1), True)
 
@@ -205,14 +220,17 @@ class ArrowReader(FileReader):
         found.schema = types_by_column(self.schema())
         end = max((message.end for message in [*self._preamble.values(), *self._batches[-1:]]), default=0)
         found.unfinished = not self._is_file and end == self._size
-        for index, message in enumerate(self._batches if deep else []):
-            found.rows = self._ends[index]
-            try:
-                batch = self._whole(index)
-                reason = next(filter(None, map(invalid_value, batch.columns)), None)
-            except (pa.ArrowException, OSError) as error:
-                reason = one_line(error)
-            if reason:
-                problem = f"has a broken batch at byte {message.start:,} ({reason})"
-                raise DamagedFileError(self.file.path, problem, offset=message.start)
+        if deep:
+            for index in range(len(self._batches)):
+                found.rows = self._ends[index]
+                self._require_valid(index)
         found.rows = self._ends[-1]
+
+    def _require_valid(self, index: int) -> None:
+        try:
+            reason = next(filter(None, map(invalid_value, self._whole(index).columns)), None)
+        except (pa.ArrowException, OSError) as error:
+            reason = one_line(error)
+        if reason:
+            start = self._batches[index].start
+            raise DamagedFileError(self.file.path, f"has a broken batch at byte {start:,} ({reason})", offset=start)

@@ -7,14 +7,22 @@ over blank memory, which tells where each buffer lies, and only the parts that t
 import io
 import mmap
 from collections.abc import Callable
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from dsexplore.data.formats.arrow_walk import Message
 
 INLINE_BYTES = 12  # a shorter string stands in its view
+
+
+class _Parts(NamedTuple):
+    """What an array is made of, beside the bits that tell its nulls."""
+
+    buffers: list[bytes | NDArray[np.integer]]
+    children: list[pa.Array] | None = None
 
 
 class Hollow(io.RawIOBase):
@@ -27,12 +35,13 @@ class Hollow(io.RawIOBase):
         self._memory = mmap.mmap(-1, message.end - message.start, access=mmap.ACCESS_COPY)
         self._memory[: message.body - message.start] = read(message.start, message.body - message.start)
         self._blank = pa.py_buffer(self._memory)
-        self.seek, self.tell = stream.seek, stream.tell  # type: ignore[method-assign]
+        self.seek = stream.seek  # type: ignore[method-assign]
+        self.tell = stream.tell  # type: ignore[method-assign]
 
     def readable(self) -> bool:
         return True
 
-    def read(self, size: int = -1) -> Any:
+    def read(self, size: int = -1) -> bytes | pa.Buffer:
         at = self._stream.tell()
         if not self._message.start <= at <= self._message.end - size:
             return self._stream.read(size)
@@ -51,9 +60,9 @@ class Hollow(io.RawIOBase):
         return at + start
 
     def _bytes(self, buffer: pa.Buffer, start: int, stop: int) -> bytes:
-        return (
-            self._read(self._message.start + self._place(buffer, start, stop), stop - start) if stop != start else b""
-        )
+        if start == stop:
+            return b""
+        return self._read(self._message.start + self._place(buffer, start, stop), stop - start)
 
     def _fill(self, buffer: pa.Buffer, start: int, stop: int) -> bytes:
         if content := self._bytes(buffer, start, stop):
@@ -61,45 +70,51 @@ class Hollow(io.RawIOBase):
             self._memory[at : at + len(content)] = content
         return content
 
-    def _bits(self, buffer: pa.Buffer, start: int, stop: int) -> Any:
+    def _bits(self, buffer: pa.Buffer, start: int, stop: int) -> NDArray[np.uint8]:
         stored = np.frombuffer(self._bytes(buffer, start // 8, -(-stop // 8)), "u1")
         return np.packbits(np.unpackbits(stored, bitorder="little")[start % 8 :], bitorder="little")
 
     def _cut(self, array: pa.Array, start: int, stop: int) -> pa.Array:
         kind = array.type
-        types = pa.types
         if not 0 <= start <= stop <= len(array):
             raise ValueError("an offset points outside its list")
-        if start == stop or types.is_null(kind):
+        if start == stop or pa.types.is_null(kind):
             return pa.nulls(stop - start, kind)
         if isinstance(kind, pa.BaseExtensionType):
             return pa.ExtensionArray.from_storage(kind, self._cut(array.storage, start, stop))
-        if types.is_dictionary(kind):  # whose values came in a message of their own
+        if pa.types.is_dictionary(kind):  # whose values came in a message of their own
             indices = self._cut(array.indices, start, stop)
             return pa.DictionaryArray.from_arrays(indices, array.dictionary, ordered=kind.ordered, safe=False)
         valid, *own = array.buffers()
-        parts: list[Any] = []
-        children = None
+        parts = self._parts(array, own, start, stop)
+        if parts is None:
+            return self._filled(array, start, stop)
+        bits = pa.py_buffer(self._bits(valid, start, stop)) if valid else valid
+        buffers = [bits, *map(pa.py_buffer, parts.buffers)]
+        return pa.Array.from_buffers(kind, stop - start, buffers, children=parts.children)
+
+    def _parts(self, array: pa.Array, own: list[pa.Buffer], start: int, stop: int) -> _Parts | None:
+        """Of the rows, for the types whose values lie in the order of the rows."""
+        kind = array.type
+        if pa.types.is_struct(kind):
+            return _Parts([], [self._cut(array.field(index), start, stop) for index in range(kind.num_fields)])
+        if pa.types.is_fixed_size_list(kind):
+            return _Parts([], [self._cut(array.values, start * kind.list_size, stop * kind.list_size)])
         is_list = isinstance(kind, pa.ListType | pa.LargeListType)
-        if types.is_struct(kind):
-            children = [self._cut(array.field(index), start, stop) for index in range(kind.num_fields)]
-        elif types.is_fixed_size_list(kind):
-            children = [self._cut(array.values, start * kind.list_size, stop * kind.list_size)]
-        elif is_list or kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
-            width = 8 if str(kind).startswith("large") else 4
+        if is_list or kind in (pa.string(), pa.binary(), pa.large_string(), pa.large_binary()):
+            is_large = isinstance(kind, pa.LargeListType) or kind in (pa.large_string(), pa.large_binary())
+            width = 8 if is_large else 4
             offsets = np.frombuffer(self._bytes(own[0], start * width, (stop + 1) * width), f"<i{width}")
             first = int(offsets[0])
             last = int(offsets[-1])
-            parts = [offsets - offsets[0]] + ([] if is_list else [self._bytes(own[1], first, last)])
-            children = [self._cut(array.values, first, last)] if is_list else None
-        elif types.is_boolean(kind):
-            parts = [self._bits(own[0], start, stop)]
-        elif types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType):
-            parts = [self._bytes(own[0], start * kind.bit_width // 8, stop * kind.bit_width // 8)]
-        else:
-            return self._filled(array, start, stop)
-        buffers = [valid and pa.py_buffer(self._bits(valid, start, stop)), *map(pa.py_buffer, parts)]
-        return pa.Array.from_buffers(kind, stop - start, buffers, children=children)
+            if is_list:
+                return _Parts([offsets - offsets[0]], [self._cut(array.values, first, last)])
+            return _Parts([offsets - offsets[0], self._bytes(own[1], first, last)])
+        if pa.types.is_boolean(kind):
+            return _Parts([self._bits(own[0], start, stop)])
+        if pa.types.is_primitive(kind) or isinstance(kind, pa.FixedSizeBinaryType):
+            return _Parts([self._bytes(own[0], start * kind.bit_width // 8, stop * kind.bit_width // 8)])
+        return None
 
     def _filled(self, array: pa.Array, start: int, stop: int) -> pa.Array:
         """Types whose values may lie anywhere. The views that polars writes say where; rarer types are read whole."""

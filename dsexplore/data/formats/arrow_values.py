@@ -2,11 +2,14 @@
 
 import json
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import one_line
 from dsexplore.data.formats.base import Column, Row, unique_keys
 from dsexplore.media.values import Unread
@@ -14,7 +17,7 @@ from dsexplore.media.values import Unread
 ARRAY_BYTES = 256  # a preview takes longer lists of numbers as arrays, which cost a tenth as much
 
 
-def columns_of_schema(schema: pa.Schema, features: dict[str, Any] | None = None) -> list[Column]:
+def columns_of_schema(schema: pa.Schema, features: Mapping[str, object] | None = None) -> list[Column]:
     """Columns, with what `datasets` says of them in `features` or else in the schema's metadata."""
     if features is None:
         try:
@@ -27,7 +30,7 @@ def columns_of_schema(schema: pa.Schema, features: dict[str, Any] | None = None)
     ]
 
 
-def with_feature(column: Column, feature: Any) -> Column:
+def with_feature(column: Column, feature: object) -> Column:
     """A column, with the media type or class names of a feature in its JSON form."""
     if not isinstance(feature, dict) or not isinstance(feature.get("_type"), str):
         return column
@@ -60,10 +63,12 @@ def rows_of_batch(batch: pa.RecordBatch | pa.Table, preview: bool) -> list[Row]:
     """Rows that own their memory."""
     keys = unique_keys(batch.schema.names)
     columns = [_column_values(column, preview) for column in batch.columns]
-    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)] or [{}] * batch.num_rows
+    if not columns:
+        return [{} for _ in range(batch.num_rows)]
+    return [dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True)]
 
 
-def _column_values(column: Any, preview: bool) -> list[Any]:
+def _column_values(column: pa.Array | pa.ChunkedArray, preview: bool) -> list[Value]:
     try:
         # pyarrow trusts offsets, so a damaged one would end the process.
         column.validate(full=True)
@@ -74,7 +79,7 @@ def _column_values(column: Any, preview: bool) -> list[Any]:
     return [_one_value(column.slice(index, 1), preview) for index in range(len(column))]
 
 
-def _one_value(cell: Any, preview: bool) -> Any:
+def _one_value(cell: pa.Array | pa.ChunkedArray, preview: bool) -> Value:
     try:
         cell.validate(full=not pa.types.is_temporal(cell.type) and not pa.types.is_decimal(cell.type))
         return _python(cell[0], preview)
@@ -93,7 +98,7 @@ def _holds_number_lists(kind: pa.DataType) -> bool:
     return any(_holds_number_lists(kind.field(index).type) for index in range(kind.num_fields))
 
 
-def _python(scalar: Any, preview: bool) -> Any:
+def _python(scalar: pa.Scalar, preview: bool) -> Value:
     kind = scalar.type
     if not scalar.is_valid:
         return None
@@ -102,10 +107,7 @@ def _python(scalar: Any, preview: bool) -> Any:
     if isinstance(kind, pa.BaseExtensionType | pa.DictionaryType | pa.UnionType):
         return _python(scalar.value, preview)
     if isinstance(kind, pa.StructType):
-        cell = pa.repeat(scalar, 1) if len({field.name for field in kind}) < kind.num_fields else None
-        values = [scalar[index] if cell is None else cell.field(index)[0] for index in range(kind.num_fields)]
-        keys = unique_keys(field.name for field in kind)
-        return {key: _python(value, preview) for key, value in zip(keys, values, strict=True)}
+        return _struct(scalar, preview)
     if isinstance(scalar, pa.ListScalar):
         if preview and (array := _as_array(scalar.values)) is not None:
             return array
@@ -113,15 +115,30 @@ def _python(scalar: Any, preview: bool) -> Any:
     try:
         return scalar.as_py()
     except (OverflowError, ValueError, KeyError):
-        # Beyond the years 1 to 9999, or in a time zone that this machine lacks.
         if not pa.types.is_temporal(kind):
             raise
-        unit: Any = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
-        is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
-        return np.datetime64(scalar.value, unit) if is_moment else np.timedelta64(scalar.value, unit)
+        return _far_time(scalar)
 
 
-def _as_array(values: pa.Array) -> Any:
+def _struct(scalar: pa.StructScalar, preview: bool) -> Row:
+    names = [field.name for field in scalar.type]
+    if len(set(names)) == len(names):
+        values = [scalar[index] for index in range(len(names))]
+    else:  # a scalar finds its fields by their names, and an array by their places
+        cell = pa.repeat(scalar, 1)
+        values = [cell.field(index)[0] for index in range(len(names))]
+    return {key: _python(value, preview) for key, value in zip(unique_keys(names), values, strict=True)}
+
+
+def _far_time(scalar: pa.Scalar) -> np.datetime64 | np.timedelta64:
+    """A time beyond the years 1 to 9999, or in a time zone that this machine lacks."""
+    kind = scalar.type
+    unit: Any = getattr(kind, "unit", "D" if pa.types.is_date32(kind) else "ms")
+    is_moment = pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+    return np.datetime64(scalar.value, unit) if is_moment else np.timedelta64(scalar.value, unit)
+
+
+def _as_array(values: pa.Array) -> NDArray[np.number] | None:
     """A copy of evenly nested numbers with no nulls, or None."""
     shape = [len(values)]
     while isinstance(values, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray) and len(values):

@@ -72,25 +72,33 @@ def read_message(stream: BinaryIO, path: str, size: int, start: int) -> Message 
     if length > MAX_ARROW_HEADER_BYTES:
         raise broken
     if start + skip + length > size:
-        raise DamagedFileError(
-            path, f"is cut short, inside the header at byte {start:,}", code=codes.TRUNCATED, offset=start
-        )
+        problem = f"is cut short, inside the header at byte {start:,}"
+        raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=start)
+    body = start + skip + length
     try:
-        table = _Table(prefix[skip:] + stream.read(max(0, length - 8 + skip)))
-        kind, body_bytes = table.number(1, "<B"), table.number(3, "<q")
-        batch = table.table(2) if kind == BATCH else None
-        rows, compressed = (batch.number(0, "<q"), batch.find(3) is not None) if batch else (0, False)
-        if batch and batch.firsts(1, 16, most=1) not in ([], [rows]):  # the length of its first column
-            raise struct.error
+        message = _parsed(prefix[skip:] + stream.read(max(0, length - 8 + skip)), start, body)
     except struct.error:
         raise broken from None
-    if kind not in (SCHEMA, DICTIONARY, BATCH) or body_bytes < 0 or rows < 0:
+    if message.kind not in (SCHEMA, DICTIONARY, BATCH) or message.end < body or message.rows < 0:
         raise broken
-    end = start + skip + length + body_bytes
-    if end > size:
-        problem = f"ends {format_bytes(end - size)} early, inside the batch at byte {start:,}"
+    if message.end > size:
+        problem = f"ends {format_bytes(message.end - size)} early, inside the batch at byte {start:,}"
         raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=start)
-    return Message(kind, start, end - body_bytes, end, rows, compressed)
+    return message
+
+
+def _parsed(header: bytes, start: int, body: int) -> Message:
+    """Raises `struct.error` where the header is broken."""
+    table = _Table(header)
+    kind = table.number(1, "<B")
+    end = body + table.number(3, "<q")
+    if kind != BATCH:
+        return Message(kind, start, body, end, rows=0, compressed=False)
+    batch = table.table(2)
+    rows = batch.number(0, "<q")
+    if batch.firsts(1, 16, most=1) not in ([], [rows]):  # the length of its first column
+        raise struct.error
+    return Message(kind, start, body, end, rows, batch.find(3) is not None)
 
 
 def unpacked_bytes(stream: BinaryIO, message: Message) -> int:

@@ -7,29 +7,39 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.extensions import FOLDER_KINDS
 from dsexplore.base.units import counted, listed
 from dsexplore.data.formats import detect
-from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, FileReader, LineRow, Reader, ReadOptions, Row
+from dsexplore.data.formats.base import (
+    NO_LIMIT,
+    BadRow,
+    Column,
+    FileReader,
+    LineRow,
+    Reader,
+    ReadOptions,
+    Row,
+    columns_in,
+)
 from dsexplore.media.audio import Link
 from dsexplore.report.findings import Finding
 from dsexplore.storage import walking
 from dsexplore.storage.files import File
 
-IMAGES = "jpg jpeg jpe jfif png apng ppm pgm pbm pnm webp gif bmp dib tif tiff avif jp2 j2k jpx jpf tga pcx sgi dds psd"
-SOUNDS = "wav w64 rf64 flac mp3 ogg oga opus m4a aac aif aiff au caf sph nist voc wma wv"
-MEDIA = dict.fromkeys(IMAGES.split(), "image") | dict.fromkeys(SOUNDS.split(), "audio")
 FILE_COLUMNS = ("file_name", "filename", "file name", "file_path", "filepath", "file", "path")
+Names: TypeAlias = NDArray[np.bytes_]  # a million Python strings would take several times the memory
 
 
 def medium(name: str) -> str | None:
     """Whether a file's name is that of an image or of audio."""
-    return MEDIA.get(name[name.rfind(".") + 1 :].lower()) if "." in name else None
+    return FOLDER_KINDS.get(name[name.rfind(".") + 1 :].lower()) if "." in name else None
 
 
 def by_folder(paths: Iterable[str]) -> list[tuple[str, list[str]]]:
@@ -86,7 +96,7 @@ class Root:
         """Those that are only a second name of another one among them."""
         return set() if self._on_disk is None else walking.aliases(self._on_disk, folders)
 
-    def value(self, name: str) -> dict[str, Any]:
+    def value(self, name: str) -> dict[str, str | None]:
         """A file as `datasets` stores one."""
         if self.remote is None:
             return {"bytes": None, "path": self.join(name)}
@@ -95,34 +105,35 @@ class Root:
 
 
 class FolderReader(Reader):
-    """`names` are an array of bytes, as a million Python strings would take several times the memory."""
+    """A row for each of `names`. `labels` has the class of each folder."""
 
     kind = "folder"
     key_column = "__key__"
 
-    def __init__(self, root: Root, names: Any, column: str, labels: Mapping[str, str]) -> None:
+    def __init__(self, root: Root, names: Names, column: str, labels: Mapping[str, str]) -> None:
         self._root = root
         self._names = names
         self._column = column
         self._labels = labels
-        classes = f" in {counted(len(set(labels.values())), 'class')}" * bool(labels)
-        self.description = counted(len(names), f"{column} file") + classes
+        self.description = counted(len(names), f"{column} file")
+        if labels:
+            self.description += f" in {counted(len(set(labels.values())), 'class')}"
 
     def columns(self) -> list[Column]:
-        label = [Column("label", "label", "class")] * bool(self._labels)
-        return [
-            Column("__key__", "__key__"),
-            Column(self._column, self._column, self._column.title(), self._column),
-            *label,
-        ]
+        columns = [Column("__key__", "__key__"), Column(self._column, self._column, self._column.title(), self._column)]
+        if self._labels:
+            columns.append(Column("label", "label", "class"))
+        return columns
 
     def count(self, limit: int = NO_LIMIT) -> int:
         return len(self._names)
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         for name in map(os.fsdecode, self._names[start:stop]):
-            row = {"__key__": name, self._column: self._root.value(name)}
-            yield {**row, "label": self._labels.get(name.rpartition("/")[0])} if self._labels else row
+            row: Row = {"__key__": name, self._column: self._root.value(name)}
+            if self._labels:
+                row["label"] = self._labels.get(name.rpartition("/")[0])
+            yield row
 
     def remarks(self) -> Iterator[Finding]:
         """What a check has to say of the folder as a whole."""
@@ -137,7 +148,7 @@ class MetadataReader(FolderReader):
     def __init__(
         self,
         root: Root,
-        names: Any,
+        names: Names,
         column: str,
         name: str,
         file: File,
@@ -171,12 +182,14 @@ class MetadataReader(FolderReader):
         key = next(iter(self._file_columns))
         return self._belongs([self._relative(row.get(key)) for row in self._table.rows()])
 
-    def _relative(self, name: Any) -> str:
+    def _relative(self, stored: object) -> str:
         """A name in the metadata as one below the root."""
-        name = "" if name is None else str(name).strip().replace("\\", "/")
+        name = "" if stored is None else str(stored).strip().replace("\\", "/")
+        if not name:
+            return ""
         if os.path.isabs(name) and self._root.remote is None:
             return os.path.relpath(name, self._root.path or ".").replace(os.sep, "/")
-        return name and posixpath.normpath(posixpath.join(posixpath.dirname(self._name), name))
+        return posixpath.normpath(posixpath.join(posixpath.dirname(self._name), name))
 
     def _other(self, key: str) -> str:
         """The key of any other column, which may have the name of one of media."""
@@ -197,7 +210,7 @@ class MetadataReader(FolderReader):
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
         known = {column.key: column for column in self._first_columns}
-        return list((known | {key: Column(key, key) for row in rows for key in row if key not in known}).values())
+        return [*known.values(), *(column for column in columns_in(rows) if column.key not in known)]
 
     @cached_property
     def _first_columns(self) -> list[Column]:
@@ -209,16 +222,16 @@ class MetadataReader(FolderReader):
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         own = self._own_rows
-        for row in self._table.rows(start, stop, preview) if own is None else self._table.take(own[start:stop]):
+        stored = self._table.rows(start, stop, preview) if own is None else self._table.take(own[start:stop])
+        for row in stored:
             yield row if isinstance(row, BadRow) else self._with_media(row)
 
     def _with_media(self, stored: Row) -> Row:
         names = {column: self._relative(stored.get(key)) for key, column in self._file_columns.items()}
         if outside := [name for name in names.values() if name.split("/")[0] in ("..", "") and name]:
             problem = f"names {outside[0]}, which is outside the folder"
-            error = DamagedFileError(
-                self._table.file.path, problem, "Open a folder that holds both.", codes.BAD_METADATA
-            )
+            fix = "Open a folder that holds both."
+            error = DamagedFileError(self._table.file.path, problem, fix, codes.BAD_METADATA)
             return BadRow(error, getattr(stored, "line", 0))
         row = {
             "__key__": next(iter(names.values())),
@@ -229,10 +242,9 @@ class MetadataReader(FolderReader):
 
     def remarks(self) -> Iterator[Finding]:
         named = [os.fsencode(self._relative(row.get(key))) for row in self._table.rows() for key in self._file_columns]
-        if len(unlisted := self._names[~np.isin(self._names, named or [b""])]):
+        unlisted = self._names[~np.isin(self._names, named or [b""])]
+        if len(unlisted):
             path = self._table.file.path
             examples = ", ".join(map(os.fsdecode, islice(unlisted, 3)))
             message = f"{path} does not list {counted(len(unlisted), 'file')} of its folder, such as {examples}."
-            yield Finding(
-                codes.NOT_IN_METADATA, "warning", message, "They are no rows. Add them, or remove them.", path
-            )
+            yield Finding.of(codes.NOT_IN_METADATA, message, "They are no rows. Add them, or remove them.", path=path)

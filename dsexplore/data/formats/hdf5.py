@@ -4,22 +4,22 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import islice
-from typing import Any
 
 import h5py
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
 from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, Row, Structure, chunk_rows
-from dsexplore.data.formats.hdf5_guard import Guard
-from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_values
+from dsexplore.data.formats.hdf5_guard import Guard, Selection
+from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_rows
 from dsexplore.data.formats.hdf5_tree import filters_of, followed, node_of, walk
 from dsexplore.media.values import Unread
 from dsexplore.storage.files import File
@@ -32,10 +32,10 @@ DEFAULT_NODES = 1000  # the default arrays are chosen among these, as some files
 DEFAULT_COLUMNS = 50
 
 
-class _Row(dict[str, Any]):
+class _Row(Row):
     """Takes "x" for "/x", as h5py does."""
 
-    def __missing__(self, key: str) -> Any:
+    def __missing__(self, key: str) -> Value:
         if f"/{key}" not in self:
             raise KeyError(key)
         return self[f"/{key}"]
@@ -64,20 +64,25 @@ class Hdf5Reader(FileReader):
             try:
                 opened = h5py.File(self.file.path if self._by_name else guard, "r")
             except OSError as error:
-                if "truncated file" in str(error):
-                    size, stored = self.file.size_bytes or 0, re.search(r"stored_eof = (\d+)", str(error))
-                    problem = f"ends {format_bytes(int(stored[1]) - size)} early" if stored else "is cut short"
-                    raise DamagedFileError(
-                        self.file.path, f"{problem}, at byte {size:,}", code=codes.TRUNCATED, offset=size
-                    ) from None
-                if "open for write" in str(error) or "lock" in str(error).split():
-                    fix = "Wait until the writer closes it. If the writer has died, run `h5clear -s` on the file."
-                    raise DamagedFileError(self.file.path, "is open for writing", fix, codes.UNREADABLE) from None
+                if damage := self._why_unopened(str(error)):
+                    raise damage from None
                 raise
             with opened:
                 guard.watch(opened)
                 opened.guard = guard
                 yield opened
+
+    def _why_unopened(self, said: str) -> DamagedFileError | None:
+        """h5py raises a bare OSError for all of these, so only HDF5's own words tell them apart."""
+        if "truncated file" in said:
+            size = self.file.size_bytes or 0
+            stored = re.search(r"stored_eof = (\d+)", said)
+            problem = f"ends {format_bytes(int(stored[1]) - size)} early" if stored else "is cut short"
+            return DamagedFileError(self.file.path, f"{problem}, at byte {size:,}", code=codes.TRUNCATED, offset=size)
+        if "open for write" in said or "lock" in said.split():
+            fix = "Wait until the writer closes it. If the writer has died, run `h5clear -s` on the file."
+            return DamagedFileError(self.file.path, "is open for writing", fix, codes.UNREADABLE)
+        return None
 
     def tree(self, limit: int = NO_LIMIT) -> list[Node]:
         with self._open() as file:
@@ -87,7 +92,8 @@ class Hdf5Reader(FileReader):
     def chosen(self) -> list[Node]:
         """The arrays that make the rows."""
         key = self.options.key
-        keys = ["/" + name.strip("/") for name in ([key] if isinstance(key, str) else key or ["/"])]
+        names = (key,) if isinstance(key, str) else key
+        keys = ["/" + name.strip("/") for name in names or ["/"]]
         with self._open() as file:
             if any(_leaves_file(file, name) for name in keys):  # never set back, as another thread may rely on it
                 self._by_name = True
@@ -105,22 +111,19 @@ class Hdf5Reader(FileReader):
         item = file.get(key)
         if isinstance(item, h5py.Dataset):
             return {key: item}
-        group, top = (item, key) if isinstance(item, h5py.Group) else (file, "/")
-        found = islice(walk(group, top), DEFAULT_NODES)
-        arrays = {name: child for name, child in found if isinstance(child, h5py.Dataset)}
-        if group is not item:
-            choices = listed(arrays) or "none"
+        if not isinstance(item, h5py.Group):
+            choices = listed(_first_arrays(file, "/")) or "none"
             raise OptionError(f"{self.file.path} has no array {key}. Pass {option('key')} one of: {choices}.")
+        arrays = _first_arrays(item, key)
         weights: Counter[int] = Counter()
         for array in arrays.values():
-            weights[_length(array.shape)] += (array.size or 0) * array.dtype.itemsize
+            weights[_length(array.shape)] += array.dtype.itemsize * (array.size or 0)
         length = max(weights, key=weights.__getitem__, default=0)
-        return dict(islice(((n, a) for n, a in arrays.items() if _length(a.shape) == length), DEFAULT_COLUMNS))
+        names = [name for name, array in arrays.items() if _length(array.shape) == length]
+        return {name: arrays[name] for name in names[:DEFAULT_COLUMNS]}
 
     def columns(self) -> list[Column]:
-        return [
-            Column(node.name, node.name, f"{node.type} {(node.shape or ())[1:] or ''}".strip()) for node in self.chosen
-        ]
+        return [Column(node.name, node.name, _row_type(node.type, node.shape)) for node in self.chosen]
 
     def count(self, limit: int = NO_LIMIT) -> int:
         return _length(self.chosen[0].shape) if self.chosen else 0
@@ -135,24 +138,26 @@ class Hdf5Reader(FileReader):
         for at in range(start, stop, step):
             end = min(stop, at + step)
             with self._open() as file:
-                columns = [
-                    [Unread.too_large(size)] * (end - at)
-                    if preview and size > MAX_VALUE_BYTES
-                    else self._read(file, name, at, end, preview)
-                    for name, size in sizes.items()
-                ]
+                columns = [self._column(file, name, size, range(at, end), preview) for name, size in sizes.items()]
             yield from (_Row(zip(sizes, values, strict=True)) for values in zip(*columns, strict=True))
 
-    def _values(self, file: h5py.File, array: h5py.Dataset, selection: Any) -> Any:
+    def _column(self, file: h5py.File, name: str, value_bytes: int, rows: range, preview: bool) -> Sequence[Value]:
+        if preview and value_bytes > MAX_VALUE_BYTES:
+            return [Unread.too_large(value_bytes) for _ in rows]
+        return self._read(file, name, rows.start, rows.stop, preview)
+
+    def _values(self, file: h5py.File, array: h5py.Dataset, selection: Selection) -> Value:
         if array.chunks:
             size = math.prod(array.chunks) * array.dtype.itemsize
             require_unpackable(self.file.path, f"a chunk of {array.name}", self.file.size_bytes or 0, size)
         return file.guard.values(array, selection)
 
-    def _read(self, file: h5py.File, name: str, start: int, stop: int, preview: bool) -> Any:
+    def _read(self, file: h5py.File, name: str, start: int, stop: int, preview: bool) -> Sequence[Value]:
         array = file[name]
         try:
-            values = self._values(file, array, slice(start, stop)) if array.shape else [self._values(file, array, ())]
+            values = (
+                self._values(file, array, (slice(start, stop),)) if array.shape else [self._values(file, array, ())]
+            )
         except (OSError, TypeError, DamagedFileError) as error:
             damage = self._explain(array, name, start, error)
             if not preview:
@@ -164,7 +169,7 @@ class Hdf5Reader(FileReader):
 
     def ends_well(self) -> bool:
         with self._open():
-            return self.file.tail(64) != bytes(64)
+            return not self.file.ends_in_zeros(64)
 
     def verify(self, found: Structure, deep: bool) -> None:
         with self._open() as file:
@@ -173,32 +178,48 @@ class Hdf5Reader(FileReader):
             for name, array in walk(file):
                 if not isinstance(array, h5py.Dataset):
                     continue
-                found.schema[name] = f"{array.dtype} {(array.shape or ())[1:] or ''}".strip()
-                for source in array.virtual_sources() if array.is_virtual and self.file.is_local else []:
-                    other = os.path.join(os.path.dirname(self.file.path), source.file_name)
-                    if not ("%" in other or os.path.exists(other) or os.path.exists(source.file_name)):
-                        problem = f"takes {name} from {source.file_name}, which does not exist, so it reads as zeros"
-                        raise DamagedFileError(self.file.path, problem, "Copy that file too.", codes.MISSING_SHARD)
-                if not array.size or array.is_virtual or array.external:
-                    continue
-                if deep:
-                    self._require_stored(array)
-                for selection in _selections(array, deep):
-                    try:
-                        self._values(file, array, selection)
-                    except (OSError, DamagedFileError) as error:
-                        damage = self._explain(array, name, selection[0].start if selection else 0, error)
-                        is_zeroed = damage.code == codes.CORRUPT and self.file.tail(64) == bytes(64)
-                        is_zeroed &= damage.offset is None or zeros < damage.offset + 16
-                        raise self.file.zeroed() if is_zeroed else damage from None
-                if seen := zeroed_values(array, zeros, self.file.size_bytes or 0):
-                    found.rows, is_sure = seen
-                    if is_sure:
-                        raise self.file.zeroed()
-                    problem = f"ends in zeros, from row {found.rows:,} of {name}, whose rows before that all hold data"
-                    fix = "If those rows should hold data, copy or write it again."
-                    found.doubts.append(DamagedFileError(self.file.path, problem, fix, codes.ZEROED_TAIL, zeros))
+                found.schema[name] = _row_type(str(array.dtype), array.shape)
+                if array.is_virtual:
+                    self._require_sources(name, array)
+                elif array.size and not array.external:
+                    self._require_readable(file, name, array, zeros, deep)
+                    self._look_for_zeros(found, name, array, zeros)
         found.rows = self.count()
+
+    def _require_sources(self, name: str, array: h5py.Dataset) -> None:
+        """Of a virtual array. A name with % is a pattern."""
+        if not self.file.is_local:
+            return
+        for source in array.virtual_sources():
+            other = os.path.join(os.path.dirname(self.file.path), source.file_name)
+            if not ("%" in other or os.path.exists(other) or os.path.exists(source.file_name)):
+                problem = f"takes {name} from {source.file_name}, which does not exist, so it reads as zeros"
+                raise DamagedFileError(self.file.path, problem, "Copy that file too.", codes.MISSING_SHARD)
+
+    def _require_readable(self, file: h5py.File, name: str, array: h5py.Dataset, zeros: int, deep: bool) -> None:
+        """`zeros` is where the zeros start that the file ends in."""
+        if deep:
+            self._require_stored(array)
+        for selection in _selections(array, deep):
+            try:
+                self._values(file, array, selection)
+            except (OSError, DamagedFileError) as error:
+                damage = self._explain(array, name, selection[0].start if selection else 0, error)
+                may_be_zeros = damage.offset is None or zeros < damage.offset + 16
+                if damage.code == codes.CORRUPT and may_be_zeros and self.file.ends_in_zeros(64):
+                    raise self.file.zeroed() from None
+                raise damage from None
+
+    def _look_for_zeros(self, found: Structure, name: str, array: h5py.Dataset, zeros: int) -> None:
+        zeroed = zeroed_rows(array, zeros, self.file.size_bytes or 0)
+        if zeroed is None:
+            return
+        found.rows = zeroed.first
+        if zeroed.is_damage:
+            raise self.file.zeroed()
+        problem = f"ends in zeros, from row {zeroed.first:,} of {name}, whose rows before that all hold data"
+        fix = "If those rows should hold data, copy or write it again."
+        found.doubts.append(DamagedFileError(self.file.path, problem, fix, codes.ZEROED_TAIL, zeros))
 
     def _require_stored(self, array: h5py.Dataset) -> None:
         """A damaged shape, like an array that was never written, would have a deep check read zeros for ever."""
@@ -216,13 +237,21 @@ class Hdf5Reader(FileReader):
         return DamagedFileError(self.file.path, f"cannot be read in {name}, from row {row:,} ({one_line(error)})")
 
 
-def _selections(array: h5py.Dataset, deep: bool) -> Iterator[tuple[slice, ...]]:
+def _first_arrays(group: h5py.Group, name: str) -> dict[str, h5py.Dataset]:
+    return {path: item for path, item in islice(walk(group, name), DEFAULT_NODES) if isinstance(item, h5py.Dataset)}
+
+
+def _row_type(word: str, shape: tuple[int, ...] | None) -> str:
+    """The type of one row of an array, such as "float32 (3, 4)"."""
+    return f"{word} {shape[1:]}" if shape and shape[1:] else word
+
+
+def _selections(array: h5py.Dataset, deep: bool) -> Iterator[Selection]:
     """All of an array in pieces; or else its last value, and one from the chunk that lies last in the file."""
     if not deep or not array.shape:
-        corners = [
-            [length - 1 for length in array.shape],
-            *([chunk.chunk_offset] if (chunk := last_chunk(array)) else []),
-        ]
+        corners = [[length - 1 for length in array.shape]]
+        if chunk := last_chunk(array):
+            corners.append(chunk.chunk_offset)
         yield from (tuple(slice(at, at + 1) for at in corner) for corner in corners)
     elif array.chunks and math.prod(array.chunks) * array.dtype.itemsize > 64 * KIB:
         yield from array.iter_chunks()
@@ -233,12 +262,17 @@ def _selections(array: h5py.Dataset, deep: bool) -> Iterator[tuple[slice, ...]]:
 
 def _length(shape: tuple[int, ...] | None) -> int:
     """A scalar is one row, and a null dataspace none."""
-    return 0 if shape is None else shape[0] if shape else 1
+    if shape is None:
+        return 0
+    return shape[0] if shape else 1
 
 
 def _leaves_file(file: h5py.File, key: str) -> bool:
+    """Whether the way to a key leads through a link to another file."""
+    if key == "/":
+        return False
     parts = key.strip("/").split("/")
-    for depth in range(1, len(parts) + 1 if key != "/" else 0):
+    for depth in range(1, len(parts) + 1):
         if isinstance(file.get("/".join(parts[:depth]), getlink=True), h5py.ExternalLink):
             return True
     return False

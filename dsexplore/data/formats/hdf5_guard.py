@@ -7,15 +7,21 @@ import io
 import re
 import struct
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 import h5py
 import numpy as np
+from numpy.typing import NDArray
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import MIB, format_bytes
 from dsexplore.storage.files import File
 
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
+
+Selection: TypeAlias = tuple[slice, ...]
 HEAP = b"GCOL\1"
 HEADER = struct.Struct("<H6xQ")  # of an object in a heap, with its index and size; the heap's own is as long
 VALUE_BYTES = 16  # such a value is stored as its length, the address of its heap, and its index there
@@ -32,7 +38,8 @@ class Guard(io.RawIOBase):
         self._stream = stream
         self._file = file
         self._size = file.size_bytes or 0
-        self.seek, self.tell = stream.seek, stream.tell  # type: ignore[method-assign]
+        self.seek = stream.seek  # type: ignore[method-assign]
+        self.tell = stream.tell  # type: ignore[method-assign]
         self._is_on = False
         self._base = 0
         self._values: range | None = None  # while such values alone are read: their bytes, if those lie together
@@ -42,27 +49,30 @@ class Guard(io.RawIOBase):
         self._is_on = file.id.get_create_plist().get_sizes() == (8, 8)
         self._base = file.userblock_size
 
-    def values(self, array: h5py.Dataset, selection: Any) -> Any:
+    def values(self, array: h5py.Dataset, selection: Selection) -> Value:
         """`array[selection]`. Numbers need no guard, and may look like anything."""
         was_on = self._is_on
         self._is_on = self._is_on and array.dtype.hasobject
         if array.dtype.kind == "O" and not h5py.check_ref_dtype(array.dtype):
-            start = array.id.get_offset() or 0
-            self._values = range(start, start and start + array.id.get_storage_size())
+            start = array.id.get_offset()
+            self._values = range(start, start + array.id.get_storage_size()) if start else range(0)
         try:
             return array[selection]
         finally:
             self._is_on = was_on
             self._values = None
 
-    def readinto(self, buffer: Any, /) -> int:
+    def readinto(self, buffer: "WriteableBuffer", /) -> int:
         start = self._stream.tell()
         view = memoryview(buffer).cast("B")
         count = self._stream.readinto(view)  # type: ignore[attr-defined]
         if count < len(view) and start + count < self._size:  # which HDF5 would take for zeros
             raise self._file.shrunk()
         if self._is_on:
-            self._check_heap(start) if view[: len(HEAP)] == HEAP else self._check_lengths(view[:count], start)
+            if view[: len(HEAP)] == HEAP:
+                self._check_heap(start)
+            else:
+                self._check_lengths(view[:count], start)
             self._stream.seek(start + count)
         return count
 
@@ -82,21 +92,29 @@ class Guard(io.RawIOBase):
 
     def _check_lengths(self, content: memoryview, start: int) -> None:
         words = np.frombuffer(content, "<u4", len(content) // 4)
-        odd = np.flatnonzero(words[:-3] > max(self._size, HARMLESS_BYTES))
-        if self._values is None:  # among other things, only an address can tell one
-            odd = odd[(words[odd + 2] <= self._size >> 32) & (words[odd + 3] > 0) & (words[odd + 3] < 2**16)]
-            found = [at for at in (4 * odd).tolist() if self._names_heap(start + at)]
-            found += [at for at in _attribute_values(content) if words[at // 4] > max(self._size, HARMLESS_BYTES)]
-        else:  # in a chunk, a neighbour tells of a value whose address is damaged too
-            found = [
-                at
-                for at in (4 * odd[odd % 4 == 0]).tolist()
-                if start + at in self._values
-                or (not self._values and any(self._names_heap(start + at + VALUE_BYTES * step) for step in (0, -1, 1)))
-            ]
-        for at in found:
-            problem = f"claims a value of {format_bytes(int(words[at // 4]))} at byte {start + at:,}"
-            raise DamagedFileError(self._file.path, f"{problem}, which is more than the whole file", offset=start + at)
+        most = max(self._size, HARMLESS_BYTES)
+        large = np.flatnonzero(words[:-3] > most)
+        if self._values is None:
+            found = self._among_other_things(words, large, start)
+            found += [at for at in _attribute_values(content) if words[at // 4] > most]
+        else:
+            found = [at for at in (4 * large[large % 4 == 0]).tolist() if self._is_value(start + at)]
+        if found:
+            place = start + found[0]
+            problem = f"claims a value of {format_bytes(int(words[found[0] // 4]))} at byte {place:,}"
+            raise DamagedFileError(self._file.path, f"{problem}, which is more than the whole file", offset=place)
+
+    def _among_other_things(self, words: NDArray[np.uint32], large: NDArray[np.intp], start: int) -> list[int]:
+        """Where the large words stand that are the lengths of values. Only an address after them can tell."""
+        has_address = words[large + 2] <= self._size >> 32
+        has_index = (words[large + 3] > 0) & (words[large + 3] < 2**16)
+        return [at for at in (4 * large[has_address & has_index]).tolist() if self._names_heap(start + at)]
+
+    def _is_value(self, place: int) -> bool:
+        """In a chunk, a neighbour tells of a value whose address is damaged too."""
+        if self._values:
+            return place in self._values
+        return any(self._names_heap(place + VALUE_BYTES * step) for step in (0, -1, 1))
 
     def _names_heap(self, place: int) -> bool:
         address = self._base + int.from_bytes(self._at(place + 4, 8), "little")

@@ -1,58 +1,101 @@
 """The end of an HDF5 file. Values without a filter carry no checksum, so only their pattern can show zeroing."""
 
-from typing import Any
+from typing import NamedTuple
 
 import h5py
 import numpy as np
+from h5py.h5d import StoreInfo
+from numpy.typing import NDArray
 
 LEAST_ZEROS = 512  # fewer may well be data
-LEAST_ROWS, DENSE_VALUES, MOST_VALUES = 16, 4096, 2**28  # what is compared with, of the rows before the zeros
+# What is compared with, of the rows before the zeros.
+LEAST_ROWS = 16
+DENSE_VALUES = 4096
+MOST_VALUES = 2**28
 
 
-def _chunks(array: h5py.Dataset, wanted: Any) -> Any:
-    """Calls `wanted` with each stored chunk until it returns something."""
-    return array.id.chunk_iter(wanted) if array.chunks else None
+class ZeroedRows(NamedTuple):
+    first: int
+    is_damage: bool  # for sure; else the rows may never have been written
 
 
-def last_chunk(array: h5py.Dataset) -> Any:
-    """The stored chunk that lies last in the file, or None."""
-    last: list[Any] = []
+class _FirstZero(NamedTuple):
+    """The index of the first value among the closing zeros."""
 
-    def keep(chunk: Any) -> None:
-        if not last or chunk.byte_offset > last[0].byte_offset:
-            last[:] = [chunk]
-
-    _chunks(array, keep)
-    return last[0] if last else None
+    in_array: NDArray[np.intp]
+    in_chunk: tuple[np.intp, ...]  # an array with no chunks counts as one
 
 
-def zeroed_values(array: h5py.Dataset, zeros: int, size: int) -> tuple[int, bool] | None:
-    """If the closing zeros start after rows that all hold data: that row, and whether it is surely damage.
+def last_chunk(array: h5py.Dataset) -> StoreInfo | None:
+    """The stored chunk that lies last in the file."""
+    last = None
 
-    Rows that were never written start with their first value, and padding ends with its row. Damage does neither.
-    """
-    if size - zeros < LEAST_ZEROS or array.dtype.kind not in "fiu" or not array.shape:
+    def keep(chunk: StoreInfo) -> None:
+        nonlocal last
+        if last is None or chunk.byte_offset > last.byte_offset:
+            last = chunk
+
+    if array.chunks:
+        array.id.chunk_iter(keep)
+    return last
+
+
+def _chunk_around(array: h5py.Dataset, offset: int) -> StoreInfo | None:
+    def if_around(chunk: StoreInfo) -> StoreInfo | None:
+        return chunk if chunk.byte_offset < offset < chunk.byte_offset + chunk.size else None
+
+    return array.id.chunk_iter(if_around) if array.chunks else None
+
+
+def _first_zero(array: h5py.Dataset, zeros: int) -> _FirstZero | None:
+    """None unless the byte `zeros` of the file lies among the array's values, after the first."""
+    chunk = _chunk_around(array, zeros)
+    start = chunk.byte_offset if chunk else array.id.get_offset()
+    shape = array.chunks if chunk else array.shape
+    if start is None:
         return None
-    if array.id.get_create_plist().get_nfilters():
+    values_before = -((start - zeros) // array.dtype.itemsize)
+    if not 0 < values_before < np.prod(shape):
         return None
-    chunk = _chunks(array, lambda each: each if each.byte_offset < zeros < each.byte_offset + each.size else None)
-    start, shape = (chunk.byte_offset, array.chunks) if chunk else (array.id.get_offset(), array.shape)
-    if start is None or not 0 < (first := -((start - zeros) // array.dtype.itemsize)) < np.prod(shape):
+    in_chunk = np.unravel_index(values_before, shape)
+    in_array = np.add(in_chunk, chunk.chunk_offset if chunk else 0)
+    if (in_array >= array.shape).any():  # the padding of a chunk at the array's edge
         return None
-    inner = np.unravel_index(first, shape)
-    place = np.add(inner, chunk.chunk_offset if chunk else 0)
-    if (place >= array.shape).any():  # the padding of a chunk at the array's edge
-        return None
-    row = int(place[0])
-    width = array.size // len(array)
+    return _FirstZero(in_array, in_chunk)
+
+
+def _padding_before(array: h5py.Dataset, row: int, width: int) -> int | None:
+    """The most zeros that a row ends in, among those just before `row`. None unless they all hold data."""
     rows = max(LEAST_ROWS, -(-DENSE_VALUES // width))
     if row < 2 or rows * width > MOST_VALUES:
         return None
-    before = array[max(0, row - rows) : row].reshape(-1, width) != 0
-    if before.size < LEAST_ZEROS or not before.any(axis=1).all():
+    is_set = array[max(0, row - rows) : row].reshape(-1, width) != 0
+    if is_set.size < LEAST_ZEROS or not is_set.any(axis=1).all():
         return None
-    padding = int(before[:, ::-1].argmax(axis=1).max())  # the most zeros that a row before ends in
-    missing = width - int(np.ravel_multi_index(place[1:], array.shape[1:])) if array.ndim > 1 else width
-    if row + 1 == len(array) and missing <= 2 * padding:
+    return int(is_set[:, ::-1].argmax(axis=1).max())
+
+
+def _has_plain_numbers(array: h5py.Dataset) -> bool:
+    return array.dtype.kind in "fiu" and bool(array.shape) and not array.id.get_create_plist().get_nfilters()
+
+
+def zeroed_rows(array: h5py.Dataset, zeros: int, size: int) -> ZeroedRows | None:
+    """If the closing zeros, from the byte `zeros` of a file of this `size`, start after rows that all hold data.
+
+    Rows that were never written start with their first value, and padding ends with its row. Damage does neither.
+    """
+    if size - zeros < LEAST_ZEROS or not _has_plain_numbers(array):
         return None
-    return row, any(inner[1:]) and row + 1 < len(array) and missing > 2 * padding + LEAST_ROWS and padding < width / 8
+    first = _first_zero(array, zeros)
+    if first is None:
+        return None
+    row = int(first.in_array[0])
+    width = array.size // len(array)
+    padding = _padding_before(array, row, width)
+    if padding is None:
+        return None
+    missing = width - int(np.ravel_multi_index(first.in_array[1:], array.shape[1:])) if array.ndim > 1 else width
+    if row + 1 == len(array):
+        return ZeroedRows(row, is_damage=False) if missing > 2 * padding else None
+    starts_inside_row = any(first.in_chunk[1:])
+    return ZeroedRows(row, starts_inside_row and missing > 2 * padding + LEAST_ROWS and padding < width / 8)

@@ -1,20 +1,22 @@
 """The groups, arrays, links and attributes of an HDF5 file."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TypeAlias
 
 import h5py
 import numpy as np
 
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, one_line
 from dsexplore.base.limits import MAX_DEPTH
 from dsexplore.data.formats.base import Node
 from dsexplore.media.values import Unread
 
 CHECKS_AND_SHUFFLES = {"shuffle", "fletcher32"}
+Item: TypeAlias = h5py.Group | h5py.Dataset | h5py.Datatype | h5py.SoftLink | h5py.ExternalLink
 
 
-def walk(group: h5py.Group, name: str = "/", seen: set[Any] | None = None) -> Iterator[tuple[str, Any]]:
+def walk(group: h5py.Group, name: str = "/", seen: set[object] | None = None) -> Iterator[tuple[str, Item]]:
     """Each object once, as `visititems` finds them, and the links, which it does not follow."""
     seen = {group.id} if seen is None else seen
     if name.count("/") > MAX_DEPTH:
@@ -31,7 +33,10 @@ def walk(group: h5py.Group, name: str = "/", seen: set[Any] | None = None) -> It
             if item.id in seen:
                 continue
             seen.add(item.id)
-        yield from walk(item, path, seen) if isinstance(item, h5py.Group) else [(path, item)]
+        if isinstance(item, h5py.Group):
+            yield from walk(item, path, seen)
+        else:
+            yield path, item
 
 
 def filters_of(array: h5py.Dataset) -> dict[int, str]:
@@ -41,7 +46,7 @@ def filters_of(array: h5py.Dataset) -> dict[int, str]:
     return {number: known.get(number) or name.decode(errors="replace") or str(number) for number, _, _, name in filters}
 
 
-def node_of(file: h5py.File, name: str, item: Any, attributes: bool = True) -> Node:
+def node_of(file: h5py.File, name: str, item: Item, attributes: bool = True) -> Node:
     if isinstance(item, h5py.SoftLink | h5py.ExternalLink):
         return Node(name, "link", target=":".join(filter(None, [getattr(item, "filename", ""), item.path])))
     values = {key: _attribute(file, item, key) for key in item.attrs} if attributes else None
@@ -49,18 +54,24 @@ def node_of(file: h5py.File, name: str, item: Any, attributes: bool = True) -> N
         return Node(name, "group" if isinstance(item, h5py.Group) else "type", attributes=values)
     filters = tuple(filters_of(item).values())
     compression = next((label for label in reversed(filters) if label not in CHECKS_AND_SHUFFLES), None)
-    word = "compound" if item.dtype.names else "text" if h5py.check_string_dtype(item.dtype) else item.dtype.name
+    word = _type_of(item)
     return Node(name, "array", item.shape, item.dtype, item.chunks, compression, filters, values, type=word)
 
 
-def _attribute(file: h5py.File, item: Any, key: str) -> Any:
+def _type_of(array: h5py.Dataset) -> str:
+    if array.dtype.names:
+        return "compound"
+    return "text" if h5py.check_string_dtype(array.dtype) else array.dtype.name
+
+
+def _attribute(file: h5py.File, item: Item, key: str) -> Value:
     try:
         return followed(file, item.attrs[key])
     except (OSError, TypeError, DamagedFileError) as error:
         return Unread(one_line(error))
 
 
-def followed(file: h5py.File, value: Any) -> Any:
+def followed(file: h5py.File, value: Value) -> Value:
     """References as the names that they point to, which mean something once the file is closed."""
     if isinstance(value, h5py.Reference):
         return f"→ {file[value].name}" if value else None

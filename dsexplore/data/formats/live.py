@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
 
+from dsexplore.base.aliases import Dataset
 from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch
-from dsexplore.data.formats.base import NO_LIMIT, Column, Reader, Row, chunk_rows
+from dsexplore.data.formats.base import NO_LIMIT, Column, Reader, Row, chunk_rows, columns_in
 from dsexplore.measure.randomness import OwnRandomness
 
 
 class DatasetReader(Reader):
     kind = "hf"
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset.with_format("arrow")
         self.size_bytes: int = dataset.data.table.get_total_buffer_size()
 
@@ -31,11 +31,12 @@ class DatasetReader(Reader):
 
 class StreamReader(Reader):
     kind = "hf"
-    can_count = can_seek = False
+    can_count = False
+    can_seek = False
     runs_user_code = True
     size_bytes = None
 
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: Dataset) -> None:
         dataset = dataset.with_format(None)
         self._dataset = dataset.decode(False) if dataset.features else dataset
         self._randomness = OwnRandomness({"dataset": self._dataset})  # its `map` may draw
@@ -46,7 +47,7 @@ class StreamReader(Reader):
     def columns_of(self, rows: list[Row]) -> list[Column]:
         if features := self._dataset.features:
             return columns_of_schema(features.arrow_schema, features.to_dict())
-        return [Column(key, key) for key in {key: None for row in rows for key in row}]
+        return columns_in(rows)
 
     def count(self, limit: int = NO_LIMIT) -> int:
         return sum(1 for _ in self.rows(0, limit))

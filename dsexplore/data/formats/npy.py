@@ -1,10 +1,12 @@
 """NumPy's .npy. A row is one index into the first axis. It is read and not mapped, as the file may shrink."""
 
 import math
+import os
 from collections.abc import Iterator
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
@@ -29,7 +31,7 @@ class NpyReader(FileReader):
             try:
                 shape, self._is_fortran, self._dtype = read(stream)
             except ValueError as error:
-                if str(error).startswith("EOF"):
+                if str(error).startswith("EOF"):  # NumPy has no type or code for it
                     problem = "is cut short, inside its header"
                     raise DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes) from None
                 raise
@@ -65,17 +67,20 @@ class NpyReader(FileReader):
         return max(0, self._length - math.ceil(absent / max(1, step)))
 
     def count(self, limit: int = NO_LIMIT) -> int:
-        if (rows := self._whole_rows()) < min(limit, self._length):
+        rows = self._whole_rows()
+        if rows < min(limit, self._length):
             raise self._cut(self.file.size_bytes or 0)
         return rows
 
-    def _values(self, stream: BinaryIO, first: int, count: int) -> Any:
+    def _values(self, stream: BinaryIO, first: int, count: int) -> NDArray[np.generic]:
         stream.seek(self._start + first * self._dtype.itemsize)
-        if len(data := stream.read(count * self._dtype.itemsize)) < count * self._dtype.itemsize:
-            raise self._cut(stream.seek(0, 2))
+        size = count * self._dtype.itemsize
+        data = stream.read(size)
+        if len(data) < size:
+            raise self._cut(stream.seek(0, os.SEEK_END))
         return np.frombuffer(data, self._dtype, count).copy()
 
-    def _read(self, start: int, stop: int) -> Any:
+    def _read(self, start: int, stop: int) -> NDArray[np.generic]:
         width = math.prod(self._shape)
         count = stop - start
         with self.file.open(scattered=self._is_fortran) as stream:
@@ -84,9 +89,8 @@ class NpyReader(FileReader):
             block = np.empty((width, count), self._dtype)
             step = max(1, SPAN_BYTES // (self._length * self._dtype.itemsize))
             for at in range(0, width, step):
-                span = self._values(
-                    stream, at * self._length + start, (min(step, width - at) - 1) * self._length + count
-                )
+                runs = min(step, width - at)  # each has one value of every row
+                span = self._values(stream, at * self._length + start, (runs - 1) * self._length + count)
                 block[at : at + step] = np.lib.stride_tricks.sliding_window_view(span, count)[:: self._length]
             return block.T.reshape((count, *self._shape), order="F")
 
@@ -100,7 +104,7 @@ class NpyReader(FileReader):
                 continue
             for value in self._read(at, min(end, at + step)):
                 yield {name: value[name] for name in names} if names else {"value": value}
-        self.count(stop)
+        self.count(stop)  # which raises if the file is cut before that row
 
     def ends_well(self) -> bool:
         return self._end <= (self.file.size_bytes or 0)

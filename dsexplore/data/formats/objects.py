@@ -5,20 +5,24 @@ import io
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import count, islice
-from typing import Any
+from typing import TYPE_CHECKING
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Dataset, Sample, Value
 from dsexplore.base.errors import DamagedFileError, one_line, safe_cause
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import raised_at
-from dsexplore.data.formats.base import CHUNK_ROWS, NO_LIMIT, BadRow, Column, Reader, Row, unique_keys
+from dsexplore.data.formats.base import CHUNK_ROWS, NO_LIMIT, BadRow, Column, Reader, Row, columns_in, unique_keys
 from dsexplore.measure import gate
 from dsexplore.measure.randomness import OwnRandomness
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 COLUMN_ROWS = 3  # each may be slow to make; more than one, as the first may be the bad one
 
 
-def reader_for(source: Any) -> "ObjectReader | None":
+def reader_for(source: object) -> "ObjectReader | None":
     """The reader of an object, or None if it is no dataset."""
     if is_instance(source, "pandas", "DataFrame", "Series"):
         return FrameReader(source)
@@ -34,13 +38,13 @@ def reader_for(source: Any) -> "ObjectReader | None":
     return IteratedReader(source) if isinstance(source, Iterable) or hasattr(source, "__getitem__") else None
 
 
-def _is_indexed(source: Any) -> bool:
+def _is_indexed(source: object) -> bool:
     if is_instance(source, "torch.utils.data", "IterableDataset") or not getattr(source, "shape", True):
         return False
     return hasattr(source, "__getitem__") and hasattr(source, "__len__")
 
 
-def as_row(sample: Any) -> Row:
+def as_row(sample: Sample) -> Row:
     """A sample's parts by name. Those of a tuple are "0", "1" and so on, and a lone value is "value"."""
     if isinstance(sample, Mapping):
         return {str(key): value for key, value in sample.items()}
@@ -55,7 +59,7 @@ class ObjectReader(Reader):
     kind = "object"
     size_bytes: int | None = None
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Dataset) -> None:
         self._source = source
         self.description = type(source).__name__
 
@@ -63,7 +67,7 @@ class ObjectReader(Reader):
         return self.columns_of(list(self.rows(0, COLUMN_ROWS)))
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
-        return [Column(key, key) for key in {key: None for row in rows for key in row}]
+        return columns_in(rows)
 
     def count(self, limit: int = NO_LIMIT) -> int:
         return len(self._source)
@@ -80,7 +84,7 @@ class CodeReader(ObjectReader):
 
     runs_user_code = True
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Dataset) -> None:
         super().__init__(source)
         self._randomness = OwnRandomness({"dataset": source})
 
@@ -94,7 +98,7 @@ class IndexedReader(CodeReader):
                 row = self._failed(at, error)
             yield row
 
-    def _sample(self, row: int) -> Any:
+    def _sample(self, row: int) -> Sample:
         return self._source[row]
 
 
@@ -104,16 +108,17 @@ class ColumnsReader(IndexedReader):
     def count(self, limit: int = NO_LIMIT) -> int:
         return len(next(iter(self._source.values())))
 
-    def _sample(self, row: int) -> Any:
+    def _sample(self, row: int) -> Sample:
         return {name: getattr(column, "iloc", column)[row] for name, column in self._source.items()}
 
 
 class IteratedReader(CodeReader):
     """An iterator can be gone through only once, so the samples that it has given are kept."""
 
-    can_count = can_seek = False
+    can_count = False
+    can_seek = False
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Dataset) -> None:
         super().__init__(source)
         self._source = _Kept(source) if isinstance(source, Iterator) else source
 
@@ -136,13 +141,15 @@ class IteratedReader(CodeReader):
 
 
 class _Kept:
-    def __init__(self, iterator: Iterator[Any]) -> None:
+    """An iterator as something that can be gone through again and again."""
+
+    def __init__(self, iterator: Iterator[Sample]) -> None:
         self._iterator = iterator
-        self._samples = list[Any]()
+        self._samples = list[Sample]()
         self._lock = threading.Lock()
         self._failure: Exception | None = None
 
-    def __getitem__(self, row: int) -> Any:
+    def __getitem__(self, row: int) -> Sample:
         with self._lock:
             if row == len(self._samples) and not self._failure:
                 try:
@@ -159,7 +166,7 @@ class FrameReader(ObjectReader):
 
     skipped_as = "frame"
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Dataset) -> None:
         super().__init__(source)
         frame = source if source.ndim == 2 else source.to_frame("value" if source.name is None else source.name)
         is_plain = frame.index.names == [None] and frame.index.dtype.kind == "i"
@@ -177,18 +184,20 @@ class FrameReader(ObjectReader):
         keys = [column.key for column in self.columns()]
         stop = min(stop, self.count())
         for at in range(start, stop, CHUNK_ROWS):
-            # Each type has its own null. Only among floats is NaN a value.
-            columns = [
-                column.tolist()
-                if column.dtype in ("f2", "f4", "f8")
-                else [None if absent else value for value, absent in zip(column, column.isna(), strict=True)]
-                for _, column in self._source.iloc[at : min(stop, at + CHUNK_ROWS)].items()
-            ]
+            chunk = self._source.iloc[at : min(stop, at + CHUNK_ROWS)]
+            columns = [_with_nones(column) for _, column in chunk.items()]
             yield from (dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True))
 
 
+def _with_nones(column: "pd.Series") -> list[Value]:
+    """Each type has its own null. Only among floats is NaN a value."""
+    if column.dtype in ("f2", "f4", "f8"):
+        return column.tolist()
+    return [None if absent else value for value, absent in zip(column, column.isna(), strict=True)]
+
+
 class TableReader(ObjectReader):
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: Dataset) -> None:
         super().__init__(source)
         self._source = source.to_arrow() if hasattr(source, "to_arrow") else source
         self.size_bytes = self._source.nbytes

@@ -4,8 +4,9 @@ from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import NamedTuple
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from dsexplore.base.limits import require_unpackable
@@ -17,11 +18,28 @@ from dsexplore.storage.files import File
 BUFFER_BYTES = 64 * KIB  # without a buffer, pyarrow reads a row group's whole column at once
 
 
+class _Group(NamedTuple):
+    """A row group, with the numbers of its rows in the file."""
+
+    number: int
+    start: int
+    stop: int
+    size_bytes: int  # once unpacked
+
+
+def _groups(parquet: pq.ParquetFile) -> Iterator[_Group]:
+    start = 0
+    for number in range(parquet.num_row_groups):
+        group = parquet.metadata.row_group(number)
+        yield _Group(number, start, start + group.num_rows, group.total_byte_size)
+        start += group.num_rows
+
+
 class ParquetReader(FileReader):
     kind = "parquet"
     has_recipe = True
     strict_schema = True
-    _metadata: Any = None
+    _metadata: pq.FileMetaData | None = None
 
     @staticmethod
     def sniff(file: File, head: bytes) -> bool:
@@ -52,22 +70,18 @@ class ParquetReader(FileReader):
         with self._open() as parquet:
             return sum(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
 
-    def _step(self, group: Any) -> int:
-        """How many rows of a group to read at a time."""
-        require_unpackable(self.file.path, "a row group", self.file.size_bytes or 0, group.total_byte_size)
-        return chunk_rows(group.total_byte_size, group.num_rows)
+    def _batches(self, parquet: pq.ParquetFile, group: _Group, most_rows: int = NO_LIMIT) -> Iterator[pa.RecordBatch]:
+        require_unpackable(self.file.path, "a row group", self.file.size_bytes or 0, group.size_bytes)
+        step = min(most_rows, chunk_rows(group.size_bytes, group.stop - group.start))
+        return parquet.iter_batches(step, row_groups=[group.number], use_threads=False)
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         with self._open() as parquet:
-            end = 0
-            for index in range(parquet.num_row_groups):
-                group = parquet.metadata.row_group(index)
-                at = end
-                end = end + group.num_rows
-                if max(at, start) >= min(end, stop):
+            for group in _groups(parquet):
+                at = group.start
+                if max(at, start) >= min(group.stop, stop):
                     continue
-                step = min(self._step(group), stop - at)
-                for batch in parquet.iter_batches(step, row_groups=[index], use_threads=False):
+                for batch in self._batches(parquet, group, stop - at):
                     skip = max(0, start - at)
                     if skip < batch.num_rows:
                         yield from rows_of_batch(batch.slice(skip, min(batch.num_rows, stop - at) - skip), preview)
@@ -77,13 +91,12 @@ class ParquetReader(FileReader):
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         with self._open() as parquet:
-            end = 0
-            for index in range(parquet.num_row_groups):
-                group = parquet.metadata.row_group(index)
-                at = end
-                end = end + group.num_rows
-                left = deque(wanted[bisect_left(wanted, at) : bisect_left(wanted, end)])
-                batches: Any = left and parquet.iter_batches(self._step(group), row_groups=[index], use_threads=False)
+            for group in _groups(parquet):
+                left = deque(wanted[bisect_left(wanted, group.start) : bisect_left(wanted, group.stop)])
+                if not left:
+                    continue
+                at = group.start
+                batches = self._batches(parquet, group)
                 while left:
                     batch = next(batches)
                     while left and left[0] < at + batch.num_rows:
@@ -96,10 +109,9 @@ class ParquetReader(FileReader):
     def verify(self, found: Structure, deep: bool) -> None:
         with self._open(checksums=True) as parquet:
             found.schema = types_by_column(parquet.schema_arrow)
-            for index in range(parquet.num_row_groups):
-                group = parquet.metadata.row_group(index)
+            for group in _groups(parquet):
                 if deep:
-                    for _ in parquet.iter_batches(self._step(group), row_groups=[index], use_threads=False):
+                    for _ in self._batches(parquet, group):
                         pass
-                found.rows += group.num_rows
-                found.memory_bytes += group.total_byte_size
+                found.rows = group.stop
+                found.memory_bytes += group.size_bytes

@@ -20,7 +20,7 @@ from dsexplore.storage.files import File
 # A tar has no schema, so its columns are those of its first members.
 COLUMN_MEMBERS = 2000
 COLUMN_BYTES = 4 * MIB  # where reaching a header means decompressing or fetching all before it
-# How many zeros at its end no member of these kinds has. Cameras pad a picture with a few.
+# How many zeros at its end no member of these encodings has. Cameras pad a picture with a few.
 IMPOSSIBLE_ZEROS = {
     "cls": 4,
     "id": 4,
@@ -36,12 +36,14 @@ SAMPLE_NAME = re.compile(rb"((?:.*/|)[^.]+)\.([^/]*)", re.DOTALL)
 METADATA = re.compile(rb"__[^/]*__($|/)")  # webdataset's own
 LITTER = re.compile(rb"(.*/|)\.(_[^/]*|DS_Store)$", re.DOTALL)  # what macOS adds to an archive
 NOT_A_SAMPLE = re.compile(METADATA.pattern + b"|" + LITTER.pattern, re.DOTALL)
+SLASH = ord("/")
+UNDERSCORE = ord("_")
 
 
 def split_name(name: bytes) -> tuple[bytes, bytes] | None:
     """A member's key and extension as webdataset tells them: the name is split at its last part's first dot."""
     dot = name.find(b".", name.rfind(b"/") + 1)
-    if dot > 0 and name[dot - 1] != 47 and name[0] != 95:  # the usual name: not hidden, and not starting with "_"
+    if dot > 0 and name[dot - 1] != SLASH and name[0] != UNDERSCORE:  # the usual name
         return name[:dot], name[dot + 1 :].lower()
     match = None if NOT_A_SAMPLE.match(name) else SAMPLE_NAME.fullmatch(name)
     return (match[1], match[2].lower()) if match else None
@@ -61,7 +63,8 @@ class TarReader(FileReader):
         super().__init__(file, options)
         self._head = file.head()
         self._compressed = not is_header(self._head) and is_compressed(self._head)
-        self.can_seek = not self._compressed and file.size_bytes is not None
+        self._end = None if self._compressed else file.size_bytes  # of the archive, where that is known
+        self.can_seek = self._end is not None
         self._starts = array("q")  # of each sample that has been indexed so far
 
     @staticmethod
@@ -78,7 +81,7 @@ class TarReader(FileReader):
         return decompressed(self.file, self._head) if self._compressed else self.file.open()
 
     def _walk(self, stream: Stream, position: int, strict: bool = False) -> Iterator[Member]:
-        return walk(stream, self.file.path, position, None if self._compressed else self.file.size_bytes, strict)
+        return walk(stream, self.file.path, position, self._end, strict)
 
     def columns(self) -> list[Column]:
         extensions: dict[str, None] = {}
@@ -120,7 +123,7 @@ class TarReader(FileReader):
             for name, start, _, _ in self._walk(stream, position):
                 stem, dot, extension = name.partition(b".")
                 # `split_name` costs more than all the rest, so the usual name goes without it.
-                if not dot or not stem or stem[0] == 95 or stem[-1] == 47 or 47 in extension:
+                if not dot or not stem or stem[0] == UNDERSCORE or stem[-1] == SLASH or SLASH in extension:
                     if not (parts := split_name(name)):
                         continue
                     stem, extension = parts
@@ -137,7 +140,6 @@ class TarReader(FileReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         if start >= stop or (start and self.count(start + 1) <= start):
             return
-        path = self.file.path
         left = stop - start
         key = None
         row = Row()
@@ -153,61 +155,81 @@ class TarReader(FileReader):
                         if not left:
                             return
                     key = parts[0]
-                    row = {"__key__": _text(parts[0])}
-                if not self._compressed and body + size > (self.file.size_bytes or NO_LIMIT):
-                    raise cut(path, body)
-                if preview and size > MAX_VALUE_BYTES:
-                    row[extension] = Unread.too_large(size)
-                    continue
-                row[extension] = stream.read(size)
-                if len(row[extension]) < size:
-                    raise cut(path, body)
+                    row = {"__key__": _text(key)}
+                row[extension] = self._content(stream, body, size, preview)
         if row:
             yield row
 
+    def _content(self, stream: Stream, body: int, size: int, preview: bool) -> bytes | Unread:
+        """Of the member whose body the stream stands at."""
+        if self._end is not None and body + size > self._end:
+            raise cut(self.file.path, body)
+        if preview and size > MAX_VALUE_BYTES:
+            return Unread.too_large(size)
+        content = stream.read(size)
+        if len(content) < size:
+            raise cut(self.file.path, body)
+        return content
+
     def ends_well(self) -> bool:
-        if self._compressed or self.file.size_bytes is None:  # only reading it all would tell
+        size = self._end
+        if size is None:  # only reading it all would tell
             return True
-        size = self.file.size_bytes or 0
         tail = self.file.tail(most_padding(size) + BLOCK)
-        return size % BLOCK == 0 and 2 * BLOCK <= len(tail) - len(tail.rstrip(b"\0")) < len(tail)
+        zeros = len(tail) - len(tail.rstrip(b"\0"))
+        return size % BLOCK == 0 and 2 * BLOCK <= zeros < len(tail)
 
     def verify(self, found: Structure, deep: bool) -> None:
         samples = Samples()
         last = None
         try:
             with self._open() as stream:
-                for name, _, body, size in self._walk(stream, 0, strict=True):
-                    last = name, body, size
+                for last in self._walk(stream, 0, strict=True):
+                    name, _, _, size = last
                     if parts := split_name(name):
                         samples.add(_text(parts[0]), _text(parts[1]))
                     elif SAMPLE_NAME.fullmatch(name) and not METADATA.match(name):
                         samples.add_litter(_text(name))
-                    for at in range(0, size if deep else 0, 4 * MIB):
-                        stream.read(min(4 * MIB, size - at))
-            if last and self._is_zeroed(*last):
+                    if deep:
+                        _read_through(stream, size)
+            if last and self._is_zeroed(last):
                 raise self.file.zeroed()
         except DamagedFileError as error:
-            edge = error.offset or 0
-            if self._compressed:  # where an offset in the file says nothing of the members
-                edge = 0 if error.offset in (None, self.file.size_bytes) else edge
-                error = self.file.zeroed() if self.file.tail(64) == bytes(64) else error
-            elif error.code != codes.TRUNCATED and self.file.zeros_from() < edge + BLOCK:
-                error = self.file.zeroed()
-                edge = error.offset or 0
-            reaches_last = last is not None and edge < last[1] + last[2]
+            damage, edge = self._located(error)
+            reaches_last = last is not None and edge < _body_end(last)
             is_partial = reaches_last or len(samples.extensions) < samples.usual
-            found.rows = max(0, samples.count - is_partial)
-            raise error from None
+            found.rows = max(0, samples.count - 1) if is_partial else samples.count
+            raise damage from None
         found.rows = samples.count
         found.schema = dict.fromkeys(samples.members, "bytes")
         found.remarks += samples.findings(self.file.path)
 
-    def _is_zeroed(self, name: bytes, body: int, size: int) -> bool:
+    def _located(self, error: DamagedFileError) -> tuple[DamagedFileError, int]:
+        """The damage behind an error, which may be zeros at the file's end, and where it starts among the members."""
+        edge = error.offset or 0
+        if self._compressed:
+            if edge == self.file.size_bytes:  # an offset in the file says nothing of the members
+                edge = 0
+            return self.file.zeroed() if self.file.ends_in_zeros(64) else error, edge
+        if error.code != codes.TRUNCATED and self.file.zeros_from() < edge + BLOCK:
+            zeroed = self.file.zeroed()
+            return zeroed, zeroed.offset or 0
+        return error, edge
+
+    def _is_zeroed(self, last: Member) -> bool:
         """Zeros over the last member leave a valid archive."""
+        name, _, body, size = last
         zeros = IMPOSSIBLE_ZEROS.get(_text(name).rpartition(".")[2].lower())
-        return (
-            bool(zeros and size)
-            and not self._compressed
-            and self.file.zeros_from() <= body + max(0, size - (zeros or 0))
-        )
+        if not zeros or not size or self._compressed:
+            return False
+        return self.file.zeros_from() <= body + max(0, size - zeros)
+
+
+def _body_end(member: Member) -> int:
+    _, _, body, size = member
+    return body + size
+
+
+def _read_through(stream: Stream, size: int) -> None:
+    for at in range(0, size, 4 * MIB):
+        stream.read(min(4 * MIB, size - at))

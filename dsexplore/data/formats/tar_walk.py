@@ -3,7 +3,7 @@
 import re
 import struct
 from collections.abc import Iterator
-from typing import Protocol
+from typing import NamedTuple, Protocol
 from zlib import adler32
 
 from dsexplore.base import codes
@@ -15,12 +15,17 @@ BLOCK = 512
 REGULAR = frozenset(b"0\x007")
 EXTENDED = frozenset(b"xXLK")
 BODILESS = frozenset(b"123456")
-LONG_NAME, LONG_LINK, SPARSE = b"LKS"
+PAX = ord("x")
+LONG_NAME = ord("L")
+LONG_LINK = ord("K")
+SPARSE = ord("S")
+NO_END = 2**62
 FIELDS = struct.Struct("100s24x12s12x8sB188xB166x")  # name, size, checksum, type, and the prefix's first byte
 MATTERS = re.compile(rb" (path=|size=|GNU\.sparse)").search
 PAX_RECORD = re.compile(rb"(\d+) ([^=]+)=")
 
 # The name, where the member's headers start, where its body starts, and the body's size.
+# It is a bare tuple, as one is made for every member, and a named one takes several times as long to make.
 Member = tuple[bytes, int, int, int]
 
 
@@ -35,13 +40,43 @@ class _Sums(dict[bytes, int]):
     """By checksum field: one plus the sum of a header's bytes, that field's own included."""
 
     def __missing__(self, field: bytes) -> int:
-        value = 1 + int(field.split(b"\0")[0], 8) - 256 + sum(field)
+        try:
+            value = 1 + int(field.split(b"\0")[0], 8) - 256 + sum(field)
+        except ValueError:
+            return -1  # which no sum is
         if len(self) < 2**16:
             self[field] = value
         return value
 
 
 _SUMS = _Sums()
+
+
+class _Stated(NamedTuple):
+    """What extended headers have said of the member after them."""
+
+    name: bytes | None = None
+    size: int | None = None
+
+
+class _Zeros:
+    """The last run of zero blocks that a walk has passed."""
+
+    def __init__(self, path: str, most_bytes: int) -> None:
+        self._path = path
+        self._most_bytes = most_bytes
+        self._start = -1
+        self.end = -1
+
+    def add(self, position: int) -> int:
+        """Note the block at `position`, and say where it ends."""
+        if position != self.end:
+            self._start = position
+        self.end = position + BLOCK
+        if self.end - self._start > self._most_bytes:
+            problem = f"has zeros in place of its members, from byte {self._start:,}"
+            raise DamagedFileError(self._path, problem, code=codes.ZEROED_TAIL, offset=self._start)
+        return self.end
 
 
 def is_header(block: bytes) -> bool:
@@ -68,70 +103,92 @@ def walk(
     fields = FIELDS.unpack
     sums = _SUMS
     start = position
-    long_name = None
-    long_size = None
-    end = 2**62 if end is None else end
-    zeros_start = zeros_end = -1
-    padding = most_padding(end)
+    stated = None
+    end = NO_END if end is None else end
+    zeros = _Zeros(path, most_padding(end))
     seek(position)
     while len(header := read(BLOCK)) == BLOCK:
         name, digits, checksum, kind, prefixed = fields(header)
         try:
-            # Adler-32's low half is one plus the sum of the bytes, at a tenth of the cost of `sum`.
             size = int(digits.rstrip(b"\0"), 8)
-            if adler32(header) & 0xFFFF != sums[checksum] or size < 0:
-                raise ValueError
         except ValueError:
+            size = -1
+        # Adler-32's low half is one plus the sum of the bytes, at a tenth of the cost of `sum`.
+        if size < 0 or adler32(header) & 0xFFFF != sums[checksum]:
             if not header.strip(b"\0"):
-                zeros_start = zeros_start if zeros_end == position else position
-                position = start = zeros_end = position + BLOCK
-                if position - zeros_start > padding:
-                    problem = f"has zeros in place of its members, from byte {zeros_start:,}"
-                    raise DamagedFileError(path, problem, code=codes.ZEROED_TAIL, offset=zeros_start) from None
+                position = start = zeros.add(position)
                 continue
             size = _unusual_size(header, path, position)
         body = position + BLOCK
         if kind in REGULAR:
-            if long_name:
-                name = long_name
-            else:
-                name = name.partition(b"\0")[0]
-                if prefixed and header[257:263] == b"ustar\0":
-                    name = header[345:500].partition(b"\0")[0] + b"/" + name
-            if long_size is not None:
-                size = long_size
+            name = name.partition(b"\0")[0]
+            if prefixed or stated:
+                name, size = _in_full(header, name, size, stated)
+                stated = None
             yield name, start, body, size
             position = start = body + (size + 511 & -512)
-            long_name = long_size = None
-        elif kind in EXTENDED:
-            if size > MAX_TAR_HEADER_BYTES:
-                problem = f"has a header of {format_bytes(size)} at byte {position:,}, over the limit of 1 MiB"
-                raise DamagedFileError(path, problem, offset=position)
+        elif kind in EXTENDED and size <= MAX_TAR_HEADER_BYTES:
             text = read(size)
-            if kind == LONG_NAME:
-                long_name = text.partition(b"\0")[0]
-            elif kind != LONG_LINK and len(text) == size and MATTERS(text):
-                long_name, long_size = _pax_fields(text, path, position)
+            if kind != PAX or MATTERS(text):  # webdataset writes one before each member, with nothing but its time
+                stated = _extended(kind, text, size, stated, path, position)
             position = body + (size + 511 & -512)
-        elif kind == SPARSE:
-            raise _sparse(path, position)
         else:
-            position = start = body + (0 if kind in BODILESS else size + 511 & -512)
-            long_name = long_size = None
+            position = start = body + _passed_over(kind, size, path, position)
+            stated = None
         if position > end or seek(position) < position:
             raise cut(path, body)
-    if header.strip(b"\0") or start != position:
+    _require_whole(path, header, start, position, zeros.end if strict else position)
+
+
+def _in_full(header: bytes, name: bytes, size: int, stated: _Stated | None) -> tuple[bytes, int]:
+    """A member's name and size, where its own fields are too short for them."""
+    if stated and stated.size is not None:
+        size = stated.size
+    if stated and stated.name:
+        return stated.name, size
+    if header[345] and header[257:263] == b"ustar\0":
+        return header[345:500].partition(b"\0")[0] + b"/" + name, size
+    return name, size
+
+
+def _extended(kind: int, text: bytes, size: int, before: _Stated | None, path: str, position: int) -> _Stated | None:
+    """What is stated once an extended header with this text has been read."""
+    if kind == LONG_NAME:
+        return _Stated(text.partition(b"\0")[0], before.size if before else None)
+    if kind != LONG_LINK and len(text) == size and MATTERS(text):
+        return _pax_fields(text, path, position)
+    return before
+
+
+def _passed_over(kind: int, size: int, path: str, position: int) -> int:
+    """The bytes after the header of what is no regular member, such as a folder or a link."""
+    if kind in EXTENDED:
+        problem = f"has a header of {format_bytes(size)} at byte {position:,}, over the limit of 1 MiB"
+        raise DamagedFileError(path, problem, offset=position)
+    if kind == SPARSE:
+        raise _sparse(path, position)
+    return 0 if kind in BODILESS else size + 511 & -512
+
+
+def _require_whole(path: str, rest: bytes, start: int, position: int, marker_end: int) -> None:
+    """The walk has ended at `position`, with `rest` after it and a member's headers begun at `start`."""
+    if rest.strip(b"\0") or start != position:
         raise cut(path, position)
-    if strict and zeros_end != position:
+    if marker_end != position:
         problem = f"is cut short between two members, at byte {position:,}"
         raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=position)
 
 
 def most_padding(size: int) -> int:
     """Two zero blocks end an archive, and more fill its last record: of 10 KiB, unless the size points to another."""
-    power = min(size & -size, 4 * MIB)
-    others = [power, 126 * BLOCK * (size % (126 * BLOCK) == 0)] if size % (10 * KIB) or power >= 64 * KIB else []
-    return BLOCK + max([10 * KIB, *others])
+    usual = 10 * KIB
+    power_of_two = min(size & -size, 4 * MIB)
+    records = [usual]
+    if size % usual or power_of_two >= 64 * KIB:
+        records.append(power_of_two)
+        if size % (126 * BLOCK) == 0:  # the record of tapes
+            records.append(126 * BLOCK)
+    return BLOCK + max(records)
 
 
 def cut(path: str, offset: int) -> DamagedFileError:
@@ -157,7 +214,7 @@ def _unusual_size(header: bytes, path: str, position: int) -> int:
     raise DamagedFileError(path, f"has a broken tar header at byte {position:,}", offset=position)
 
 
-def _pax_fields(text: bytes, path: str, position: int) -> tuple[bytes | None, int | None]:
+def _pax_fields(text: bytes, path: str, position: int) -> _Stated:
     fields = {}
     at = 0
     while (match := PAX_RECORD.match(text, at)) and int(match[1]):
@@ -166,4 +223,4 @@ def _pax_fields(text: bytes, path: str, position: int) -> tuple[bytes | None, in
     if any(name.startswith(b"GNU.sparse") for name in fields):
         raise _sparse(path, position)
     size = fields.get(b"size", b"")
-    return fields.get(b"path"), int(size) if size.isdigit() else None
+    return _Stated(fields.get(b"path"), int(size) if size.isdigit() else None)
