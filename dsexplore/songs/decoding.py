@@ -35,7 +35,7 @@ class EncodedSource(Source):
             streams = container.streams.audio
             codecs = [codec_of(stream) for stream in streams]
             kind = container.format.name.split(",")[0]
-            self._stated = [float(stream.time_base * (stream.duration or 0)) for stream in streams]
+            self._stated = [float(stream.duration * stream.time_base) if stream.duration else 0.0 for stream in streams]
             self._estimate = max(self._stated) or (container.duration or 0) / 1e6
             firsts = self._first_frames(container)
             is_exact = kind in EXACT_CONTAINERS and all(
@@ -92,7 +92,8 @@ class EncodedSource(Source):
         # Near the start a seek would lose the encoder's delay.
         sought = self._seeks and seconds > 0.5
         if sought:
-            container.seek(int((self._grids[0].origin + seconds) / streams[0].time_base), stream=streams[0])
+            grid = self._grids[0]
+            container.seek(int((grid.origin + seconds) / grid.time_base), stream=streams[0])
         clocks = [Clock(grid, sought) for grid in self._grids]
         packets = container.demux(streams)
         while pending:

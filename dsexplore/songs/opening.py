@@ -47,9 +47,8 @@ def open_song(
 def _as_paths(source: object) -> list[str]:
     """Empty unless the source is one path or more."""
     entries = source if isinstance(source, list | tuple) else [source]
-    if all(isinstance(entry, str | os.PathLike) for entry in entries):
-        return [os.fspath(entry) for entry in entries]
-    return []
+    paths = [os.fspath(entry) for entry in entries if isinstance(entry, str | os.PathLike)]
+    return paths if len(paths) == len(entries) else []
 
 
 def _as_row(source: object) -> Mapping[str, object]:

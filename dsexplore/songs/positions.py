@@ -12,7 +12,7 @@ class Grid:
 
     def __init__(self, time_base: Fraction, first: av.AudioFrame) -> None:
         self.time_base = time_base
-        self.origin = float((first.pts or 0) * time_base)
+        self.origin = float(first.pts * time_base) if first.pts else 0.0
         self.first = first.samples
         self.tick = float(time_base * first.rate)  # in samples; Matroska's is a whole millisecond
         self.anchors: dict[int, int] = {}  # where ticks are coarse: a few timestamps a second, with counted positions

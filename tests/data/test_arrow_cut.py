@@ -10,8 +10,9 @@ import pytest
 
 import dsexplore as dx
 from dsexplore.data.formats import arrow
-from tests.support import corpus_entries
+from tests.support import corpus_entries, stack
 
+pytestmark = stack
 ROWS = 70
 
 

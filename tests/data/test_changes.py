@@ -11,7 +11,7 @@ import pytest
 import dsexplore as dx
 from dsexplore.demo.storage import BUCKET
 from tests.data.test_formats import ROWS, WRITERS, number
-from tests.support import write_tar
+from tests.support import slow, write_tar
 
 
 @pytest.fixture(params=WRITERS)
@@ -91,6 +91,7 @@ def test_threads_share_data_of_any_format(path, quick_switches):
     assert_safe_in_threads(path, ROWS, 2)
 
 
+@slow
 @pytest.mark.parametrize("kind", ["tar", "stream", "file", "jsonl"])
 def test_threads_build_one_long_index(tmp_path, quick_switches, kind):
     path = tmp_path / f"rows.{kind}"
@@ -105,6 +106,7 @@ def test_threads_build_one_long_index(tmp_path, quick_switches, kind):
     assert_safe_in_threads(path, 1000, 5)
 
 
+@slow
 def test_an_object_that_is_rewritten_at_the_same_size(store):
     path = f"{BUCKET}/changes/a.csv"
     store.filesystem.pipe_file(path, b"x,y\n1,2\n")

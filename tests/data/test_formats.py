@@ -13,7 +13,7 @@ import pytest
 import webdataset
 
 import dsexplore as dx
-from tests.support import corpus_entries, run_python, write_tar
+from tests.support import corpus_entries, run_python, slow, stack, write_tar
 
 ROWS = 50
 TABLE = pa.table({"n": range(ROWS), "text": [f"row {n}" for n in range(ROWS)]})
@@ -90,6 +90,7 @@ def number(row):
     return int(next(value for key, value in row.items() if key != "__key__"))
 
 
+@stack
 def test_rows_by_index_by_iteration_and_in_the_head(shards):
     kind, folder = shards
     data = dx.open(folder)
@@ -104,6 +105,7 @@ def test_rows_by_index_by_iteration_and_in_the_head(shards):
             data[index]
 
 
+@slow
 def test_a_preview_leaves_later_shards_alone_and_no_file_open(shards):
     data = dx.open(shards[1])
     (shards[1] / "part-3.data").unlink()
@@ -129,20 +131,26 @@ def test_a_cut_shard_is_named_and_the_others_still_show(shards, kept):
     assert [bool(shard["problem"]) for shard in browser.page["strip"]] == [False, True, False]
 
 
+def assert_facts_of_its_format(data, entry):
+    if "first_key" in entry:
+        assert (data[0]["__key__"], data[-1]["__key__"]) == (entry["first_key"], entry["last_key"])
+    if "seconds" in entry:
+        names = ("streams", "sample_rate", "channels", "seconds")
+        assert [data[0][name] for name in names] == pytest.approx([entry[name] for name in names], abs=1e-6)
+    arrays = data.arrays
+    assert len(arrays) == entry.get("dataset_count", 0)
+    for name, facts in entry.get("datasets", {}).items():
+        assert {"shape": list(arrays[name].shape), "dtype": str(arrays[name].dtype)} == facts
+
+
+@slow
 @pytest.mark.parametrize("entry", corpus_entries())
 def test_corpus(corpus, entry):
     data = dx.open(corpus / entry["path"])
     assert data.kind == entry["kind"]
     assert data.columns == entry.get("columns", data.columns)
     assert len(data) == len(list(data)) == entry.get("rows", len(data))
-    if "first_key" in entry:
-        assert (data[0]["__key__"], data[-1]["__key__"]) == (entry["first_key"], entry["last_key"])
-    if "seconds" in entry:
-        names = ("streams", "sample_rate", "channels", "seconds")
-        assert [data[0][name] for name in names] == pytest.approx([entry[name] for name in names], abs=1e-6)
-    assert len(data.arrays) == entry.get("dataset_count", 0)
-    for name, facts in entry.get("datasets", {}).items():
-        assert {"shape": list(data.arrays[name].shape), "dtype": str(data.arrays[name].dtype)} == facts
+    assert_facts_of_its_format(data, entry)
     for key in [None, *data.arrays]:
         browser = dx.explore(corpus / entry["path"], key=key)
         if len(browser.data):
@@ -151,6 +159,8 @@ def test_corpus(corpus, entry):
         assert "unreadable" not in f"{browser.page} {browser.detail} {browser.source}"
 
 
+@slow
+@stack
 @pytest.mark.parametrize("entry", corpus_entries("tar", "arrow", "parquet", "hf"))
 def test_corpus_values_equal_the_reference(corpus, entry):
     path = corpus / entry["path"]
@@ -175,6 +185,7 @@ def write_stream(path, table):
     return path
 
 
+@stack
 def test_values_that_pandas_or_python_cannot_hold(tmp_path):
     columns = [
         pa.array([2**62 + 1, None]),
@@ -216,6 +227,7 @@ def test_a_dictionary_that_changes_between_batches(tmp_path):
     assert [data[index]["d"] for index in (5, 2, 0)] == ["f", "c", "a"]
 
 
+@slow
 def test_one_huge_batch_is_not_loaded_and_survives_shrinking(tmp_path):
     values = np.arange(4000 * 4000, dtype="f4")
     path = write_stream(tmp_path / "big", pa.table({"x": pa.FixedSizeListArray.from_arrays(values, 4000)}))
@@ -229,6 +241,7 @@ def test_one_huge_batch_is_not_loaded_and_survives_shrinking(tmp_path):
     assert run_python(code, path) == f"float32 (4000,) {values[-1].item()} True\ntruncated"
 
 
+@slow
 def test_looking_imports_only_what_it_needs(tmp_path):
     datasets.Dataset.from_dict({"a": [1]}).save_to_disk(tmp_path)
     code = """

@@ -3,7 +3,9 @@ import numpy as np
 import pytest
 
 import dsexplore as dx
-from tests.support import run_python
+from tests.support import finding, run_python, slow, stack
+
+pytestmark = stack
 
 X = np.arange(120, dtype=">f4").reshape(10, 12)
 
@@ -73,11 +75,21 @@ def test_one_bad_chunk_costs_its_own_rows(path):
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(b"broken")
-    assert [text.startswith("unreadable") for text in dx.open(path).head()["/x"]] == [False] * 4 + [True] * 4 + [
-        False
-    ] * 2
+    unreadable = [text.startswith("unreadable") for text in dx.open(path).head()["/x"]]
+    assert unreadable == [False] * 4 + [True] * 4 + [False] * 2
 
 
+@slow
+def test_a_chunk_that_hdf5_would_fill_from_stray_memory(path):
+    with h5py.File(path, "a") as file:
+        file["x"].id.write_direct_chunk((4, 0), X[4:8].tobytes(), filter_mask=0b11)
+    assert dx.check(path, deep=True).ok
+    with h5py.File(path, "a") as file:
+        file["x"].id.write_direct_chunk((4, 0), X[4:7].tobytes(), filter_mask=0b11)
+    assert "too small for its values" in finding(dx.check(path, deep=True), "corrupt").message
+
+
+@slow
 def test_a_missing_filter_names_its_package(corpus):
     code = """
         import sys; sys.modules["hdf5plugin"] = None

@@ -19,7 +19,7 @@ from PIL import Image
 import dsexplore as dx
 from dsexplore.base import limits
 from dsexplore.storage.listing import _name_count
-from tests.support import MIB, codes, write_tar
+from tests.support import MIB, codes, slow, stack, write_tar
 
 
 def refused(path, words, code="over-limit", deep=True):
@@ -46,6 +46,7 @@ PATTERNS = st.recursive(
 )
 
 
+@slow
 @settings(derandomize=True, database=None, deadline=None)
 @given(PATTERNS)
 def test_names_are_counted_as_braceexpand_gives_them(pattern):
@@ -98,6 +99,7 @@ def packed_hdf5(path, rows):
         file.create_dataset("x", data=np.ones((rows, 100_000), "u1"), chunks=(rows, 100_000), compression="gzip")
 
 
+@stack
 @pytest.mark.parametrize("write", [packed_lines, packed_arrow, packed_parquet, packed_hdf5])
 def test_unpacking(write, tmp_path, monkeypatch):
     write(path := tmp_path / "packed", 100)
@@ -128,6 +130,7 @@ def test_pixels(tmp_path, side):
     assert codes(dx.check(path, deep=True)) == ["undecodable"]
 
 
+@slow
 def test_a_member_that_unpacks_without_end(tmp_path):
     packer = zlib.compressobj(1, wbits=31)
     bomb = b"".join([*(packer.compress(bytes(MIB)) for _ in range(300)), packer.flush()])
@@ -139,6 +142,7 @@ def nested(depth):
     return '{"a": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}"
 
 
+@stack
 @pytest.mark.parametrize("depth", [101, 900, 200_000])
 def test_nested_json(tmp_path, depth):
     for name, form in {"a.jsonl": "{}\n", "a.json": "[{}]"}.items():
@@ -160,6 +164,7 @@ def test_nested_groups(tmp_path):
     refused(path, "over the limit of 100 levels")
 
 
+@stack
 @pytest.mark.parametrize("layout", [{}, {"chunks": (4,)}], ids=["contiguous", "chunked"])
 @pytest.mark.parametrize("damage", ["heap", "length", "length and address"])
 def test_text_in_hdf5_that_would_hang_or_exhaust_the_library(tmp_path, layout, damage):
@@ -175,6 +180,7 @@ def test_text_in_hdf5_that_would_hang_or_exhaust_the_library(tmp_path, layout, d
     assert "unreadable" in dx.open(path).summary().loc["/text", "values"]
 
 
+@stack
 def test_an_attribute_that_claims_gigabytes(tmp_path):
     with h5py.File(path := tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=[1]).attrs["unit"] = "metre"

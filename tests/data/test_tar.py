@@ -13,12 +13,15 @@ from PIL import Image
 
 import dsexplore as dx
 from dsexplore.data.formats.tar_walk import walk
-from tests.support import codes, write_tar
+from tests.fuzz.damage import with_tar_checksums
+from tests.support import codes, finding, slow, stack, write_tar
 
 parts = st.text("aB1._é ", min_size=1, max_size=70).filter(lambda part: not part.startswith("._"))
 names = st.lists(parts, min_size=1, max_size=3).map("/".join)
 
 
+@slow
+@stack
 @settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(
     st.lists(st.tuples(names, st.binary(max_size=700)), max_size=8, unique_by=lambda member: member[0].lower()),
@@ -33,6 +36,7 @@ def test_samples_are_those_of_webdataset(tmp_path_factory, members, dialect):
     assert len(dx.open(path)) == len(expected)
 
 
+@stack
 @pytest.mark.parametrize("seed", range(40))
 def test_samples_are_grouped_as_in_webdataset_or_the_check_says_otherwise(tmp_path, seed):
     chance = random.Random(seed)
@@ -81,6 +85,36 @@ def test_a_broken_header_is_not_taken_for_the_end(tmp_path):
     (tmp_path / "a.tar").write_bytes(content)
     with pytest.raises(dx.DamagedFileError, match="broken tar header at byte 3,072"):
         len(dx.open(tmp_path / "a.tar"))
+
+
+def edited(path, at, new):
+    content = path.read_bytes()
+    path.write_bytes(with_tar_checksums(content[:at] + new + content[at + len(new) :]))
+    return path
+
+
+def keys_in_webdataset(path):
+    return [sample["__key__"] for sample in webdataset.WebDataset([str(path)], shardshuffle=False)]
+
+
+@slow
+@stack
+def test_a_broken_time_ends_the_shard_for_webdataset_and_a_deep_check_says_so(tmp_path):
+    path = write_tar(tmp_path / "a.tar", {f"{n}.txt": b"x" for n in range(5)})
+    edited(path, 2 * 1024 + 136, b"-yesterday-")
+    assert keys_in_webdataset(path) == ["0", "1"] and len(dx.open(path)) == 5
+    assert "broken tar header at byte 2,048" in finding(dx.check(path, deep=True), "corrupt").message
+
+
+@stack
+@pytest.mark.parametrize(
+    ("name", "at", "new"),
+    [("a", 345, b"14712345670"), ("a" * 200, 124, b"%011o" % 50)],
+    ids=["a time where the prefix stands", "a long name beyond its size"],
+)
+def test_odd_names_in_gnu_headers_are_those_of_webdataset(tmp_path, name, at, new):
+    path = edited(write_tar(tmp_path / "a.tar", {f"{name}.txt": b"x"}, format=tarfile.GNU_FORMAT), at, new)
+    assert [row["__key__"] for row in dx.open(path)] == keys_in_webdataset(path)
 
 
 class Bomb:

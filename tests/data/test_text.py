@@ -18,7 +18,7 @@ import dsexplore as dx
 from dsexplore.cli import main
 from dsexplore.data.formats import json as json_format
 from dsexplore.data.formats import text as text_format
-from tests.support import codes, finding, run_python
+from tests.support import codes, finding, run_python, slow, stack
 
 ROWS = [
     {"id": 1, "zip": "01234", "name": "Zoë, the first", "price": 1.5, "ok": True},
@@ -83,6 +83,7 @@ SAME = {
 }
 
 
+@stack
 @pytest.mark.parametrize("name", SAME)
 def test_files_as_people_save_them(tmp_path, name):
     path = save(tmp_path, name, SAME[name])
@@ -116,6 +117,7 @@ SETTLED = [
 ]
 
 
+@stack
 @pytest.mark.parametrize(("name", "content", "message", "options"), SETTLED, ids=range(len(SETTLED)))
 def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, name, content, message, options):
     path = save(tmp_path, name, content)
@@ -126,6 +128,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(tmp_path, name, cont
     assert dx.check(path, **options).ok and dx.check(dx.open(path, **options)).ok
 
 
+@stack
 @pytest.mark.parametrize(
     ("content", "message", "options", "rows"),
     [
@@ -145,6 +148,7 @@ def test_what_else_a_table_leaves_open(tmp_path, content, message, options, rows
     assert [list(row.values()) for row in dx.open(path, **options)] == rows
 
 
+@stack
 @pytest.mark.parametrize(
     ("content", "rows"),
     [
@@ -176,6 +180,7 @@ def test_a_cell_unlike_the_first_rows_keeps_its_value(tmp_path):
     ]
 
 
+@stack
 def test_what_pandas_writes_reads_as_pandas_reads_it(tmp_path):
     frame = pd.DataFrame(
         {"x": [1e-30, -2.5e17, 3.0], "n": [1, 2, 3], "t": ["a b", "c\td", "é"], "b": [True, False, True]}
@@ -188,6 +193,7 @@ def test_what_pandas_writes_reads_as_pandas_reads_it(tmp_path):
 WORDS = st.text('aé\n\r",; {}[]\\\u2028😀', max_size=12).map(lambda text: f"w{text}")
 
 
+@slow
 @settings(max_examples=25, derandomize=True, deadline=None, database=None)
 @given(st.lists(st.fixed_dictionaries({"n": st.integers(), "t": WORDS}), min_size=1, max_size=40), st.randoms())
 def test_any_row_can_be_reached_from_the_marks(tmp_path_factory, rows, chance):
@@ -221,6 +227,7 @@ def test_a_bad_line_costs_one_row(tmp_path):
         data[1]
 
 
+@stack
 @pytest.mark.parametrize(
     ("name", "content", "code", "left"),
     [
@@ -256,6 +263,7 @@ def test_a_folder_of_tables_has_splits_and_leaves_its_settings_out(tmp_path):
         dx.open(tmp_path)
 
 
+@slow
 def test_text_through_a_url_and_a_pipe(tmp_path):
     path = save(tmp_path, "a.csv", table())
     for source in (f"file://{path}", f"pipe:cat {path}", f"pipe:gzip -c < {path} | cat"):
@@ -268,8 +276,10 @@ def test_a_wrong_option(tmp_path, option):
         dx.open(save(tmp_path, "a.csv", table()), **option)
 
 
+@slow
 def test_load_intact_streams_the_whole_files(tmp_path):
-    rows, code = [{"n": n, "t": "é"} for n in range(4)], f"import os; os.environ['HF_HOME'] = {str(tmp_path)!r}\n"
+    rows = [{"n": n, "t": "é"} for n in range(4)]
+    code = f"import os; os.environ['HF_HOME'] = {str(tmp_path)!r}\n"
     for suffix, content in {"csv": table(";", rows), "jsonl": lines(rows)}.items():
         paths = [save(tmp_path, f"{name}.{suffix}", text) for name, text in {"a": content, "b": ""}.items()]
         code += f"{dx.check(paths).to_code()}\nprint(list(load_intact()))\n"
@@ -294,7 +304,8 @@ def test_labelled_text_with_no_header(tmp_path, capsys):
 
 @pytest.mark.parametrize(("mark", "above"), [(",", ""), (";", "sep=;\n"), ("\t", "\ufeff")])
 def test_the_exported_comment_skips_the_very_row(tmp_path, mark, above):
-    lines = [f"t{n}{mark}{'nan' if n == 50 else 0.5}\r\n" + f"{mark}\r\n\r\n" * (n == 9) for n in range(80)]
+    lines = [f"t{n}{mark}{'nan' if n == 50 else 0.5}\r\n" for n in range(80)]
+    lines[9] += f"{mark}\r\n\r\n"
     (path := tmp_path / "a.csv").write_text(f"{above}text{mark}score\r\n" + "".join(lines), encoding="utf-8")
     code = dx.check(path, deep=True).to_code().replace("#     ", "")
     exec(f"import csv, itertools\n{code}", module := {"path": path})

@@ -1,11 +1,15 @@
 """Seeded damage to bytes."""
 
+import random
+import sys
+
 EDGES = [0, 1, 0x7F, 0x80, 0xFF]
 
 
 def damaged(content, chance):
     """The bytes cut, zeroed, flipped or given an extreme number. Headers and footers are hit most."""
-    data, kind = bytearray(content), chance.choice(["cut", "zero", "tail", "flip", "flip", "flip", "number", "number"])
+    data = bytearray(content)
+    kind = chance.choice(["cut", "zero", "tail", "flip", "flip", "flip", "number", "number"])
 
     def place():
         near = int(len(data) * chance.random() ** chance.choice([1, 1, 3]))
@@ -21,9 +25,25 @@ def damaged(content, chance):
         for at in (place() for _ in range(chance.choice([1, 1, 2, 8]))):
             data[at] ^= chance.choice([1 << chance.randrange(8), 0xFF])
     else:
-        at, width = at & ~3, chance.choice([2, 4, 8])
+        at &= ~3
+        width = chance.choice([2, 4, 8])
         data[at : at + width] = bytes([0xFF] * (width - 1) + [chance.choice(EDGES)])[: len(data) - at]
     return bytes(data)
+
+
+def case(name, content, seed):
+    """The damage that a seed does to the sample of this name."""
+    changed = damaged(content, random.Random(f"{name} {seed}"))
+    return with_tar_checksums(changed) if name.endswith(".tar") and seed % 2 else changed
+
+
+def arguments(cases, names):
+    """The seeds and the samples from a command line of [CASES [FIRST_SEED [NAME…]]], with these by default."""
+    given = sys.argv[1:]
+    if given:
+        cases = int(given[0])
+    first = int(given[1]) if len(given) > 1 else 0
+    return range(first, first + cases), given[2:] or list(names)
 
 
 def with_tar_checksums(content):

@@ -4,7 +4,6 @@ Each case runs in a fork of this process, so a crash or a hang is reported with 
 """
 
 import os
-import random
 import resource
 import signal
 import sys
@@ -17,10 +16,10 @@ from itertools import islice
 from pathlib import Path
 
 import dsexplore as dx
-from tests.fuzz.damage import damaged, with_tar_checksums
+from tests.fuzz.damage import arguments, case
 from tests.fuzz.samples import SAMPLES
 
-HANG_SECONDS = 30
+HANG_SECONDS = 120  # far above what any case takes on a busy machine
 MEMORY_BYTES = 16 * 2**30  # of address space: it guards the machine, and the peak is measured apart from it
 DEEP_EVERY = 10  # a deep check starts processes
 
@@ -77,23 +76,23 @@ def fuzz(name, seeds):
         warnings.simplefilter("ignore")
         path = Path(folder, name)
         source = SAMPLES[name](path) or path
-        content, outcomes = path.read_bytes(), {}
+        content = path.read_bytes()
+        outcomes = {}
         use(source, deep=False)  # which also imports all that the forks need
         assert dx.check(source).ok
         for seed in seeds:
-            changed = damaged(content, random.Random(f"{name} {seed}"))
-            path.write_bytes(with_tar_checksums(changed) if name.endswith(".tar") and seed % 2 else changed)
+            path.write_bytes(case(name, content, seed))
             outcomes[seed] = in_fork(source, deep=seed % DEEP_EVERY == 0)
     seconds, peaks, faults = zip(*outcomes.values(), strict=True)
     return max(seconds), max(peaks), {seed: fault for seed, fault in zip(outcomes, faults, strict=True) if fault}
 
 
 if __name__ == "__main__":
-    cases, first = (int(text) for text in [*sys.argv[1:3], *["200", "0"][len(sys.argv[1:3]) :]])
+    seeds, names = arguments(200, SAMPLES)
     is_sound = True
-    for name in sys.argv[3:] or SAMPLES:
-        seconds, peak, faults = fuzz(name, range(first, first + cases))
-        print(f"{name}: {len(faults)} faults in {cases}, at most {seconds:.2f} s and {peak >> 20} MiB", flush=True)
+    for name in names:
+        seconds, peak, faults = fuzz(name, seeds)
+        print(f"{name}: {len(faults)} faults in {len(seeds)}, at most {seconds:.2f} s and {peak >> 20} MiB", flush=True)
         for seed, fault in islice(faults.items(), 5):
             print(f"  seed {seed}: {fault}", flush=True)
         is_sound &= not faults

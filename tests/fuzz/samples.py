@@ -81,7 +81,8 @@ def audio(container, codec):
         with av.open(str(path), "w", format=container) as output:
             stream = output.add_stream(codec, rate=16_000, layout="mono")
             frame = av.AudioFrame.from_ndarray(tone[None], "s16", "mono")
-            frame.rate, frame.pts = 16_000, 0
+            frame.rate = 16_000
+            frame.pts = 0
             output.mux([*stream.encode(frame), *stream.encode()])
 
     return write

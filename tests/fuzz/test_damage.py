@@ -1,22 +1,38 @@
 """Random damage to every format, and files that shrink while they are read."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.fuzz import walks
+from tests.fuzz import agreement, walks
 from tests.fuzz.samples import SAMPLES
-from tests.support import ROOT, linux_only, run_python
+from tests.support import ROOT, linux_only, run_python, slow, stack
 
 
+def run(module, *arguments):
+    """In a child, as a library may crash on a damaged file."""
+    done = subprocess.run([sys.executable, "-m", module, *arguments], cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@slow
 @linux_only
 @pytest.mark.parametrize("part", range(3))
 def test_damage_ends_in_our_own_error_or_a_finding(part):
     names = list(SAMPLES)[part::3]
-    command = [sys.executable, "-m", "tests.fuzz.run", "10", "0", *names]
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout.count(": 0 faults in 10") == len(names), done.stdout + done.stderr
+    said = run("tests.fuzz.run", "10", "0", *names)
+    assert said.count(": 0 faults in 10") == len(names), said
+
+
+@slow
+@stack
+def test_a_damaged_file_gives_the_rows_that_the_reference_library_gives():
+    said = run("tests.fuzz.agreement", "200")
+    compared = [int(count) for count in re.findall(r": 0 differ, of (\d+)", said)]
+    assert len(compared) == len(agreement.REFERENCES) and sum(compared) > 500, said
 
 
 @pytest.mark.parametrize("name", walks.WALKS)
@@ -24,6 +40,7 @@ def test_the_header_walks_refuse_or_agree_with_the_library(name):
     assert 10 < walks.fuzz(name, range(500))[0] < 450
 
 
+@slow
 def test_no_file_that_shrinks_and_grows_ends_the_process(tmp_path):
     code = """
         import os, subprocess, sys, time, warnings

@@ -1,7 +1,6 @@
 """Fuzzes the tar and Arrow header walks in memory, against tarfile and pyarrow. Usage: python -m tests.fuzz.walks [CASES]"""
 
 import io
-import random
 import sys
 import tarfile
 import tempfile
@@ -13,7 +12,7 @@ import pyarrow as pa
 
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.data.formats import arrow_walk, tar_walk
-from tests.fuzz.damage import damaged, with_tar_checksums
+from tests.fuzz.damage import case
 from tests.fuzz.samples import SAMPLES
 
 
@@ -38,7 +37,8 @@ def walk_stream(content):
 
 
 def walk_file(content):
-    stream, theirs = io.BytesIO(content), []
+    stream = io.BytesIO(content)
+    theirs = []
     starts = arrow_walk.footer_batches(stream, "", len(content)) or []
     messages = [arrow_walk.read_message(stream, "", len(content), start) for start in starts]
     with suppress(pa.ArrowException, OSError):
@@ -59,12 +59,16 @@ WALKS = {
 def fuzz(name, seeds):
     """How many cases the walk refused, and the longest time. Where it accepts one, it has to agree with the library."""
     with tempfile.TemporaryDirectory() as folder:
-        SAMPLES[name](path := Path(folder, name))
-        content, refused, longest = path.read_bytes(), 0, 0.0
+        path = Path(folder, name)
+        SAMPLES[name](path)
+        content = path.read_bytes()
+    refused = 0
+    longest = 0.0
     for seed in seeds:
-        changed, began = damaged(content, random.Random(f"{name} {seed}")), time.perf_counter()
+        changed = case(name, content, seed)
+        began = time.perf_counter()
         try:
-            ours, theirs = WALKS[name](with_tar_checksums(changed) if seed % 2 else changed)
+            ours, theirs = WALKS[name](changed)
             assert ours[: len(theirs)] == theirs, f"{ours} against {theirs}"
         except DamagedFileError:
             refused += 1

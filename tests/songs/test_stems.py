@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import dsexplore as dx
 from dsexplore.demo.sounds import band, write_stem_file
 from dsexplore.songs.opening import open_song
-from tests.support import corpus_entries, run_python, write_tar
+from tests.support import corpus_entries, run_python, slow, stack, write_tar
 
 RATE = 44_100
 STEMS = band(6)
@@ -22,7 +22,8 @@ WHOLE = np.stack(list(STEMS.values()))
 
 
 def assert_windows_are_slices(song):
-    whole, rate = song.read(), song.sample_rate
+    whole = song.read()
+    rate = song.sample_rate
     assert whole.dtype == np.float32 and whole.shape[1] == round(song.seconds * rate)
     for start in (0, 0.01, *np.linspace(0.3, song.seconds, 9), song.seconds - 0.05, song.seconds + 5):
         first = round(start * rate)
@@ -31,6 +32,7 @@ def assert_windows_are_slices(song):
     return whole
 
 
+@slow
 @pytest.mark.parametrize("codec", ["real", "aac", "alac"])
 def test_stem_files_match_stempeg(ffmpeg, tmp_path, codec):
     import stempeg
@@ -45,6 +47,7 @@ def test_stem_files_match_stempeg(ffmpeg, tmp_path, codec):
     np.testing.assert_allclose(assert_windows_are_slices(song), expected, atol=1e-4, rtol=0)
 
 
+@slow
 @pytest.mark.parametrize("entry", corpus_entries("audio"))
 def test_corpus(corpus, entry):
     song = dx.stems(corpus / entry["path"])
@@ -61,6 +64,7 @@ def test_corpus(corpus, entry):
     assert dx.play(corpus / entry["path"]).window(0)[1][0]
 
 
+@stack
 @pytest.mark.parametrize("channels", range(1, 9))
 @pytest.mark.parametrize(
     ("kind", "subtype"), [("WAV", "PCM_U8"), ("WAV", "DOUBLE"), ("FLAC", "PCM_24"), ("NIST", "PCM_16")]
@@ -72,19 +76,30 @@ def test_any_number_of_channels(tmp_path, channels, kind, subtype):
     assert np.array_equal(assert_windows_are_slices(dx.stems(tmp_path / "clip"))[0], expected)
 
 
+@pytest.fixture(scope="module")
+def long_wav(tmp_path_factory):
+    """Too long for the player to decode from its start."""
+    path = tmp_path_factory.mktemp("long") / "in.wav"
+    soundfile.write(path, band(36)["mixture"], RATE)
+    return path
+
+
+@slow
 @pytest.mark.parametrize("name", ["a.mp3", "a.ogg", "a.opus", "a.webm", "a.mka", "a.aac", "a.aiff", "a.m4a"])
-def test_long_files_seek_to_the_sample(ffmpeg, tmp_path, name):
-    soundfile.write(tmp_path / "in.wav", band(36)["mixture"], RATE)
+def test_long_files_seek_to_the_sample(ffmpeg, long_wav, tmp_path, name):
     options = {"a.mp3": ["-q:a", "7"], "a.aac": ["-aac_pns", "0", "-aac_coder", "fast"]}.get(name, [])
-    subprocess.run(["ffmpeg", "-v", "error", "-i", tmp_path / "in.wav", *options, tmp_path / name], check=True)
+    subprocess.run(["ffmpeg", "-v", "error", "-i", long_wav, *options, tmp_path / name], check=True)
     whole = assert_windows_are_slices(dx.stems(tmp_path / name))
     quick = open_song(tmp_path / name, exact=False)  # as the player reads
     assert (quick.samples, quick.notes) == (whole.shape[1], [])
-    for start in range(1, 35 * (name != "a.m4a")):  # whose substituted noise differs after a seek
+    if name == "a.m4a":  # whose substituted noise differs after a seek
+        return
+    for start in range(1, 35):
         expected = whole[:, start * quick.sample_rate :][:, : quick.sample_rate]
         np.testing.assert_allclose(quick.read(start, 1), expected, atol=2e-3, err_msg=str(start))
 
 
+@slow
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)
 @given(st.sampled_from([8000, 22_050, 48_000]), st.sampled_from([16_000, RATE]), st.floats(0, 1.2), st.floats(0, 0.5))
 def test_a_resampled_window_is_a_slice_of_what_librosa_gives(rate, wanted, start, seconds):
@@ -130,6 +145,8 @@ SOURCES = {
 }
 
 
+@slow
+@stack
 @pytest.mark.parametrize("kind", SOURCES)
 def test_every_source_gives_the_same_song(folder, kind):
     source = SOURCES[kind](folder)
@@ -140,6 +157,7 @@ def test_every_source_gives_the_same_song(folder, kind):
     assert np.array_equal(song.read(), WHOLE)
 
 
+@slow
 def test_a_row_of_decoders(ffmpeg, folder):
     dataset = datasets.Dataset.from_list([SOURCES["stored bytes"](folder)])
     stereo = datasets.Audio(mono=False) if datasets.__version__ < "4" else datasets.Audio()
@@ -157,6 +175,16 @@ def test_no_stem_is_dropped_in_silence(folder):
     assert song.read(0, 1)[1].min() == 0.5
 
 
+def test_a_stem_is_missed_whatever_the_path_of_a_damaged_one_says(folder):
+    song = folder / "drums and more"
+    song.mkdir()
+    for name in ("mixture", "bass", "other"):
+        (folder / f"{name}.wav").rename(song / f"{name}.wav")
+    (song / "vocals.wav").write_bytes(b"")
+    notes = dx.stems(song).notes
+    assert len(notes) == 2 and "vocals.wav is empty" in notes[0] and notes[1].endswith("has no drums stem.")
+
+
 def test_bare_arrays():
     assert np.array_equal(dx.stems(WHOLE, sample_rate=RATE).read(), WHOLE)
     assert dx.stems({"a": np.full(99, -16384, "i2"), "sr": 8000}).read()[0, 0, 0] == -0.5
@@ -166,6 +194,7 @@ def test_bare_arrays():
         dx.stems({"mel": np.zeros((80, 3000))}, sample_rate=RATE)
 
 
+@slow
 def test_unequal_stems_are_aligned_with_notes(folder):
     low = librosa.resample(STEMS["bass"][:, 0], orig_sr=RATE, target_sr=8000, res_type="polyphase")
     soundfile.write(folder / "bass.wav", low, 8000, "FLOAT")
@@ -181,6 +210,7 @@ def test_unequal_stems_are_aligned_with_notes(folder):
         assert words in note
 
 
+@slow
 @pytest.mark.parametrize("name", ["a.wav", "a.flac", "a.mp3", "a.ogg", "a.m4a", "a.sph"])
 def test_a_cut_file_is_named_and_plays_as_far_as_it_decodes(ffmpeg, folder, name):
     path = folder / name
@@ -198,6 +228,7 @@ def test_a_cut_file_is_named_and_plays_as_far_as_it_decodes(ffmpeg, folder, name
     assert np.array_equal(song.read()[:, :-5000], whole[:, : song.samples - 5000])
 
 
+@stack
 def test_what_cannot_play_is_named(folder, tmp_path_factory):
     (folder / "drums.wav").write_bytes(b"")
     (folder / "bass.wav").write_bytes(b"no sound here")
@@ -220,6 +251,7 @@ def test_what_cannot_play_is_named(folder, tmp_path_factory):
             dx.play(source)
 
 
+@slow
 def test_no_system_ffmpeg_and_no_librosa_for_sound_and_waveforms():
     code = """
         import os, sys, dsexplore as dx

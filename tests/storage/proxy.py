@@ -8,7 +8,10 @@ from contextlib import suppress
 
 class Proxy:
     def __init__(self, options, delay=0.0):
-        self.delay, self.received, self.drops, self.stalls = delay, 0, 0, False
+        self.delay = delay
+        self.received = 0  # bytes of answers
+        self.drops = 0  # requests that are still to be dropped
+        self.stalls = False
         self._port = int(options["endpoint_url"].rpartition(":")[2])
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.options = {**options, "endpoint_url": f"http://127.0.0.1:{self._listener.getsockname()[1]}"}
@@ -25,7 +28,8 @@ class Proxy:
     def _accept(self):
         with suppress(OSError):
             while True:
-                client, server = self._listener.accept()[0], socket.create_connection(("127.0.0.1", self._port))
+                client, _ = self._listener.accept()
+                server = socket.create_connection(("127.0.0.1", self._port))
                 for ends in ((client, server, True), (server, client, False)):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._relay, args=ends, daemon=True).start()
@@ -38,7 +42,8 @@ class Proxy:
                     break
                 if is_request and self.delay:
                     time.sleep(self.delay)
-                self.received += len(data) * (not is_request)
+                if not is_request:
+                    self.received += len(data)
                 if not self.stalls:
                     target.sendall(data)
         for end in (source, target):

@@ -1,5 +1,7 @@
 import shutil
 import socket
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,9 @@ from dsexplore.storage import remote
 from tests.data.test_sources import SPLITS, saved
 from tests.integrity.test_check_files import shards as write_shards
 from tests.storage.proxy import Proxy
-from tests.support import MIB, codes, write_tar
+from tests.support import MIB, codes, slow, stack, write_tar
+
+pytestmark = slow
 
 
 @pytest.fixture(scope="module")
@@ -67,7 +71,8 @@ def test_a_saved_dataset_keeps_its_splits(store, tmp_path):
 
 def test_audio(store):
     path = dx.demo.stem_file(seconds=3)
-    url, whole = store.upload(path, "songs"), dx.stems(path).read()
+    url = store.upload(path, "songs")
+    whole = dx.stems(path).read()
     for source in (url, "s3://demo/songs", f"pipe:cat {path}"):
         assert np.array_equal(dx.play(source, storage_options=store.options).song.read(), whole)
     browser = dx.explore(url, storage_options=store.options)
@@ -96,8 +101,9 @@ def failure(source, options=None):
     return str(caught.value)
 
 
+@stack
 def test_each_fault_has_its_own_message(store, shards, monkeypatch):
-    monkeypatch.setattr(remote, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
     assert "bucket that" in failure("s3://nowhere/a.tar", store.options)
     assert "matches no object" in failure("s3://demo/nothing.tar", store.options)
     with socket.socket() as closed:
@@ -105,19 +111,59 @@ def test_each_fault_has_its_own_message(store, shards, monkeypatch):
         assert "connection to" in failure(
             shards[1], {**store.options, "endpoint_url": f"http://127.0.0.1:{closed.getsockname()[1]}"}
         )
-    with Proxy(store.options) as proxy:
-        data = dx.open(shards[1], storage_options=proxy.options)
-        proxy.stalls = True
-        with pytest.raises(dx.StorageError, match="stalled"):
-            list(data)
     assert "failed with status 3: no such thing" in failure("pipe:echo no such thing >&2; exit 3")
-    assert "stalled" in failure("pipe:sleep 99")
     assert "Protocol not known" in failure("nonsense://a.tar")
     if store.server == "seaweedfs":  # moto takes any key
         assert "denied access" in failure(shards[1], {**store.options, "secret": "wrong"})
 
 
-def test_passing_faults_are_retried(store, shards):
+@stack
+def test_a_service_or_a_command_that_sends_nothing(store, shards, monkeypatch):
+    with Proxy(store.options) as proxy:
+        data = dx.open(shards[1], storage_options=proxy.options)
+        proxy.stalls = True
+        monkeypatch.setattr(remote, "STALL_SECONDS", 0.2)  # only now, when no answer has to come in time
+        with pytest.raises(dx.StorageError, match="stalled"):
+            list(data)
+    assert "stalled" in failure("pipe:sleep 99")
+
+
+class AnswersWithItsFolder(BaseHTTPRequestHandler):
+    """The status of /503/a.tar is 503."""
+
+    def do_GET(self):
+        self.send_error(int(self.path.split("/")[1]))
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def web_server():
+    with ThreadingHTTPServer(("127.0.0.1", 0), AnswersWithItsFolder) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@stack
+@pytest.mark.parametrize("name", ["a", "shard-0404", "Timeout", "NoSuchBucket", "PermissionError"])
+def test_the_status_tells_the_fault_whatever_the_name_is(web_server, name, monkeypatch):
+    monkeypatch.setattr(remote, "PAUSES", (0,))
+    assert "cannot be read (ClientResponseError: 503" in failure(f"{web_server}/503/{name}.tar")
+    assert "denied access" in failure(f"{web_server}/403/{name}.tar")
+    assert "matches no object" in failure(f"{web_server}/404/{name}.tar")
+
+
+def test_absent_keys_are_named(store, s3cfg):
+    s3cfg.unlink()
+    assert "needs keys" in failure("s3://demo/a.tar", {"endpoint_url": store.options["endpoint_url"]})
+
+
+def test_passing_faults_are_retried(store, shards, monkeypatch):
+    monkeypatch.setattr(remote, "PAUSES", (0, 0, 0))
     with Proxy(store.options) as proxy:
         data = dx.open(shards[1], storage_options=proxy.options)
         proxy.drops = 2
@@ -146,7 +192,10 @@ def test_data_never_names_a_command(tmp_path):
 
 def test_no_secret_shows(store, shards):
     signed = store.filesystem.sign("demo/pictures/landscapes-0000.tar")
-    for source in [signed] + [f"pipe:curl -s '{signed}'"] * bool(shutil.which("curl")):
+    sources = [signed]
+    if shutil.which("curl"):
+        sources.append(f"pipe:curl -s '{signed}'")
+    for source in sources:
         browser = dx.explore(source)
         shown = f"{browser.get_state()} {browser.data.shards} {browser._repr_html_()} {dx.check(source).to_dict()}"
         assert len(browser.page["rows"]) == 10 and "Signature" not in shown and "demo-key" not in shown

@@ -4,7 +4,7 @@ import csv
 import re
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, TypedDict
+from typing import Literal, NamedTuple, TypedDict
 
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.data.formats.base import ReadOptions
@@ -21,7 +21,7 @@ class ParserSettings(TypedDict):
 
     delimiter: str
     skipinitialspace: bool
-    quoting: int
+    quoting: Literal[0, 1, 2, 3]
     strict: bool
 
 

@@ -18,7 +18,7 @@ from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
 from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, Row, Structure, chunk_rows
-from dsexplore.data.formats.hdf5_guard import Guard, Selection
+from dsexplore.data.formats.hdf5_guard import Guard, Selection, short_chunk
 from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_rows
 from dsexplore.data.formats.hdf5_tree import filters_of, followed, node_of, walk
 from dsexplore.media.values import Unread
@@ -117,7 +117,8 @@ class Hdf5Reader(FileReader):
         arrays = _first_arrays(item, key)
         weights: Counter[int] = Counter()
         for array in arrays.values():
-            weights[_length(array.shape)] += array.dtype.itemsize * (array.size or 0)
+            values = array.size or 0  # a null dataspace has no size
+            weights[_length(array.shape)] += values * array.dtype.itemsize
         length = max(weights, key=weights.__getitem__, default=0)
         names = [name for name, array in arrays.items() if _length(array.shape) == length]
         return {name: arrays[name] for name in names[:DEFAULT_COLUMNS]}
@@ -226,6 +227,9 @@ class Hdf5Reader(FileReader):
         size = array.size * array.dtype.itemsize
         stored = array.id.get_storage_size()
         require_unpackable(self.file.path, f"an array {array.name} of shape {array.shape}", stored, size)
+        if chunk := short_chunk(array):
+            problem = f"has a chunk of {array.name} at byte {chunk.byte_offset:,} that is too small for its values"
+            raise DamagedFileError(self.file.path, problem, offset=chunk.byte_offset)
 
     def _explain(self, array: h5py.Dataset, name: str, row: int, error: Exception) -> DamagedFileError:
         if isinstance(error, DamagedFileError):

@@ -4,6 +4,7 @@ A zeroed heap sends the library into an endless loop, and it allocates whatever 
 """
 
 import io
+import math
 import re
 import struct
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeAlias
 
 import h5py
 import numpy as np
+from h5py.h5d import StoreInfo
 from numpy.typing import NDArray
 
 from dsexplore.base.aliases import Value
@@ -119,6 +121,20 @@ class Guard(io.RawIOBase):
     def _names_heap(self, place: int) -> bool:
         address = self._base + int.from_bytes(self._at(place + 4, 8), "little")
         return address < self._size and self._at(address, len(HEAP)) == HEAP
+
+
+def short_chunk(array: h5py.Dataset) -> StoreInfo | None:
+    """A chunk that no filter unpacks, and that is too small for its values. HDF5 would fill them from stray memory."""
+    if not array.chunks or array.dtype.hasobject:
+        return None
+    size = math.prod(array.chunks) * array.id.get_type().get_size()
+    every_filter = 2 ** array.id.get_create_plist().get_nfilters() - 1
+
+    def if_short(chunk: StoreInfo) -> StoreInfo | None:
+        skips_every_filter = chunk.filter_mask & every_filter == every_filter
+        return chunk if skips_every_filter and chunk.size < size else None
+
+    return array.id.chunk_iter(if_short)
 
 
 def _attribute_values(header: memoryview) -> Iterator[int]:

@@ -12,7 +12,17 @@ from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import MIB
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, ReadOptions, Row, Structure
 from dsexplore.data.formats.tar_samples import Samples
-from dsexplore.data.formats.tar_walk import BLOCK, Member, Stream, cut, is_header, most_padding, walk
+from dsexplore.data.formats.tar_walk import (
+    BLOCK,
+    FIELDS,
+    Member,
+    Stream,
+    cut,
+    doubting_fields,
+    is_header,
+    most_padding,
+    walk,
+)
 from dsexplore.media.values import Unread
 from dsexplore.storage.compression import decompressed, is_compressed
 from dsexplore.storage.files import File
@@ -80,8 +90,9 @@ class TarReader(FileReader):
     def _open(self) -> AbstractContextManager[Stream]:
         return decompressed(self.file, self._head) if self._compressed else self.file.open()
 
-    def _walk(self, stream: Stream, position: int, strict: bool = False) -> Iterator[Member]:
-        return walk(stream, self.file.path, position, self._end, strict)
+    def _walk(self, stream: Stream, position: int, strict: bool = False, deep: bool = False) -> Iterator[Member]:
+        fields = doubting_fields if deep else FIELDS.unpack
+        return walk(stream, self.file.path, position, self._end or NO_LIMIT, strict, fields)
 
     def columns(self) -> list[Column]:
         extensions: dict[str, None] = {}
@@ -184,7 +195,7 @@ class TarReader(FileReader):
         last = None
         try:
             with self._open() as stream:
-                for last in self._walk(stream, 0, strict=True):
+                for last in self._walk(stream, 0, strict=True, deep=deep):
                     name, _, _, size = last
                     if parts := split_name(name):
                         samples.add(_text(parts[0]), _text(parts[1]))

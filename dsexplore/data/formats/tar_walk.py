@@ -2,7 +2,9 @@
 
 import re
 import struct
-from collections.abc import Iterator
+import tarfile
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, Protocol
 from zlib import adler32
 
@@ -10,6 +12,7 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_TAR_HEADER_BYTES
 from dsexplore.base.units import KIB, MIB, format_bytes
+from dsexplore.data.formats.base import NO_LIMIT
 
 BLOCK = 512
 REGULAR = frozenset(b"0\x007")
@@ -19,14 +22,17 @@ PAX = ord("x")
 LONG_NAME = ord("L")
 LONG_LINK = ord("K")
 SPARSE = ord("S")
-NO_END = 2**62
 FIELDS = struct.Struct("100s24x12s12x8sB188xB166x")  # name, size, checksum, type, and the prefix's first byte
+# The mode, the owner, the group, the size and the time; and further on the numbers of a device.
+USUAL_NUMBERS = re.compile(rb"(?s).{100}([0-7]{7}\0){3}([0-7]{11}\0){2}.{181}(\0{8}|[0-7]{7}\0){2}")
 MATTERS = re.compile(rb" (path=|size=|GNU\.sparse)").search
 PAX_RECORD = re.compile(rb"(\d+) ([^=]+)=")
 
 # The name, where the member's headers start, where its body starts, and the body's size.
 # It is a bare tuple, as one is made for every member, and a named one takes several times as long to make.
 Member = tuple[bytes, int, int, int]
+
+Fields = tuple[bytes, bytes, bytes, int, int]  # those of `FIELDS`
 
 
 class Stream(Protocol):
@@ -89,8 +95,22 @@ def is_header(block: bytes) -> bool:
     return len(block) >= BLOCK and stored - 256 in (sum(rest), sum(memoryview(rest).cast("b")))
 
 
+def doubting_fields(header: bytes) -> Fields:
+    """With no size where any number is unusual, so that the walk has `tarfile` judge the header.
+
+    `tarfile`, and so webdataset, takes a header with a broken time or owner for the end, and says nothing.
+    """
+    name, digits, checksum, kind, prefixed = FIELDS.unpack(header)
+    return name, digits if USUAL_NUMBERS.match(header) else b"", checksum, kind, prefixed
+
+
 def walk(
-    stream: Stream, path: str, position: int = 0, end: int | None = None, strict: bool = False
+    stream: Stream,
+    path: str,
+    position: int = 0,
+    end: int = NO_LIMIT,
+    strict: bool = False,
+    fields: Callable[[bytes], Fields] = FIELDS.unpack,
 ) -> Iterator[Member]:
     """The regular members from `position` on. The caller may read each one's body before it asks for the next.
 
@@ -100,11 +120,9 @@ def walk(
     """
     read = stream.read
     seek = stream.seek
-    fields = FIELDS.unpack
     sums = _SUMS
     start = position
     stated = None
-    end = NO_END if end is None else end
     zeros = _Zeros(path, most_padding(end))
     seek(position)
     while len(header := read(BLOCK)) == BLOCK:
@@ -130,7 +148,7 @@ def walk(
         elif kind in EXTENDED and size <= MAX_TAR_HEADER_BYTES:
             text = read(size)
             if kind != PAX or MATTERS(text):  # webdataset writes one before each member, with nothing but its time
-                stated = _extended(kind, text, size, stated, path, position)
+                stated = _extended(kind, text + read(-size % BLOCK), stated, path, position)
             position = body + (size + 511 & -512)
         else:
             position = start = body + _passed_over(kind, size, path, position)
@@ -146,16 +164,16 @@ def _in_full(header: bytes, name: bytes, size: int, stated: _Stated | None) -> t
         size = stated.size
     if stated and stated.name:
         return stated.name, size
-    if header[345] and header[257:263] == b"ustar\0":
+    if header[345]:  # which `tarfile` takes for a prefix in every dialect
         return header[345:500].partition(b"\0")[0] + b"/" + name, size
     return name, size
 
 
-def _extended(kind: int, text: bytes, size: int, before: _Stated | None, path: str, position: int) -> _Stated | None:
-    """What is stated once an extended header with this text has been read."""
+def _extended(kind: int, text: bytes, before: _Stated | None, path: str, position: int) -> _Stated | None:
+    """What is stated after an extended header. Its text is taken to the end of its block, as in `tarfile`."""
     if kind == LONG_NAME:
         return _Stated(text.partition(b"\0")[0], before.size if before else None)
-    if kind != LONG_LINK and len(text) == size and MATTERS(text):
+    if kind != LONG_LINK and len(text) % BLOCK == 0 and MATTERS(text):
         return _pax_fields(text, path, position)
     return before
 
@@ -204,13 +222,11 @@ def _sparse(path: str, position: int) -> DamagedFileError:
 
 
 def _unusual_size(header: bytes, path: str, position: int) -> int:
-    """The size in a header that the quick path did not take."""
-    field = header[124:136]
-    digits = field.split(b"\0")[0].strip() or b"0"
-    if is_header(header) and field[0] == 0x80:  # base 256, for members of 8 GiB and more
-        return int.from_bytes(field[1:], "big")
-    if is_header(header) and not digits.strip(b"01234567"):
-        return int(digits, 8)
+    """The size in a header that the quick path did not take, such as that of a member of 8 GiB and more."""
+    with suppress(tarfile.HeaderError):
+        size = tarfile.TarInfo.frombuf(header, "ascii", "replace").size
+        if size >= 0:
+            return size
     raise DamagedFileError(path, f"has a broken tar header at byte {position:,}", offset=position)
 
 
