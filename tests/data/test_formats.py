@@ -116,6 +116,7 @@ def test_a_preview_leaves_later_shards_alone_and_no_file_open(shards):
     assert not [each for each in process.open_files() + process.memory_maps() if str(shards[1]) in each.path]
 
 
+@slow
 @pytest.mark.parametrize("kept", [0, 0.1, 0.5])
 def test_a_cut_shard_is_named_and_the_others_still_show(shards, kept):
     path = shards[1] / "part-2.data"

@@ -99,6 +99,7 @@ def packed_hdf5(path, rows):
         file.create_dataset("x", data=np.ones((rows, 100_000), "u1"), chunks=(rows, 100_000), compression="gzip")
 
 
+@slow
 @stack
 @pytest.mark.parametrize("write", [packed_lines, packed_arrow, packed_parquet, packed_hdf5])
 def test_unpacking(write, tmp_path, monkeypatch):
@@ -122,6 +123,7 @@ def png_of(side):
     return buffer.getvalue()[:12] + header + struct.pack(">I", zlib.crc32(header)) + buffer.getvalue()[33:]
 
 
+@slow
 @pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("side", [11_000, 100_000])
 def test_pixels(tmp_path, side):

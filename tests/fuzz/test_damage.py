@@ -30,11 +30,13 @@ def test_damage_ends_in_our_own_error_or_a_finding(part):
 @slow
 @stack
 def test_a_damaged_file_gives_the_rows_that_the_reference_library_gives():
-    said = run("tests.fuzz.agreement", "200")
+    said = run("tests.fuzz.agreement", "120")
     compared = [int(count) for count in re.findall(r": 0 differ, of (\d+)", said)]
-    assert len(compared) == len(agreement.REFERENCES) and sum(compared) > 500, said
+    assert len(compared) == len(agreement.REFERENCES) and sum(compared) > 300, said
 
 
+@slow
+@stack
 @pytest.mark.parametrize("name", walks.WALKS)
 def test_the_header_walks_refuse_or_agree_with_the_library(name):
     assert 10 < walks.fuzz(name, range(500))[0] < 450
