@@ -19,7 +19,14 @@ pytestmark = [slow, pytest.mark.usefixtures("any_machine")]
 tune = functools.partial(dx.tune, seconds=SECONDS)
 
 
+def assert_costs_of_audio(storage, size):
+    disk = storage.set_index("form")["disk_bytes"]
+    assert disk["WAV bytes"] == pytest.approx(size, rel=0.02) == disk["arrays"] / 2 and disk["paths"] < 1000
+    assert storage["peak_bytes"].idxmax() == 0 and (storage["decode_seconds"] > 0).all()
+
+
 @linux_only
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("kind", "count", "size", "default", "budget"),
     [
@@ -33,9 +40,8 @@ def test_the_forecast_and_the_export_hold_in_real_builds(kind, count, size, defa
     tuning = tune(rows_of, features=FEATURES[kind], gen_kwargs=arguments, rows=count, memory_budget=budget * MIB)
     baseline = tuning.baseline
     best = tuning.best
-    assert (
-        baseline.settings == {"writer_batch_size": default} and baseline.status == "over budget" and baseline.predicted
-    )
+    assert (baseline.settings, baseline.status) == ({"writer_batch_size": default}, "over budget")
+    assert baseline.predicted
     assert tuning.trials["measured_bytes"].max() <= budget * MIB and tuning.edit.startswith("writer_batch_size=")
     peak, *rows = real_build(baseline.code, kind, count, size, tmp_path / "default")
     assert baseline.peak_bytes == pytest.approx(peak, rel=0.3) and peak > budget * MIB
@@ -44,9 +50,7 @@ def test_the_forecast_and_the_export_hold_in_real_builds(kind, count, size, defa
     assert finding(tuning, "writer-batch").row == baseline.extras["runs_out_at_row"] <= min(default, count) - 1
     assert json.loads(json.dumps(tuning.to_dict(), allow_nan=False))["edit"] in tuning._repr_html_()
     if kind == "audio":
-        disk = tuning.storage.set_index("form")["disk_bytes"]
-        assert disk["WAV bytes"] == pytest.approx(size, rel=0.02) == disk["arrays"] / 2 and disk["paths"] < 1000
-        assert tuning.storage["peak_bytes"].idxmax() == 0 and (tuning.storage["decode_seconds"] > 0).all()
+        assert_costs_of_audio(tuning.storage, size)
     assert tuning.storage.empty == (kind != "audio")
 
 

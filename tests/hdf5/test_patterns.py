@@ -148,6 +148,7 @@ def test_what_does_not_show_is_asked_for(path, name):
     assert facts(pattern)[:3] == (50, "full", 1)
 
 
+@slow
 @pytest.mark.parametrize("seed", range(12))
 def test_a_true_shuffle_is_never_doubted(path, seed):
     size, count = np.random.default_rng(seed).integers([2, 3], [300, 40])
@@ -195,6 +196,7 @@ VIEWS = {
 }
 
 
+@slow
 @pytest.mark.parametrize("name", [*VIEWS, "read_direct"])
 @pytest.mark.parametrize("reader", ["select", "slabs", "sweeps", "mapped"])
 def test_columns_and_conversions_are_kept(path, name, reader):
@@ -346,6 +348,7 @@ def test_an_interrupt_at_any_moment_leaves_a_true_pattern(path, interruptible):
         assert (len(pattern.reads), pattern.shuffle) == (2, "full")
 
 
+@slow
 def test_a_trace_that_is_cut_claims_no_more_than_it_has(path, monkeypatch):
     monkeypatch.setattr(trace, "STREAM_READS", 300)
     pattern = pattern_of(profile_of(path, cut(ORDER), rows_and_a_list))
