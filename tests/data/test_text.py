@@ -64,7 +64,7 @@ SAME = {
     "tabs.csv": table("\t"),
     "tabs.TSV": table("\t"),
     "tabs.txt": table("\t", quoting=csv.QUOTE_ALL),
-    "trailing.csv": table(lineterminator=",\n"),
+    "trailing.csv": table(lineterminator="\r").replace("\r", ",\n"),
     "unended.csv": table().rstrip(),
     "a.csv.gz": gzip.compress(table().encode()),
     "a.tsv.bz2": bz2.compress(table("\t").encode()),
