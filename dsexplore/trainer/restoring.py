@@ -4,9 +4,11 @@ A copy would not do: a collator reaches its tokenizer, counters and generators t
 objects that it can reach are recorded, one level each, and restored in place.
 """
 
+import ast
 import copy
 import dis
 import io
+import itertools
 import operator
 import random
 import sys
@@ -244,13 +246,12 @@ class Snapshot(ExitStack):
 
     def _copy_to_lend(self, value: Value) -> object:
         if _is_bare_iterator(value):  # which cannot be wound back
-            with suppress(TypeError):  # a generator
-                return copy.deepcopy(value)
-        elif isinstance(value, np.ndarray):
+            return _copied_iterator(value)
+        if isinstance(value, np.ndarray):
             return self._maps.view(value)
-        elif is_instance(value, "pandas", "DataFrame", "Series"):
+        if is_instance(value, "pandas", "DataFrame", "Series"):
             return value.copy(deep=int(sys.modules["pandas"].__version__.split(".")[0]) < 3)  # 3 copies on a write
-        elif type(value) in (list, dict) and len(value) > ENTERED_ITEMS:
+        if type(value) in (list, dict) and len(value) > ENTERED_ITEMS:
             first = next(iter(value.values() if isinstance(value, dict) else value))
             if not isinstance(first, PLAIN):
                 return lent_container(value, self._keep_handed_out)
@@ -268,6 +269,17 @@ class Snapshot(ExitStack):
 
 def _is_bare_iterator(value: object) -> bool:
     return hasattr(type(value), "__next__") and not hasattr(value, "__dict__")
+
+
+def _copied_iterator(iterator: object) -> object:
+    """The iterator itself where it cannot be copied, as a generator cannot."""
+    if type(iterator) is itertools.count:  # Python 3.14 copies none of itertools, and only its repr has its state
+        with suppress(ValueError, SyntaxError):
+            arguments = repr(iterator).removeprefix("count(").removesuffix(")")
+            return itertools.count(*ast.literal_eval(f"[{arguments}]"))
+    with suppress(TypeError):
+        return copy.deepcopy(iterator)
+    return iterator
 
 
 def _uses(code: CodeType) -> Iterator[tuple[str, bool]]:

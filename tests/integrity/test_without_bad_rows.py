@@ -132,7 +132,8 @@ def test_a_stream_skips_before_its_own_steps_decode(tables):
     expected = sorted(set(range(10, 100)) - BAD_IDS)
     result.set_epoch(3)
     assert sorted(ids(result, "n")) == expected and stream.epoch == 0
-    assert sorted(ids(torch.utils.data.DataLoader(result, None, num_workers=2), "n")) == expected
+    loader = torch.utils.data.DataLoader(result, None, num_workers=2, multiprocessing_context="fork")  # for the lambdas
+    assert sorted(ids(loader, "n")) == expected
     with pytest.raises((OSError, TypeError)):
         list(stream)
     with pytest.raises(ValueError, match="take or skip"):
