@@ -3,13 +3,16 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from statistics import mean
 
-from dsexplore.loader.profiling.profiler import epoch_batches, wait_for_gpu
+from dsexplore.base.aliases import Batch, Loader, TrainingStep
+from dsexplore.loader.steps import wait_for_gpu
 from dsexplore.measure.payload import leaves, payload_bytes
 
 EPOCHS = 3  # a rate stands for this many epochs with their start-ups, so that keeping workers alive can pay
 LEAST_ROUNDS = 4  # workers deliver in bursts of one batch each, and the first burst includes start-up
+SIZED_BATCHES = 8
+NEARLY_WHOLE = 1.5  # an epoch that ends within this many times the batches so far is worth more than a prediction
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,31 @@ class Timing:
     epoch_batches: int | None = None
 
 
-def batch_rows(batch: Any) -> int:
+@dataclass(frozen=True)
+class Shape:
+    """What is known of a loader before it runs. The size of an epoch may be an estimate."""
+
+    workers: int
+    keeps_workers: bool
+    epoch_batches: int | None
+    epoch_rows: int | None = None
+
+    @property
+    def burst(self) -> int:
+        """The batches of one round of the workers."""
+        return max(1, self.workers)
+
+
+@dataclass(frozen=True)
+class _Epoch:
+    """Seconds from its start: until there was an iterator, until each batch was done, and until it ended, if it did."""
+
+    spawn_seconds: float
+    done_seconds: list[float]
+    seconds: float | None
+
+
+def batch_rows(batch: Batch) -> int:
     """The length of the first array in a batch, or of a plain list of samples."""
     if isinstance(batch, dict) and isinstance(batch.get("__key__"), list):
         return len(batch["__key__"])
@@ -33,71 +60,117 @@ def batch_rows(batch: Any) -> int:
     return next((int(leaf.shape[0]) for leaf in leaves(batch) if getattr(leaf, "shape", None)), 1)
 
 
-def time_loader(
-    loader: Any,
-    step: Callable[[Any], Any] | None,
-    epoch_rows: int | None,
-    least_seconds: float,
-    most_seconds: float,
-    shape: tuple[int, bool, int | None] | None = None,
-) -> Timing:
-    """Run for at least `least_seconds` after start-up and a few rounds of the workers, or until `most_seconds`.
+@dataclass
+class Stopwatch:
+    """Runs for at least `least_seconds` after start-up and a few rounds of the workers, or until `most_seconds`."""
 
-    For what is no DataLoader, `shape` gives its workers, whether they persist, and about how many batches it has.
-    """
-    from dsexplore.loader.fetching import finish_samples
+    loader: Loader
+    shape: Shape
+    step: TrainingStep | None
+    least_seconds: float
+    most_seconds: float
+    clock: Callable[[], float] = time.perf_counter
 
-    finish_samples()
-    workers, persistent, length = shape or (loader.num_workers, loader.persistent_workers, epoch_batches(loader))
-    burst = max(1, workers)
-    began = time.perf_counter()
-    epochs: list[float] = []
-    rows = size = count = 0
-    startup = 0.0
-    restart = None
-    while len(epochs) < EPOCHS:
-        start = time.perf_counter()
-        times = list[float]()
-        iterator = iter(loader)
-        spawn = time.perf_counter() - start
-        for batch in iterator:
-            if not epochs:
-                count += 1
-                rows += getattr(loader, "batch_size", None) or batch_rows(batch)
-                size = max(size, payload_bytes(batch)) if count <= 8 else size
-            if step is not None:
-                step(batch)
-                wait_for_gpu()
-            times.append((now := time.perf_counter()) - start)
-            startup = startup or times[0]
-            rounds, rest = divmod(len(times), burst)
-            enough = not rest and rounds >= LEAST_ROUNDS and now - began - startup >= least_seconds
-            # An epoch that is about to end is worth more than a prediction.
-            ending = length is not None and len(times) * 1.5 >= length
-            if (enough and not ending) or (now - began >= most_seconds and len(times) != length):
+    def __post_init__(self) -> None:
+        self._began = self.clock()
+        self._startup_seconds = 0.0
+        self._batches = 0  # this and the next two are of the first epoch
+        self._rows = 0
+        self._batch_bytes = 0
+
+    def timing(self) -> Timing:
+        """Run the loader, once."""
+        whole: list[float] = []
+        restart_seconds = None
+        while len(whole) < EPOCHS:
+            epoch = self._run_epoch(is_first=not whole)
+            if epoch.seconds is None:
                 break
-        else:
-            if not count:
+            if not self._batches:
                 raise ValueError("the loader yielded no batch")
-            epochs.append(time.perf_counter() - start)
-            if time.perf_counter() - began < least_seconds:
-                continue
-            if persistent and len(epochs) == 1:  # what the workers set up at their start is now there
-                start = time.perf_counter()
-                next(iter(loader), None)
-                restart = time.perf_counter() - start
-        break
-    if epochs:
-        later = epochs[1:] or [epochs[0] - (spawn * persistent if restart is None else max(spawn, startup - restart))]
-        seconds = epochs[0] + (EPOCHS - 1) * sum(later) / len(later)
-        return Timing(EPOCHS * (epoch_rows or rows) / seconds, size, startup, True, rows / count, count)
-    last = len(times) // burst * burst
-    pace = (times[last - 1] - times[burst - 1]) / (last - burst) if last > burst else (times[-1] - spawn) / len(times)
-    # A worker that runs ahead makes later rounds look quicker than the cores allow, which the first round does not.
-    pace = max(pace, (times[-1] - startup) / len(times))
-    if length is None:
-        return Timing(rows / count / pace, size, startup, False, rows / count)
-    first = times[-1] + max(0, length - len(times)) * pace
-    seconds = EPOCHS * first - (EPOCHS - 1) * spawn * persistent
-    rate = EPOCHS * (epoch_rows or rows / count * max(length, count)) / seconds
-    return Timing(rate, size, startup, False, rows / count, length)
+            whole.append(epoch.seconds)
+            if self.clock() - self._began >= self.least_seconds:
+                if self.shape.keeps_workers and len(whole) == 1:
+                    restart_seconds = self._time_restart()
+                break
+        if not whole:
+            return self._predicted(epoch)
+        later_seconds = mean(whole[1:]) if whole[1:] else whole[0] - self._saved_seconds(epoch, restart_seconds)
+        rows = self.shape.epoch_rows or self._rows
+        rate = EPOCHS * rows / (whole[0] + (EPOCHS - 1) * later_seconds)
+        return self._timing(rate, whole=True, epoch_batches=self._batches)
+
+    def _run_epoch(self, is_first: bool) -> _Epoch:
+        start = self.clock()
+        done_seconds: list[float] = []
+        iterator = iter(self.loader)
+        spawn_seconds = self.clock() - start
+        for batch in iterator:
+            if is_first:
+                self._count(batch)
+            if self.step is not None:
+                self.step(batch)
+                wait_for_gpu()
+            now = self.clock()
+            done_seconds.append(now - start)
+            self._startup_seconds = self._startup_seconds or done_seconds[0]
+            if self._may_stop(len(done_seconds), now - self._began):
+                return _Epoch(spawn_seconds, done_seconds, None)
+        return _Epoch(spawn_seconds, done_seconds, self.clock() - start)
+
+    def _count(self, batch: Batch) -> None:
+        self._batches += 1
+        self._rows += getattr(self.loader, "batch_size", None) or batch_rows(batch)
+        if self._batches <= SIZED_BATCHES:
+            self._batch_bytes = max(self._batch_bytes, payload_bytes(batch))
+
+    def _may_stop(self, batches: int, seconds: float) -> bool:
+        length = self.shape.epoch_batches
+        if seconds >= self.most_seconds and batches != length:
+            return True
+        if seconds - self._startup_seconds < self.least_seconds:
+            return False
+        if length is not None and batches * NEARLY_WHOLE >= length:
+            return False
+        rounds, rest = divmod(batches, self.shape.burst)
+        return rounds >= LEAST_ROUNDS and not rest
+
+    def _time_restart(self) -> float:
+        """The wait for a first batch, now that the kept workers have what they set up at their start."""
+        start = self.clock()
+        next(iter(self.loader), None)
+        return self.clock() - start
+
+    def _saved_seconds(self, epoch: _Epoch, restart_seconds: float | None = None) -> float:
+        """By how much a later epoch is shorter than the first."""
+        if not self.shape.keeps_workers:
+            return 0.0
+        if restart_seconds is None:
+            return epoch.spawn_seconds
+        return max(epoch.spawn_seconds, self._startup_seconds - restart_seconds)
+
+    def _pace(self, epoch: _Epoch) -> float:
+        """Seconds a batch, from the end of the workers' first round to that of their last whole one."""
+        done = epoch.done_seconds
+        burst = self.shape.burst
+        last = len(done) // burst * burst
+        if last > burst:
+            pace = (done[last - 1] - done[burst - 1]) / (last - burst)
+        else:
+            pace = (done[-1] - epoch.spawn_seconds) / len(done)
+        # A worker that runs ahead makes later rounds look quicker than the cores allow, which the first round does not.
+        return max(pace, (done[-1] - self._startup_seconds) / len(done))
+
+    def _predicted(self, epoch: _Epoch) -> Timing:
+        pace = self._pace(epoch)
+        rows_per_batch = self._rows / self._batches
+        length = self.shape.epoch_batches
+        if length is None:
+            return self._timing(rows_per_batch / pace, whole=False, epoch_batches=None)
+        first_seconds = epoch.done_seconds[-1] + max(0, length - self._batches) * pace
+        seconds = EPOCHS * first_seconds - (EPOCHS - 1) * self._saved_seconds(epoch)
+        rows = self.shape.epoch_rows or rows_per_batch * max(length, self._batches)
+        return self._timing(EPOCHS * rows / seconds, whole=False, epoch_batches=length)
+
+    def _timing(self, rate: float, whole: bool, epoch_batches: int | None) -> Timing:
+        return Timing(rate, self._batch_bytes, self._startup_seconds, whole, self._rows / self._batches, epoch_batches)

@@ -15,6 +15,9 @@ def mixing(batches: Sequence[Sequence[Hashable]], groups: int | None = None) -> 
     Where these are only the first batches, `groups` says how many equal groups the whole data has.
     """
     batches = [batch for batch in batches if len(batch) > 1]
-    overall = _unlike([group for batch in batches for group in batch]) if batches else 0
-    overall = 1 - 1 / groups if groups and batches else overall
-    return min(1.0, sum(map(_unlike, batches)) / len(batches) / overall) if overall else 1.0
+    if not batches:
+        return 1.0
+    overall = 1 - 1 / groups if groups else _unlike([group for batch in batches for group in batch])
+    if not overall:
+        return 1.0
+    return min(1.0, sum(map(_unlike, batches)) / len(batches) / overall)

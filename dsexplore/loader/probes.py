@@ -2,25 +2,27 @@
 
 import os
 from contextlib import suppress
-from typing import Any
+from typing import NamedTuple
 
 import psutil
 import torch
 
+from dsexplore.base.aliases import Loader
+from dsexplore.loader._internals import rank_share
 from dsexplore.loader.structure import epoch_holders, orderers, parts
 
 
-def start_epoch(loader: Any, number: int) -> None:
+def start_epoch(loader: Loader, number: int) -> None:
     """Tell the number of the epoch to each part that has a place for it."""
     for holder, attribute in epoch_holders(loader):
         if attribute == "set_epoch":
             with suppress(TypeError):  # it wants more than the number, which only the user's loop can give
                 holder.set_epoch(number)
         elif number:  # from wherever the user starts to count
-            vars(holder)[attribute] += 1
+            holder.__dict__[attribute] += 1
 
 
-def become_rank(loader: Any, rank: int, world_size: int) -> None:
+def become_rank(loader: Loader, rank: int, world_size: int) -> None:
     """Answer as this rank would, by the variables of torchrun and by torch.distributed, with no group to join."""
     if world_size == 1:
         return
@@ -29,12 +31,17 @@ def become_rank(loader: Any, rank: int, world_size: int) -> None:
     for name, answer in answers.items():
         setattr(torch.distributed, name, lambda *_, answer=answer, **__: answer)
     for part in parts(loader):
-        if split := getattr(part, "_distributed", None):  # left by `datasets.distributed.split_dataset_by_node`
-            split.rank = rank
-            split.world_size = world_size
+        if share := rank_share(part):
+            share.rank = rank
+            share.world_size = world_size
     for sampler in orderers(loader):
         if getattr(sampler, "num_replicas", None) == world_size and "rank" in vars(sampler):
             sampler.rank = rank
+
+
+class _OpenFile(NamedTuple):
+    path: str
+    position: int
 
 
 class FilePositions:
@@ -42,16 +49,18 @@ class FilePositions:
 
     def __init__(self) -> None:
         self.moved: set[str] = set()
-        self._known: dict[int, tuple[str, int]] = {}  # by descriptor
+        self._known: dict[int, _OpenFile] = {}  # by descriptor
 
     def add_open_files(self) -> None:
         for file in psutil.Process().open_files():
-            if getattr(file, "mode", "r") in ("r", "r+") and file.fd not in self._known:
+            mode = getattr(file, "mode", "r")  # only Linux tells it
+            if mode in ("r", "r+") and file.fd not in self._known:
                 with suppress(OSError):
-                    at_end = os.lseek(file.fd, 0, os.SEEK_CUR) == os.fstat(file.fd).st_size
+                    position = os.lseek(file.fd, 0, os.SEEK_CUR)
                     # One byte beyond the end reads the same, and what reads to the end cannot leave it there.
-                    is_nudged = at_end and getattr(file, "mode", "r") == "r"
-                    self._known[file.fd] = file.path, os.lseek(file.fd, is_nudged, os.SEEK_CUR)
+                    if mode == "r" and position == os.fstat(file.fd).st_size:
+                        position = os.lseek(file.fd, 1, os.SEEK_CUR)
+                    self._known[file.fd] = _OpenFile(file.path, position)
 
     def look(self) -> bool:
         """Whether a further file has moved."""

@@ -2,75 +2,101 @@
 
 import mmap
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from dsexplore.base.aliases import Loader
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import MIB
 from dsexplore.base.usercode import is_user_module
+from dsexplore.loader._internals import has_own_iterator, rank_share
 from dsexplore.measure.reach import PLAIN, walk
 
-LEAST_HOARD_ITEMS, LEAST_HOARD_BYTES = 10_000, 16 * MIB  # a worker's own start copies about as much
+Part: TypeAlias = Any  # a loader, a dataset or a stage of a pipeline
+Sampler: TypeAlias = Any  # of torch, or the user's own
+
+LEAST_HOARD_ITEMS = 10_000
+LEAST_HOARD_BYTES = 16 * MIB  # a worker's own start copies about as much
 HOARD_PROBES = 200
+MOST_MEMBERS = 1000  # that count toward the size of one probe
 ORDERING = ("sampler", "batch_sampler")  # the attributes that lead from a loader to what sets its order
 EPOCH_NAMES = ("epoch", "current_epoch", "cur_epoch")
 
 
-def wrapped_loader(thing: Any) -> str | None:
+def wrapped_loader(thing: object) -> str | None:
     """The attribute in which a wrapper, such as one that moves batches to a device, holds its one DataLoader."""
     held = getattr(thing, "__dict__", {})
     names = [name for name, value in held.items() if is_instance(value, "torch.utils.data", "DataLoader")]
     return names[0] if len(names) == 1 else None
 
 
-def parts(thing: Any) -> Iterator[Any]:
-    """A loader, and the loaders, datasets and pipeline stages inside it."""
-    held = getattr(thing, "__dict__", {})
+def parts(thing: object) -> Iterator[Part]:
+    """A loader, and the loaders, datasets and pipeline stages inside it. A wrapper is passed over."""
     wrapped = wrapped_loader(thing)
-    if wrapped and "_iterator" not in held:  # Accelerate's wrapper passes for a DataLoader, but does not do the work
-        yield from parts(held[wrapped])
+    if wrapped and not has_own_iterator(thing):
+        yield from parts(vars(thing)[wrapped])
         return
     yield thing
-    inner = held.get("pipeline", held.get("datasets", [held["dataset"]] if "dataset" in held else []))
-    for part in inner if isinstance(inner, list) else []:
-        yield from parts(part) if part is not thing else ()
+    for part in _inner_parts(thing):
+        if part is not thing:
+            yield from parts(part)
 
 
-def is_loader(target: Any) -> bool:
+def _inner_parts(thing: object) -> list[Part]:
+    held = getattr(thing, "__dict__", {})
+    for name in ("pipeline", "datasets"):
+        if name in held:
+            return held[name] if isinstance(held[name], list) else []
+    return [held["dataset"]] if "dataset" in held else []
+
+
+def is_loader(target: object) -> bool:
     """A torch DataLoader, a WebLoader or a webdataset pipeline."""
     return is_instance(target, "torch.utils.data", "DataLoader") or is_instance(target, "webdataset", "DataPipeline")
 
 
-def torch_loader(loader: Any) -> Any:
+def torch_loader(loader: Loader) -> Loader:
     """The DataLoader that does a loader's work, or None."""
     return next((part for part in parts(loader) if is_instance(part, "torch.utils.data", "DataLoader")), None)
 
 
-def is_stream(loader: Any) -> bool:
+def is_stream(loader: Loader) -> bool:
     """Whether its samples have no index."""
     return is_instance(getattr(torch_loader(loader), "dataset", loader), "torch.utils.data", "IterableDataset")
 
 
-def shard_count(loader: Any) -> int | None:
+def epoch_batches(loader: Loader) -> int | None:
+    """The length of a loader that knows it."""
+    try:
+        return len(loader)
+    except (TypeError, RuntimeError):  # the second as from Lightning's CombinedLoader, until its epoch has begun
+        return None
+
+
+def shard_count(loader: Loader) -> int | None:
     """The shards of a WebDataset, or of a stream from `datasets`."""
-    lists = [part.urls for part in parts(loader) if type(part).__name__ == "SimpleShardList"]
+    for part in parts(loader):
+        if type(part).__name__ == "SimpleShardList":
+            return len(part.urls)
+    if not is_stream(loader):
+        return None
     dataset = getattr(torch_loader(loader), "dataset", loader)
-    return len(lists[0]) if lists else getattr(dataset, "num_shards", None) if is_stream(loader) else None
+    return getattr(dataset, "num_shards", None)
 
 
-def sent_to_workers(loader: Any) -> dict[str, Any]:
+def sent_to_workers(loader: Loader) -> dict[str, object]:
     """What each worker gets, by the name of its argument."""
     inner = torch_loader(loader)
     names = ("dataset", "collate_fn", "worker_init_fn")
     return {"loader": loader} if inner is None else {name: getattr(inner, name) for name in names}
 
 
-def orderers(loader: Any) -> list[Any]:
+def orderers(loader: Loader) -> list[Sampler]:
     """The samplers that set a loader's order, however they are nested."""
-    found: list[Any] = []
+    found: list[Sampler] = []
     pending = [torch_loader(loader)]
     while pending:
         held = getattr(pending.pop(), "__dict__", {})
@@ -81,14 +107,14 @@ def orderers(loader: Any) -> list[Any]:
     return found
 
 
-def rank_count(loader: Any) -> int:
+def rank_count(loader: Loader) -> int:
     """How many ranks share the data, as far as the loader's sampler or stream knows."""
     counts = [getattr(sampler, "num_replicas", 1) for sampler in orderers(loader)]
-    counts += [getattr(getattr(part, "_distributed", None), "world_size", 1) for part in parts(loader)]
+    counts += [share.world_size for share in map(rank_share, parts(loader)) if share]
     return max((count for count in counts if isinstance(count, int)), default=1)
 
 
-def epoch_holders(loader: Any) -> Iterator[tuple[Any, str]]:
+def epoch_holders(loader: Loader) -> Iterator[tuple[Part, str]]:
     """The objects that a training loop tells the epoch, each with "set_epoch" or the attribute that it sets."""
     roots = {**sent_to_workers(loader), "loader": loader, "samplers": orderers(loader)}
     for _, value in walk(roots):
@@ -101,7 +127,7 @@ def epoch_holders(loader: Any) -> Iterator[tuple[Any, str]]:
             yield from ((value, name) for name in EPOCH_NAMES if type(held.get(name)) is int)
 
 
-def needs_new_workers(loader: Any) -> bool:
+def needs_new_workers(loader: Loader) -> bool:
     """Whether the number of the epoch goes to something of which persistent workers would keep an old copy.
 
     A stream of `datasets` shares that number with its workers, and a sampler is never in one.
@@ -119,7 +145,7 @@ class Hoard(NamedTuple):
     size_bytes: int
 
 
-def largest_hoard(loader: Any) -> Hoard | None:
+def largest_hoard(loader: Loader) -> Hoard | None:
     """The largest that the workers can reach, if it is large enough to matter."""
     hoards = []
     for name, value in walk(sent_to_workers(loader)):
@@ -134,13 +160,21 @@ def largest_hoard(loader: Any) -> Hoard | None:
     return max(large, key=lambda hoard: hoard.size_bytes, default=None)
 
 
-def _copied_bytes(value: Any, seen: set[int], depth: int = 3) -> int:
+def _copied_bytes(value: object, seen: set[int], depth: int = 3) -> int:
     """Only the page with an object's reference count is written to, not the buffer of an array or a long text."""
     if id(value) in seen:
         return 0
     seen.add(id(value))
-    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else None
-    own = sys.getsizeof(value) if inner is not None or isinstance(value, PLAIN) else type(value).__basicsize__
-    inner = getattr(value, "__dict__", {}).values() if inner is None else inner
-    below = sum(_copied_bytes(item, seen, depth - 1) for item in islice(inner, 1000)) if depth else 0
-    return min(own, mmap.PAGESIZE) + below
+    is_built_in = isinstance(value, (dict, list, tuple, *PLAIN))
+    own = min(sys.getsizeof(value) if is_built_in else type(value).__basicsize__, mmap.PAGESIZE)
+    if not depth:
+        return own
+    return own + sum(_copied_bytes(member, seen, depth - 1) for member in islice(_members(value), MOST_MEMBERS))
+
+
+def _members(value: object) -> Iterable[object]:
+    if isinstance(value, dict):
+        return value.values()
+    if isinstance(value, list | tuple):
+        return value
+    return getattr(value, "__dict__", {}).values()

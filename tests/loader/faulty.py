@@ -27,7 +27,9 @@ class Pictures:
     """`fault(self)` makes sample 13."""
 
     def __init__(self, fault=None, rows=32):
-        self.fault, self.rows, self.lock = fault, rows, None
+        self.fault = fault
+        self.rows = rows
+        self.lock = None
 
     def __len__(self):
         return self.rows
@@ -95,7 +97,9 @@ class Records:
     """Reads a plain file, an HDF5 file, an npz file and a long list, and augments in four ways."""
 
     def __init__(self, folder, names, opens_early):
-        self.folder, self.names, self.rng = folder, names, np.random.default_rng(0)
+        self.folder = folder
+        self.names = names
+        self.rng = np.random.default_rng(0)
         self.file = self.table = self.archive = None
         if opens_early:
             self.open()
@@ -103,7 +107,8 @@ class Records:
 
     def open(self):
         self.file = open(self.folder / "rows.bin", "rb")  # noqa: SIM115
-        self.table, self.archive = h5py.File(self.folder / "rows.h5")["x"], np.load(self.folder / "rows.npz")
+        self.table = h5py.File(self.folder / "rows.h5")["x"]
+        self.archive = np.load(self.folder / "rows.npz")
 
     def __len__(self):
         return len(self.names)
@@ -129,7 +134,8 @@ class Stumbling:
     """The first read in each worker fails, as when workers race for an inherited file."""
 
     def __init__(self):
-        self.rng, self.reads = np.random.default_rng(0), 0
+        self.rng = np.random.default_rng(0)
+        self.reads = 0
 
     def __len__(self):
         return 32
@@ -154,9 +160,15 @@ class Careful:
     """Healthy habits that look like faults: seeds by index, a late reseed, a reopened file, a log, shared counters."""
 
     def __init__(self, folder, counter):
-        self.folder, self.counter, self.pid, self.lock = folder, counter, os.getpid(), threading.RLock()
-        self.rng, self.by_index, self.unused = random.Random(0), random.Random(0), np.random.default_rng(0)
-        self.table, self.file = h5py.File(folder / "rows.h5"), open(folder / "rows.bin", "rb")  # noqa: SIM115
+        self.folder = folder
+        self.counter = counter
+        self.pid = os.getpid()
+        self.lock = threading.RLock()
+        self.rng = random.Random(0)
+        self.by_index = random.Random(0)
+        self.unused = np.random.default_rng(0)
+        self.table = h5py.File(folder / "rows.h5")
+        self.file = open(folder / "rows.bin", "rb")  # noqa: SIM115
         self.log = open(folder / "log.txt", "w")  # noqa: SIM115
 
     def __len__(self):
@@ -164,7 +176,8 @@ class Careful:
 
     def __getitem__(self, index):
         if self.pid != os.getpid():
-            self.pid, self.table = os.getpid(), h5py.File(self.folder / "rows.h5")
+            self.pid = os.getpid()
+            self.table = h5py.File(self.folder / "rows.h5")
             self.rng.seed(torch.initial_seed())
         self.by_index.seed(index)
         np.random.seed(index)
@@ -186,7 +199,12 @@ class Noise(data.IterableDataset):
 
 class Blocks:
     def __init__(self, size=1000, leak=0, warm=0, rows=400, wait=0.002):
-        self.size, self.leak, self.warm, self.rows, self.wait, self.kept = size, leak, warm, rows, wait, []
+        self.size = size
+        self.leak = leak
+        self.warm = warm
+        self.rows = rows
+        self.wait = wait
+        self.kept = []
 
     def __len__(self):
         return self.rows

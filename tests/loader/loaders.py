@@ -62,15 +62,20 @@ class Rows(data.Dataset):
     """A sample has its row, the row that its file gave, what its state added, and a random draw."""
 
     def __init__(self, folder, traits):
-        self.folder, self.traits = folder, traits
-        self.file, self.rng, self.lock = None, None, threading.Lock()
+        self.folder = folder
+        self.traits = traits
+        self.file = None
+        self.rng = None
+        self.lock = threading.Lock()
         if traits.handle in ("text", "binary", "locked"):
             self.file = open(folder / "lines.txt", "r" if traits.handle == "text" else "rb")  # noqa: SIM115
         elif traits.handle == "zip":
             self.file = zipfile.ZipFile(folder / "rows.zip")
         self.draw = GENERATORS[traits.generator]() if traits.generator in GENERATORS else None
         self.transforms = [Noise()] if traits.generator == "transform" else []
-        self.calls, self.last, self.settings = 0, 0, {"scale": [0]}
+        self.calls = 0
+        self.last = 0
+        self.settings = {"scale": [0]}
         if traits.state == "attribute":
             self.epoch = 0
 
@@ -103,8 +108,10 @@ class Rows(data.Dataset):
         return float((self.draw or others[kind])())
 
     def _added(self, row):
-        kind, last = self.traits.state, self.last
-        self.calls += kind in ("statistics", "counter", "late counter")
+        kind = self.traits.state
+        last = self.last
+        if kind in ("statistics", "counter", "late counter"):
+            self.calls += 1
         self.last = row if kind == "previous" else 0
         values = {"counter": self.calls, "late counter": self.calls // 5000, "previous": last}
         return values.get(kind, getattr(self, "epoch", self.settings["scale"][0]))

@@ -1,5 +1,6 @@
 import functools
 import gc
+import json
 import pickle
 import time
 
@@ -13,9 +14,10 @@ from dsexplore.measure.allowance import core_count
 from dsexplore.measure.runner import Runner
 from tests.loader import faulty
 from tests.loader.faulty import loader
-from tests.support import alone, codes, finding, linux_only
+from tests.loader.profiles import from_plain_fields
+from tests.support import alone, codes, finding, linux_only, slow, stack
 
-pytestmark = alone
+pytestmark = slow
 
 
 @pytest.fixture(autouse=True)
@@ -24,24 +26,40 @@ def no_pause():
     gc.collect()
 
 
+def assert_the_same_from_plain_fields(profile):
+    saved = json.loads(json.dumps(profile.to_dict(), allow_nan=False))
+    plain = from_plain_fields(saved)
+    assert plain.to_dict() == saved and str(plain) == str(profile) and plain._repr_html_() == profile._repr_html_()
+    assert plain.plot()._repr_png_() == profile.plot()._repr_png_()
+
+
+def assert_that_fetch_is_slowest(top):
+    assert top["function"][:3].tolist() == ["fetch", "work", "slow_collate"] and top["share"].sum() == pytest.approx(1)
+    assert top["share"][0] == pytest.approx(0.7, abs=0.15)
+    assert (top["file"][0], top["line"][0]) == (faulty.__file__, faulty.fetch.__code__.co_firstlineno)
+    assert top["slowest_line"][0].endswith("`threading.Event().wait(0.035)`")
+
+
+@stack
 def test_hotspots_and_stages_are_measured_when_first_asked_for(monkeypatch):
-    runs, run = [], Runner.run
+    runs = []
+    run = Runner.run
     monkeypatch.setattr(Runner, "run", lambda *arguments, **options: runs.append(1) or run(*arguments, **options))
     staged = loader(faulty.Staged(), collate_fn=faulty.slow_collate, worker_init_fn=faulty.get_ready)
     profile = dx.profile_loader(staged, batches=6)
     assert "profile.hotspots" in profile._repr_html_() and profile.to_dict()["more_workers_help"] and not runs
 
-    state, top = torch.get_rng_state(), profile.hotspots
-    assert top["function"][:3].tolist() == ["fetch", "work", "slow_collate"] and top["share"].sum() == pytest.approx(1)
-    assert top["share"][0] == pytest.approx(0.7, abs=0.15)
-    assert (top["file"][0], top["line"][0]) == (faulty.__file__, faulty.fetch.__code__.co_firstlineno)
-    assert top["slowest_line"][0].endswith("`threading.Event().wait(0.035)`")
+    state = torch.get_rng_state()
+    top = profile.hotspots
+    assert_that_fetch_is_slowest(top)
 
     labels = [text.get_text().rpartition(" ")[0] for text in profile.plot().axes[2].get_legend().get_texts()]
     assert labels == list(profile.stages) == ["reading", "decoding and transforms", "collating", "handing over"]
     assert profile.stages["reading"] > profile.stages["decoding and transforms"] > profile.stages["collating"] > 0.01
     assert "Where the time goes" in profile._repr_html_() and runs == [1] and torch.equal(state, torch.get_rng_state())
     assert pickle.loads(pickle.dumps(profile)).hotspots.equals(top)
+    assert_the_same_from_plain_fields(profile)
+    assert runs == [1]
 
 
 def test_a_generator_cannot_be_run_again():
@@ -60,19 +78,20 @@ def slow_to_receive(_):
     return SlowToReceive()
 
 
+@alone
 @linux_only
-def test_the_verdict_says_whether_workers_can_help():
-    def verdict(dataset, workers, step=None, **options):
-        return dx.profile_loader(loader(dataset, workers, **options), batches=12, step=step).verdict
+def test_a_real_run_shows_whether_workers_can_help():
+    def verdict(dataset, workers, **options):
+        return dx.profile_loader(loader(dataset, workers, **options), batches=12).verdict
 
     assert "can help: the main process makes every batch" in verdict(faulty.Blocks(), 0)
-    assert "cannot help: training hardly waits" in verdict(faulty.Blocks(wait=0), 2, lambda _: time.sleep(0.2))
     assert "cannot help: the main process is busy" in verdict(faulty.Blocks(wait=0), 2, collate_fn=slow_to_receive)
     one_thread = functools.partial(faulty.limit_threads, 1)
     crowd = loader(faulty.Products(), 2 * core_count(), batch_size=8, worker_init_fn=one_thread)
     assert "cannot help: these already fill" in dx.profile_loader(crowd, batches=8 * core_count()).verdict
 
 
+@alone
 @linux_only
 @pytest.mark.skipif(core_count() > 16, reason="it would start hundreds of threads")
 def test_thread_pools_that_fight():
@@ -94,6 +113,7 @@ def test_workers_that_restart():
     assert ["persistent_workers=True" in fix for fix in found()] == [True] and found(persistent_workers=True) == []
 
 
+@stack
 def test_an_indices_mapping():
     rows = datasets.Dataset.from_dict({"x": range(20_000)})
 

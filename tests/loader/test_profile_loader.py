@@ -3,7 +3,6 @@ import json
 import time
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -13,9 +12,10 @@ import dsexplore as dx
 from dsexplore.base.units import parse_bytes
 from dsexplore.measure.allowance import available_bytes
 from tests.loader.faulty import Blocks, Names, long_names
-from tests.support import MIB, codes, finding, linux_only, run_python
+from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize(("workers", "rows"), [(2, 400), (4, 160)])
 def test_a_leak_in_workers_is_measured(system, workers, rows):
@@ -26,6 +26,8 @@ def test_a_leak_in_workers_is_measured(system, workers, rows):
     assert "workers" in message and last == pytest.approx(40 + profile.available_bytes / (8 * MIB), rel=0.15)
 
 
+@stack
+@slow
 @linux_only
 def test_batches_that_the_loop_keeps_are_a_leak_too():
     kept = []
@@ -33,6 +35,7 @@ def test_batches_that_the_loop_keeps_are_a_leak_too():
     assert profile.growth_bytes_per_batch == pytest.approx(4 * MIB, rel=0.15)
 
 
+@slow
 @linux_only
 def test_copied_objects_are_told_from_a_leak():
     def found(names):
@@ -44,15 +47,7 @@ def test_copied_objects_are_told_from_a_leak():
     assert "copy-on-read" not in codes(found(np.array(names)))
 
 
-@pytest.mark.parametrize(("part", "ready"), [("resident_bytes", 1), ("shared_bytes", 1), ("main_bytes", 0)])
-def test_a_queue_that_fills_does_not_tilt_the_rate(part, ready):
-    batch = np.arange(40)
-    sizes = dict.fromkeys(["main_bytes", "worker_bytes", "shared_bytes", "resident_bytes"], 0)
-    sizes[part] = 4 * MIB * (batch + ready * batch // 5)
-    frame = pd.DataFrame({"batch": batch, "batch_bytes": 4 * MIB, "ready_batches": batch // 5, **sizes})
-    assert dx.LoaderProfile(frame, 100, 8, 1000).growth_bytes_per_batch == pytest.approx(4 * MIB)
-
-
+@slow
 @pytest.mark.parametrize("dataset", [Blocks(), Blocks(MIB), Blocks(4 * MIB), Blocks(leak=4 * MIB, warm=24)])
 @pytest.mark.parametrize("workers", [0, 2])
 def test_warm_up_is_no_leak(dataset, workers):
@@ -61,6 +56,7 @@ def test_warm_up_is_no_leak(dataset, workers):
     assert "memory-growth" not in codes(profile)
 
 
+@slow
 @linux_only
 @pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
 def test_prefetched_batches_count_and_forked_pages_count_once(strategy):
@@ -73,11 +69,12 @@ def test_prefetched_batches_count_and_forked_pages_count_once(strategy):
         print(json.dumps(profile.to_dict()["batches"][-1]))"""
     last = json.loads(run_python(code, strategy))
     assert 8 * 16 * MIB <= last["shared_bytes"] <= 10.2 * 16 * MIB  # the queue, this batch and perhaps the last
-    manager = 300 * MIB * (strategy == "file_system" and bool(torch.version.cuda))  # which loads the CUDA libraries
+    manager = 300 * MIB if strategy == "file_system" and torch.version.cuda else 0  # which loads the CUDA libraries
     assert last["main_bytes"] > 500 * MIB and last["worker_bytes"] < 150 * MIB + manager
     assert last["memory_bytes"] == last["main_bytes"] + last["worker_bytes"] + last["shared_bytes"]
 
 
+@slow
 @linux_only
 def test_a_mapped_file_stands_apart(tmp_path):
     np.save(tmp_path / "a.npy", np.ones((20, 5 * MIB), "u1"))
@@ -86,6 +83,7 @@ def test_a_mapped_file_stands_apart(tmp_path):
     assert change["mapped_bytes"] > 80 * MIB and change["memory_bytes"] < 10 * MIB
 
 
+@stack
 def test_payload_bytes_are_exact():
     @dataclasses.dataclass
     class Pair:
@@ -100,17 +98,6 @@ def test_payload_bytes_are_exact():
         np.array(["ab", "c"], dtype=object),
     ]
     assert dx.profile_loader(batches).batches["batch_bytes"].tolist() == [40, 256, 23, 3]
-
-
-def record(wait, step):
-    columns = {"wait_seconds": [9, *[wait] * 19], "step_seconds": step, "batch_bytes": 1, "memory_bytes": 1}
-    frame = pd.DataFrame({"batch": range(20), **columns, "main_bytes": 1, "worker_bytes": 0, "shared_bytes": 0})
-    return dx.LoaderProfile(frame, 100, has_step=True)
-
-
-def test_data_bound_gives_the_share_without_start_up():
-    assert "75% of the time" in finding(record(0.03, 0.01), "data-bound").message
-    assert codes(record(0.0001, 0.01)) == []
 
 
 def test_waits_and_steps_are_told_apart():
@@ -129,6 +116,11 @@ def test_what_was_measured_survives(error, code):
     assert len(profile.batches) == 3 and repr(profile) == f"<LoaderProfile: {code}>"
     assert json.loads(json.dumps(profile.to_dict(), allow_nan=False))["findings"][0]["code"] == code
     assert "data:image/png" in profile._repr_html_() and "<disk>" not in profile._repr_html_()
+
+
+def test_a_step_that_raises_is_told_from_the_loader():
+    profile = dx.profile_loader([2, 1, 0], step=lambda batch: 1 / batch)
+    assert finding(profile, "step-error").message.startswith("The step raised at batch 2: ZeroDivisionError")
 
 
 def test_an_empty_loader_and_wrong_arguments():
@@ -161,6 +153,7 @@ def test_sizes_as_people_type_them():
     assert [parse_bytes(size, "") for size in sizes] == [2**32, 15 * 10**8, 2**29, 700 * MIB, 4 * 10**9, 100]
 
 
+@slow
 @linux_only
 def test_a_leak_shows_in_a_process_that_has_freed_much():
     pieces = [b"x" * 2**16 + bytes([n % 256]) for n in range(8000)]

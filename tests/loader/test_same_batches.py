@@ -11,26 +11,17 @@ from hypothesis import strategies as st
 from torch.utils import data
 
 import dsexplore as dx
-from dsexplore.loader.tuning import runs as loader_runs
 from tests.loader.loaders import CHOICES, Job, Traits, write_files
-from tests.support import codes, finding, linux_only, run_python
+from tests.loader.speeds import let_workers_win
+from tests.support import codes, finding, linux_only, run_python, slow
 
-pytestmark = linux_only
+pytestmark = [linux_only, slow]
 UNSHAREABLE = ("counter", "late counter", "previous")
 
 
 @pytest.fixture(autouse=True)
 def workers_always_win(monkeypatch):
-    """Speeds are given, so that the comparison alone decides."""
-
-    def timed(payload, **_):
-        from dsexplore.loader.epochs import Timing
-        from dsexplore.measure.runner import trial_module
-
-        module = trial_module()
-        return Timing(10**4 * (1 + module._NUM_WORKERS) * (1 + module._PERSISTENT_WORKERS), 0, 0, True, 5, 10)
-
-    monkeypatch.setattr(loader_runs, "time_export", timed)
+    let_workers_win(monkeypatch, kept_gain=2)
 
 
 @pytest.fixture(scope="module")
@@ -55,10 +46,13 @@ def distinct_draws(epochs):
 def tuned_and_same(folder, traits):
     tuning = tune(Job(folder, traits).loader)
     if tuning.edit:
-        own, other = Job(folder, traits), Job(folder, traits)
-        if not traits.workers:
-            other.rows._read(0), other.rows._drawn(0)  # a look at a sample opens what is opened on first use
-        expected, found = own.train(own.loader), other.train(other.exported(tuning.to_code()))
+        own = Job(folder, traits)
+        other = Job(folder, traits)
+        if not traits.workers:  # a look at a sample opens what is opened on first use
+            other.rows._read(0)
+            other.rows._drawn(0)
+        expected = own.train(own.loader)
+        found = other.train(other.exported(tuning.to_code()))
         assert steady(found) == steady(expected) and distinct_draws(found) == distinct_draws(expected)
     else:
         assert "other-data" in codes(tuning) and not ast.parse(tuning.to_code()).body
@@ -122,7 +116,8 @@ def test_each_of_many_concatenated_datasets_is_reseeded():
         def __getitem__(self, row):
             return self.rng.random()
 
-    dataset, module = data.ConcatDataset([Part(seed) for seed in range(300)]), {}
+    dataset = data.ConcatDataset([Part(seed) for seed in range(300)])
+    module = {}
     exec(tune(data.DataLoader(dataset, 100, shuffle=True)).to_code(), module)
     loader = module["make_loader"](dataset, persistent_workers=False)
     assert len({draw for _ in range(2) for batch in loader for draw in batch.tolist()}) == 600
@@ -174,7 +169,8 @@ def test_a_sampler_that_torch_calls_twice_may_shuffle_but_not_skip(moves_on):
 
         def __iter__(self):
             rows = random.sample(range(self.start, self.start + 40), 40)
-            self.start += 40 * moves_on
+            if moves_on:
+                self.start += 40
             return iter([rows[at : at + 4] for at in range(0, 40, 4)])
 
     tuning = tune(data.DataLoader(range(400), batch_sampler=Buckets()))
@@ -185,7 +181,8 @@ def test_a_sampler_that_torch_calls_twice_may_shuffle_but_not_skip(moves_on):
 def test_kept_workers_serve_a_look_in_the_middle_of_an_epoch(folder):
     job = Job(folder, Traits(order="stored"))
     code = tune(job.loader).to_code()
-    loader, rows = job.exported(code), []
+    loader = job.exported(code)
+    rows = []
     list(loader)
     workers = loader._iterator
     for batch in loader:

@@ -14,12 +14,13 @@ import torch
 import webdataset as wds
 
 import dsexplore as dx
-from dsexplore.streaming import tuner as webdataset
+from dsexplore.measure.runner import start_method
+from dsexplore.streaming import tuner
 from dsexplore.streaming.export import render_loader
 from dsexplore.streaming.tuner import ShardPlan
 from tests.integrity.test_check_webdataset import write_shards
-from tests.streaming.test_tune_webdataset import code_for, keys, loader_of
-from tests.support import codes, finding, linux_only, write_tar
+from tests.streaming.exports import Noise, code_for, keys, loader_of
+from tests.support import codes, finding, linux_only, slow, stack, write_tar
 from tests.test_secrets import SECRET, forms
 
 pytestmark = linux_only
@@ -76,6 +77,18 @@ def on_ranks(folder, jobs, size):
     return list(zip(*(json.loads((folder / str(rank)).read_text()) for rank in range(size)), strict=True))
 
 
+def assert_in_step(by_rank, expected, batch_size, may_repeat):
+    size = len(by_rank)
+    share = len(torch.utils.data.DistributedSampler(expected, size, 0))
+    seen = [tuple(row) for batches in by_rank for batch in batches for row in batch]
+    assert dict(seen) == expected
+    assert len(seen) - len(expected) < (size if may_repeat else 1)
+    assert len({len(batches) for batches in by_rank}) == 1
+    assert len(by_rank[0]) <= -(-share // batch_size) + 2
+    assert all(0 < len(batch) <= batch_size for batches in by_rank for batch in batches)
+
+
+@slow
 @pytest.mark.parametrize("size", [2, 3])
 def test_real_ranks_see_every_sample_in_as_many_batches(tmp_path, size):
     chance = random.Random(size)
@@ -90,20 +103,12 @@ def test_real_ranks_see_every_sample_in_as_many_batches(tmp_path, size):
         jobs.append({"code": code, "url": url, "arguments": arguments, "peeks": at % 2 == 0})
     for job, ranks in zip(jobs, on_ranks(tmp_path, jobs, size), strict=True):
         expected = {each["__key__"]: each["cls"] for each in wds.WebDataset(job["url"], shardshuffle=False).decode()}
-        batch_size = job["arguments"]["batch_size"]
-        share = len(torch.utils.data.DistributedSampler(expected, size, 0))
         for epoch in zip(*ranks, strict=True):
-            seen = [tuple(row) for batches in epoch for batch in batches for row in batch]
-            assert dict(seen) == expected
-            assert len(seen) - len(expected) < size
-            if job in jobs[:4]:
-                assert len(seen) == len(expected)
-            assert len({len(batches) for batches in epoch}) == 1
-            assert len(epoch[0]) <= -(-share // batch_size) + 2
-            assert all(0 < len(batch) <= batch_size for batches in epoch for batch in batches)
+            assert_in_step(epoch, expected, job["arguments"]["batch_size"], may_repeat=job not in jobs[:4])
         assert ranks[0][0] != ranks[0][1] or len(expected) < 20 or job is jobs[7]
 
 
+@slow
 def test_a_member_that_one_rank_lacks(tmp_path):
     url = shards_in(tmp_path / "data", [8, 8])
     write_tar(tmp_path / "data" / "s-0.tar", {f"0-{n}.{name}": b"1" for n in range(8) for name in ("cls", "txt")})
@@ -112,7 +117,7 @@ def test_a_member_that_one_rank_lacks(tmp_path):
 
 
 @pytest.mark.parametrize("batching", BATCHINGS)
-@pytest.mark.parametrize(("lengths", "workers"), [([100, 20], 2), ([17], 0), ([25, 25, 25], 0)])
+@pytest.mark.parametrize(("lengths", "workers"), [pytest.param([100, 20], 2, marks=slow), ([17], 0), ([25, 25, 25], 0)])
 def test_ranks_with_no_group(tmp_path, monkeypatch, lengths, workers, batching):
     url = write_shards(tmp_path, lengths)
     code = code_for(url, batching=batching, num_workers=workers)
@@ -151,6 +156,7 @@ def test_a_sample_that_lacks_a_member(tmp_path, lacking, batching, transform):
     assert len(keys(loader_of(code, transform=lambda sample: sample if "txt" in sample else None))) == 16
 
 
+@slow
 def test_a_shard_that_lacks_a_member_in_a_worker_of_its_own(tmp_path):
     url = write_shards(tmp_path, [8, 8])
     write_tar(tmp_path / "s-0.tar", {f"0-{n}.{name}": b"1" for n in range(8) for name in ("cls", "txt")})
@@ -158,6 +164,7 @@ def test_a_shard_that_lacks_a_member_in_a_worker_of_its_own(tmp_path):
         list(loader_of(code_for(url, num_workers=2)))
 
 
+@slow
 def test_an_export_keeps_to_its_own_names(tmp_path):
     train = shards_in(tmp_path / "train", [20, 20])
     test = shards_in(tmp_path / "test", [3, 3])
@@ -169,6 +176,18 @@ def test_an_export_keeps_to_its_own_names(tmp_path):
     batches = list(make_train())
     assert sorted(keys(batches)) == sorted(stored_keys(train)) and batches[0]["cls"].shape == (8,)
     assert keys(notebook["make_loader"]()) == stored_keys(test)
+
+
+@slow
+@stack
+@pytest.mark.xfail(
+    start_method() != "fork",
+    reason="workers that are not forked cannot find an export's classes in a cell",
+    strict=True,
+)
+def test_an_export_with_workers_runs_in_a_cell(tmp_path):
+    url = write_shards(tmp_path, [9])
+    assert sorted(keys(loader_of(code_for(url, num_workers=1)))) == stored_keys(url)
 
 
 @pytest.fixture
@@ -192,10 +211,11 @@ def guarded(tmp_path):
 def only_the_start(monkeypatch):
     """A search that ends with its starting settings."""
     monkeypatch.setattr(ShardPlan, "stages", lambda plan: [])
-    monkeypatch.setattr(webdataset, "COMPARED_SECONDS", 60)  # all of a small job, however slow the machine is
-    return functools.partial(dx.tune_webdataset, batch_size=8, seconds=60)
+    monkeypatch.setattr(tuner, "COMPARED_SECONDS", 60)  # all of a small job, however slow the machine is
+    return functools.partial(dx.tune_webdataset, batch_size=8, seconds=600)
 
 
+@slow
 def test_storage_options_are_kept_or_required(tmp_path, guarded, only_the_start):
     local = write_shards(tmp_path, [10, 10])
     options = {"headers": {"Unheard-Of": SECRET}, "encoded": True}
@@ -209,6 +229,7 @@ def test_storage_options_are_kept_or_required(tmp_path, guarded, only_the_start)
     assert sorted(keys(loader)) == sorted(stored_keys(local))
 
 
+@slow
 def test_keys_of_s3_in_either_spelling(tmp_path, store, s3cfg, monkeypatch):
     url = store.upload(write_tar(tmp_path / "a.tar", {"a.cls": b"1"}), "spelled")
     options = store.options
@@ -221,6 +242,7 @@ def test_keys_of_s3_in_either_spelling(tmp_path, store, s3cfg, monkeypatch):
         assert keys(loader_of(code, storage_options=given)) == ["a"]
 
 
+@slow
 @pytest.mark.parametrize("planted", ["unheard={} ", "true -H 'Unheard-Of: {}'; "])
 def test_a_command_with_a_secret_is_required(tmp_path, planted):
     local = write_shards(tmp_path, [3, 3])
@@ -237,19 +259,10 @@ def test_a_command_with_a_secret_is_required(tmp_path, planted):
 
 
 def spoil(monkeypatch, right, wrong):
-    monkeypatch.setattr(webdataset, "render_loader", lambda each: render_loader(each).replace(right, wrong))
+    monkeypatch.setattr(tuner, "render_loader", lambda each: render_loader(each).replace(right, wrong))
 
 
-class Noise:
-    def __init__(self, generator):
-        self.steps = [{"generator": generator}]
-
-    def __call__(self, sample):
-        generator = self.steps[0]["generator"]
-        is_torch = isinstance(generator, torch.Generator)
-        return {**sample, "noise": torch.rand((), generator=generator, dtype=float) if is_torch else generator.random()}
-
-
+@slow
 @pytest.mark.parametrize("persistent", [False, True])
 @pytest.mark.parametrize("kind", [random.Random, np.random.RandomState, np.random.default_rng, torch.manual_seed])
 def test_workers_do_not_repeat_a_generator(tmp_path, kind, persistent):
@@ -259,6 +272,7 @@ def test_workers_do_not_repeat_a_generator(tmp_path, kind, persistent):
     assert len({float(value) for _ in range(2) for batch in loader for value in batch["noise"]}) == 40
 
 
+@slow
 def test_a_generator_is_mended_or_else_its_workers_are_dropped(tmp_path, only_the_start, monkeypatch):
     url = write_shards(tmp_path, [20, 20])
     generator = np.random.default_rng(0)
@@ -276,6 +290,15 @@ def test_a_generator_is_mended_or_else_its_workers_are_dropped(tmp_path, only_th
     assert "draws" in finding(tuning, "other-data").message
 
 
+@slow
+@stack
+def test_a_transform_that_draws_is_compared_in_a_worker(tmp_path, only_the_start):
+    tuning = only_the_start(write_shards(tmp_path, [20]), transform=Noise(np.random.default_rng(0)))
+    assert tuning.best.ok and tuning.best.settings["num_workers"] == 1, tuning
+    assert tuning.compared.startswith("20 rows in each of 2 epochs")
+
+
+@slow
 def test_functions_with_state_get_no_workers(tmp_path, only_the_start):
     url = write_shards(tmp_path, [20, 20])
     seen = []
@@ -292,6 +315,7 @@ def test_functions_with_state_get_no_workers(tmp_path, only_the_start):
     assert "_NUM_WORKERS = 0" in code
 
 
+@slow
 @pytest.mark.parametrize(
     ("right", "wrong", "ranks"),
     [('"data": body', '"data": body[::-1]', 1), ("own + [(url, rank, ranks)", "own + [(url, 0, ranks)", 2)],

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 import tarfile
@@ -6,38 +7,40 @@ import pytest
 import webdataset
 
 import dsexplore as dx
+from dsexplore.loader.epochs import Timing
+from dsexplore.measure.runner import trial_module
+from dsexplore.search.comparison import Comparison
+from dsexplore.streaming import tuner
 from dsexplore.streaming.export import render_loader
+from dsexplore.streaming.mixing import mixing_of
+from dsexplore.streaming.runs import Timed, time_export
+from dsexplore.streaming.shards import survey
 from dsexplore.streaming.tuner import ShardPlan
 from tests.data.test_tar import Bomb
 from tests.integrity.test_check_webdataset import write_shards
-from tests.support import codes, linux_only, run_python, write_tar
+from tests.loader.speeds import WorkersBench
+from tests.search.given import Answer
+from tests.streaming.exports import code_for, keys, loader_of, make_loader_of
+from tests.support import codes, linux_only, run_python, slow, stack, write_tar
 
 pytestmark = linux_only
 
 
-def code_for(source, decode="rgb8", shuffle=True, options=None, functions=(), ranks=1, **settings):
-    functions = {"transform": None, "collate_fn": None, **dict(functions)}
-    plan = ShardPlan(source, options, 8, decode, shuffle, ranks, functions)
-    plan.urls.setdefault("download", plan.urls.get("stream"))  # which local files are not offered
-    return plan.code({**plan.baseline, **settings})
-
-
-def loader_of(code, **arguments):
-    module = {}
-    exec(code, module)
-    return module["make_loader"](**arguments)
-
-
-def keys(loader):
-    return [key for batch in loader for key in batch["__key__"]]
-
-
+@slow
 def test_from_an_s3cmd_pipe_to_code_that_runs_alone(store, s3cfg, monkeypatch):
-    stages = ShardPlan.stages  # the transports alone, so that a slow machine gets to them all
-    monkeypatch.setattr(ShardPlan, "stages", lambda plan: stages(plan)[1:4])
-    url = store.upload(dx.demo.image_shards(shards=4, rows=25), "tuned")
-    tuning = dx.tune(f"pipe:s3cmd -q get {url} -", batch_size=8, decode="rgb8", seconds=150)
+    def quickest_by_stream(payload, least_seconds, **arguments):
+        """A real trial of one epoch, whose speed is then given."""
+        timed = time_export(payload, least_seconds=0, **arguments)
+        rate = 200 if trial_module()._TRANSPORT == "stream" else 100
+        return timed._replace(timing=dataclasses.replace(timed.timing, rows_per_second=rate))
+
+    stages = ShardPlan.stages
+    monkeypatch.setattr(ShardPlan, "stages", lambda plan: stages(plan)[1:4])  # the transports alone
+    monkeypatch.setattr(tuner, "time_export", quickest_by_stream)
+    url = store.upload(dx.demo.image_shards(shards=2, rows=50), "tuned")
+    tuning = dx.tune(f"pipe:s3cmd -q get {url} -", batch_size=8, decode="rgb8", seconds=600)
     assert {"pipe", "stream"} <= set(tuning.trials["transport"]) and "shard-size" in codes(tuning)
+    assert set(tuning.trials["status"]) == {"ok"} and tuning.edit == "transport='stream'"
     assert tuning.best.extras["mixing"] >= tuning.baseline.extras["mixing"] - 0.02
     shown = tuning.to_code() + tuning._repr_html_() + json.dumps(tuning.to_dict())
     assert "demo-secret" not in shown and "demo-key" not in shown
@@ -47,11 +50,11 @@ loader = make_loader()
 one, two = ([key for batch in loader for key in batch["__key__"]] for _ in range(2))
 batch = next(iter(loader))
 print(sorted(map(int, one)) == sorted(map(int, two)) == list(range(100)), one != two, *batch["jpg"].shape, batch["cls"].dtype)"""
-    direct = list(tuning.trials["transport"]).index("stream")
-    for code in (tuning.to_code(), tuning.to_code(direct)):
+    for code in (tuning.to_code(), tuning.to_code(0)):  # by stream, and by pipe
         assert run_python(code + use, without_dsexplore=True) == "True True 8 160 160 3 torch.int64"
 
 
+@slow
 @pytest.mark.parametrize("batching", ["pipeline", "loader", "webloader"])
 @pytest.mark.parametrize("transport", ["stream", "download"])
 def test_each_sample_once_and_a_new_order_each_epoch(tmp_path, batching, transport):
@@ -65,9 +68,8 @@ def test_each_sample_once_and_a_new_order_each_epoch(tmp_path, batching, transpo
 
 def stored(*paths):
     """The samples that an exported loader reads."""
-    module = {}
-    exec(render_loader({"shards": list(map(str, paths))}), module)
-    return list(module["make_loader"](collate_fn=lambda samples: samples[0]))
+    code = render_loader({"shards": list(map(str, paths))})
+    return list(loader_of(code, collate_fn=lambda samples: samples[0]))
 
 
 def by_webdataset(path):
@@ -75,6 +77,7 @@ def by_webdataset(path):
     return [{name: each[name] for name in each if name not in ("__url__", "__local_path__")} for each in samples]
 
 
+@stack
 @pytest.mark.parametrize("mode", ["w", "w:gz", "w:xz"])
 @pytest.mark.parametrize("form", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
 @pytest.mark.parametrize("odd", ["plain", "é", "x" * 96, "deep/" * 30 + "name", "__meta__/a"])
@@ -91,11 +94,13 @@ def test_the_export_reads_what_webdataset_reads(tmp_path, mode, form, odd):
     assert stored(path) == by_webdataset(path) != []
 
 
+@slow
 def test_the_export_reads_the_corpus_as_webdataset_does(corpus):
     paths = sorted((corpus / "tar").iterdir())
     assert paths and all(stored(path) == by_webdataset(path) for path in paths)
 
 
+@stack
 def test_the_export_reads_joined_archives_and_those_from_macos(tmp_path):
     members = {f"set/{key}.{extension}": key.encode() for key in "ab" for extension in ("cls", "txt")}
     clean = write_tar(tmp_path / "clean.tar", members)
@@ -105,6 +110,7 @@ def test_the_export_reads_joined_archives_and_those_from_macos(tmp_path):
     assert stored(tmp_path / "joined.tar") == 2 * by_webdataset(clean)
 
 
+@stack
 @pytest.mark.parametrize(
     "damage", [lambda data: b"", lambda data: data[:700], lambda data: data[:1100], lambda data: data[:1600], None]
 )
@@ -116,6 +122,7 @@ def test_the_export_raises_on_a_damaged_shard(tmp_path, damage):
         stored(path)
 
 
+@stack
 def test_functions_travel_as_arguments_and_nothing_is_unpickled(tmp_path):
     path = write_tar(tmp_path / "odd {name}.tar", {"a.pyd": pickle.dumps(Bomb()), "a.raw": b"xyz"})
     functions = {
@@ -131,6 +138,7 @@ def test_functions_travel_as_arguments_and_nothing_is_unpickled(tmp_path):
     ]
 
 
+@slow
 def test_a_failing_command_and_a_signed_url(store, tmp_path):
     path = write_tar(tmp_path / "a.tar", {"a.cls": b"1"})
     with pytest.raises(OSError, match="status 1"):
@@ -140,10 +148,35 @@ def test_a_failing_command_and_a_signed_url(store, tmp_path):
     assert "Signature" not in code and keys(loader_of(code, shards=[signed])) == ["a"]
 
 
-def test_a_weaker_shuffle_never_wins(tmp_path, monkeypatch):
-    stages = ShardPlan.stages  # the buffer alone, as a chance win of another stage would change what it is halved in
-    monkeypatch.setattr(ShardPlan, "stages", lambda plan: stages(plan)[-1:])
-    tuning = dx.tune_webdataset(write_shards(tmp_path, [500] * 2), batch_size=16, shuffle=16, seconds=60)
+class SameSamples(ShardPlan):
+    def compare(self, observe, settings):
+        return Comparison("all")
+
+
+@slow
+def test_a_weaker_shuffle_never_wins(tmp_path):
+    class Buffers(SameSamples):
+        def stages(self):
+            return super().stages()[-1:]
+
+    plan = Buffers(survey(write_shards(tmp_path, [500] * 2), None), 16, shuffle=16)
+
+    def answer(settings, _function, shard_rows, **_):
+        """The real mixing, and a speed by which the smaller buffer would win."""
+        mixing = mixing_of(make_loader_of(plan.code(settings)), shard_rows)
+        return Answer(Timed(Timing(1000 / settings["shuffle_buffer"], 0, 0, True), mixing))
+
+    tuning = WorkersBench(answer).tune(plan)
     floor = tuning.baseline.extras["mixing"] - 0.02
-    assert (tuning.trials["mixing"] < floor).any()
+    assert (tuning.trials["mixing"] < floor).any() and tuning.best is tuning.baseline
     assert all((run.status == "rejected") == (run.extras["mixing"] < floor) for run in tuning.runs)
+    assert tuning.verdict.startswith("The starting settings are the best tried")
+
+
+def test_a_gain_is_told_against_the_starting_settings(tmp_path):
+    def answer(settings, _function, **_):
+        return Answer(Timed(Timing(200 if settings["batching"] == "pipeline" else 100, 0, 0, True), 0.9))
+
+    tuning = WorkersBench(answer).tune(SameSamples(survey(write_shards(tmp_path, [9, 9]), None), 4))
+    assert tuning.verdict.startswith("batching='pipeline' is 2.0× as fast as the starting settings: 200 rows a second")
+    assert tuning.verdict.endswith("Batches are 90% mixed.") and tuning._table().rows[0][0] == "starting settings"

@@ -1,12 +1,14 @@
 """Tells a leak from warm-up, from noise, and from the pages that forked workers copy."""
 
 import mmap
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Batch
 from dsexplore.base.units import MIB, counted, format_bytes
 from dsexplore.loader.structure import Hoard
 from dsexplore.measure.payload import payload_bytes, tensors
@@ -21,7 +23,15 @@ PART_NAMES = {"main_bytes": "the main process", "worker_bytes": "the workers", "
 REMEMBERED_TENSORS = 128  # the limit of torch's SharedCache
 
 
-class Settling(NamedTuple):
+class Growth(NamedTuple):
+    """`part` is the column of memory that grows most."""
+
+    bytes_per_batch: float
+    part: str
+
+
+@dataclass(frozen=True)
+class Settling:
     """How healthy workers grow at first.
 
     torch keeps a small record of each tensor that a worker has sent, and clears them out at a limit. Until then each
@@ -32,10 +42,12 @@ class Settling(NamedTuple):
     bytes_per_batch: float = 0
 
     @classmethod
-    def of(cls, batch: Any, workers: int) -> "Settling":
+    def of(cls, batch: Batch, workers: int) -> "Settling":
+        if not workers:
+            return cls()
         sample_bytes = sum(payload_bytes(each) / max(1, each.size(0)) for each in tensors(batch) if each.ndim)
         # At most half a batch, so that a dataset which keeps every sample stands out at any batch size.
-        return cls(REMEMBERED_TENSORS * workers, min(1.5 * sample_bytes, 0.5 * payload_bytes(batch)) * bool(workers))
+        return cls(REMEMBERED_TENSORS * workers, min(1.5 * sample_bytes, 0.5 * payload_bytes(batch)))
 
 
 NO_SETTLING = Settling()
@@ -43,36 +55,51 @@ NO_SETTLING = Settling()
 
 def growth_per_batch(
     batches: pd.DataFrame, queued: int, near_end: bool, settling: Settling = NO_SETTLING
-) -> tuple[float, str] | None:
-    """Bytes a batch and the part that grows most, if memory rises all through the run.
+) -> Growth | None:
+    """The growth, if memory rises all through the run.
 
     `queued` is how many batches workers may prepare ahead. They do no more work for the last so many of an epoch.
     Each part is judged alone, so that one which is only settling adds nothing to the leak of another.
     """
+    if not len(batches):
+        return None
     taken = batches["batch"]
-    count = int(taken.max()) + 1 if len(batches) else 0
-    window = batches[(taken >= count // 4) & (taken < count - (min(queued, count // 4) if near_end else 0))]
+    count = int(taken.max()) + 1
+    warm_up = count // 4
+    idle = min(queued, warm_up) if near_end else 0
+    window = batches[(taken >= warm_up) & (taken < count - idle)]
     if len(window) < LEAST_BATCHES:
         return None
-    ready = window.get("ready_batches", 0)
-    size = window["batch_bytes"].mean()
-    # Workers grow with what they have made, however far ahead. Copying a page leaves their resident size alone.
-    made = window["batch"] + ready
+    slopes = {
+        "main_bytes": _steady_slope(window["batch"], window["main_bytes"]),
+        "worker_bytes": _worker_slope(window, count, settling),
+        "shared_bytes": _shared_slope(window, queued),
+    }
+    if not any(slopes.values()):
+        return None
+    return Growth(sum(slopes.values()), max(slopes, key=slopes.__getitem__))
+
+
+def _worker_slope(window: pd.DataFrame, count: int, settling: Settling) -> float:
+    """Workers grow with what they have made, however far ahead. Copying a page leaves their resident size alone."""
+    made = window["batch"] + window.get("ready_batches", 0)
     resident = window.get("resident_bytes", window["worker_bytes"])
-    workers = _steady_slope(made, resident)
     settled = made >= settling.batches
     if settled.sum() >= LEAST_BATCHES and count >= 1.5 * settling.batches:
-        workers = _steady_slope(made[settled], resident[settled])
-    elif workers <= settling.bytes_per_batch:
-        workers = 0
-    slopes = {"main_bytes": _steady_slope(window["batch"], window["main_bytes"]), "worker_bytes": workers}
-    # A queue that fills slowly looks like a leak until it is full.
-    if np.ptp(window["shared_bytes"].to_numpy()) > (queued + 2) * window["batch_bytes"].max():
-        slopes["shared_bytes"] = _steady_slope(window["batch"], window["shared_bytes"] - ready * size)
-    return (sum(slopes.values()), max(slopes, key=slopes.__getitem__)) if any(slopes.values()) else None
+        return _steady_slope(made[settled], resident[settled])
+    slope = _steady_slope(made, resident)
+    return slope if slope > settling.bytes_per_batch else 0.0
 
 
-def _steady_slope(batches: Any, sizes: Any) -> float:
+def _shared_slope(window: pd.DataFrame, queued: int) -> float:
+    """A queue that fills slowly looks like a leak until it is full."""
+    if np.ptp(window["shared_bytes"].to_numpy()) <= (queued + 2) * window["batch_bytes"].max():
+        return 0.0
+    waiting_bytes = window.get("ready_batches", 0) * window["batch_bytes"].mean()
+    return _steady_slope(window["batch"], window["shared_bytes"] - waiting_bytes)
+
+
+def _steady_slope(batches: pd.Series, sizes: pd.Series) -> float:
     """The median slope between distant points, which no spike can tilt. 0 unless each quarter has its share of it."""
     x = batches.to_numpy(float)
     y = sizes.to_numpy(float)
@@ -84,9 +111,15 @@ def _steady_slope(batches: Any, sizes: Any) -> float:
     first, second = np.triu_indices(len(places), len(places) // 3)
     slope = float(np.median((y[second] - y[first]) / (x[second] - x[first])))
     quarters = np.array_split(y, 4)
-    rises, runs = (np.diff([np.median(part) for part in np.array_split(values, 4)]) for values in (y, x))
-    steady = (rises > 0.25 * slope * runs).all() and quarters[-1].min() > quarters[0].max()
-    return slope if steady and slope * (np.ptp(x) + 1) >= LEAST_GROWTH_BYTES else 0.0
+    rises_throughout = (_quarter_steps(y) > 0.25 * slope * _quarter_steps(x)).all()
+    ends_above_start = quarters[-1].min() > quarters[0].max()
+    is_large = slope * (np.ptp(x) + 1) >= LEAST_GROWTH_BYTES
+    return slope if rises_throughout and ends_above_start and is_large else 0.0
+
+
+def _quarter_steps(values: np.ndarray) -> np.ndarray:
+    """From the median of each quarter to that of the next."""
+    return np.diff([np.median(quarter) for quarter in np.array_split(values, 4)])
 
 
 def leak_finding(growth: tuple[float, str], done: int, room_bytes: int, queued: int, epoch: int | None) -> Finding:

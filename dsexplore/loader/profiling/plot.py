@@ -1,8 +1,7 @@
 """Memory and time, batch by batch."""
 
-from typing import Any
-
 import pandas as pd
+from matplotlib.axes import Axes
 
 from dsexplore.report.canvas import (
     BLUE,
@@ -21,11 +20,12 @@ from dsexplore.report.canvas import (
 )
 
 STAGE_COLOURS = (BLUE, ORANGE, GREEN, PINK)
+TIME_PARTS = {"step_seconds": ("training step", GREY), "wait_seconds": ("waiting for data", RED)}
 
 
-def _stack(axes: Any, batches: pd.DataFrame, parts: dict[str, tuple[str, str]], scale: float, name: str) -> None:
+def _stack(axes: Axes, batches: pd.DataFrame, parts: dict[str, tuple[str, str]], scale: float, name: str) -> None:
     edges = [*(batches["batch"] - 0.5), len(batches) - 0.5]
-    floor = 0 * batches["batch"]
+    floor = pd.Series(0, index=batches.index)
     for column, (label, colour) in parts.items():
         if len(batches) and batches[column].any():
             top = floor + batches[column] / scale
@@ -39,7 +39,7 @@ def _stack(axes: Any, batches: pd.DataFrame, parts: dict[str, tuple[str, str]], 
         legend(axes)
 
 
-def _stages(axes: Any, stages: dict[str, float]) -> None:
+def _stages(axes: Axes, stages: dict[str, float]) -> None:
     total = sum(stages.values()) or 1
     left = 0.0
     for (stage, seconds), colour in zip(stages.items(), STAGE_COLOURS, strict=False):
@@ -60,8 +60,7 @@ def plot_batches(batches: pd.DataFrame, stages: dict[str, float] | None = None) 
         _stages(below[0], stages)
     scale, unit = byte_unit(batches["memory_bytes"].max() if len(batches) else 0)
     _stack(memory, batches, MEMORY_PARTS, scale, f"memory ({unit})")
-    parts = {"step_seconds": ("training step", GREY), "wait_seconds": ("waiting for data", RED)}
-    _stack(times, batches, parts, 0.001, "time (ms)")
+    _stack(times, batches, TIME_PARTS, 0.001, "time (ms)")
     total = (batches["wait_seconds"] + batches["step_seconds"]) * 1000
     caption = "batch"
     if len(total) > 2 and total.iloc[0] > 3 * total.iloc[1:].max():  # start-up would flatten all the others

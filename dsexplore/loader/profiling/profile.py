@@ -1,20 +1,21 @@
 """The record of a loader's run, and what it shows."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from dsexplore.base import codes
-from dsexplore.base.errors import OptionError, safe_cause
+from dsexplore.base.aliases import Loader
+from dsexplore.base.errors import NotCheckedError, OptionError, safe_cause
 from dsexplore.base.units import counted, format_bytes, format_seconds
-from dsexplore.loader.profiling.causes import arrow_findings, thread_findings
-from dsexplore.loader.profiling.growth import Settling, growth_per_batch, leak_finding
-from dsexplore.loader.profiling.hotspots import HANDING_OVER, Breakdown, break_down
-from dsexplore.loader.profiling.recording import MEMORY_COLUMNS, Usage
-from dsexplore.loader.structure import shard_count, torch_loader
+from dsexplore.loader.profiling.cores import Usage
+from dsexplore.loader.profiling.growth import NO_SETTLING, Growth, Settling, growth_per_batch, leak_finding
+from dsexplore.loader.profiling.hotspots import Breakdown, break_down
+from dsexplore.loader.profiling.recording import MEMORY_COLUMNS
+from dsexplore.loader.profiling.stacks import HANDING_OVER
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
 
@@ -28,24 +29,25 @@ TABLE_ROWS = 200
 SHOWN_HOTSPOTS = 8
 
 
-class Subject:
-    """The loader that was profiled, as it was set up then, and what has since been measured on a copy of it."""
+@dataclass
+class LiveLoader:
+    """The loader that was profiled, on a copy of which the hotspots are measured."""
 
-    def __init__(self, loader: Any = None, gives_tensors: bool = False) -> None:
-        self.loader = loader
-        self.gives_tensors = gives_tensors
-        self.workers: int | None = getattr(torch_loader(loader), "num_workers", None)
-        self.shards = shard_count(loader)
-        self.breakdown: Breakdown | None = None
-        self.is_on_display = False
+    loader: Loader
+    is_on_display: bool = False  # showing a profile starts no process
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "loader": None}  # a saved profile holds no dataset
+
+class _Advice(NamedTuple):
+    more_workers_help: bool
+    reason: str
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LoaderProfile(Result):
-    """What `dx.profile_loader` returns. `batches` has a row a batch; `print(profile)` gives the figures as text."""
+    """What `dx.profile_loader` returns. `batches` has a row a batch; `print(profile)` gives the figures as text.
+
+    Its fields are all that it needs to be shown, drawn and saved. Only a first `breakdown` needs the loader.
+    """
 
     kind = "loader-profile"
     derived = ("peak_bytes", "growth_bytes_per_batch", "wait_share", "more_workers_help")
@@ -56,8 +58,15 @@ class LoaderProfile(Result):
     has_step: bool = False
     notes: tuple[Finding, ...] = ()  # what was seen as it ran
     usage: Usage | None = None
-    _settling: Settling = field(default_factory=Settling)
-    _subject: Subject = field(default_factory=Subject)
+    settling: Settling = NO_SETTLING
+    workers: int | None = None  # None for what is no DataLoader
+    shards: int | None = None
+    causes: tuple[Finding, ...] = ()  # of a slow loader, as measured right after the run
+    breakdown: Breakdown | None = None  # it takes seconds, so it is filled in when it is first asked for
+    _live: LiveLoader | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_live": None}  # a saved profile holds no dataset
 
     @property
     def peak_bytes(self) -> int:
@@ -65,69 +74,64 @@ class LoaderProfile(Result):
         return int(self.batches["memory_bytes"].max()) if len(self.batches) else 0
 
     @cached_property
-    def _growth(self) -> tuple[float, str] | None:
+    def _growth(self) -> Growth | None:
         near_end = self.epoch_batches is None or self.epoch_batches - len(self.batches) < self.queued_batches
-        return growth_per_batch(self.batches, self.queued_batches, near_end, self._settling)
+        return growth_per_batch(self.batches, self.queued_batches, near_end, self.settling)
 
     @property
     def growth_bytes_per_batch(self) -> float:
         """How fast memory grows after warm-up, or 0 where it holds steady."""
-        return self._growth[0] if self._growth else 0.0
+        return self._growth.bytes_per_batch if self._growth else 0.0
 
     @property
-    def _steady(self) -> pd.DataFrame:
+    def steady_batches(self) -> pd.DataFrame:
         """Without the first batch, whose wait is start-up."""
         return self.batches.iloc[1:] if len(self.batches) > 1 else self.batches
 
     @property
     def wait_share(self) -> float | None:
         """The share of the time after start-up that training waits for data. None without a step."""
-        wait = self._steady["wait_seconds"].sum()
-        step = self._steady["step_seconds"].sum()
+        wait = self.steady_batches["wait_seconds"].sum()
+        step = self.steady_batches["step_seconds"].sum()
         return float(wait / (wait + step)) if self.has_step and len(self.batches) else None
 
     @property
-    def _is_hidden(self) -> bool:
+    def is_hidden_by_step(self) -> bool:
         """Whether the step hides the loader's time, so that no speed-up would show."""
         return self.wait_share is not None and self.wait_share < DATA_BOUND_SHARE
 
     @cached_property
     def findings(self) -> list[Finding]:  # type: ignore[override]
         findings = list(self.notes)
-        subject = self._subject
-        if self._growth:
-            sizes = len(self.batches), self.available_bytes, self.queued_batches, self.epoch_batches
-            findings.append(leak_finding(self._growth, *sizes))
-        if self.wait_share is not None and not self._is_hidden:
-            wait, step = (format_seconds(self._steady[name].mean()) for name in ("wait_seconds", "step_seconds"))
+        if growth := self._growth:
+            done = len(self.batches)
+            findings.append(leak_finding(growth, done, self.available_bytes, self.queued_batches, self.epoch_batches))
+        if self.wait_share is not None and not self.is_hidden_by_step:
+            wait = format_seconds(self.steady_batches["wait_seconds"].mean())
+            step = format_seconds(self.steady_batches["step_seconds"].mean())
             message = (
                 f"Training waits for data {self.wait_share:.0%} of the time: "
                 f"{wait} a batch, against {step} for the step."
             )
             fix = "See profile.hotspots for the slow function, or run dx.tune(loader, step=step)."
             findings.append(Finding.of(codes.DATA_BOUND, message, fix))
-        if self.usage and subject.workers is not None and not self._is_hidden:
-            findings += thread_findings(self.usage, subject.workers)
-            making = self.usage.making_seconds(subject.workers)
-            if not subject.workers:  # one pause, as for a garbage collection, must not hide a cause
-                making = min(making, self._steady["wait_seconds"].median())
-            findings += arrow_findings(subject.loader, making, subject.gives_tensors)
-        return findings
+        return [*findings, *self.causes]
 
     def _break_down(self) -> Breakdown:
-        subject = self._subject
-        if subject.breakdown is None:
-            if subject.loader is None or not len(self.batches):
-                raise OptionError("This profile has no loader with batches to measure. Run dx.profile_loader again.")
-            try:
-                slowest = self.batches["wait_seconds"].max() * max(1, subject.workers or 0)
-                subject.breakdown = break_down(subject.loader, slowest)
-            except OptionError as error:
-                raise OptionError(
-                    f"{error} Profile an object that can start again, such as a DataLoader and not a generator, "
-                    "and see dx.check_loader(loader)."
-                ) from safe_cause(error)
-        return subject.breakdown
+        if self.breakdown is not None:
+            return self.breakdown
+        if self._live is None or not len(self.batches):
+            raise OptionError("This profile has no loader with batches to measure. Run dx.profile_loader again.")
+        slowest_seconds = self.batches["wait_seconds"].max() * max(1, self.workers or 0)
+        try:
+            breakdown = break_down(self._live.loader, slowest_seconds)
+        except OptionError as error:
+            raise OptionError(
+                f"{error} Profile an object that can start again, such as a DataLoader and not a generator, "
+                "and see dx.check_loader(loader)."
+            ) from safe_cause(error)
+        object.__setattr__(self, "breakdown", breakdown)
+        return breakdown
 
     @property
     def hotspots(self) -> pd.DataFrame:
@@ -141,69 +145,78 @@ class LoaderProfile(Result):
     def stages(self) -> dict[str, float]:
         """The seconds that one batch spends in each stage. They are measured together with `hotspots`."""
         stages = self._break_down().stages
-        return {stage: seconds for stage, seconds in stages.items() if stage != HANDING_OVER or self._subject.workers}
+        return {stage: seconds for stage, seconds in stages.items() if stage != HANDING_OVER or self.workers}
 
     @property
-    def _workers_help(self) -> tuple[bool | None, str]:
+    def _advice(self) -> _Advice | None:
         usage = self.usage
-        workers = self._subject.workers
-        breakdown = self._subject.breakdown
-        if usage is None or workers is None:
-            return None, ""
-        if self._is_hidden:
-            return False, "training hardly waits for data"
-        if not workers:
-            handover = breakdown.stages.get(HANDING_OVER, 0) if breakdown else LEAST_HANDOVER_SECONDS
-            if handover >= (breakdown.making_seconds if breakdown else usage.making_seconds(0)):
-                return False, "a batch is made sooner than a worker could hand it over"
-            if usage.cores == 1 and usage.is_receiving:
-                return False, "the only core is busy"
-            return True, "the main process makes every batch itself"
+        if usage is None or self.workers is None:
+            return None
+        if self.is_hidden_by_step:
+            return _Advice(False, "training hardly waits for data")
+        if not self.workers:
+            return self._advice_without_workers(usage)
+        cores = counted(usage.cores, "core")
         if usage.is_receiving:
-            return False, "the main process is busy receiving batches, so send fewer and larger tensors"
+            return _Advice(False, "the main process is busy receiving batches, so send fewer and larger tensors")
         if usage.busy_threads >= FULL_CORES * usage.cores:
-            return False, f"these already fill {counted(usage.cores, 'core')}, so a sample has to get cheaper"
-        if self._subject.shards is not None and self._subject.shards <= workers:
-            return False, f"{counted(self._subject.shards, 'shard')} leave none for another worker"
-        return True, f"these use {usage.busy_threads:.1f} of {counted(usage.cores, 'core')}"
+            return _Advice(False, f"these already fill {cores}, so a sample has to get cheaper")
+        if self.shards is not None and self.shards <= self.workers:
+            return _Advice(False, f"{counted(self.shards, 'shard')} leave none for another worker")
+        return _Advice(True, f"these use {usage.busy_threads:.1f} of {cores}")
+
+    def _advice_without_workers(self, usage: Usage) -> _Advice:
+        if self.breakdown:
+            is_made_sooner = self.breakdown.making_seconds <= self.breakdown.stages.get(HANDING_OVER, 0)
+        else:
+            is_made_sooner = usage.making_seconds(0) <= LEAST_HANDOVER_SECONDS
+        if is_made_sooner:
+            return _Advice(False, "a batch is made sooner than a worker could hand it over")
+        if usage.cores == 1 and usage.is_receiving:
+            return _Advice(False, "the only core is busy")
+        return _Advice(True, "the main process makes every batch itself")
 
     @property
     def more_workers_help(self) -> bool | None:
         """Whether they can help at all; the verdict says why. None for what is no DataLoader, or too short a run."""
-        return self._workers_help[0]
+        return self._advice.more_workers_help if self._advice else None
 
     @property
     def verdict(self) -> str:
         if not len(self.batches):
             return "No batch was measured."
         size = self.batches["batch_bytes"].mean()
-        wait = self._steady["wait_seconds"].mean()
+        wait = self.steady_batches["wait_seconds"].mean()
         trend = f" and grows by {format_bytes(self.growth_bytes_per_batch)} a batch" if self._growth else ""
-        helps, why = self._workers_help
-        return (
+        verdict = (
             f"Memory peaks at {format_bytes(self.peak_bytes)}{trend} over {counted(len(self.batches), 'batch')} "
             f"of {format_bytes(size)}, with a mean wait of {format_seconds(wait)}."
-        ) + f" More workers {'can' if helps else 'cannot'} help: {why}." * bool(why)
+        )
+        if advice := self._advice:
+            verdict += f" More workers {'can' if advice.more_workers_help else 'cannot'} help: {advice.reason}."
+        return verdict
 
     def plot(self) -> "Plot":
         """Memory by its parts, the time of each batch, and the `stages` of one, where the loader can be copied."""
         from dsexplore.loader.profiling.plot import plot_batches
 
-        if not self._subject.is_on_display:
-            with suppress(OptionError):  # `hotspots` says why
+        if self._live and not self._live.is_on_display:
+            with suppress(OptionError, NotCheckedError):  # `hotspots` says why
                 self._break_down()
-        return plot_batches(self.batches, self.stages if self._subject.breakdown else None)
+        return plot_batches(self.batches, self.stages if self.breakdown else None)
 
     def _html(self, standalone: bool) -> str:
-        """Showing a profile starts no process: it has the stages and hotspots once they were asked for."""
-        self._subject.is_on_display = True
+        """It has the stages and hotspots once they were asked for."""
+        if self._live is None:
+            return super()._html(standalone)
+        self._live.is_on_display = True
         try:
             return super()._html(standalone)
         finally:
-            self._subject.is_on_display = False
+            self._live.is_on_display = False
 
     def _table(self) -> Table:
-        if self._subject.breakdown:
+        if self.breakdown:
             top = self.hotspots.head(SHOWN_HOTSPOTS)
             rows = [[f"{row.share:.0%}", row.function, row.slowest_line] for row in top[top.share >= 0.01].itertuples()]
             return Table("Where the time goes", ["share", "function", "its slowest line"], rows, open=True)
@@ -213,12 +226,12 @@ class LoaderProfile(Result):
             [str(batch), format_seconds(wait), format_seconds(step), *map(format_bytes, sizes)]
             for batch, wait, step, *sizes in shown.itertuples(index=False)
         ]
-        return Table(
-            "Each batch" if len(shown) == len(self.batches) else f"The first {TABLE_ROWS} batches", header, rows
-        )
+        title = "Each batch" if len(shown) == len(self.batches) else f"The first {TABLE_ROWS} batches"
+        return Table(title, header, rows)
 
     def _next_steps(self, name: str) -> list[Step]:
-        steps = [Step("Next, try other settings:", f"dx.tune(loader{', step=step' * self.has_step})")]
-        if self._subject.workers is not None and not self._subject.breakdown and not self._is_hidden:
-            steps.insert(0, Step("To see which function and which stage take the time:", f"{name}.hotspots"))
-        return steps
+        steps = []
+        if self.workers is not None and not self.breakdown and not self.is_hidden_by_step:
+            steps.append(Step("To see which function and which stage take the time:", f"{name}.hotspots"))
+        call = "dx.tune(loader, step=step)" if self.has_step else "dx.tune(loader)"
+        return [*steps, Step("Next, try other settings:", call)]

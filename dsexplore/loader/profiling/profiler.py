@@ -1,54 +1,170 @@
 """`dx.profile_loader`: runs a loader in this process, and records each batch."""
 
-import sys
+import dataclasses
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
-from functools import partial
-from typing import Any
+from contextlib import nullcontext, suppress
+
+import pandas as pd
 
 from dsexplore.base import codes
-from dsexplore.base.errors import OptionError, one_line, safe_cause
+from dsexplore.base.aliases import Batch, Loader, TrainingStep
+from dsexplore.base.errors import NotCheckedError, OptionError, one_line, safe_cause
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
 from dsexplore.loader.copying import twin
-from dsexplore.loader.profiling.causes import restart_findings
+from dsexplore.loader.profiling.causes import arrow_findings, restart_findings, thread_findings
+from dsexplore.loader.profiling.cores import CoreLog
 from dsexplore.loader.profiling.growth import Settling
-from dsexplore.loader.profiling.profile import LoaderProfile, Subject
-from dsexplore.loader.profiling.recording import MEMORY_COLUMNS, CoreLog, MemoryLog
+from dsexplore.loader.profiling.profile import LiveLoader, LoaderProfile
+from dsexplore.loader.profiling.recording import MemoryLog
+from dsexplore.loader.steps import require_step, wait_for_gpu
+from dsexplore.loader.structure import epoch_batches, shard_count, torch_loader
 from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.payload import payload_bytes, tensors
 from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.report.findings import Finding
 
-__all__ = ["MEMORY_COLUMNS", "epoch_batches", "profile_loader", "require_step", "wait_for_gpu"]
+__all__ = ["epoch_batches", "profile_loader"]
+
+END = object()
 
 
-def wait_for_gpu() -> None:
-    """A step only queues its work on a GPU, and that time would otherwise count as waiting for data."""
-    torch = sys.modules.get("torch")
-    if torch is not None and torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+class _Recording:
+    """One run over the first batches of a loader's twin."""
+
+    def __init__(self, loader: Loader, most_batches: int, step: TrainingStep | None) -> None:
+        self._loader = loader
+        self._most_batches = most_batches
+        self._step = step
+        self._cores = CoreLog()
+        self._memory = MemoryLog(loader)
+        self._length: int | None = None
+        self._iterator: Iterator[Batch] = iter(())  # kept, so that the workers outlive the readings
+        self._wait_seconds: list[float] = []
+        self._step_seconds: list[float] = []
+        self._next_mark = max(1, self._memory.workers)
+        self._is_in_step = False
+        self._ending: Finding | None = None  # what cut the run short
+        self._room_bytes: int | None = None
+        self._gives_tensors = False
+        self._settling = Settling()
+
+    def run(self) -> None:
+        self._length = epoch_batches(self._loader)
+        copy = twin(self._loader)
+        try:
+            with self._memory:
+                self._take_batches(copy)
+        except KeyboardInterrupt:
+            message = f"The run was interrupted after {counted(len(self._wait_seconds), 'batch')}."
+            self._ending = Finding.of(codes.INTERRUPTED, message, "Run it again for the rest.")
+        except Exception as error:
+            at = len(self._wait_seconds) - 1 if self._is_in_step else len(self._wait_seconds)
+            if not at and safe_cause(error):  # there is nothing to keep, and the traceback is what helps
+                raise
+            self._ending = self._failure(error, at)
+
+    def _take_batches(self, loader: Loader) -> None:
+        with ThreadPoolExecutor(1) as helper, progress("Profiling", self._most_batches, "batch") as bar:
+            self._cores.begin()
+            self._iterator = iter(loader)
+            # A `for` would ask for an iterator again, and Lightning's CombinedLoader would start its workers twice.
+            while (batch := next(self._iterator, END)) is not END:
+                self._wait_seconds.append(self._cores.end())
+                self._step_seconds.append(0.0)
+                count = len(self._wait_seconds)
+                is_last = count >= self._most_batches or count == self._length
+                self._see(batch, count, is_last, helper)
+                if is_last:
+                    self._room_bytes = available_bytes()  # while the workers still hold their memory
+                    return
+                bar.update()
+                self._cores.begin()
+
+    def _see(self, batch: Batch, count: int, is_last: bool, helper: ThreadPoolExecutor) -> None:
+        if count == 1:
+            self._gives_tensors = bool(tensors(batch))
+            self._settling = Settling.of(batch, self._memory.workers)
+        if self._step is None:
+            self._memory.note(count - 1, payload_bytes(batch), self._iterator, is_last)
+        else:  # the step hides the cost of a sample, as it spends its time outside the interpreter
+            noted = helper.submit(self._memory.note, count - 1, payload_bytes(batch), self._iterator, is_last)
+            self._time_step(self._step, batch)
+            noted.result()
+        if is_last or count == self._next_mark:  # ever more seldom, as a stream may end at any batch
+            self._cores.mark(count, self._memory.children)
+            self._next_mark *= 2
+
+    def _time_step(self, step: TrainingStep, batch: Batch) -> None:
+        self._is_in_step = True
+        began = time.perf_counter()
+        step(batch)
+        wait_for_gpu()
+        self._step_seconds[-1] = time.perf_counter() - began
+        self._is_in_step = False
+
+    def _failure(self, error: Exception, at: int) -> Finding:
+        what = f"raised at batch {at:,}: {one_line(error)}"
+        if self._is_in_step:
+            return Finding.of(codes.STEP_ERROR, f"The step {what}", "Run it in a plain loop for the whole traceback.")
+        return Finding.of(codes.LOADER_ERROR, f"The loader {what}", "dx.check(loader) names the sample and your line.")
+
+    def _notes(self, frame: pd.DataFrame) -> Iterator[Finding]:
+        memory = self._memory
+        if self._ending:
+            yield self._ending
+        elif not self._wait_seconds:
+            fix = "Check that the dataset has rows, and with drop_last=True at least one whole batch."
+            yield Finding.of(codes.NO_BATCHES, "The loader yielded no batch.", fix)
+        if memory.queued and not memory.probe.sees_shared:
+            message = "This system does not show the batches that wait in shared memory, so they are not counted."
+            yield Finding.of(codes.SHARED_NOT_COUNTED, message, f"Allow for up to {memory.queued} more batches.")
+        if memory.queue_unseen:
+            yield _not_checked("How many batches were ready is not known.", memory.queue_unseen)
+        yield from memory.copying(frame)
+        yield from restart_findings(self._loader, frame, self._length)
+
+    def profile(self) -> LoaderProfile:
+        frame = self._memory.frame()
+        frame.insert(1, "wait_seconds", self._wait_seconds[: len(frame)])
+        frame.insert(2, "step_seconds", self._step_seconds[: len(frame)])
+        profile = LoaderProfile(
+            batches=frame,
+            available_bytes=self._room_bytes or available_bytes(),
+            queued_batches=self._memory.queued,
+            epoch_batches=self._length,
+            has_step=self._step is not None,
+            notes=tuple(self._notes(frame)),
+            usage=self._cores.usage(),
+            settling=self._settling,
+            workers=getattr(torch_loader(self._loader), "num_workers", None),
+            shards=shard_count(self._loader),
+            _live=LiveLoader(self._loader),
+        )
+        return dataclasses.replace(profile, causes=tuple(self._causes(profile)))
+
+    def _causes(self, profile: LoaderProfile) -> Iterator[Finding]:
+        if profile.usage is None or profile.workers is None or profile.is_hidden_by_step:
+            return
+        yield from thread_findings(profile.usage, profile.workers)
+        making_seconds = profile.usage.making_seconds(profile.workers)
+        if not profile.workers:  # one pause, as for a garbage collection, must not hide a cause
+            making_seconds = min(making_seconds, profile.steady_batches["wait_seconds"].median())
+        try:
+            with suppress(KeyboardInterrupt):  # which keeps what was measured here too
+                yield from arrow_findings(self._loader, making_seconds, self._gives_tensors)
+        except NotCheckedError as error:
+            yield _not_checked("How the Hugging Face dataset finds its rows is not known.", str(error))
 
 
-def epoch_batches(loader: Any) -> int | None:
-    """The length of a loader that knows it."""
-    try:
-        return len(loader)
-    except (TypeError, NotImplementedError):
-        return None
+def _not_checked(what: str, why: str) -> Finding:
+    """The profile itself stands, so this is no error."""
+    return Finding.of(codes.NOT_CHECKED, what, why, severity="info")
 
 
-def require_step(step: Any) -> None:
-    """Refuse a step that cannot be called."""
-    if step is not None and not callable(step):
-        raise OptionError(f"step= is a {type(step).__name__}. Give a function that takes a batch, without calling it.")
-
-
-def profile_loader(
-    loader: Iterable[Any], *, batches: int = 50, step: Callable[[Any], Any] | None = None
-) -> LoaderProfile:
+def profile_loader(loader: Iterable[Batch], *, batches: int = 50, step: TrainingStep | None = None) -> LoaderProfile:
     """Measure the wait, the payload and the memory at each of the first batches of any iterable.
 
     `step(batch)` is the training step. An interrupt, or an exception after the first batch, keeps what was measured.
@@ -60,74 +176,8 @@ def profile_loader(
     require_step(step)
     if isinstance(loader, str | bytes) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise OptionError(f"A {type(loader).__name__} is not a loader. Give a DataLoader or any iterable of batches.")
-    waits = list[float]()
-    steps = list[float]()
-    cores = CoreLog()
-    memory = MemoryLog(loader)
-    notes = []
-    stage = "loader"
-    room = None
-    gives_tensors = False
-    settling = Settling()
+    recording = _Recording(loader, batches, step)
     # A step trains, so its draws are the user's own. Without one, a seeded run goes on as if nothing had happened.
-    randomness = OwnRandomness({"loader": loader}).swapped() if step is None else nullcontext()
-    with randomness, memory, ThreadPoolExecutor(1) as helper, progress("Profiling", batches, "batch") as bar:
-        length = epoch_batches(loader)
-        next_mark = max(1, memory.workers)
-        try:
-            cores.begin()
-            for batch in (iterator := iter(twin(loader))):
-                waits.append(cores.end())
-                steps.append(0.0)
-                count, is_last = len(waits), len(waits) >= batches or len(waits) == length
-                if count == 1:
-                    gives_tensors, settling = bool(tensors(batch)), Settling.of(batch, memory.workers)
-                note = partial(memory.note, count - 1, payload_bytes(batch), iterator, is_last)
-                if step is None:
-                    note()
-                else:  # the step hides the cost of a sample, as it spends its time outside the interpreter
-                    sampled, stage, began = helper.submit(note), "step", time.perf_counter()
-                    step(batch)
-                    wait_for_gpu()
-                    stage, steps[-1] = "loader", time.perf_counter() - began
-                    sampled.result()
-                if is_last or count == next_mark:  # ever more seldom, as a stream may end at any batch
-                    cores.mark(count, memory.children)
-                    next_mark *= 2
-                if is_last:
-                    room = available_bytes()  # while the workers still hold their memory
-                    break
-                bar.update()
-                cores.begin()
-        except KeyboardInterrupt:
-            message = f"The run was interrupted after {counted(len(waits), 'batch')}."
-            notes.append(Finding.of(codes.INTERRUPTED, message, "Run it again for the rest."))
-        except Exception as error:
-            at = len(waits) - (stage == "step")
-            if not at and safe_cause(error):  # there is nothing to keep, and the traceback is what helps
-                raise
-            message = f"The {stage} raised at batch {at:,}: {one_line(error)}"
-            fix = "Run it in a plain loop for the whole traceback."
-            fix = "dx.check(loader) names the sample and your line." if stage == "loader" else fix
-            notes.append(Finding(f"{stage}-error", "error", message, fix))
-    if not waits and not notes:
-        fix = "Check that the dataset has rows, and with drop_last=True at least one whole batch."
-        notes.append(Finding.of(codes.NO_BATCHES, "The loader yielded no batch.", fix))
-    if memory.queued and not memory.probe.sees_shared:
-        message = "This system does not show the batches that wait in shared memory, so they are not counted."
-        notes.append(Finding.of(codes.SHARED_NOT_COUNTED, message, f"Allow for up to {memory.queued} more batches."))
-    frame = memory.frame()
-    frame.insert(1, "wait_seconds", waits[: len(frame)])
-    frame.insert(2, "step_seconds", steps[: len(frame)])
-    notes += [*memory.copying(frame), *restart_findings(loader, frame, length)]
-    return LoaderProfile(
-        frame,
-        room or available_bytes(),
-        memory.queued,
-        length,
-        has_step=step is not None,
-        notes=tuple(notes),
-        usage=cores.usage(),
-        _settling=settling,
-        _subject=Subject(loader, gives_tensors),
-    )
+    with OwnRandomness({"loader": loader}).swapped() if step is None else nullcontext():
+        recording.run()
+    return recording.profile()

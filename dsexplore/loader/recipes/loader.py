@@ -27,7 +27,8 @@ def _reopen_files(then: _Any, worker: int) -> None:
     import fcntl
 
     for descriptor in map(int, _os.listdir("/proc/self/fd")):
-        if descriptor > 2 and _os.path.isfile(path := f"/proc/self/fd/{descriptor}"):
+        path = f"/proc/self/fd/{descriptor}"
+        if descriptor > 2 and _os.path.isfile(path):
             flags = fcntl.fcntl(descriptor, fcntl.F_GETFL) & (_os.O_ACCMODE | _os.O_APPEND)
             if flags in (_os.O_RDONLY, _os.O_RDWR):
                 own = _os.open(path, flags)
@@ -48,7 +49,7 @@ def _reseed_worker(first: _Any, collate_fn: _Any, worker: int) -> None:
 def _change_mark(value: _Any) -> _Any:
     """Something that changes when the value does."""
     if isinstance(value, _torch.Tensor):
-        return id(value), value.is_inference() or value._version
+        return id(value), 0 if value.is_inference() else value._version
     if isinstance(value, _np.ndarray) and value.flags.writeable and not isinstance(value, _np.memmap):
         return id(value), _zlib.crc32(value.flat[:: value.size // 2**20 + 1].tobytes())
     if isinstance(value, dict | list | set):
@@ -81,6 +82,8 @@ def _copy_with(loader: _Any, inner: tuple[str, ...], changes: dict[str, _Any]) -
         vars(copy)[inner[0]] = _copy_with(vars(loader)[inner[0]], inner[1:], changes)
     else:
         vars(copy).update(changes, _iterator=None)
+        if vars(copy).get("_initial_iter_for_state_dict"):  # torchdata's loader would wait for that iterator
+            copy._initial_iter_for_state_dict = False
     return copy
 
 

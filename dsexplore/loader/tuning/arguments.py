@@ -1,13 +1,17 @@
-"""What it takes to build a loader again."""
+"""The arguments with which an export builds a loader again.
+
+`loader.copying` copies a live loader. An export is text that runs without dsexplore, so it has to name what it can.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from torch.utils import data
 
+from dsexplore.base.aliases import Loader
 from dsexplore.base.errors import OptionError
-from dsexplore.loader.structure import torch_loader, wrapped_loader
+from dsexplore.loader._internals import ITERATOR, has_set_length
+from dsexplore.loader.structure import Sampler, torch_loader, wrapped_loader
 
 CLASS_BOOKKEEPING = {"__init__", "__module__", "__doc__", "__parameters__", "__firstlineno__", "__static_attributes__"}
 
@@ -20,8 +24,8 @@ class Arguments:
     the attributes that lead to its DataLoader.
     """
 
-    plain: dict[str, Any]
-    objects: dict[str, Any]
+    plain: dict[str, object]
+    objects: dict[str, object]
     inner: tuple[str, ...] = ()
 
     @property
@@ -29,7 +33,7 @@ class Arguments:
         return "loader" in self.objects
 
 
-def take_apart(loader: Any) -> Arguments:
+def arguments_of(loader: Loader) -> Arguments:
     if _is_plain_loader(loader):
         return _plain_arguments(loader)
     inner = list[str]()
@@ -46,34 +50,35 @@ def take_apart(loader: Any) -> Arguments:
     return Arguments({}, {"loader": loader}, tuple(inner))
 
 
-def _refuse_running(holder: Any) -> None:
+def _refuse_running(holder: Loader) -> None:
     for name, value in vars(holder).items():
-        if name != "_iterator" and isinstance(value, Iterator) and not hasattr(value, "read"):
+        if name != ITERATOR and isinstance(value, Iterator) and not hasattr(value, "read"):
             raise OptionError(
                 f"This {type(holder).__name__} keeps a running iterator in `{name}`, which other settings would not "
                 "reach. Tune a plain DataLoader with the same arguments, and make the edit where you build this one."
             )
 
 
-def _is_plain_loader(loader: Any) -> bool:
+def _is_plain_loader(loader: Loader) -> bool:
     """A DataLoader, or a subclass that does no more than fill in its arguments."""
     kinds = type(loader).__mro__
     if data.DataLoader not in kinds or torch_loader(loader) is not loader:
         return False
     added = {name for kind in kinds if kind not in data.DataLoader.__mro__ for name in vars(kind)}
-    has_own_attributes = type(loader) is not data.DataLoader and vars(loader).keys() - vars(data.DataLoader([])).keys()
-    return added <= CLASS_BOOKKEEPING and not has_own_attributes
+    if not added <= CLASS_BOOKKEEPING:
+        return False
+    return type(loader) is data.DataLoader or vars(loader).keys() <= vars(data.DataLoader([])).keys()
 
 
-def _plain_arguments(loader: Any) -> Arguments:
-    plain: dict[str, Any] = {}
+def _plain_arguments(loader: Loader) -> Arguments:
+    plain: dict[str, object] = {}
     objects = {"worker_init_fn": loader.worker_init_fn, "generator": loader.generator}
     if loader.collate_fn is not (data.default_convert if loader.batch_sampler is None else data.default_collate):
         objects["collate_fn"] = loader.collate_fn
     if loader.batch_size is None and loader.batch_sampler is not None:
         objects["batch_sampler"] = loader.batch_sampler
     else:
-        plain["batch_size"] = loader.batch_size and int(loader.batch_size)
+        plain["batch_size"] = None if loader.batch_size is None else int(loader.batch_size)
         if _is_plain_shuffle(loader):
             plain["shuffle"] = True
         elif not isinstance(loader.dataset, data.IterableDataset) and not _covers(loader, data.SequentialSampler):
@@ -82,7 +87,7 @@ def _plain_arguments(loader: Any) -> Arguments:
     optional = {
         "drop_last": loader.drop_last,
         "timeout": loader.timeout,
-        "multiprocessing_context": context and context.get_start_method(),
+        "multiprocessing_context": context.get_start_method() if context else None,
         "pin_memory_device": loader.pin_memory_device,
     }
     plain.update({name: value for name, value in optional.items() if value})
@@ -91,13 +96,13 @@ def _plain_arguments(loader: Any) -> Arguments:
     return Arguments(plain, {name: value for name, value in objects.items() if value is not None})
 
 
-def _covers(loader: Any, kind: Any) -> bool:
+def _covers(loader: Loader, kind: type[Sampler]) -> bool:
     """Whether the sampler is of this kind, and over the loader's whole dataset."""
     return type(loader.sampler) is kind and loader.sampler.data_source is loader.dataset
 
 
-def _is_plain_shuffle(loader: Any) -> bool:
+def _is_plain_shuffle(loader: Loader) -> bool:
     sampler = loader.sampler
     if not _covers(loader, data.RandomSampler) or sampler.replacement:
         return False
-    return sampler._num_samples is None and sampler.generator is loader.generator
+    return not has_set_length(sampler) and sampler.generator is loader.generator

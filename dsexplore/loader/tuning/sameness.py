@@ -3,12 +3,13 @@
 import dataclasses
 import functools
 from collections import defaultdict
-from typing import Any
 
+from dsexplore.base.aliases import Loader, TrainingStep
 from dsexplore.base.units import listed
 from dsexplore.loader.epochs import Timing
 from dsexplore.loader.structure import rank_count, sent_to_workers, torch_loader
 from dsexplore.loader.tuning.runs import Reading, Seen, read
+from dsexplore.measure.randomness import generators
 from dsexplore.measure.reach import walk
 from dsexplore.search.comparison import CannotCompare, Comparison, Difference, Order, compare
 from dsexplore.search.outputs import Output
@@ -19,7 +20,8 @@ from dsexplore.search.search import Observe
 WHOLE_SHARE = 1 / 24
 PART_SHARE = 1 / 80
 LEAST_BATCHES = 3  # enough for two workers to differ, and for one of them to go on
-MOST_BATCHES, MOST_ROWS = 256, 8192  # of an epoch
+MOST_BATCHES = 256  # of an epoch
+MOST_ROWS = 8192
 MOST_RANKS = 4  # of more, the first three and the last are compared
 AGED_BATCHES = 4
 
@@ -48,7 +50,13 @@ class Sameness:
     """Reads the user's loader once, and holds any number of exports against that."""
 
     def __init__(
-        self, loader: Any, step: Any, observe: Observe, timing: Timing | None, seconds: float, by_sample: bool
+        self,
+        loader: Loader,
+        step: TrainingStep | None,
+        observe: Observe,
+        timing: Timing | None,
+        seconds: float,
+        by_sample: bool,
     ) -> None:
         self._observe = observe
         self._has_workers = bool(torch_loader(loader).num_workers)
@@ -58,21 +66,23 @@ class Sameness:
         with_step = not by_sample and _share_objects(step, loader)
         first = Reading(batches, world_size=world_size, by_sample=by_sample, with_step=with_step)
         self._readings = [dataclasses.replace(first, rank=rank) for rank in ranks]
-        self._own_changes: dict[str, Any] = {}
+        self._workers_failed = False
         try:
             self._own = self._read_own()
         except CannotCompare:
             if not self._has_workers:
                 raise
-            self._own_changes = {"without_workers": True}  # it may be the workers that fail, or that break the budget
+            self._workers_failed = True  # or they broke the budget
             self._own = self._read_own()
         # Later runs read the same indices. A sampler that shuffles when asked for an iterator is asked twice by a
         # loader with workers, and so gives another order from the same seed.
         pairs = zip(self._readings, self._own, strict=True)
         self._readings = [dataclasses.replace(reading, indices=seen.indices) for reading, seen in pairs]
 
-    def _read_own(self, **changes: Any) -> list[Seen]:
-        readings = [dataclasses.replace(each, **self._own_changes, **changes) for each in self._readings]
+    def _read_own(self, salt: int = 0) -> list[Seen]:
+        readings = [
+            dataclasses.replace(each, without_workers=self._workers_failed, salt=salt) for each in self._readings
+        ]
         return [self._observe(read, reading=reading, is_own=True) for reading in readings]
 
     @property
@@ -83,13 +93,15 @@ class Sameness:
     @property
     def has_lone_generators(self) -> bool:
         """Whether samples draw on a generator that torch does not seed, and that only the main process has had."""
-        is_in_main = not self._has_workers or bool(self._own_changes)
-        return is_in_main and any(name.startswith("`") for seen in self._own for name in seen.output.draws)
+        if self._has_workers and not self._workers_failed:
+            return False
+        global_names = generators({}).keys()
+        return any(name not in global_names for seen in self._own for name in seen.output.draws)
 
     @functools.cached_property
     def _again(self) -> Output:
         # Where a sample's seed goes by its place, other seeds show which of its columns are random.
-        return _joined(self._read_own(salt=int(self._readings[0].by_sample)))
+        return _joined(self._read_own(salt=1 if self._readings[0].by_sample else 0))
 
     @functools.cached_property
     def _counter_difference(self) -> Difference | None:
@@ -103,7 +115,7 @@ class Sameness:
             return self._observe(read, reading=dataclasses.replace(young, ages=ages), is_own=True).output
 
         try:
-            found = compare(output(False), output(True), again=lambda: output(False)).difference
+            found = compare(output(ages=False), output(ages=True), again=lambda: output(ages=False)).difference
         except CannotCompare:  # it was a position or a size, which has no such values
             return None
         what = f"the samples change with {listed(counters, 3)}, which rises as they are read"
@@ -113,7 +125,7 @@ class Sameness:
         exported = [self._observe(read, settings, reading=reading, is_own=False) for reading in self._readings]
         order: Order = "any" if self._readings[0].by_sample else "same"
         result = compare(_joined(self._own), _joined(exported), order, again=lambda: self._again)
-        covered = result.covered + (", read without workers" if self._own_changes else "")
+        covered = f"{result.covered}, read without workers" if self._workers_failed else result.covered
         if not result.difference and (reordered := _other_order(self._own, exported)):
             return Comparison(covered, dataclasses.replace(reordered, fix=FIXES["sampler"]))
         if changes_workers and self._counter_difference:
@@ -131,7 +143,7 @@ def _other_order(own: list[Seen], exported: list[Seen]) -> Difference | None:
     return None
 
 
-def _share_objects(step: Any, loader: Any) -> bool:
+def _share_objects(step: TrainingStep | None, loader: Loader) -> bool:
     in_workers = {id(value) for _, value in walk(sent_to_workers(loader)) if not isinstance(value, type | tuple)}
     return any(id(value) in in_workers for _, value in walk({"step": step}))
 

@@ -125,8 +125,9 @@ def _shard_shuffled(samples: _Iterable[_Any], size: int, chance: _random.Random)
         buffer.append(sample)
         if len(buffer) > size:
             at = chance.randrange(len(buffer))
-            buffer[at], buffer[-1] = buffer[-1], buffer[at]
-            yield buffer.pop()
+            yield buffer[at]
+            buffer[at] = buffer[-1]
+            buffer.pop()
     yield from chance.sample(buffer, len(buffer))
 
 
@@ -156,10 +157,12 @@ class _ShardCollator:
         first_key, first_names = self.first
         if names == first_names:
             return
-        lacking, having = (key, first_key) if first_names - names else (first_key, key)
+        if first_names - names:
+            fault = f"{key!r} has no {', '.join(sorted(first_names - names))}, which {first_key!r} has"
+        else:
+            fault = f"{first_key!r} has no {', '.join(sorted(names - first_names))}, which {key!r} has"
         raise ValueError(
-            f"The sample {lacking!r} has no {', '.join(sorted(first_names - names or names - first_names))}, which "
-            f"{having!r} has. Mend its shard, or pass a transform that fills that in or returns None to skip it."
+            f"The sample {fault}. Mend its shard, or pass a transform that fills that in or returns None to skip it."
         )
 
     def __call__(self, samples: list[dict[str, _Any]]) -> dict[str, _Any]:
@@ -189,20 +192,21 @@ class _ShardSamples(_torch.utils.data.IterableDataset):
 
     def _stored(self, worker: int, workers: int) -> _Iterator[dict[str, _Any]]:
         seed, rank, ranks, can_talk = self.place.tolist()
-        urls = _random.Random(seed).sample(self.job.urls, len(self.job.urls))
-        urls = urls if self.job.shuffle_buffer else self.job.urls
+        urls = self.job.urls
+        if self.job.shuffle_buffer:
+            urls = _random.Random(seed).sample(urls, len(urls))
         if ranks > 1 and not can_talk:
             samples = _itertools.chain.from_iterable(self.read(urls[worker::workers], self.job))
-            yield from _shard_turns(
-                samples, rank, ranks, 1 if self.job.batching == "webloader" else self.job.batch_size
-            )
+            batch_size = 1 if self.job.batching == "webloader" else self.job.batch_size
+            yield from _shard_turns(samples, rank, ranks, batch_size)
             return
         # Shards that do not divide among the ranks are read by all, and each rank keeps its share of their samples.
         whole = len(urls) - len(urls) % ranks
         own = [(url, 0, 1) for url in urls[rank:whole:ranks]]
         mine = (own + [(url, rank, ranks) for url in urls[whole:]])[worker::workers]
         for at, shard in enumerate(self.read([url for url, _, _ in mine], self.job)):
-            yield from _itertools.islice(shard, mine[at][1], None, mine[at][2])
+            _, first, stride = mine[at]
+            yield from _itertools.islice(shard, first, None, stride)
 
     def _prepared(self, samples: _Iterable[dict[str, _Any]]) -> _Iterator[_Any]:
         job = self.job
@@ -223,7 +227,8 @@ class _ShardSamples(_torch.utils.data.IterableDataset):
         job = self.job
         seed, rank, _, can_talk = self.place.tolist()
         info = _torch.utils.data.get_worker_info()
-        worker, workers = (info.id, info.num_workers) if info else (0, 1)
+        worker = info.id if info else 0
+        workers = info.num_workers if info else 1
         if info and not self.has_started:
             self.has_started = True
             _fsspec_asyn.reset_lock()  # older releases would wait for the event loop of the parent
@@ -236,7 +241,7 @@ class _ShardSamples(_torch.utils.data.IterableDataset):
         return samples if job.batching == "loader" else map(self.collate, _shard_lists(samples, job.batch_size))
 
     def collate(self, samples: list[_Any]) -> _Any:
-        can_talk = self.place.tolist()[3]
+        *_, can_talk = self.place.tolist()
         return _shard_pack(self.job.collate, samples) if can_talk else self.job.collate(samples)
 
 
@@ -249,7 +254,8 @@ class _ShardLoader:
         self.epoch = 0
         self.samples = _ShardSamples(job)
         self.groups: dict[_Any, _Any] = {}
-        self.loader = (_wds.WebLoader if job.batching == "webloader" else _torch.utils.data.DataLoader)(
+        kind = _wds.WebLoader if job.batching == "webloader" else _torch.utils.data.DataLoader
+        self.loader = kind(
             self.samples,
             batch_size=job.batch_size if job.batching == "loader" else None,
             collate_fn=self.samples.collate if job.batching == "loader" else _shard_same,
@@ -286,7 +292,7 @@ class _ShardLoader:
             collator.check(batch.get("__key__", "?")[0], batch.keys())
             yield batch
         if can_talk and collator.first:
-            firsts: list[_Any] = [None] * _dist.get_world_size()
+            firsts: list[_Any] = [None for _ in range(_dist.get_world_size())]
             _dist.all_gather_object(firsts, collator.first, self._group())
             for key, names in firsts:
                 collator.check(key, names)

@@ -52,7 +52,8 @@ def _shard_marked(samples: _Iterable[_Any]) -> _Iterator[tuple[_Any, bool]]:
 def _shard_pack(collate: _Any, marked: list[tuple[_Any, bool]]) -> tuple[_Any, bytes]:
     """A batch, or else a worker's last samples, which stay apart so that they can make one batch or two."""
     samples = [sample for sample, _ in marked]
-    if marked[-1][1]:
+    _, is_at_end = marked[-1]
+    if is_at_end:
         return None, _pickle.dumps(samples)  # as it is, each tensor would take a file descriptor
     return collate(samples), b""
 

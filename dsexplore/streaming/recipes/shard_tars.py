@@ -13,7 +13,9 @@ import fsspec as _fsspec
 import webdataset as _wds
 
 # The tar header of a file with a short name, of a folder or of PAX records: its size, checksum and type.
-_SHARD_HEADER = _re.compile(rb"(?!__).{124}([0-7]{11})\0.{12}([0-7]{6})\0 ([05x]).{188}\0.{166}", _re.DOTALL)
+_SHARD_HEADER = _re.compile(
+    rb"(?!__).{124}(?P<size>[0-7]{11})\0.{12}(?P<sum>[0-7]{6})\0 (?P<type>[05x]).{188}\0.{166}", _re.DOTALL
+)
 _SHARD_STRAY = _re.compile(r"(^|/)\.(_[^/]*|DS_Store)$")  # what macOS adds to an archive
 
 
@@ -50,16 +52,16 @@ def _shard_members(stream: _Any, name: str) -> _Iterator[dict[str, _Any]]:
     taken = stream.read(512)
     while (header := _SHARD_HEADER.match(taken)) or taken == bytes(512):
         if header:
-            size = 0 if header[3] == b"5" else int(header[1], 8)
-            if int(header[2], 8) != sum(taken) - sum(taken[148:156]) + 256:
+            size = 0 if header["type"] == b"5" else int(header["size"], 8)
+            if int(header["sum"], 8) != sum(taken) - sum(taken[148:156]) + 256:
                 break
             body = stream.read(size)
             padding = stream.read(-size % 512)
             is_cut = len(body) + len(padding) < size + -size % 512
-            if is_cut or (header[3] == b"x" and _re.search(rb" (path=|size=|GNU\.)", body)):
+            if is_cut or (header["type"] == b"x" and _re.search(rb" (path=|size=|GNU\.)", body)):
                 taken += body + padding
                 break
-            if header[3] == b"0":
+            if header["type"] == b"0":
                 yield {"fname": _os.fsdecode(taken[:100].partition(b"\0")[0]), "data": body, "__url__": name}
         if not (taken := stream.read(512)):
             return

@@ -1,0 +1,154 @@
+"""The use of the cores, noted as a loader runs."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import psutil
+
+from dsexplore.measure.allowance import core_count
+
+SPIN_SECONDS = 0.15  # a new thread of OpenBLAS spins for about 0.1 s before it sleeps, even if it never gets work
+RECEIVING_SHARE = 0.7  # of its wait, that the loop's thread works if it is what holds the batches up
+OWN_THREAD = "/proc/thread-self/schedstat"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Seconds a batch, after start-up. A delay is time that a thread spent in line for a core; only Linux tells it."""
+
+    cores: int
+    batch_seconds: float
+    wait_seconds: float
+    wait_cpu_seconds: float  # of the loop's own thread, while it waits for a batch
+    wait_delay_seconds: float
+    worker_cpu_seconds: float
+    worker_delay_seconds: float
+    pool_cpu_seconds: float  # the part of the workers' that is neither their main threads' nor a new thread's spin
+
+    @property
+    def busy_threads(self) -> float:
+        """How many threads of the workers run or want to, on average."""
+        return (self.worker_cpu_seconds + self.worker_delay_seconds) / self.batch_seconds
+
+    @property
+    def is_receiving(self) -> bool:
+        """Whether the loop's thread works through most of its wait."""
+        return self.wait_cpu_seconds >= RECEIVING_SHARE * (self.wait_seconds - self.wait_delay_seconds)
+
+    def making_seconds(self, workers: int) -> float:
+        """The least that one batch costs the process that makes it."""
+        if not workers:
+            return max(self.wait_cpu_seconds, self.wait_seconds - self.wait_delay_seconds)
+        return max(self.worker_cpu_seconds, workers * self.wait_seconds - self.worker_delay_seconds)
+
+
+class _Seconds(NamedTuple):
+    """On the wall clock, on a core, and in line for one."""
+
+    wall: float = 0
+    cpu: float = 0
+    delay: float = 0
+
+    def plus(self, other: "_Seconds") -> "_Seconds":
+        return _Seconds(self.wall + other.wall, self.cpu + other.cpu, self.delay + other.delay)
+
+    def since(self, other: "_Seconds") -> "_Seconds":
+        return _Seconds(self.wall - other.wall, self.cpu - other.cpu, self.delay - other.delay)
+
+
+class _Thread(NamedTuple):
+    """The main thread of a process has that process's id."""
+
+    pid: int
+    id: int
+
+
+class _Mark(NamedTuple):
+    batches: int
+    at_seconds: float
+    waited: _Seconds
+    threads: dict[_Thread, _Seconds]
+
+
+def _scheduled(path: str) -> _Seconds:
+    with open(path, "rb", buffering=0) as file:
+        cpu_ns, delay_ns, _ = file.read(100).split()
+    return _Seconds(cpu=int(cpu_ns) / 1e9, delay=int(delay_ns) / 1e9)
+
+
+def _share_after_spin(before: _Seconds, after: _Seconds) -> float:
+    """Of a thread's busy seconds between two readings."""
+    start = before.cpu + before.delay
+    end = after.cpu + after.delay
+    working = end - max(start, SPIN_SECONDS)
+    return working / (end - start) if working > 0 else 0.0
+
+
+class CoreLog:
+    """Call `begin` and `end` round each wait, and `mark` now and then while the workers live."""
+
+    def __init__(self) -> None:
+        self._has_proc = not os.environ.get("DSEXPLORE_PORTABLE") and os.path.exists(OWN_THREAD)
+        self._began = _Seconds()
+        self._waited = _Seconds()
+        self._first: _Mark | None = None
+        self._last: _Mark | None = None
+
+    def _now(self) -> _Seconds:
+        delay = _scheduled(OWN_THREAD).delay if self._has_proc else 0.0
+        return _Seconds(time.perf_counter(), time.thread_time(), delay)
+
+    def begin(self) -> None:
+        self._began = self._now()
+
+    def end(self) -> float:
+        """The seconds since `begin`."""
+        wait = self._now().since(self._began)
+        self._waited = self._waited.plus(wait)
+        return wait.wall
+
+    def mark(self, batches: int, pids: list[int]) -> None:
+        threads = {}
+        for pid in pids:
+            with suppress(OSError, psutil.Error):
+                if self._has_proc:
+                    for task in os.listdir(f"/proc/{pid}/task"):
+                        threads[_Thread(pid, int(task))] = _scheduled(f"/proc/{pid}/task/{task}/schedstat")
+                else:
+                    times = psutil.Process(pid).cpu_times()
+                    threads[_Thread(pid, pid)] = _Seconds(cpu=times.user + times.system)
+        mark = _Mark(batches, time.perf_counter(), self._waited, threads)
+        if self._first is None:
+            self._first = mark
+        else:
+            self._last = mark
+
+    def usage(self) -> Usage | None:
+        """Between the first mark and the last."""
+        first = self._first
+        last = self._last
+        if first is None or last is None:
+            return None
+        workers = _Seconds()
+        pool_cpu = 0.0
+        for thread, after in last.threads.items():
+            before = first.threads.get(thread, _Seconds())
+            spent = after.since(before)
+            workers = workers.plus(spent)
+            if thread.id != thread.pid:
+                pool_cpu += spent.cpu * _share_after_spin(before, after)
+        waited = last.waited.since(first.waited)
+        batches = last.batches - first.batches
+        return Usage(
+            cores=core_count(),
+            batch_seconds=(last.at_seconds - first.at_seconds) / batches,
+            wait_seconds=waited.wall / batches,
+            wait_cpu_seconds=waited.cpu / batches,
+            wait_delay_seconds=waited.delay / batches,
+            worker_cpu_seconds=workers.cpu / batches,
+            worker_delay_seconds=workers.delay / batches,
+            pool_cpu_seconds=pool_cpu / batches,
+        )

@@ -1,0 +1,44 @@
+"""What `dx.tune_webdataset` returns."""
+
+from dataclasses import dataclass
+
+from dsexplore.loader.tuning.workers import WorkerTuning
+from dsexplore.report.exports.rendering import comment
+from dsexplore.report.results import EXPORT, Step
+from dsexplore.search.result import Trial, as_arguments
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class ShardTuning(WorkerTuning):
+    """The user has no loader yet, so there is always code, and the baseline is no settings of theirs."""
+
+    @property
+    def verdict(self) -> str:
+        best = self.best
+        if not best.ok:
+            return super().verdict
+        if not self.edit:
+            speed = f"The starting settings are the best tried: {self._figures(best)}."
+        elif self.baseline.ok:
+            gain = best.rows_per_second / self.baseline.rows_per_second
+            speed = f"{self.edit} is {gain:.1f}× as fast as the starting settings: {self._figures(best)}."
+        else:
+            speed = super().verdict
+        return f"{speed} Batches are {best.extras['mixing']:.0%} mixed."
+
+    def to_code(self, trial: int | None = None) -> str:
+        if trial is None and self.best.ok:
+            return comment(f"{self.verdict} {self._sameness(self.best)}") + self.best.code
+        return super().to_code(trial)
+
+    def _sameness(self, trial: Trial) -> str:
+        if covered := self.comparisons.get(as_arguments(trial.settings)):
+            return f"It gave the same samples as webdataset: {covered}."
+        return "Its samples were not compared with webdataset's."
+
+    def _label(self, trial: Trial) -> str:
+        return as_arguments(self._changes(trial)) or "starting settings"
+
+    def _next_steps(self, name: str) -> list[Step]:
+        export = Step(f"Get make_loader() in a new cell ({name}.to_code() gives it as text):", EXPORT)
+        return [export] if self.best.ok else super()._next_steps(name)

@@ -1,0 +1,22 @@
+"""A profile, built again from what `to_dict()` gave."""
+
+import pandas as pd
+
+import dsexplore as dx
+from dsexplore.loader.profiling.cores import Usage
+from dsexplore.loader.profiling.growth import Settling
+from dsexplore.loader.profiling.hotspots import Breakdown
+from dsexplore.report.findings import Finding
+
+
+def from_plain_fields(saved):
+    numbers = ("available_bytes", "queued_batches", "epoch_batches", "has_step", "workers", "shards")
+    return dx.LoaderProfile(
+        batches=pd.DataFrame(saved["batches"]),
+        notes=tuple(Finding.of(**each) for each in saved["notes"]),
+        causes=tuple(Finding.of(**each) for each in saved["causes"]),
+        usage=Usage(**saved["usage"]),
+        settling=Settling(**saved["settling"]),
+        breakdown=Breakdown(pd.DataFrame(saved["breakdown"]["hotspots"]), saved["breakdown"]["stages"]),
+        **{name: saved[name] for name in numbers},
+    )
