@@ -33,7 +33,7 @@ test-install: $(VENV)/.dev programs
 	$(BIN)/pytest tests/install/test_install.py --numprocesses 2 $(PYTEST_FLAGS)
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m tests.fuzz.walks && $(BIN)/python -m tests.fuzz.run 200
+	$(BIN)/python -m tests.fuzz.walks && $(BIN)/python -m tests.fuzz.run 200 && $(BIN)/python -m tests.fuzz.agreement
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

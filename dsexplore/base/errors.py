@@ -5,6 +5,7 @@ from typing import Any
 from dsexplore.base import codes
 from dsexplore.base.secrets import has_secret, redact, redact_nested, redact_sources
 
+USUAL_FIX = "Copy it again."  # for damage that knows no better one. A check may then say where from.
 LINE_CHARACTERS = 300
 REDACTED_CHARACTERS = 4000  # a line is cut after its secrets are hidden, as half of one may not be recognised
 
@@ -31,7 +32,7 @@ class DamagedFileError(SourceError):
         self,
         path: str,
         problem: str,
-        fix: str = "Copy it again.",
+        fix: str = USUAL_FIX,
         code: codes.Code = codes.CORRUPT,
         offset: int | None = None,
     ) -> None:

@@ -189,6 +189,8 @@ def cache(folder: Folder = None, *, rows: int = 300, seed: int = 0) -> str:
     """A `cache_dir` as `load_dataset("demo/landscapes")` would leave it, with several shards in its train split."""
     import datasets
 
+    from dsexplore.builds.tuning._internals import no_lock_beside_the_source
+
     class Landscapes(datasets.GeneratorBasedBuilder):
         DEFAULT_WRITER_BATCH_SIZE = 20
 
@@ -206,7 +208,7 @@ def cache(folder: Folder = None, *, rows: int = 300, seed: int = 0) -> str:
                 yield index, {"image": {"bytes": _jpeg(image), "path": None}, "scene": label}
 
     path = _fresh(folder, "cache")
-    with _quiet_datasets():
+    with _quiet_datasets(), no_lock_beside_the_source():
         builder = Landscapes(str(path), "landscapes", hash="5ca1ab1e", repo_id="demo/landscapes")
         builder.download_and_prepare(max_shard_size=600 * rows)
     return str(path)

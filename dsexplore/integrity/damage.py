@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dsexplore.base import codes
 from dsexplore.base.codes import Severity
-from dsexplore.base.errors import DamagedFileError, DsexploreError
+from dsexplore.base.errors import USUAL_FIX, DamagedFileError, DsexploreError
 from dsexplore.base.units import counted
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import FileReader
@@ -17,7 +17,6 @@ from dsexplore.integrity.files import Examined, Task, examine
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
-USUAL_FIX = DamagedFileError("", "").fix  # of an error that knows no better one
 # With these, the rows may all be there.
 NOT_DAMAGE = {
     codes.NOT_CHECKED,

@@ -141,18 +141,18 @@ def _reading(shard: Examined, reader: type[FileReader], options: ReadOptions) ->
 
 def _json_form(reader: JsonReader) -> str:
     if not reader.is_document:
-        return reader._form
+        return reader.form
     if reader.options.key not in (None, "/"):
         return "key"
-    is_one_row = len(reader._listed) == 1 and reader._listed[0] is reader._document
+    is_one_row = len(reader.listed) == 1 and reader.listed[0] is reader.document
     return "values" if is_one_row else "columns"
 
 
 def _csv_reading(reader: csv.CsvReader) -> Reading:
-    table = reader._table
+    table = reader.table
     return {
         "encoding": reader.options.codec,
-        "dialect": reader._dialect[1],
+        "dialect": reader.dialect[1],
         "skipped_lines": table.first.line,
         "header": table.header,
         "columns": [(column.key, column.type) for column in table.columns],
@@ -170,7 +170,7 @@ def _unparsed(scanned: Scanned | None, paths: set[str]) -> int:
     """How many lines of these files are no rows."""
     if scanned is None:
         return 0
-    places = (scanned.locate(split, row) for split in scanned.tallies for row in scanned.unparsed(split))
+    places = (scanned.locate(split, row) for split in scanned.split_counts for row in scanned.unparsed(split))
     return sum(piece.shard.path in paths for piece, _ in places)
 
 

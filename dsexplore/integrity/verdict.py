@@ -59,7 +59,7 @@ def _deep_coverage(has_manifest: bool, scanned: Scanned) -> str:
     else:
         checked = ["every byte", "every row of the whole files, decoded"]
         unchecked.append(f"changed values that still decode, which only {option('manifest')} finds")
-    if len(scanned.tallies) > 1:
+    if len(scanned.split_counts) > 1:
         checked.append("duplicates across the splits")
     sentences = [f"Checked: {'; '.join(checked)}.", f"Not checked: {'; '.join(unchecked)}."]
     if scanned.uncounted:
@@ -194,6 +194,7 @@ def _row_table(scanned: Scanned | None) -> Table | None:
     if scanned is None or len(scanned.errors) < 2:
         return None
     lines = [
-        [name or "all", f"{tally.rows:,}", f"{len(scanned.errors[name]):,}"] for name, tally in scanned.tallies.items()
+        [name or "all", f"{row_counts.rows:,}", f"{len(scanned.errors[name]):,}"]
+        for name, row_counts in scanned.split_counts.items()
     ]
     return Table("Each split", ["split", "rows", "with an error"], lines, open=True)

@@ -21,7 +21,7 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import psutil
 
@@ -125,21 +125,6 @@ def last_note(folder: Path) -> object:
     """Of all processes of the run in this folder. None without any."""
     _, value = max(last_posts(folder, "note").values(), key=lambda post: post[0], default=(0, None))
     return value
-
-
-@functools.cache
-def _channel(folder: Path, topic: str) -> Channel[Any]:
-    return Channel(folder, topic)
-
-
-def leave(folder: Path, topic: str, value: object) -> None:
-    """`Channel.send`, for a caller that keeps no channel."""
-    _channel(folder, topic).send(value)
-
-
-def left(folder: Path, topic: str) -> list[Any]:
-    """`Channel.received`, for a caller that keeps no channel."""
-    return _channel(folder, topic).received()
 
 
 def main() -> None:

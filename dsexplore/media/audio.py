@@ -57,7 +57,9 @@ def open_container(opener: Opener) -> Iterator[Container]:
     import av
 
     options = {"format_whitelist": CONTAINERS}
-    with opener() as stream, av.open(stream, "r", container_options=options, metadata_errors="replace") as container:
+    # Tags are often not UTF-8. PyAV raises on those unless told otherwise, up to version 19, which has no such option.
+    lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
+    with opener() as stream, av.open(stream, "r", container_options=options, **lenient) as container:
         if not container.streams.audio:
             raise NoAudioError("it has no sound track")
         yield container
@@ -89,7 +91,7 @@ def probe(opener: Opener, exact: bool = False) -> AudioInfo:
     """What a container holds. Headers can overstate the length a little; `exact` counts decoded samples."""
     with open_container(opener) as container:
         stream = container.streams.audio[0]
-        rate = stream.rate
+        rate = stream.codec_context.rate
         if exact and not codec_of(stream).startswith("pcm"):
             seconds = sum(frame.samples for frame in container.decode(stream)) / rate
         elif stream.duration:
@@ -98,15 +100,17 @@ def probe(opener: Opener, exact: bool = False) -> AudioInfo:
             seconds = container.duration / 1e6
         else:
             seconds = float(sum(packet.duration or 0 for packet in container.demux(stream)) * stream.time_base)
-        return AudioInfo(_codec_name(stream), len(container.streams.audio), rate, stream.channels, seconds)
+        return AudioInfo(
+            _codec_name(stream), len(container.streams.audio), rate, stream.codec_context.channels, seconds
+        )
 
 
 def verify(opener: Opener) -> AudioInfo:
     """What a container holds, by decoding all of its first stream."""
     with open_container(opener) as container:
         stream = container.streams.audio[0]
-        rate = stream.rate
-        channels = stream.channels
+        rate = stream.codec_context.rate
+        channels = stream.codec_context.channels
         samples = 0
         is_finite = True
         for frame in container.decode(stream):
@@ -146,14 +150,14 @@ def decode_start(opener: Opener, seconds: float) -> tuple[Samples, int]:
     """The first seconds of the first stream, and its sample rate."""
     with open_container(opener) as container:
         stream = container.streams.audio[0]
-        blocks = [np.zeros((0, stream.channels), np.float32)]
-        left = round(seconds * stream.rate)
+        blocks = [np.zeros((0, stream.codec_context.channels), np.float32)]
+        left = round(seconds * stream.codec_context.rate)
         for frame in container.decode(stream):
             blocks.append(np.stack(frame_channels(frame), axis=1)[:left])
             left -= len(blocks[-1])
             if not left:
                 break
-        return np.concatenate(blocks), stream.rate
+        return np.concatenate(blocks), stream.codec_context.rate
 
 
 def to_int16(samples: Samples) -> NDArray[np.int16]:

@@ -24,6 +24,11 @@ SHORT_SECONDS = 30  # up to here, decoding from zero is quick enough even for th
 UNNAMED = {"", "soundhandler", "sound media handler", "core media audio", "apple sound media handler", "stereo"}
 
 
+def _readable(tag: str) -> str:
+    """PyAV 19 keeps the bytes that are not UTF-8 as lone surrogates, which no widget or file can take."""
+    return tag.encode(errors="surrogateescape").decode(errors="replace")
+
+
 class EncodedSource(Source):
     """With `exact` off, it seeks in every format: sample positions hold, but lossy values may differ a little."""
 
@@ -73,7 +78,7 @@ class EncodedSource(Source):
                 stored = stem_names.in_mp4(stream)
             if len(stored) in (len(streams) - 1, len(streams)):
                 return ["mixture", *stored][-len(streams) :]
-        tags = [{key.lower(): value for key, value in stream.metadata.items()} for stream in streams]
+        tags = [{key.lower(): _readable(value) for key, value in stream.metadata.items()} for stream in streams]
         for key in ("title", "name", "handler_name"):
             titles = [each.get(key, "") for each in tags]
             if len(set(titles)) == len(titles) and not UNNAMED.intersection(title.lower() for title in titles):

@@ -68,7 +68,7 @@ class Panel(Widget):
             raise OptionError(f"The finding {finding.code} has no row{'' if row is None else f' {row}'} to open.")
         piece, at = self._scanned.locate(finding.split, row)
         self._values: list[tuple[Column, Value]] = []
-        if row in self._scanned.tallies[finding.split].crashed:
+        if row in self._scanned.split_counts[finding.split].crashed:
             values = [{"name": "not shown", "kind": "error", "text": "Decoding this row here would end the kernel."}]
         else:
             stored = next(piece.shard.rows(at, at + 1, preview=True))
@@ -77,7 +77,7 @@ class Panel(Widget):
             self._values = [(each, stored.get(each.key)) for each in columns]
             values = cells.details(stored, columns)
         title = f"Row {row:,}"
-        if len(self._scanned.tallies) > 1:
+        if len(self._scanned.split_counts) > 1:
             title += f" of {finding.split}"
         shard = os.path.basename(piece.shard.path)
         self.detail = {

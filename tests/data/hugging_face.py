@@ -35,5 +35,3 @@ def snapshot(folder):
         dataset.to_parquet(files / f"{split}-00000-of-00001.parquet")
     (files.parent / "README.md").write_text("pets")
     return folder
-
-

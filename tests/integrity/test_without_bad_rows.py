@@ -203,7 +203,7 @@ def test_json_of_mixed_types(tmp_path):
 
 
 def test_many_scattered_nulls_are_all_counted(tmp_path):
-    """More runs of rows than a tally once kept."""
+    """Many separate runs of bad rows."""
     texts = [None if at % 12 == 5 else "t" for at in range(264_000)]
     pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet")
     report = dx.check(tmp_path, deep=True)

@@ -259,3 +259,21 @@ def test_no_system_ffmpeg_and_no_librosa_for_sound_and_waveforms():
         player = dx.play(dx.demo.stem_file(seconds=2))
         print(len(player.window(0)[0]), len(player.levels), "librosa" in sys.modules)"""
     assert run_python(code) == "5 5 False"
+
+
+@stack
+@pytest.mark.parametrize("name", ["song.wav", "song.stem.mp4"])
+def test_tags_that_are_not_utf_8(name, tmp_path):
+    path = tmp_path / name
+    if name.endswith(".wav"):
+        with soundfile.SoundFile(path, "w", RATE, 2) as file:
+            file.title = "cafX"
+            file.write(STEMS["bass"][:RATE])
+    else:
+        write_stem_file(path, {"cafX": STEMS["bass"][:RATE], "drums": STEMS["drums"][:RATE]}, RATE)
+    clean = dx.stems(path).read()
+    assert b"cafX" in path.read_bytes()
+    path.write_bytes(path.read_bytes().replace(b"cafX", "café".encode("latin-1")))
+    song = dx.stems(path)
+    assert np.array_equal(song.read(), clean) and dx.check(path, deep=True).ok
+    assert " ".join(song.names).encode()  # a lone surrogate could not be sent to a widget

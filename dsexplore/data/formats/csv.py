@@ -58,13 +58,13 @@ class CsvReader(TextReader[list[str]]):
         return len(whole) > 1 and len({len(cells) for cells in whole}) == 1
 
     @cached_property
-    def _dialect(self) -> Dialect:
+    def dialect(self) -> Dialect:
         with self._open(Mark()) as text:
             return dialect_of(text, self.options)
 
     def _split(self, text: Text) -> Iterator[tuple[int, list[str] | DamagedFileError]]:
         csv.field_size_limit(max(csv.field_size_limit(), FIELD_CHARACTERS))
-        parser = csv.reader(text, **self._dialect.settings)
+        parser = csv.reader(text, **self.dialect.settings)
         while True:
             line = text.line + 1
             try:
@@ -88,8 +88,8 @@ class CsvReader(TextReader[list[str]]):
         return DamagedFileError(self.file.path, problem, fix, codes.BAD_LINE)
 
     @cached_property
-    def _table(self) -> _Table:
-        start, settings = self._dialect
+    def table(self) -> _Table:
+        start, settings = self.dialect
         with self._open(start) as text:
             records = self._split(text)
             line, first = next(records, (0, []))
@@ -105,10 +105,10 @@ class CsvReader(TextReader[list[str]]):
         return _Table(start, None, columns, converters, decimal)
 
     def _first_mark(self) -> Mark:
-        return self._table.first
+        return self.table.first
 
     def _parse(self, record: list[str], line: int) -> Row:
-        table = self._table
+        table = self.table
         width = len(table.columns)
         if len(record) != width:
             record = self._fitted(record, width, line)
@@ -132,24 +132,24 @@ class CsvReader(TextReader[list[str]]):
         raise DamagedFileError(self.file.path, problem, f"{fix}.", codes.BAD_LINE)
 
     def columns(self) -> list[Column]:
-        return self._table.columns
+        return self.table.columns
 
     @property
     def plain_reading(self) -> list[str]:
         """Lines of Python that give `records` as the rows are counted here."""
-        start, settings = self._dialect
+        start, settings = self.dialect
         options = "".join(f", {name}={value!r}" for name, value in settings.items() if value and name != "strict")
         lines = f"itertools.islice(file, {start.line}, None)" if start.line else "file"
         code = [
             f'file = open(path, newline="", encoding={self.options.codec!r})',
             f'records = (cells for cells in csv.reader({lines}{options}) if cells == [""] or "".join(cells).strip())',
         ]
-        if self._table.header:
+        if self.table.header:
             code.append("header = next(records)")
         return code
 
     def verify(self, found: Structure, deep: bool) -> None:
-        found.schema = {each.key: "number" if each.type in NUMBERS else each.type for each in self._table.columns}
+        found.schema = {each.key: "number" if each.type in NUMBERS else each.type for each in self.table.columns}
         super().verify(found, deep)
 
 

@@ -118,7 +118,7 @@ class JsonReader(TextReader[Value]):
         return is_named("json", file, head) or (may_be_text(file) and bool(STARTS.match(opening_text(file, head))))
 
     @cached_property
-    def _form(self) -> Form:
+    def form(self) -> Form:
         with self._open(Mark()) as text:
             start = text.read(SCHEMA_CHARACTERS).lstrip(BLANK)
         if not start:
@@ -144,22 +144,22 @@ class JsonReader(TextReader[Value]):
             _, value = values.value()
             if values.peek() or not may_be_one:
                 return False
-        self._document = value
+        self.document = value
         return True
 
     @property
     def skipped_as(self) -> str:  # type: ignore[override]
-        return "json" if self._form == "lines" else "stream"
+        return "json" if self.form == "lines" else "stream"
 
     @property
     def is_document(self) -> bool:
         """Whether the file is one object, as settings and statistics are."""
-        return self._form == "document"
+        return self.form == "document"
 
     @cached_property
-    def _listed(self) -> list[Value]:
+    def listed(self) -> list[Value]:
         """The rows of a document."""
-        document = self._document
+        document = self.document
         key = self.options.key
         if key == "/":
             return [document]
@@ -177,18 +177,18 @@ class JsonReader(TextReader[Value]):
         return _by_row(fields) or [document]
 
     def _first_mark(self) -> Mark:
-        if self._form != "document" and self.options.key not in (None, "/"):
+        if self.form != "document" and self.options.key not in (None, "/"):
             raise OptionError(
                 f"{option('key')} picks a list in one JSON object, which {self.file.path} is not. Leave it out."
             )
         return Mark()
 
     def _split(self, text: Text) -> Iterator[tuple[int, Value]]:
-        if self._form == "lines":
+        if self.form == "lines":
             yield from ((text.line, line) for line in text if line.strip(BLANK))
-        elif self._form == "document":
-            yield from ((0, value) for value in self._listed)
-        elif self._form == "values":
+        elif self.form == "document":
+            yield from ((0, value) for value in self.listed)
+        elif self.form == "values":
             values = _Values(text)
             while values.peek():
                 yield values.value()
@@ -211,7 +211,7 @@ class JsonReader(TextReader[Value]):
 
     def _parse(self, record: Value, line: int) -> Row:
         may_be_deep = True
-        if self._form == "lines":
+        if self.form == "lines":
             may_be_deep = record.count("[") + record.count("{") > MAX_DEPTH
             try:
                 record = json.loads(record.lstrip("\ufeff").rstrip("\r\n"))
@@ -239,7 +239,7 @@ class JsonReader(TextReader[Value]):
         rows = []
         size = 0
         with suppress(DamagedFileError):  # damage is reported when the rows reach it
-            for _, line, record in islice(self._records(0), SCHEMA_ROWS):
+            for _, line, record in islice(self.records(0), SCHEMA_ROWS):
                 rows.append(self._row(record, line))
                 size += len(str(record))
                 if size > SCHEMA_CHARACTERS:

@@ -13,20 +13,20 @@ class DatasetReader(Reader):
     kind = "hf"
 
     def __init__(self, dataset: Dataset) -> None:
-        self._dataset = dataset.with_format("arrow")
+        self.dataset = dataset.with_format("arrow")
         self.size_bytes: int = dataset.data.table.get_total_buffer_size()
 
     def columns(self) -> list[Column]:
-        return columns_of_schema(self._dataset.data.schema, self._dataset.features.to_dict())
+        return columns_of_schema(self.dataset.data.schema, self.dataset.features.to_dict())
 
     def count(self, limit: int = NO_LIMIT) -> int:
-        return len(self._dataset)
+        return len(self.dataset)
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         stop = min(stop, self.count())
-        step = chunk_rows(self.size_bytes, self._dataset.data.num_rows)
+        step = chunk_rows(self.size_bytes, self.dataset.data.num_rows)
         for at in range(start, stop, step):
-            yield from rows_of_batch(self._dataset[at : min(stop, at + step)], preview)
+            yield from rows_of_batch(self.dataset[at : min(stop, at + step)], preview)
 
 
 class StreamReader(Reader):
@@ -38,14 +38,14 @@ class StreamReader(Reader):
 
     def __init__(self, dataset: Dataset) -> None:
         dataset = dataset.with_format(None)
-        self._dataset = dataset.decode(False) if dataset.features else dataset
-        self._randomness = OwnRandomness({"dataset": self._dataset})  # its `map` may draw
+        self.dataset = dataset.decode(False) if dataset.features else dataset
+        self._randomness = OwnRandomness({"dataset": self.dataset})  # its `map` may draw
 
     def columns(self) -> list[Column]:
-        return self.columns_of([] if self._dataset.features else list(self.rows(0, 1)))
+        return self.columns_of([] if self.dataset.features else list(self.rows(0, 1)))
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
-        if features := self._dataset.features:
+        if features := self.dataset.features:
             return columns_of_schema(features.arrow_schema, features.to_dict())
         return columns_in(rows)
 
@@ -53,4 +53,4 @@ class StreamReader(Reader):
         return sum(1 for _ in self.rows(0, limit))
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        return islice(self._randomness.iterate(self._dataset), start, stop)
+        return islice(self._randomness.iterate(self.dataset), start, stop)

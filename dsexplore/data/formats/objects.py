@@ -60,7 +60,7 @@ class ObjectReader(Reader):
     size_bytes: int | None = None
 
     def __init__(self, source: Dataset) -> None:
-        self._source = source
+        self.source = source
         self.description = type(source).__name__
 
     def columns(self) -> list[Column]:
@@ -70,7 +70,7 @@ class ObjectReader(Reader):
         return columns_in(rows)
 
     def count(self, limit: int = NO_LIMIT) -> int:
-        return len(self._source)
+        return len(self.source)
 
     def _failed(self, row: int, error: Exception) -> BadRow:
         problem = f"raised on row {row:,} ({one_line(error)})"
@@ -99,17 +99,17 @@ class IndexedReader(CodeReader):
             yield row
 
     def _sample(self, row: int) -> Sample:
-        return self._source[row]
+        return self.source[row]
 
 
 class ColumnsReader(IndexedReader):
     """A dict of columns of one length."""
 
     def count(self, limit: int = NO_LIMIT) -> int:
-        return len(next(iter(self._source.values())))
+        return len(next(iter(self.source.values())))
 
     def _sample(self, row: int) -> Sample:
-        return {name: getattr(column, "iloc", column)[row] for name, column in self._source.items()}
+        return {name: getattr(column, "iloc", column)[row] for name, column in self.source.items()}
 
 
 class IteratedReader(CodeReader):
@@ -120,7 +120,7 @@ class IteratedReader(CodeReader):
 
     def __init__(self, source: Dataset) -> None:
         super().__init__(source)
-        self._source = _Kept(source) if isinstance(source, Iterator) else source
+        self.source = _Kept(source) if isinstance(source, Iterator) else source
 
     def count(self, limit: int = NO_LIMIT) -> int:
         return sum(1 for _ in self.rows(0, limit))
@@ -128,7 +128,7 @@ class IteratedReader(CodeReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         at = 0
         try:
-            for sample in islice(self._randomness.iterate(gate.items(self._source)), stop):
+            for sample in islice(self._randomness.iterate(gate.items(self.source)), stop):
                 if at >= start:
                     yield as_row(sample)
                 at += 1
@@ -170,12 +170,12 @@ class FrameReader(ObjectReader):
         super().__init__(source)
         frame = source if source.ndim == 2 else source.to_frame("value" if source.name is None else source.name)
         is_plain = frame.index.names == [None] and frame.index.dtype.kind == "i"
-        self._source = frame if is_plain else frame.reset_index(allow_duplicates=True)
+        self.source = frame if is_plain else frame.reset_index(allow_duplicates=True)
         self.size_bytes = int(frame.memory_usage().sum())
 
     def columns(self) -> list[Column]:
-        names = [str(name) for name in self._source.columns]
-        return [Column(*each) for each in zip(names, unique_keys(names), map(str, self._source.dtypes), strict=True)]
+        names = [str(name) for name in self.source.columns]
+        return [Column(*each) for each in zip(names, unique_keys(names), map(str, self.source.dtypes), strict=True)]
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
         return self.columns()
@@ -184,7 +184,7 @@ class FrameReader(ObjectReader):
         keys = [column.key for column in self.columns()]
         stop = min(stop, self.count())
         for at in range(start, stop, CHUNK_ROWS):
-            chunk = self._source.iloc[at : min(stop, at + CHUNK_ROWS)]
+            chunk = self.source.iloc[at : min(stop, at + CHUNK_ROWS)]
             columns = [_with_nones(column) for _, column in chunk.items()]
             yield from (dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True))
 
@@ -199,13 +199,13 @@ def _with_nones(column: "pd.Series") -> list[Value]:
 class TableReader(ObjectReader):
     def __init__(self, source: Dataset) -> None:
         super().__init__(source)
-        self._source = source.to_arrow() if hasattr(source, "to_arrow") else source
-        self.size_bytes = self._source.nbytes
+        self.source = source.to_arrow() if hasattr(source, "to_arrow") else source
+        self.size_bytes = self.source.nbytes
 
     def columns(self) -> list[Column]:
         from dsexplore.data.formats.arrow_values import columns_of_schema
 
-        return columns_of_schema(self._source.schema)
+        return columns_of_schema(self.source.schema)
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
         return self.columns()
@@ -214,4 +214,4 @@ class TableReader(ObjectReader):
         from dsexplore.data.formats.arrow_values import rows_of_batch
 
         for at in range(start, min(stop, self.count()), CHUNK_ROWS):
-            yield from rows_of_batch(self._source.slice(at, min(CHUNK_ROWS, stop - at)), preview)
+            yield from rows_of_batch(self.source.slice(at, min(CHUNK_ROWS, stop - at)), preview)

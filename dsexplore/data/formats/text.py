@@ -144,7 +144,7 @@ class TextReader(FileReader, Generic[RecordT]):
         self._marks = self._marks or [self._first_mark()]
         return self._marks[bisect_right(self._marks, row, key=lambda mark: mark.row) - 1]
 
-    def _records(self, near: int) -> Generator[tuple[int, int, RecordT | DamagedFileError], None, None]:
+    def records(self, near: int) -> Generator[tuple[int, int, RecordT | DamagedFileError], None, None]:
         """The index, the line and the record of each row, from the last mark before the row `near`."""
         mark = self._mark_before(near)
         row = mark.row
@@ -166,7 +166,7 @@ class TextReader(FileReader, Generic[RecordT]):
         count = self._mark_before(limit).row
         if count >= limit:
             return count
-        for row, _, _ in self._records(limit):
+        for row, _, _ in self.records(limit):
             count = row + 1
             if count >= limit:
                 break
@@ -175,7 +175,7 @@ class TextReader(FileReader, Generic[RecordT]):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         if start >= stop:
             return
-        for at, line, record in self._records(start):
+        for at, line, record in self.records(start):
             if at >= start:
                 row = self._row(record, line)
                 yield LineRow(row, line) if preview and not isinstance(row, BadRow) else row
@@ -185,7 +185,7 @@ class TextReader(FileReader, Generic[RecordT]):
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         left = deque(wanted)
         while left:
-            with closing(self._records(left[0])) as records:
+            with closing(self.records(left[0])) as records:
                 for at, line, record in records:
                     if at == left[0]:
                         yield self._row(record, line)
@@ -197,7 +197,7 @@ class TextReader(FileReader, Generic[RecordT]):
 
     def verify(self, found: Structure, deep: bool) -> None:
         if deep:  # which goes on to parse every row, and names each bad one
-            for at, _, _ in self._records(0):
+            for at, _, _ in self.records(0):
                 found.rows = at + 1
             return
         for row in self.rows():

@@ -27,8 +27,8 @@ from dsexplore.data.measurements import Facts
 from dsexplore.data.shard import Shard
 from dsexplore.integrity.damage import NOT_DAMAGE
 from dsexplore.integrity.files import Examined, Task, examine, executor_of
-from dsexplore.integrity.rows.children import INTERRUPTED, Tallies, scan_in_children, scan_on_worker
-from dsexplore.integrity.rows.counts import Example, Tally
+from dsexplore.integrity.rows.children import INTERRUPTED, CountsBySplit, scan_in_children, scan_on_worker
+from dsexplore.integrity.rows.counts import Example, RowCounts
 from dsexplore.integrity.rows.scan import Inspect, Piece, decoded, scan
 from dsexplore.measure.allowance import available_bytes, core_count
 from dsexplore.media import audio, images
@@ -53,7 +53,7 @@ class Scanned:
     layout: Layout
     options: ReadOptions
     wholes: dict[str | None, list[Piece]] = field(default_factory=dict)  # a piece for each shard
-    tallies: Tallies = field(default_factory=dict)
+    split_counts: CountsBySplit = field(default_factory=dict)
     damage: list[DamagedFileError] = field(default_factory=list)  # of shards that are no files
     uncounted: int = 0  # shards
     has_damaged: bool = False  # whether any shard was left out
@@ -74,7 +74,7 @@ class Scanned:
     @property
     def rows(self) -> int:
         """How many were checked."""
-        return sum(tally.rows for tally in self.tallies.values())
+        return sum(row_counts.rows for row_counts in self.split_counts.values())
 
     def locate(self, split: str | None, row: int) -> tuple[Piece, int]:
         """The shard that holds a row, and the row's place in it."""
@@ -84,7 +84,7 @@ class Scanned:
 
     def unparsed(self, split: str | None) -> list[int]:
         """The rows that are lines of text which do not parse."""
-        faults = self.tallies[split].faults.items()
+        faults = self.split_counts[split].faults.items()
         return sorted(row for fault, rows in faults if fault.code in UNPARSED for row in rows.numbers())
 
     def expected(self, split: str | None) -> int | None:
@@ -94,7 +94,7 @@ class Scanned:
 
 
 class _Outcome(NamedTuple):
-    tallies: Tallies
+    split_counts: CountsBySplit
     failure: str = ""  # why they are not complete
 
 
@@ -125,8 +125,8 @@ def check_rows(
             outcome = _scan_on(executor_of(executor), wholes, seekable, bar.update)
         else:
             outcome = _scan_small(wholes, files) or _scan_on_cores(scanned, wholes, seekable, bar.update)
-    for split, tally in outcome.tallies.items():
-        scanned.tallies[split].merge(tally)
+    for split, row_counts in outcome.split_counts.items():
+        scanned.split_counts[split].merge(row_counts)
     scanned.failure = outcome.failure
     return scanned
 
@@ -137,7 +137,7 @@ def _add_split(
     """Number the rows of a split, shard by shard. Gives a piece for each shard that is to be scanned."""
     layout = scanned.layout
     scanned.wholes[split] = []
-    scanned.tallies[split] = Tally()
+    scanned.split_counts[split] = RowCounts()
     if not layout.by_split[split].parts:
         return []
     hints = _hints(layout.features(split))
@@ -177,9 +177,11 @@ def _is_clip(known: Examined) -> bool:
 def _add_damaged_clip(scanned: Scanned, piece: Piece, damage: DamagedFileError) -> None:
     path = piece.shard.path
     scanned.wholes[piece.split].append(piece)
-    tally = scanned.tallies[piece.split]
-    tally.fault(codes.UNDECODABLE, "audio", Example(piece.offset, os.path.basename(path), path, cause=damage.problem))
-    tally.rows += 1
+    row_counts = scanned.split_counts[piece.split]
+    row_counts.fault(
+        codes.UNDECODABLE, "audio", Example(piece.offset, os.path.basename(path), path, cause=damage.problem)
+    )
+    row_counts.rows += 1
 
 
 def _count(shard: Shard, known: Examined | None, is_whole: bool) -> int:
@@ -205,15 +207,15 @@ def _cut(wholes: list[Piece], seekable: set[Shard], size: Callable[[int], int]) 
 
 
 def _scan_here(pieces: Sequence[Piece], inspect: Inspect, advance: Advance) -> _Outcome:
-    tallies: Tallies = defaultdict(Tally)
+    split_counts: CountsBySplit = defaultdict(RowCounts)
     try:
         for piece in pieces:
-            for tally in scan(piece, piece.start, piece.stop, [0, 0, 0], inspect):
-                tallies[piece.split].merge(tally)
-                advance(tally.rows)
+            for row_counts in scan(piece, piece.start, piece.stop, [0, 0, 0], inspect):
+                split_counts[piece.split].merge(row_counts)
+                advance(row_counts.rows)
     except KeyboardInterrupt:
-        return _Outcome(tallies, INTERRUPTED)
-    return _Outcome(tallies)
+        return _Outcome(split_counts, INTERRUPTED)
+    return _Outcome(split_counts)
 
 
 def _scan_small(wholes: list[Piece], files: Mapping[str, Examined]) -> _Outcome | None:
@@ -263,8 +265,8 @@ def _scan_on_cores(scanned: Scanned, wholes: list[Piece], seekable: set[Shard], 
 
 def _scan_on(executor: Executor, wholes: list[Piece], seekable: set[Shard], advance: Advance) -> _Outcome:
     tasks = _pickled_tasks(wholes, seekable)
-    tallies: Tallies = defaultdict(Tally)
-    futures: list[Future[tuple[Tallies, str]]] = []
+    split_counts: CountsBySplit = defaultdict(RowCounts)
+    futures: list[Future[tuple[CountsBySplit, str]]] = []
     failure = ""
     call = uuid.uuid4().hex
     try:
@@ -276,14 +278,14 @@ def _scan_on(executor: Executor, wholes: list[Piece], seekable: set[Shard], adva
         for future in as_completed(futures):
             outcome = _outcome_of(future)
             failure = failure or outcome.failure
-            for split, tally in outcome.tallies.items():
-                tallies[split].merge(tally)
-                advance(tally.rows)
+            for split, row_counts in outcome.split_counts.items():
+                split_counts[split].merge(row_counts)
+                advance(row_counts.rows)
     except KeyboardInterrupt:
         failure = INTERRUPTED
         for future in futures:
             future.cancel()
-    return _Outcome(tallies, failure)
+    return _Outcome(split_counts, failure)
 
 
 def _pickled_tasks(wholes: list[Piece], seekable: set[Shard]) -> list[bytes]:
@@ -304,7 +306,7 @@ def _pickled_tasks(wholes: list[Piece], seekable: set[Shard]) -> list[bytes]:
         raise OptionError(message) from safe_cause(error)
 
 
-def _outcome_of(future: Future[tuple[Tallies, str]]) -> _Outcome:
+def _outcome_of(future: Future[tuple[CountsBySplit, str]]) -> _Outcome:
     try:
         return _Outcome(*future.result())
     except Exception as error:

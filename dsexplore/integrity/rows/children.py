@@ -1,6 +1,6 @@
 """Scans pieces in child processes, one a core. A child that dies names its row, and another goes on after it.
 
-A child hands in tallies on a channel, and says where it is on a board. Both are in its runner's scratch folder, which
+A child hands in counts on a channel, and says where it is on a board. Both are in its runner's scratch folder, which
 goes even if the kernel is killed. It creates files only there, so it cannot upset another's removal.
 """
 
@@ -20,7 +20,7 @@ import cloudpickle
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
-from dsexplore.integrity.rows.counts import Example, Tally
+from dsexplore.integrity.rows.counts import Example, RowCounts
 from dsexplore.integrity.rows.scan import ON_ROW, READING, Piece, file_of, key_hash, key_of, scan
 from dsexplore.measure.allowance import budget_bytes
 from dsexplore.measure.channel import Board, Channel, board_files, read_numbers
@@ -31,7 +31,7 @@ STALL_SECONDS = 120.0  # on one row; hours of audio decode in less
 MOST_CRASHES = 100  # of one child's successors; beyond that, the fault is not the rows'
 POLL_SECONDS = 0.1
 INTERRUPTED = "the check was interrupted"
-Tallies = dict[str | None, Tally]
+CountsBySplit = dict[str | None, RowCounts]
 PLACE_TOPIC = "place"
 STOP = "stop"  # a file that tells a child to begin no more spans
 FREE = "free"  # a folder with a file for each piece, which a child takes by deleting it
@@ -55,9 +55,9 @@ class _Place(NamedTuple):
     activity: int = READING
 
 
-def _tallies(folder: Path) -> Channel[tuple[str | None, Tally]]:
+def _split_counts(folder: Path) -> Channel[tuple[str | None, RowCounts]]:
     """Each with its split."""
-    return Channel(folder, "tally")
+    return Channel(folder, "counts")
 
 
 def _free_spans(pieces: list[Piece], free: Path) -> Iterator[_Span]:
@@ -75,7 +75,7 @@ def _work(payload: dict[str, Any], own: Path, free: Path, spans: list[_Span], di
     with suppress(OSError):  # relative paths start where the check was called
         os.chdir(directory)
     place: Any = Board(own, PLACE_TOPIC).numbers("q")
-    tallies = _tallies(own)
+    split_counts = _split_counts(own)
     last = None
     for turn, span in enumerate(chain(spans, _free_spans(pieces, free)), 1):
         piece = pieces[span.piece]
@@ -86,8 +86,8 @@ def _work(payload: dict[str, Any], own: Path, free: Path, spans: list[_Span], di
         place[0] = turn
         place[1] = span.piece
         last = piece.shard
-        for tally in scan(piece, span.start, span.stop, place[2:]):
-            tallies.send((piece.split, tally))
+        for row_counts in scan(piece, span.start, span.stop, place[2:]):
+            split_counts.send((piece.split, row_counts))
 
 
 class _Shift:
@@ -98,7 +98,7 @@ class _Shift:
         self._folder = runner.scratch
         self._pieces = pieces
         self._free = free
-        self._tallies = _tallies(self._folder)
+        self._split_counts = _split_counts(self._folder)
         self._last_seen: dict[int, _Place] = {}
         self._moved_at = time.monotonic()
         self._stalled: set[int] = set()
@@ -151,19 +151,19 @@ class _Shift:
 
     def _hand_in_crash(self, place: _Place, cause: str) -> None:
         piece = self._pieces[place.piece]
-        tally = Tally()
+        row_counts = RowCounts()
         number = piece.offset + place.row
         if place.activity != READING:
             key, path = name_of(piece, place.row)
             example = Example(number, key, path, 0, f"ended the process that decoded it ({cause})")
-            tally.fault(codes.UNDECODABLE, "", example)
+            row_counts.fault(codes.UNDECODABLE, "", example)
             if key is not None and piece.shard.reader.key_column:
-                tally.key_hashes.append(key_hash(key))
-            tally.rows = 1
-            tally.crashed = {number}
+                row_counts.key_hashes.append(key_hash(key))
+            row_counts.rows = 1
+            row_counts.crashed = {number}
         if place.activity != ON_ROW:
-            tally.stops.append(f"reading {piece.shard.path} from row {number:,} on ended its process ({cause})")
-        self._tallies.send((piece.split, tally))
+            row_counts.stops.append(f"reading {piece.shard.path} from row {number:,} on ended its process ({cause})")
+        self._split_counts.send((piece.split, row_counts))
 
     def end_if_stalled(self) -> None:
         places = self._places()
@@ -184,12 +184,12 @@ class _Shift:
         for pid in self._places():
             kill_tree(pid, has_group=False)
 
-    def collect(self, tallies: Tallies) -> int:
+    def collect(self, split_counts: CountsBySplit) -> int:
         """Merge what has been handed in, and say how many rows that was."""
         rows = 0
-        for split, tally in self._tallies.news(discard=True):
-            tallies[split].merge(tally)
-            rows += tally.rows
+        for split, row_counts in self._split_counts.news(discard=True):
+            split_counts[split].merge(row_counts)
+            rows += row_counts.rows
         return rows
 
 
@@ -218,9 +218,9 @@ def _new_shifts(pieces: Sequence[Piece], count: int, runners: ExitStack) -> Iter
 
 def scan_in_children(
     pieces: Sequence[Piece], count: int, advance: Callable[[int], object], directory: str
-) -> tuple[Tallies, str]:
-    """The tallies by split, and why they are not complete, if so."""
-    tallies: Tallies = defaultdict(Tally)
+) -> tuple[CountsBySplit, str]:
+    """The counts by split, and why they are not complete, if so."""
+    split_counts: CountsBySplit = defaultdict(RowCounts)
     budget = budget_bytes(None) // count
     shifts: list[_Shift] = []
     working = []
@@ -232,7 +232,7 @@ def scan_in_children(
                     shifts.append(shift)
                     working.append(pool.submit(shift.work, budget, directory))
                 while wait(working, POLL_SECONDS).not_done:
-                    advance(sum(shift.collect(tallies) for shift in shifts))
+                    advance(sum(shift.collect(split_counts) for shift in shifts))
                     for shift in shifts:
                         shift.end_if_stalled()
             except KeyboardInterrupt:
@@ -240,8 +240,8 @@ def scan_in_children(
             finally:
                 _stop(shifts)
         failures = [failure, *(each.result() for each in working)]
-        advance(sum(shift.collect(tallies) for shift in shifts))
-    return dict(tallies), next(filter(None, failures), "")
+        advance(sum(shift.collect(split_counts) for shift in shifts))
+    return dict(split_counts), next(filter(None, failures), "")
 
 
 def _stop(shifts: list[_Shift]) -> None:
@@ -251,6 +251,6 @@ def _stop(shifts: list[_Shift]) -> None:
         shift.end()
 
 
-def scan_on_worker(pieces: bytes, directory: str, _call: str) -> tuple[Tallies, str]:
+def scan_on_worker(pieces: bytes, directory: str, _call: str) -> tuple[CountsBySplit, str]:
     """On an executor, whose own workers a crash must not take either. `_call` keeps Dask from reusing a result."""
     return scan_in_children(cloudpickle.loads(pieces), 1, bool, directory)

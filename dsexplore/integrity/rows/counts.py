@@ -87,7 +87,7 @@ class Rows:
 
 
 @dataclass
-class Tally:
+class RowCounts:
     """The counts of one split, or of a part of it.
 
     `hashes` has pairs of a row and its digest, where there are other splits to compare with.
@@ -112,7 +112,7 @@ class Tally:
             rows.examples.append(example)
         return rows
 
-    def packed(self) -> "Tally":
+    def packed(self) -> "RowCounts":
         """Itself, at the end of a scan."""
         for rows in (*self.faults.values(), *self.traits.values()):
             rows.pack()
@@ -127,7 +127,7 @@ class Tally:
             rows = self.traits.setdefault(trait, Rows())
         return rows
 
-    def merge(self, other: "Tally") -> None:
+    def merge(self, other: "RowCounts") -> None:
         self.rows += other.rows
         self.hashes += other.hashes
         self.key_hashes += other.key_hashes

@@ -1,4 +1,4 @@
-"""From the tallies of the rows to findings. Many of one kind fold into a count with examples."""
+"""From the counts of the rows to findings. Many of one kind fold into a count with examples."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
@@ -15,7 +15,7 @@ from dsexplore.base.units import counted, listed
 from dsexplore.data.summary import share_text, trait_text
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.children import name_of
-from dsexplore.integrity.rows.counts import FOLD, OTHER, Example, Rows, Tally
+from dsexplore.integrity.rows.counts import FOLD, OTHER, Example, RowCounts, Rows
 from dsexplore.report.findings import Finding
 
 # A column is near-uniform if at most this share of it differs, or one row of so many.
@@ -74,21 +74,21 @@ class _Case:
 
 def row_findings(scanned: Scanned) -> list[Finding]:
     """The findings. It also fills `scanned.errors`."""
-    findings = [finding for split in scanned.tallies for finding in _of_split(scanned, split)]
+    findings = [finding for split in scanned.split_counts for finding in _of_split(scanned, split)]
     return sorted(findings, key=lambda each: (each.row is None, str(each.split), each.row or 0))
 
 
 def _of_split(scanned: Scanned, split: str | None) -> list[Finding]:
-    tally = scanned.tallies[split]
+    row_counts = scanned.split_counts[split]
     where = f" of {split}" if len(scanned.layout.by_split) > 1 else ""
     traits: Traits = defaultdict(dict)
-    for (name, column, value), rows in tally.traits.items():
+    for (name, column, value), rows in row_counts.traits.items():
         traits[name, column][value] = rows
-    cases = [*_faults(tally, traits), *_oddities(traits), *_overlaps(scanned, split)]
+    cases = [*_faults(row_counts, traits), *_oddities(traits), *_overlaps(scanned, split)]
     groups = defaultdict(list)
     for case in cases:
         groups[case.code, case.severity].append(case)
-    findings = [finding for group in groups.values() for finding in _folded(group, tally.rows, split, where)]
+    findings = [finding for group in groups.values() for finding in _folded(group, row_counts.rows, split, where)]
     errors: dict[int, str] = {}
     for (name, path), types in traits.items():
         if name == "type" and len(types) > 1:
@@ -110,8 +110,8 @@ def _count(values: RowsByValue) -> int:
     return sum(rows.count for rows in values.values())
 
 
-def _faults(tally: Tally, traits: Traits) -> Iterator[_Case]:
-    for fault, rows in tally.faults.items():
+def _faults(row_counts: RowCounts, traits: Traits) -> Iterator[_Case]:
+    for fault, rows in row_counts.faults.items():
         total = _count(traits.get(("kind", fault.column), {}))
         is_optional = fault.is_empty_text and rows.count > max(1, OPTIONAL * total)
         # The cause of a row that could not be read, which has a fix of its own, is said of its file.
@@ -190,10 +190,10 @@ def _odd_trait(name: str, value: Value, rows: Rows, usual: _Usual) -> _Case | No
 
 def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
     """The rows of a split that a split before it has too. The training split is the first."""
-    order = sorted(scanned.tallies, key=lambda name: name != "train")
+    order = sorted(scanned.split_counts, key=lambda name: name != "train")
     for other in order[: order.index(split)]:
-        own = _rows_and_digests(scanned.tallies[split])
-        theirs = _rows_and_digests(scanned.tallies[other])
+        own = _rows_and_digests(scanned.split_counts[split])
+        theirs = _rows_and_digests(scanned.split_counts[other])
         shared = own[np.isin(own[:, 1], theirs[:, 1])]
         examples = []
         for row, digest in shared[: FOLD if len(shared) <= FOLD else SHOWN].tolist():
@@ -206,8 +206,8 @@ def _overlaps(scanned: Scanned, split: str | None) -> Iterator[_Case]:
             yield _Case(codes.SPLIT_OVERLAP, shared[:, 0].tolist(), examples, "")
 
 
-def _rows_and_digests(tally: Tally) -> NDArray[np.int64]:
-    pairs = np.frombuffer(tally.hashes, np.int64).reshape(-1, 2)
+def _rows_and_digests(row_counts: RowCounts) -> NDArray[np.int64]:
+    pairs = np.frombuffer(row_counts.hashes, np.int64).reshape(-1, 2)
     return pairs[np.argsort(pairs[:, 0])]
 
 
@@ -273,15 +273,15 @@ def _type_change(path: str, types: RowsByValue, split: str | None, where: str) -
 
 
 def _unchecked(scanned: Scanned, split: str | None, where: str) -> Iterator[Finding]:
-    tally = scanned.tallies[split]
+    row_counts = scanned.split_counts[split]
     expected = scanned.expected(split)
     if expected is None:
         is_short = bool(scanned.failure)
-        rows = f"The rows after the first {tally.rows:,}"
+        rows = f"The rows after the first {row_counts.rows:,}"
     else:
-        is_short = tally.rows < expected
-        rows = f"{expected - tally.rows:,} of {counted(expected, 'row')}"
-    if is_short or tally.stops:
-        causes = listed((each.rstrip(".") for each in dict.fromkeys([*tally.stops, scanned.failure]) if each), 3)
+        is_short = row_counts.rows < expected
+        rows = f"{expected - row_counts.rows:,} of {counted(expected, 'row')}"
+    if is_short or row_counts.stops:
+        causes = listed((each.rstrip(".") for each in dict.fromkeys([*row_counts.stops, scanned.failure]) if each), 3)
         message = f"{rows}{where} were not checked: {causes or 'there are fewer than were counted'}."
         yield Finding.of(codes.NOT_CHECKED, message, "Run it again, once any cause is mended.", split=split)

@@ -108,8 +108,8 @@ def _fingerprints_in(scanned: Scanned, piece: Piece, wanted: dict[int, str]) -> 
     reader = shard.reader
     if reader.runs_user_code:
         for at, column in wanted.items():
-            path = listed_file(reader._source, at) if isinstance(reader, ObjectReader) else None
-            doubtful = scanned.tallies[piece.split].doubtful
+            path = listed_file(reader.source, at) if isinstance(reader, ObjectReader) else None
+            doubtful = scanned.split_counts[piece.split].doubtful
             fingerprint = Fingerprint(files=((column, path),)) if path else doubtful.get(piece.offset + at)
             if fingerprint is None:
                 raise Unidentified(f"row {at:,} of {shard.path} is known only by its number. {BY_NUMBER}")
@@ -151,7 +151,7 @@ def _as_pandas_reads(piece: Piece, at: int, row: BadRow) -> Row:
     """pandas fills a short line with nulls, and takes a repeated header for a row. Nothing loads bad JSON."""
     reader = piece.shard.reader
     if isinstance(reader, CsvReader):
-        cells = next(record for number, _, record in reader._records(at) if number == at)
+        cells = next(record for number, _, record in reader.records(at) if number == at)
         if isinstance(cells, list):
             keys = [column.key for column in reader.columns()]
             return {key: cell or None for key, cell in zip(keys, [*cells, *[""] * len(keys)], strict=False)}
@@ -189,10 +189,10 @@ def _identity(scanned: Scanned, found: list[_Found]) -> Identity:
 def _shared_keys(scanned: Scanned, found: list[_Found]) -> set[tuple[str | None, str]]:
     """The keys that a sound row has too, each with its split."""
     shared = set()
-    for split, tally in scanned.tallies.items():
+    for split, row_counts in scanned.split_counts.items():
         own = Counter(bad.fingerprint.key for bad in found if bad.split == split and bad.fingerprint.key)
         hashes = {key_hash(key): key for key in own}
-        every = np.frombuffer(tally.key_hashes, np.int64)
+        every = np.frombuffer(row_counts.key_hashes, np.int64)
         for digest, count in Counter(every[np.isin(every, list(hashes))].tolist()).items():
             if count > own[hashes[digest]]:
                 shared.add((split, hashes[digest]))
@@ -201,7 +201,7 @@ def _shared_keys(scanned: Scanned, found: list[_Found]) -> set[tuple[str | None,
 
 def _sound(scanned: Scanned, split: str | None) -> list[Fingerprint]:
     errors = scanned.errors[split]
-    return [fingerprint for row, fingerprint in sorted(scanned.tallies[split].sound.items()) if row not in errors]
+    return [fingerprint for row, fingerprint in sorted(scanned.split_counts[split].sound.items()) if row not in errors]
 
 
 def _name(split: str | None) -> str:
@@ -214,9 +214,9 @@ def _lines(digests: Iterable[str]) -> list[str]:
 
 
 def _in_common(scanned: Scanned) -> Settings:
-    known = sum(len(tally.sound) for tally in scanned.tallies.values())
+    known = sum(len(row_counts.sound) for row_counts in scanned.split_counts.values())
     readers = [piece.shard.reader for piece in scanned.pieces] if scanned.is_live else []
-    streams = [reader._dataset for reader in readers if isinstance(reader, StreamReader)]
+    streams = [reader.dataset for reader in readers if isinstance(reader, StreamReader)]
     return {
         "splits": [_name(split) for split, own in scanned.errors.items() if own],
         "mapped": any(map(_internals.changes_its_rows, streams)),
@@ -244,7 +244,10 @@ def _of_files(scanned: Scanned, found: list[_Found], shared: set[tuple[str | Non
         digest = _bad_file_digest(path.opener if isinstance(path, Link) else partial(open, path, "rb"))
         files.append((_absolute(path), digest, values))
     sound = (
-        path for split in scanned.tallies for fingerprint in _sound(scanned, split) for _, path in fingerprint.files
+        path
+        for split in scanned.split_counts
+        for fingerprint in _sound(scanned, split)
+        for _, path in fingerprint.files
     )
     return {
         "files": files,
@@ -265,7 +268,7 @@ def _of_samples(scanned: Scanned, found: list[_Found], repeating: set[str]) -> S
 
 
 def _of_contents(scanned: Scanned, found: list[_Found]) -> Settings:
-    sound = {split: _sound(scanned, split) for split in scanned.tallies}
+    sound = {split: _sound(scanned, split) for split in scanned.split_counts}
     columns = _columns(chain((bad.fingerprint for bad in found), *sound.values()))
     rows = _row_digests(bad.fingerprint for bad in found)
     values = _faulty_values(found)
@@ -306,6 +309,6 @@ def _sizes(scanned: Scanned, found: list[_Found]) -> dict[str, tuple[int, int]]:
     """For each split, the rows that a library loads of it, and how many of those are bad."""
     counts = Counter(bad.split for bad in found)
     return {
-        _name(split): (tally.rows - len(scanned.errors[split]) + counts[split], counts[split])
-        for split, tally in scanned.tallies.items()
+        _name(split): (row_counts.rows - len(scanned.errors[split]) + counts[split], counts[split])
+        for split, row_counts in scanned.split_counts.items()
     }

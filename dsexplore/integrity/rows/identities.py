@@ -38,9 +38,9 @@ def identity_of(reader: Reader) -> Identity | None:
     if reader.kind == "tar":
         return "samples"
     if isinstance(reader, ObjectReader) and reader.runs_user_code:
-        if is_instance(reader._source, "webdataset", "DataPipeline"):
+        if is_instance(reader.source, "webdataset", "DataPipeline"):
             return "samples"
-        return "files" if listed_file(reader._source, 0) else None
+        return "files" if listed_file(reader.source, 0) else None
     return "contents"
 
 

@@ -1,4 +1,4 @@
-"""Goes through some rows of a shard and tallies them. It is what the children of a deep check run."""
+"""Goes through some rows of a shard and counts what it finds. It is what the children of a deep check run."""
 
 import hashlib
 import time
@@ -16,7 +16,7 @@ from dsexplore.data.formats.folder import MetadataReader
 from dsexplore.data.formats.objects import ObjectReader
 from dsexplore.data.measurements import Facts, facts_of
 from dsexplore.data.shard import Shard
-from dsexplore.integrity.rows.counts import FOLD, Example, Rows, Tally
+from dsexplore.integrity.rows.counts import FOLD, Example, RowCounts, Rows
 from dsexplore.integrity.rows.digests import row_digest
 from dsexplore.integrity.rows.identities import Fingerprint, fingerprint_of, identity_of, listed_file
 from dsexplore.media.values import Unread
@@ -78,8 +78,8 @@ def file_of(row: Row, column: str, shard: Shard) -> str:
 
 def scan(
     piece: Piece, start: int, stop: int, place: MutableSequence[int], inspect: Inspect = decoded
-) -> Iterator[Tally]:
-    """A tally for every half second. `place` follows the first row that is in none yet, the row, and the activity."""
+) -> Iterator[RowCounts]:
+    """Counts for every half second. `place` follows the first uncounted row, the row, and the activity."""
     shard = piece.shard
     counter = _RowCounter(piece, inspect)
     due = time.monotonic() + BLOCK_SECONDS
@@ -97,13 +97,13 @@ def scan(
             place[ROW] = at + 1
             place[ACTIVITY] = between
             if time.monotonic() > due:
-                yield counter.tally.packed()
+                yield counter.row_counts.packed()
                 place[FIRST_UNCOUNTED] = at + 1
-                counter.tally = Tally()
+                counter.row_counts = RowCounts()
                 due = time.monotonic() + BLOCK_SECONDS
     except DsexploreError as error:
-        counter.tally.stops.append(str(error))
-    yield counter.tally.packed()
+        counter.row_counts.stops.append(str(error))
+    yield counter.row_counts.packed()
 
 
 def _activity_between_rows(reader: Reader) -> int:
@@ -113,10 +113,10 @@ def _activity_between_rows(reader: Reader) -> int:
 
 
 class _RowCounter:
-    """Adds the rows of one piece to `tally`, one after another."""
+    """Adds the rows of one piece to `row_counts`, one after another."""
 
     def __init__(self, piece: Piece, inspect: Inspect) -> None:
-        self.tally = Tally()
+        self.row_counts = RowCounts()
         self._piece = piece
         self._inspect = inspect
         self._hints: dict[str, str] = {}
@@ -152,14 +152,16 @@ class _RowCounter:
         if reader.kind in ("json", "object", "hf"):
             self._add_trait("fields", "", frozenset(row))
         self._remember(reader, is_whole, size_bytes)
-        self.tally.rows += 1
+        self.row_counts.rows += 1
 
     def _add_unread(self, number: int, row: BadRow) -> None:
         error = row.error
-        self.tally.fault(error.code, "", Example(number, None, error.path, 0, error.problem, error.fix, row.code_line))
+        self.row_counts.fault(
+            error.code, "", Example(number, None, error.path, 0, error.problem, error.fix, row.code_line)
+        )
         if row.is_last:
-            self.tally.stops.append(f"{error.path} is a stream, which cannot go on after row {number:,}")
-        self.tally.rows += 1
+            self.row_counts.stops.append(f"{error.path} is a stream, which cannot go on after row {number:,}")
+        self.row_counts.rows += 1
 
     def _example(self, column: str, cause: str) -> Example:
         row = self._row
@@ -169,9 +171,9 @@ class _RowCounter:
     def _add_fault(self, column: str, is_text: bool, code: codes.Code, cause: str) -> None:
         example = self._example(column, cause)
         if is_text:  # whose only fault is to be empty
-            self._doubts.append((column, self.tally.fault(codes.EMPTY_VALUE, column, example, is_empty_text=True)))
+            self._doubts.append((column, self.row_counts.fault(codes.EMPTY_VALUE, column, example, is_empty_text=True)))
         else:
-            self.tally.fault(code, column, example)
+            self.row_counts.fault(code, column, example)
             self._doubts.append((column, None))
 
     def _add_traits(self, column: str, value: Value, facts: Facts, reader: Reader) -> None:
@@ -191,7 +193,7 @@ class _RowCounter:
                 self._add_trait("type", path, json_type)
 
     def _add_trait(self, name: str, column: str, value: Hashable, cause: str = "") -> Rows:
-        rows = self.tally.trait(name, column, value)
+        rows = self.row_counts.trait(name, column, value)
         rows.add(self._number)
         if rows.count <= FOLD:
             rows.examples.append(self._example(column, cause))
@@ -201,9 +203,9 @@ class _RowCounter:
         """What finds the row again: in another split, under the same key, or in the user's own dataset."""
         number = self._number
         if self._piece.hashes and is_whole and (digest := row_digest(self._row, reader)) is not None:
-            self.tally.hashes.extend((number, digest))
+            self.row_counts.hashes.extend((number, digest))
         if reader.kind == "tar" or isinstance(reader, MetadataReader):
-            self.tally.key_hashes.append(key_hash(self._row["__key__"]))
+            self.row_counts.key_hashes.append(key_hash(self._row["__key__"]))
         if self._doubts and reader.runs_user_code and not reader.can_seek:
             self._remember_doubtful(reader)
         is_spread = number % (1 << max(0, number.bit_length() - SOUND_BITS)) == 0 and size_bytes <= SOUND_BYTES
@@ -212,17 +214,17 @@ class _RowCounter:
 
     def _remember_doubtful(self, reader: Reader) -> None:
         """The user's own stream may never give the same row again."""
-        most = max(COMMON_ROWS, COMMON_SHARE * self.tally.rows)
+        most = max(COMMON_ROWS, COMMON_SHARE * self.row_counts.rows)
         columns = [column for column, alike in self._doubts if alike is None or alike.count <= most]
         if columns and identity_of(reader) and (found := fingerprint_of(self._row, self._piece.shard, columns)):
-            self.tally.doubtful[self._number] = found
+            self.row_counts.doubtful[self._number] = found
 
     def _remember_sound(self, reader: Reader) -> None:
-        if isinstance(reader, ObjectReader) and (path := listed_file(reader._source, self._number)):
-            self.tally.sound[self._number] = Fingerprint(files=(("", path),))
+        if isinstance(reader, ObjectReader) and (path := listed_file(reader.source, self._number)):
+            self.row_counts.sound[self._number] = Fingerprint(files=(("", path),))
         elif identity_of(reader) in ("files", "contents") and (found := fingerprint_of(self._row, self._piece.shard)):
             files = tuple((name, str(path)) for name, path in found.files)
-            self.tally.sound[self._number] = found._replace(files=files)
+            self.row_counts.sound[self._number] = found._replace(files=files)
 
 
 def _types(value: Value, path: str) -> dict[tuple[str, str], None]:
