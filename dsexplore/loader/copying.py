@@ -7,7 +7,7 @@ import sys
 import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -19,8 +19,7 @@ from dsexplore.loader.structure import ORDERING, Part, sent_to_workers, torch_lo
 from dsexplore.measure.reach import walk
 from dsexplore.measure.runner import Runner, start_method
 from dsexplore.measure.stand_ins import handle_path
-
-Payload: TypeAlias = dict[str, Any]  # what a runner sends to each run
+from dsexplore.search.aliases import Payload
 
 IMPORT_SECONDS = 120  # libraries on a cold network disk can take a minute
 PRELOAD = ("dsexplore.loader.copying", "dsexplore.loader.fetching")

@@ -65,6 +65,10 @@ class Result(ABC):
         """The evidence as a matplotlib figure."""
         return None
 
+    def _shown_plot(self) -> "Plot | None":
+        """The figure in its HTML."""
+        return self.plot()
+
     def _table(self) -> Table | None:
         return None
 
@@ -104,7 +108,7 @@ class Result(ABC):
     def _html(self, standalone: bool) -> str:
         """Without `standalone`, the part that the live panel does not draw for itself."""
         plot = None
-        if figure := self.plot():
+        if figure := self._shown_plot():
             png, sizes = figure._repr_png_()
             plot = {"uri": "data:image/png;base64," + base64.b64encode(png).decode(), "width": sizes["width"]}
         name = name_of(self, "_" if standalone and in_ipython() else self.variable)

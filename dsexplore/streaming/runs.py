@@ -17,12 +17,12 @@ from typing import NamedTuple, TypeAlias
 
 from dsexplore.base.aliases import Collator, Loader, Sample, Value
 from dsexplore.base.extensions import PICKLES
-from dsexplore.loader.copying import Payload
 from dsexplore.loader.draws import Draws
 from dsexplore.loader.epochs import Shape, Stopwatch, Timing
 from dsexplore.measure.channel import Channel
 from dsexplore.measure.randomness import RandomGenerator, generators
 from dsexplore.measure.runner import start_method, trial_module
+from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import ABSENT, Batch, Column, Output, Pass
 from dsexplore.streaming.mixing import mixing_of
 from dsexplore.streaming.urls import StorageOptions

@@ -12,8 +12,7 @@ from dsexplore.base.aliases import Batch, Loader
 from dsexplore.base.errors import OptionError, one_line, safe_cause
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.loader.copying import set_workers, twin
-from dsexplore.loader.profiling.profiler import epoch_batches
-from dsexplore.loader.structure import parts, torch_loader
+from dsexplore.loader.structure import epoch_batches, parts, torch_loader
 from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.media.audio import to_wav
 from dsexplore.media.batches import Field, fields_of, sample_count, stated_rate

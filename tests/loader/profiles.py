@@ -3,8 +3,8 @@
 import pandas as pd
 
 import dsexplore as dx
+from dsexplore.loader.growth import Settling
 from dsexplore.loader.profiling.cores import Usage
-from dsexplore.loader.profiling.growth import Settling
 from dsexplore.loader.profiling.hotspots import Breakdown
 from dsexplore.report.findings import Finding
 

@@ -19,7 +19,7 @@ from dsexplore.loader.faults._internals import require_names
 from dsexplore.loader.faults.failures import Ending
 from dsexplore.loader.faults.order import Order
 from dsexplore.loader.faults.traces import Epoch, Run, Traces
-from dsexplore.loader.profiling.growth import leak_finding
+from dsexplore.loader.growth import leak_finding
 from dsexplore.loader.structure import parts, torch_loader
 from dsexplore.measure.allowance import available_bytes, budget_bytes
 from dsexplore.measure.runner import Outcome, Runner

@@ -7,7 +7,6 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 from torch.utils import data
@@ -20,13 +19,13 @@ from dsexplore.loader.faults._internals import WorkerInfo, leave_deaths_to_the_l
 from dsexplore.loader.faults.traces import Bundle, Epoch, Index, Run, Traces
 from dsexplore.loader.faults.watch import Watch
 from dsexplore.loader.fetching import WorkerStart
+from dsexplore.loader.growth import Settling, growth_per_batch
 from dsexplore.loader.probes import FilePositions, become_rank, start_epoch
-from dsexplore.loader.profiling.growth import Settling, growth_per_batch
-from dsexplore.loader.profiling.profiler import epoch_batches
-from dsexplore.loader.profiling.recording import MemoryLog
-from dsexplore.loader.structure import torch_loader
+from dsexplore.loader.recording import MemoryLog
+from dsexplore.loader.structure import epoch_batches, torch_loader
 from dsexplore.measure.payload import payload_bytes
 from dsexplore.measure.system import best_probe
+from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import fingerprint
 
 LABEL_NAMES = ("label", "labels", "cls", "class", "target", "targets", "y", "speaker.id")
@@ -39,7 +38,6 @@ LAST_SECONDS = 1  # to end the workers and report
 BUNDLE_ITEMS = 256
 BUNDLE_SECONDS = 0.1
 _KEPT: list[object] = []  # until the run is killed
-Payload = dict[str, Any]  # for `unpacked`
 
 
 def _identity(item: Sample) -> bytes:

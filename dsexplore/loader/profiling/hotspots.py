@@ -19,11 +19,12 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.secrets import redact
 from dsexplore.base.usercode import Line
 from dsexplore.loader import _internals
-from dsexplore.loader.copying import Payload, copy_runner, set_workers, unpacked
+from dsexplore.loader.copying import copy_runner, set_workers, unpacked
 from dsexplore.loader.profiling import stacks
 from dsexplore.loader.profiling.stacks import COLLATING, DECODING, HANDING_OVER, READING, Call, Function
 from dsexplore.loader.structure import torch_loader
 from dsexplore.measure.allowance import budget_bytes
+from dsexplore.search.aliases import Payload
 
 PLAIN_SECONDS = 1.5
 PROFILED_SECONDS = 1.0

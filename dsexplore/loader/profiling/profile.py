@@ -11,11 +11,11 @@ from dsexplore.base import codes
 from dsexplore.base.aliases import Loader
 from dsexplore.base.errors import NotCheckedError, OptionError, safe_cause
 from dsexplore.base.units import counted, format_bytes, format_seconds
+from dsexplore.loader.growth import NO_SETTLING, Growth, Settling, growth_per_batch, leak_finding
 from dsexplore.loader.profiling.cores import Usage
-from dsexplore.loader.profiling.growth import NO_SETTLING, Growth, Settling, growth_per_batch, leak_finding
 from dsexplore.loader.profiling.hotspots import Breakdown, break_down
-from dsexplore.loader.profiling.recording import MEMORY_COLUMNS
 from dsexplore.loader.profiling.stacks import HANDING_OVER
+from dsexplore.loader.recording import MEMORY_COLUMNS
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
 
@@ -27,14 +27,6 @@ FULL_CORES = 0.85  # the rest goes to the main process
 LEAST_HANDOVER_SECONDS = 0.0003  # of one small tensor; it stands in until the loader's own is measured
 TABLE_ROWS = 200
 SHOWN_HOTSPOTS = 8
-
-
-@dataclass
-class LiveLoader:
-    """The loader that was profiled, on a copy of which the hotspots are measured."""
-
-    loader: Loader
-    is_on_display: bool = False  # showing a profile starts no process
 
 
 class _Advice(NamedTuple):
@@ -63,10 +55,10 @@ class LoaderProfile(Result):
     shards: int | None = None
     causes: tuple[Finding, ...] = ()  # of a slow loader, as measured right after the run
     breakdown: Breakdown | None = None  # it takes seconds, so it is filled in when it is first asked for
-    _live: LiveLoader | None = None
+    _loader: Loader | None = None  # the live one, on a copy of which the hotspots are measured
 
     def __getstate__(self) -> dict[str, object]:
-        return {**vars(self), "_live": None}  # a saved profile holds no dataset
+        return {**vars(self), "_loader": None}  # a saved profile holds no dataset
 
     @property
     def peak_bytes(self) -> int:
@@ -120,11 +112,11 @@ class LoaderProfile(Result):
     def _break_down(self) -> Breakdown:
         if self.breakdown is not None:
             return self.breakdown
-        if self._live is None or not len(self.batches):
+        if self._loader is None or not len(self.batches):
             raise OptionError("This profile has no loader with batches to measure. Run dx.profile_loader again.")
         slowest_seconds = self.batches["wait_seconds"].max() * max(1, self.workers or 0)
         try:
-            breakdown = break_down(self._live.loader, slowest_seconds)
+            breakdown = break_down(self._loader, slowest_seconds)
         except OptionError as error:
             raise OptionError(
                 f"{error} Profile an object that can start again, such as a DataLoader and not a generator, "
@@ -198,22 +190,16 @@ class LoaderProfile(Result):
 
     def plot(self) -> "Plot":
         """Memory by its parts, the time of each batch, and the `stages` of one, where the loader can be copied."""
-        from dsexplore.loader.profiling.plot import plot_batches
-
-        if self._live and not self._live.is_on_display:
+        if self._loader is not None:
             with suppress(OptionError, NotCheckedError):  # `hotspots` says why
                 self._break_down()
-        return plot_batches(self.batches, self.stages if self.breakdown else None)
+        return self._shown_plot()
 
-    def _html(self, standalone: bool) -> str:
-        """It has the stages and hotspots once they were asked for."""
-        if self._live is None:
-            return super()._html(standalone)
-        self._live.is_on_display = True
-        try:
-            return super()._html(standalone)
-        finally:
-            self._live.is_on_display = False
+    def _shown_plot(self) -> "Plot":
+        """Showing a profile starts no process, so this has the stages only once they were asked for."""
+        from dsexplore.loader.profiling.plot import plot_batches
+
+        return plot_batches(self.batches, self.stages if self.breakdown else None)
 
     def _table(self) -> Table:
         if self.breakdown:

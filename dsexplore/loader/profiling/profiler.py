@@ -14,19 +14,17 @@ from dsexplore.base.errors import NotCheckedError, OptionError, one_line, safe_c
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
 from dsexplore.loader.copying import twin
+from dsexplore.loader.growth import Settling
 from dsexplore.loader.profiling.causes import arrow_findings, restart_findings, thread_findings
 from dsexplore.loader.profiling.cores import CoreLog
-from dsexplore.loader.profiling.growth import Settling
-from dsexplore.loader.profiling.profile import LiveLoader, LoaderProfile
-from dsexplore.loader.profiling.recording import MemoryLog
+from dsexplore.loader.profiling.profile import LoaderProfile
+from dsexplore.loader.recording import MemoryLog
 from dsexplore.loader.steps import require_step, wait_for_gpu
 from dsexplore.loader.structure import epoch_batches, shard_count, torch_loader
 from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.payload import payload_bytes, tensors
 from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.report.findings import Finding
-
-__all__ = ["epoch_batches", "profile_loader"]
 
 END = object()
 
@@ -141,7 +139,7 @@ class _Recording:
             settling=self._settling,
             workers=getattr(torch_loader(self._loader), "num_workers", None),
             shards=shard_count(self._loader),
-            _live=LiveLoader(self._loader),
+            _loader=self._loader,
         )
         return dataclasses.replace(profile, causes=tuple(self._causes(profile)))
 

@@ -15,7 +15,7 @@ import torch
 from dsexplore.base import aliases
 from dsexplore.base.aliases import Loader, Tensor
 from dsexplore.loader._internals import Index, around_next_index
-from dsexplore.loader.copying import Payload, set_workers, unpacked, worker_method
+from dsexplore.loader.copying import set_workers, unpacked, worker_method
 from dsexplore.loader.epochs import Shape, Stopwatch, Timing
 from dsexplore.loader.fetching import WorkerStart
 from dsexplore.loader.probes import FilePositions, become_rank, start_epoch
@@ -27,6 +27,7 @@ from dsexplore.measure.randomness import generators, set_seed
 from dsexplore.measure.reach import walk
 from dsexplore.measure.runner import trial_module
 from dsexplore.measure.stand_ins import FILES, handle_path
+from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import Batch, Output, Pass
 
 OPENING_BATCHES = 2  # after which the files that are opened on first use are looked for

@@ -10,7 +10,7 @@ from dsexplore.base.aliases import Loader
 from dsexplore.base.errors import NotCheckedError
 from dsexplore.loader._internals import kept_workers, ready_batches
 from dsexplore.loader.copying import worker_method
-from dsexplore.loader.profiling.growth import copy_findings
+from dsexplore.loader.growth import copy_findings
 from dsexplore.loader.structure import largest_hoard, torch_loader
 from dsexplore.measure.meter import MemoryMeter
 from dsexplore.report.findings import Finding
