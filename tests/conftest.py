@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -14,6 +15,21 @@ os.environ.update(
     HF_DATASETS_DISABLE_PROGRESS_BARS="1",
     PATH=os.path.dirname(sys.executable) + os.pathsep + os.environ["PATH"],
 )
+# A shell starts a background job with interrupts ignored, and its children inherit that. Tests send real ones.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture
+def shell(tmp_path, monkeypatch):
+    """IPython with the magics. It is gone afterwards, as results word their next cell for it while it is there."""
+    from IPython.core.interactiveshell import InteractiveShell
+
+    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
+    monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # which the shell replaces
+    running = InteractiveShell.instance()
+    running.run_line_magic("load_ext", "dsexplore")
+    yield running
+    InteractiveShell.clear_instance()
 
 
 @pytest.fixture

@@ -14,7 +14,6 @@ import pytest
 import torch
 from datasets.arrow_writer import ArrowWriter
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
@@ -171,9 +170,7 @@ def test_wrong_calls():
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("dsexplore-w")]
 
 
-def test_the_cell_magic():
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "dsexplore")
+def test_the_cell_magic(shell):
     profile = shell.run_cell_magic("dsexplore", "memory --limit 1000GiB", "made = 2\n%time made += 1")
     assert shell.user_ns["made"] == 3 and shell.user_ns["memory_profile"] is profile
     with pytest.raises(KeyError):

@@ -6,7 +6,6 @@ import time
 import h5py
 import numpy as np
 import pytest
-from IPython.core.interactiveshell import InteractiveShell
 from torch.utils.data import DataLoader, dataloader
 
 import dsexplore as dx
@@ -171,7 +170,7 @@ def test_an_array_a_sample(tmp_path):
     assert profile.read_count == log.MOST_SITES + 50 and len(profile.sites) == log.MOST_SITES
 
 
-def test_seconds_end_a_script(path, tmp_path, capsys, monkeypatch):
+def test_seconds_end_a_script(shell, path, tmp_path, capsys, monkeypatch):
     has_read = threading.Event()
     wait = recorder.H5Recorder._wait
     monkeypatch.setattr(recorder.H5Recorder, "_wait", lambda *arguments: has_read.wait(200) and wait(*arguments))
@@ -180,8 +179,6 @@ def test_seconds_end_a_script(path, tmp_path, capsys, monkeypatch):
     script.write_text(
         f"import h5py, time\nx = h5py.File({str(path)!r})['x']\nwhile True:\n    x[:9]\n    has_read.set()\n    time.sleep(0.01)"
     )
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "dsexplore")
     profile = shell.run_cell_magic("dsexplore", "h5 --seconds 0.05", f"%run {script}")
     assert codes(profile) == ["stopped"] and "train.py, line 4" in profile.reads["line"][0]
     assert "Traceback" not in capsys.readouterr().out

@@ -7,7 +7,6 @@ import peft
 import pytest
 import torch
 import transformers as hf
-from IPython.core.interactiveshell import InteractiveShell
 
 import dsexplore as dx
 from tests.support import ROOT, codes, finding, run_python, slow, stack
@@ -195,11 +194,10 @@ def test_a_healthy_report_exports_one_comment():
     assert "all 16 rows of the training set (3 batches through the model)" in report.coverage
 
 
-def test_the_magics_and_the_panel(monkeypatch):
-    shell, cells = InteractiveShell.instance(), []
+def test_the_magics_and_the_panel(shell, monkeypatch):
+    cells = []
     monkeypatch.setattr(shell, "set_next_input", lambda code, replace: cells.append(code))
     monkeypatch.setitem(shell.user_ns, "trainer", case())
-    shell.run_line_magic("load_ext", "dsexplore")
     report = shell.run_line_magic("dsexplore", "check trainer --rows 8")
     assert codes(report) == CASE and "a sample of" in report.coverage
     shell.run_line_magic("dsexplore", "export")

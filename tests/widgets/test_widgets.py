@@ -7,7 +7,6 @@ import wave
 import numpy as np
 import pytest
 from IPython.core.error import UsageError
-from IPython.core.interactiveshell import InteractiveShell
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
@@ -93,11 +92,7 @@ def test_demo_data_is_seeded_and_overwrites_nothing(tmp_path):
 
 
 @pytest.fixture
-def magic(tmp_path, monkeypatch):
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
-    shell = InteractiveShell.instance()
-    shell.run_line_magic("load_ext", "dsexplore")
-
+def magic(shell):
     def run(line, **variables):
         shell.user_ns.update(variables)
         return shell.run_line_magic("dsexplore", line)
