@@ -12,7 +12,7 @@ from dsexplore.base.optional import is_instance
 from dsexplore.base.units import require_positive
 from dsexplore.builds import is_builder
 from dsexplore.loader.structure import is_loader, torch_loader
-from dsexplore.trainer import is_trainer
+from dsexplore.trainer import is_lightning, is_trainer
 
 if TYPE_CHECKING:
     from dsexplore.report.checks import Report
@@ -77,6 +77,7 @@ class Kind:
 KINDS = (
     Kind(_is_result, explore="widgets.opening:explore_result"),
     Kind(is_trainer, check="trainer:check_trainer"),
+    Kind(is_lightning, check="trainer:check_trainer"),  # which says what to give in its place
     Kind(is_loader, explore="widgets.opening:explore_loader", check="loader.faults.check:check_loader"),
     Kind(_holds_loader, tune="loader.tuning.tuner:tune_loader"),
     Kind(_is_dataset, tune="builds.tuning.mapping:tune_map"),

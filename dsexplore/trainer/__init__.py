@@ -16,6 +16,12 @@ def is_trainer(target: object) -> bool:
     return is_instance(target, "transformers.trainer", "Trainer")
 
 
+def is_lightning(target: object) -> bool:
+    """Lightning's Trainer or one of its modules, under either name of the package."""
+    names = ("Trainer", "LightningModule", "LightningDataModule")
+    return any(is_instance(target, package, *names) for package in ("lightning.pytorch", "pytorch_lightning"))
+
+
 def check_trainer(trainer: object, *, rows: int = 128) -> "TrainerReport":
     """Say what would go wrong with a Trainer's data, also behind the first fault. It changes nothing.
 
@@ -23,10 +29,15 @@ def check_trainer(trainer: object, *, rows: int = 128) -> "TrainerReport":
 
     >>> print(dx.check_trainer(trainer).to_code())
     """
+    if is_lightning(trainer):
+        raise OptionError(
+            f"This {type(trainer).__name__} is Lightning's, and only the Trainer of transformers can be checked. "
+            "Check its DataLoader, as in dx.check(datamodule.train_dataloader())."
+        )
     require("transformers", "torch")
     if not is_trainer(trainer):
         given = f"the class {trainer.__name__}" if isinstance(trainer, type) else f"of type {type(trainer).__name__}"
-        raise OptionError(f"This is {given}, not a Trainer. Give what Trainer(model=..., args=...) returns.")
+        raise OptionError(f"This is {given}, not a Trainer of transformers. Give what Trainer(...) returns.")
     require_positive(rows, "rows")
     from dsexplore.trainer.check import check  # which imports torch
 

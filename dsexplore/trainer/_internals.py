@@ -32,8 +32,24 @@ def train_batch_size(trainer: Trainer) -> int:
 
 
 def input_preparer(trainer: Trainer) -> Callable[[Batch], Batch]:
-    """What takes a batch to the model's device and type."""
-    return private(trainer, "_prepare_inputs")
+    """What takes a batch to the model's device and type. The stock one is tried here, where no batch is to blame."""
+    prepare = private(trainer, "_prepare_inputs")
+    if _is_stock(prepare):
+        prepare({"input_ids": torch.zeros(1, 1, dtype=torch.int64)})
+    return prepare
+
+
+def drop_own_sampler(trainer: Trainer, is_training: bool) -> bool:
+    """Whether a subclass has its own, which may need the whole set. It then makes none."""
+    name = "_get_train_sampler" if is_training else "_get_eval_sampler"
+    if _is_stock(private(trainer, name)):
+        return False
+    setattr(trainer, name, lambda *_: None)
+    return True
+
+
+def _is_stock(method: object) -> bool:
+    return getattr(method, "__module__", "").startswith("transformers.")
 
 
 def prepared_loaders(trainer: Trainer) -> list[Loader]:

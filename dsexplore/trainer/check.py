@@ -12,13 +12,14 @@ from transformers.trainer_utils import has_length
 
 from dsexplore.base import codes
 from dsexplore.base.codes import Code
-from dsexplore.base.errors import NotCheckedError
+from dsexplore.base.errors import NotCheckedError, one_line
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed
 from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import EXPORT, Step
 from dsexplore.trainer import _internals
+from dsexplore.trainer.building import check_building
 from dsexplore.trainer.collating import report_unread
 from dsexplore.trainer.columns import ColumnRemoval
 from dsexplore.trainer.draft import ReportDraft
@@ -42,6 +43,9 @@ def check(trainer: Trainer, rows: float) -> TrainerReport:
                 draft.add("", Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
     except NotCheckedError as error:
         draft.add("", Finding.of(codes.NOT_CHECKED, str(error), "Your Trainer may be sound."))
+    except Exception as error:  # the user's code runs only inside blocks that catch its exceptions
+        message = f"dsexplore itself failed ({one_line(error)})."
+        draft.add("", Finding.of(codes.NOT_CHECKED, message, "Your Trainer may be sound."))
     return _report(draft, checks)
 
 
@@ -86,6 +90,7 @@ def _check_batches(sets: list[SampledSet], model: CheckedModel, draft: ReportDra
     removal = ColumnRemoval(sets, model)
     with progress("Checking", sum(len(sampled.batch_rows) for sampled in sets), "batch") as bar:
         for sampled in sets:
+            check_building(sampled, model.trainer, draft)
             removal.report(sampled, draft)
             set_check = SetCheck(sampled, model, removal, draft)
             checks.append(set_check)
@@ -196,9 +201,11 @@ def _report(draft: ReportDraft, checks: list[SetCheck]) -> TrainerReport:
 def _summary(faults: list[Code]) -> str:
     if not faults:
         return "No fault showed in the Trainer."
-    if faults == [codes.NOT_CHECKED]:
-        return "The Trainer could not be checked to the end."
-    return f"The Trainer has {counted(len(faults), 'fault')}: {listed(dict.fromkeys(faults), 20)}."
+    found = [code for code in faults if code != codes.NOT_CHECKED]
+    sentences = ["The Trainer could not be checked to the end."] if found != faults else []
+    if found:
+        sentences.append(f"The Trainer has {counted(len(found), 'fault')}: {listed(dict.fromkeys(found), 20)}.")
+    return " ".join(sentences)
 
 
 def _coverage(draft: ReportDraft, checks: list[SetCheck]) -> str:
@@ -230,6 +237,8 @@ def _next_step(faults: list[Code], draft: ReportDraft, checks: list[SetCheck]) -
         if left := [code for code in dict.fromkeys(faults) if code not in draft.fixable()]:
             caption += f" It leaves {listed(left)} to you."
         return Step(caption, EXPORT)
+    if faults == [codes.NOT_CHECKED]:
+        return Step("Check again:", "dx.check(trainer)")
     if faults:
         return Step("Make the edits above, then check again:", "dx.check(trainer)")
     if checks and not checks[0].sampled.is_training:

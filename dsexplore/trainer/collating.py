@@ -218,7 +218,8 @@ class CollatorCheck:
         if is_tokens:
             fix = self._token_padding_fix(rows, uneven, is_own_collator=line is not None)
         else:
-            padding = f"pad_sequence([row[{name!r}] for row in rows], batch_first=True)"
+            value = ", padding_value=-100" if name == "labels" else ""
+            padding = f"pad_sequence([torch.as_tensor(row[{name!r}]) for row in rows], batch_first=True{value})"
             fix = edit("Resize the rows alike, or pad them:", padding)
         is_safe = is_tokens and self._is_padding_safe(uneven)
         fixes: Fixes = {"pad_rows": True, "pad_id": self.model.pad_id} if is_safe else {}

@@ -67,6 +67,7 @@ def _attempt(
 ) -> _Attempt:
     attempt = _Attempt()
     reader = ColumnReader.TRANSFORM
+    error: Exception | None = None
     with same_random_state(model.trainer.args.device):
         try:
             rows = sampled.read(numbers, hidden)
@@ -74,13 +75,15 @@ def _attempt(
             attempt.is_bare = all(isinstance(row, dict) and not row for row in rows)
             attempt.batch = sampled.collate([_watched(row, attempt, reader) for row in rows])
             attempt.fails = not len(attempt.batch)
+        except Exception as raised:
+            error = raised
+        if into_model and error is None:
             reader = ColumnReader.LOSS
-            if into_model and (error := model.run(_watched(attempt.batch, attempt, reader)).error):
-                raise error
-        except Exception as error:
-            attempt.fails = True
-            if isinstance(error, KeyError) and error.args:
-                attempt.missed.setdefault(str(error.args[0]), reader)
+            error = model.run(_watched(attempt.batch, attempt, reader)).error
+    if error is not None:
+        attempt.fails = True
+    if isinstance(error, KeyError) and error.args:
+        attempt.missed.setdefault(str(error.args[0]), reader)
     return attempt
 
 

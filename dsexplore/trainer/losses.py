@@ -88,6 +88,8 @@ class LossCheck:
         if given := [name for name in LABEL_COLUMNS if name in self._stored]:
             line = f'batch["labels"] = torch.tensor([row[{given[0]!r}] for row in rows])'
             return self.sampled.in_collator(f"Pass the dataset's {given[0]!r} on.", line)
+        if self.model.writes_down_media:
+            return edit("Tokenise each row's text:", 'row["labels"] = tokenizer(row[TEXT]).input_ids')
         if self.model.kind == "seq2seq":
             return edit("Tokenise the targets too:", "tokenizer(sources, text_target=targets, truncation=True)")
         if self.model.kind == "masked":

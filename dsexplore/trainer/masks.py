@@ -60,6 +60,7 @@ class MaskCheck:
         self.sampled = sampled
         self.model = model
         self.counts_padding: bool | None = None if model.has_own_loss else True  # None until the loss is asked
+        self._shifts: bool | None = None if model.has_own_loss else True
         self._all_masked = FaultyRows()
         self._padding_in_loss = FaultyRows()
         self._masked_ends = FaultyRows()
@@ -98,7 +99,8 @@ class MaskCheck:
         self._has_mask = batch.get("attention_mask") is not None
         if model.kind == "causal" and not model.has_own_loss:
             counted[:, 0] = False  # nothing predicts the first token
-            self._count_shifted(batch)
+        if model.kind == "causal":
+            self._count_shifted(batch, runnable)
         self._labelled_rows += len(labels)
         self._counted += int(counted.sum())
         self._all_masked.add(~counted.any(1), counted.sum(1), list(rows))
@@ -115,7 +117,7 @@ class MaskCheck:
         if model.end_ids and (model.tokenizer is None or model.pad_id in model.end_ids):
             self._count_masked_ends(batch, rows, padding)
 
-    def _count_shifted(self, batch: Inputs) -> None:
+    def _count_shifted(self, batch: Inputs, runnable: Inputs) -> None:
         """Only where two neighbours differ does a label tell which of them it is."""
         if "shift_labels" in batch:
             return
@@ -124,6 +126,21 @@ class MaskCheck:
         telling = (labels != IGNORED) & (ids[:, :-1] != ids[:, 1:])
         self._compared_labels += int(telling.sum())
         self._next_token_labels += int((telling & (labels == ids[:, 1:])).sum())
+        if self._shifts is None and self._next_token_labels == self._compared_labels >= LEAST_COMPARED:
+            self._shifts = self._loss_shifts(runnable)
+
+    def _loss_shifts(self, batch: Inputs) -> bool:
+        """A loss of the user's own shifts if the last label of a row changes it, and the first does not."""
+
+        def matters(place: int) -> bool:
+            losses = []
+            for token in (0, 1):
+                labels = batch["labels"].clone()
+                labels[:, place] = token
+                losses.append(self.model.run({**batch, "labels": labels}).loss)
+            return all(map(torch.is_tensor, losses)) and not torch.equal(*losses)
+
+        return matters(-1) and not matters(0)
 
     def _count_masked_ends(self, batch: Inputs, rows: Rows, padding: Tensor) -> None:
         model = self.model
@@ -155,7 +172,7 @@ class MaskCheck:
         may_be_chance = self.model.kind in ("masked", "other") and self._all_masked.count < self._labelled_rows
         if self._all_masked.count and not may_be_chance:
             self._report_all_masked(draft, columns)
-        if self._next_token_labels == self._compared_labels >= LEAST_COMPARED:
+        if self._shifts and self._next_token_labels == self._compared_labels >= LEAST_COMPARED:
             self._report_shifted(draft)
         if self._padding_in_loss.count:
             self._report_padding_in_loss(draft)
@@ -202,14 +219,23 @@ class MaskCheck:
             f"Padding makes up {self._counted_padding / self._counted:.0%} of the labels in the loss, so the model "
             f"learns to predict it. There are {faulty.worst:,} such labels in {at(faulty.row, where)}."
         )
-        if self.model.kind == "seq2seq":
+        if self.model.kind == "seq2seq" and not self.model.writes_down_media:
             line = "Trainer(..., data_collator=DataCollatorForSeq2Seq(tokenizer, model=model))"
             fix = edit("Tokenise the targets with no padding, and let the collator pad them with -100:", line)
         else:
-            test = 'batch["attention_mask"] == 0' if self._has_mask else f'batch["labels"] == {self.model.pad_id}'
-            fix = self.sampled.in_collator("Mask them.", f'batch["labels"] = batch["labels"].masked_fill({test}, -100)')
+            line = f'batch["labels"] = batch["labels"].masked_fill({self._padding_test()}, -100)'
+            fix = self.sampled.in_collator("Mask them.", line)
         finding = Finding.of(codes.PADDING_IN_LOSS, message, fix, row=faulty.row)
         draft.add(where, finding, fixes=self._if_safe({"mask_padding": True}))
+
+    def _padding_test(self) -> str:
+        """The attention mask of an encoder says nothing of the labels."""
+        model = self.model
+        if self._has_mask and model.kind != "seq2seq":
+            return 'batch["attention_mask"] == 0'
+        test = f'batch["labels"] == {model.pad_id}'
+        ends_with_pad = model.kind == "seq2seq" and model.pad_id in model.end_ids
+        return f"({test}).cumsum(1) > 1" if ends_with_pad else test
 
     def _report_masked_ends(self, draft: ReportDraft) -> None:
         faulty = self._masked_ends
@@ -218,9 +244,12 @@ class MaskCheck:
             f"The pad token is the end token, and the labels mask both: in {faulty.among(self._labelled_rows)}, such "
             f"as {at(faulty.row, where)}, a real end is left out of the loss. The model will not learn to stop."
         )
-        if self.model.kind == "seq2seq":
+        fixes = None
+        if self.model.writes_down_media:
+            line = f'batch["labels"][(batch["labels"] == -100).cumsum(1) == 1] = {self.model.end_ids[0]}'
+            fix = self.sampled.in_collator("Put the end of each row back.", line)
+        elif self.model.kind == "seq2seq":
             fix = edit("Let this collator pad the labels:", "DataCollatorForSeq2Seq(tokenizer, model=model)")
-            fixes = None
         else:
             fix = self.sampled.in_collator("Mask by the attention mask, not by the token's id.", self._unmasking())
             fixes = self._if_safe({"unmask_ends": True})

@@ -175,6 +175,11 @@ class CheckedModel:
         return any(getattr(self.config, name, None) for name in ("rope_parameters", "rope_theta"))
 
     @property
+    def writes_down_media(self) -> bool:
+        """Whether its decoder's text belongs to sound or pictures, as Whisper's does."""
+        return self.kind == "seq2seq" and self.core.main_input_name != "input_ids"
+
+    @property
     def passes_keywords_on(self) -> bool:
         """Whether it is a wrapper of the user's whose `forward` takes **kwargs."""
         return self.has_own_forward and any(each.kind is each.VAR_KEYWORD for each in self.parameters.values())
@@ -223,20 +228,24 @@ class CheckedModel:
             if _internals.has_compiler() and hasattr(torch.compiler, "set_stance"):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))  # compiling takes minutes
             self.module.train(is_training)
-            try:
-                with _IndexGuard(record):
-                    record.loss = self._loss(fresh(batch), is_training)
-            except Exception as error:
-                record.error = error
+            with _IndexGuard(record):
+                self._loss(fresh(batch), is_training, record)
         return record
 
-    def _loss(self, batch: Batch, is_training: bool) -> Tensor:
+    def _loss(self, batch: Batch, is_training: bool, record: ForwardPass) -> None:
+        """Only what the Trainer's own calls raise is recorded as the model's error."""
         trainer = self.trainer
-        if not is_training:
-            return trainer.prediction_step(self.module, batch, prediction_loss_only=True)[0]
-        inputs = self._prepare_inputs(batch)
-        with trainer.compute_loss_context_manager():
-            return trainer.compute_loss(self.module, inputs, num_items_in_batch=self._label_count(inputs))
+        count = self._label_count(batch) if is_training else None
+        context = trainer.compute_loss_context_manager()
+        try:
+            if is_training:
+                inputs = self._prepare_inputs(batch)
+                with context:
+                    record.loss = trainer.compute_loss(self.module, inputs, num_items_in_batch=count)
+            else:
+                record.loss = trainer.prediction_step(self.module, batch, prediction_loss_only=True)[0]
+        except Exception as error:
+            record.error = error
 
     def _label_count(self, inputs: Batch) -> Tensor:
         """What the loss divides by, or None where the Trainer would not tell it."""
@@ -247,7 +256,7 @@ class CheckedModel:
             return None
         if _internals.counts_shifted_labels(trainer):
             labels = labels[..., 1:]
-        return labels.ne(IGNORED).sum()
+        return labels.ne(IGNORED).sum().to(trainer.args.device)
 
 
 def fresh(value: Value) -> Value:

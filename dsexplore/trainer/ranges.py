@@ -142,7 +142,7 @@ class RangeCheck:
         if self.labels.count and model.classes and not is_same_fault:
             draft.add(where, self._label_finding(model.classes, total, columns))
         if self.lengths.count:
-            draft.add(where, self._length_finding(total))
+            draft.add(where, self._length_finding(total, columns))
 
     def _token_finding(self, total: int) -> Finding:
         faulty = self.tokens
@@ -179,7 +179,7 @@ class RangeCheck:
             "Count the classes from 0, and give the model as many:", f"from_pretrained(..., num_labels={worst + 1})"
         )
 
-    def _length_finding(self, total: int) -> Finding:
+    def _length_finding(self, total: int, columns: list[str]) -> Finding:
         faulty = self.lengths
         limit = self.model.length
         message = (
@@ -188,6 +188,10 @@ class RangeCheck:
             f"The limit is passed in {faulty.among(total)}."
         )
         fix = edit("Cut the rows, and pad no further:", f"tokenizer(..., truncation=True, max_length={limit})")
+        if self.model.writes_down_media:
+            labels = 'row["labels"]' if "labels" in columns else "tokenizer(row[TEXT]).input_ids"
+            words = "A text that is cut no longer matches its sound or picture. Pad no further, and leave the rows out:"
+            fix = edit(words, f"dataset = dataset.filter(lambda row: len({labels}) <= {limit})")
         if self._refuses_length:
             return Finding.of(codes.SEQUENCE_TOO_LONG, message, fix, row=faulty.row)
         return Finding.of(codes.SEQUENCE_TOO_LONG, message, fix, severity="warning", row=faulty.row)

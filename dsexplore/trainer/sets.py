@@ -71,7 +71,7 @@ class SampledSet:
 
     @property
     def has_stock_collator(self) -> bool:
-        return str(getattr(self.collate, "__module__", "")).startswith("transformers.")
+        return str(getattr(self.collate, "__module__", "")).startswith(("transformers.", "trl."))
 
     def in_collator(self, reason: str, line: str) -> str:
         """A fix that changes the batch. The collators of transformers have to be wrapped for that."""

@@ -1,7 +1,9 @@
 """A library that has lost a private name ends the check as "could not be checked", and never as the user's fault."""
 
+import datasets
 import pytest
 import torch
+import transformers as hf
 
 import dsexplore as dx
 from dsexplore.base.optional import private
@@ -15,6 +17,7 @@ NAMES = [
     "_signature_columns",
     "_train_batch_size",
     "_prepare_inputs",
+    "_get_train_sampler",
     "_dataloaders",
     "_indices",
     "_python_dispatch",
@@ -41,3 +44,26 @@ def test_no_lost_name_is_swallowed_as_an_error_of_the_users(monkeypatch, lost):
     monkeypatch.setattr(_internals, "private", lambda owner, name: private(object() if name == lost else owner, name))
     report = dx.check(trainer(gpt2(), tokenised(), causal()), rows=4)
     assert codes(report) == ["not-checked"] and lost in report.findings[0].message
+
+
+def broken(*_):
+    raise AttributeError("a slip")
+
+
+@pytest.mark.parametrize("name", ["model.CheckedModel._loss", "model.CheckedModel._label_count", "masks.padding_of"])
+@pytest.mark.parametrize("spare", [{}, {"source": ["a"] * 16}], ids=["plain", "with a column to drop"])
+def test_our_own_exception_is_no_fault_of_the_trainer(monkeypatch, name, spare):
+    class OwnLoss(hf.Trainer):
+        def compute_loss(self, model, inputs, **options):
+            return super().compute_loss(model, inputs, **options)
+
+    dataset = datasets.Dataset.from_dict(tokenised().to_dict() | spare)
+    monkeypatch.setattr(f"dsexplore.trainer.{name}", broken)
+    report = dx.check(trainer(gpt2(), dataset, causal(), kind=OwnLoss))
+    assert codes(report) == ["not-checked"] and "could not be checked" in report.verdict
+    assert "dsexplore itself failed (AttributeError: a slip)" in report.findings[0].message
+
+
+def test_a_private_method_that_takes_other_arguments(monkeypatch):
+    monkeypatch.setattr(hf.Trainer, "_prepare_inputs", hf.Trainer.is_world_process_zero)
+    assert codes(dx.check(trainer(gpt2(), tokenised(), causal()))) == ["not-checked"]

@@ -31,7 +31,7 @@ def test_the_loader_of_a_data_module_is_checked():
     assert dx.check(Numbers().train_dataloader()).findings == []
 
 
-@pytest.mark.xfail(reason='the message is "This is of type Trainer, not a Trainer"', strict=True)
-def test_the_two_trainers_are_told_apart():
-    with pytest.raises(dx.OptionError, match=r"(?i)lightning|transformers"):
-        dx.check_trainer(lightning_trainer())
+@pytest.mark.parametrize("check", [dx.check, dx.check_trainer])
+def test_the_two_trainers_are_told_apart(check):
+    with pytest.raises(dx.OptionError, match=r"Lightning's.*transformers.*train_dataloader"):
+        check(lightning_trainer())

@@ -6,7 +6,7 @@ import transformers as hf
 
 import dsexplore as dx
 from tests.support import codes, finding, slow, stack
-from tests.trainer.trainers import FOLDER, QUIET, VOCABULARY, bert, learns, texts, tokenizer
+from tests.trainer.trainers import FOLDER, QUIET, VOCABULARY, bert, learns, shown_edit, texts, tokenizer
 
 trl = pytest.importorskip("trl")
 pytestmark = [slow, stack]
@@ -111,7 +111,9 @@ def test_the_metrics_that_trl_gathers_stay():
     assert dx.check(target).ok and (repr(target._metrics), target._total_train_tokens) == before
 
 
-@pytest.mark.xfail(reason="trl's loss is taken for the user's own, so shifted labels are not looked for", strict=True)
 def test_labels_that_are_shifted_already():
     columns = {"input_ids": [[2, 3, 4, 5, 6]] * 8, "labels": [[3, 4, 5, 6, 0]] * 8}
-    assert codes(dx.check(sft(columns))) == ["labels-shifted"]
+    report = dx.check(target := sft(columns))
+    assert codes(report) == ["labels-shifted"]
+    exec(shown_edit(report.findings[0]), {"trainer": target})
+    assert is_sound(target)
