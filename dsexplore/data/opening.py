@@ -27,6 +27,7 @@ from dsexplore.data.selection import kind_of
 from dsexplore.data.shard import Shard
 from dsexplore.data.splits import SPLIT_OF_WORD
 from dsexplore.media import stem_names
+from dsexplore.storage.chains import split_list
 from dsexplore.storage.files import File
 from dsexplore.storage.listing import expand, files_in, not_found, path_order
 from dsexplore.storage.urls import NoObjectError, expand_url, is_url, told_apart
@@ -158,7 +159,8 @@ def _hub_layout(name: str, config: str | None, options: StorageOptions | None) -
     try:
         return _remote_layout(name, [f"hf://datasets/{name}"], config, options, False)
     except StorageError as error:
-        raise SourceError(f"{absent_too}, and on the Hub it {error.problem}. {error.fix}") from None
+        fix = f"{error.fix} As a path, {absent_too}."
+        raise StorageError(error.path, error.problem, fix, error.code) from None
     except NoObjectError:
         raise SourceError(f"{absent_too} or on the Hub. For a private one, run `hf auth login`.") from None
 
@@ -340,7 +342,9 @@ def _patterns(source: object) -> list[str]:
     entries: Sequence[Value] = source if isinstance(source, list | tuple) else [source]
     if not entries:
         raise SourceError("The list of files is empty. If a glob made it, check the pattern.")
-    return [os.fspath(entry) for entry in entries] if all(map(_is_path, entries)) else []
+    if not all(map(_is_path, entries)):
+        return []
+    return [pattern for entry in entries for pattern in split_list(os.fspath(entry))]
 
 
 def _live_shard(dataset: Dataset, _options: ReadOptions) -> Shard:

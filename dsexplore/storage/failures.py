@@ -11,6 +11,8 @@ MOST_CAUSES = 6  # libraries wrap an exception a few times at most
 
 class Failure(Enum):
     NO_KEYS = auto()
+    GATED = auto()
+    HIDDEN = auto()  # the Hub does not tell a stranger whether a repository exists
     DENIED = auto()
     NO_BUCKET = auto()
     TIMED_OUT = auto()
@@ -42,6 +44,10 @@ def _by_itself(error: BaseException) -> Failure:
     status = _status(error)
     if _is_of_botocore(error, "NoCredentialsError"):
         return Failure.NO_KEYS
+    if is_instance(error, "huggingface_hub.errors", "GatedRepoError"):
+        return Failure.GATED
+    if is_instance(error, "huggingface_hub.errors", "RepositoryNotFoundError") and status != HTTPStatus.NOT_FOUND:
+        return Failure.HIDDEN
     if isinstance(error, PermissionError) or status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return Failure.DENIED
     if _s3_answer(error, "Error", "Code") == "NoSuchBucket":

@@ -11,7 +11,6 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, TypeAlias, TypeVar, cast
 
-import fsspec
 from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
@@ -19,15 +18,18 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import KIB
-from dsexplore.storage import s3, walking
+from dsexplore.storage import s3, walking, web
+from dsexplore.storage.chains import WEB, Chain
 from dsexplore.storage.failures import Failure, causes, failure_of
 from dsexplore.storage.files import File, StorageOptions
 from dsexplore.storage.ranges import RangeStream
+from dsexplore.storage.recipes.locating import _locate
 
 STALL_SECONDS = 15.0  # without an answer; a stalled request is made twice
 SLOWEST_BYTES = 256 * KIB  # a second, for the time that a large range may take
 PAUSES = (0.2, 0.6, 1.8)  # before each new try after a fault that may pass
 LISTED_NAMES = 32  # for more, one listing is quicker than a request each
+THREADS = 16  # that each wait for the size of a file
 T = TypeVar("T")
 Info: TypeAlias = dict[str, Any]  # what fsspec knows of a file
 
@@ -41,7 +43,8 @@ class Storage:
 
     def __init__(self, url: str, options: StorageOptions | None) -> None:
         self.is_s3 = is_s3(url)
-        self.is_web = url.startswith(("http://", "https://"))
+        self.is_web = url.startswith(WEB)
+        self.is_hub = url.startswith("hf://")
         self.options = s3.with_endpoint(options or {}) if self.is_s3 else dict(options or {})
 
     def _connect(self, url: str) -> tuple[AbstractFileSystem, str]:
@@ -54,7 +57,9 @@ class Storage:
             }
             options["config_kwargs"] = {**limits, **self.options.get("config_kwargs", {})}
         try:
-            filesystem, path = fsspec.url_to_fs(url, **options)
+            if self.is_web:
+                options["client_kwargs"] = {"timeout": _web_timeout(), **self.options.get("client_kwargs", {})}
+            filesystem, path = _locate(url, options)
         except ImportError as error:
             raise MissingDependencyError(f"{redact(url)} needs a package that is not installed: {error}") from None
         except (ValueError, TypeError) as error:
@@ -76,6 +81,9 @@ class Storage:
                 failure = self._explain(url, error)
             if failure is None:
                 raise FileNotFoundError
+            if self.is_hub and failure.code == codes.ACCESS_DENIED:
+                filesystem, _ = self._connect(url)
+                filesystem.invalidate_cache()  # or it would repeat the refusal after the login that is advised
             if failure.code in (codes.ACCESS_DENIED, codes.MISSING_BUCKET) or not pauses:
                 raise failure
             time.sleep(pauses.pop(0))
@@ -84,7 +92,7 @@ class Storage:
 
     def _explain(self, url: str, error: BaseException) -> StorageError | None:
         """None where the file is absent."""
-        name = redact(url)
+        name = Chain.of(url).shown
         host = redact(s3.endpoint_of(self.options) or "the server")
         match failure_of(error):
             case Failure.ABSENT:
@@ -95,6 +103,15 @@ class Storage:
                     "storage_options={'anon': True} if it is public."
                 )
                 return StorageError(name, "needs keys, and none were found", fix, codes.ACCESS_DENIED)
+            case Failure.GATED:
+                fix = "Ask for access on its page at the Hub, and log in with `hf auth login`."
+                return StorageError(name, "is gated", fix, codes.ACCESS_DENIED)
+            case Failure.HIDDEN:
+                fix = "Check its name. For a private one, log in with `hf auth login`."
+                return StorageError(name, "is private or does not exist", fix, codes.ACCESS_DENIED)
+            case Failure.DENIED if self.is_hub:
+                fix = "Log in again with `hf auth login`, and check any HF_TOKEN, which goes before that."
+                return StorageError(name, "cannot be read: the Hub refused the login", fix, codes.ACCESS_DENIED)
             case Failure.DENIED:
                 fix = "Check the keys or the signature, and that they may read it."
                 return StorageError(name, f"cannot be read: {host} denied access", fix, codes.ACCESS_DENIED)
@@ -119,7 +136,7 @@ class Storage:
         return self._file(url, info["size"], _version(info)) if info else self._file(url, None)
 
     def _file(self, url: str, size: int | None, version: str | None = None) -> "RemoteFile":
-        return RemoteFile(redact(url), size or 0, url, self, size is not None, version)
+        return RemoteFile(Chain.of(url).shown, size or 0, url, self, size is not None, version)
 
     def _info(self, url: str) -> Info | None:
         with suppress(FileNotFoundError):
@@ -131,37 +148,49 @@ class Storage:
 
     def _listed(self, url: str, is_folder: bool = False) -> list["RemoteFile"]:
         """The files below a folder, or those that a glob matches, in the order of `datasets`."""
+        chain = Chain.of(url)
 
         def listing(filesystem: AbstractFileSystem, path: str) -> list[RemoteFile]:
+            top = path.rstrip("/")
+            folder = top if is_folder else re.split(r"[*?[]", path)[0].rpartition("/")[0]
             found = _find(filesystem, path) if is_folder else _glob(filesystem, path)
+            if chain.is_web and not found:  # a glob passes over a server that is down
+                filesystem.ls(f"{folder}/")
             # Names come without the protocol and the host, which are all that the URL has before its path.
-            before = url[: url.rfind(path.rstrip("/"))] if path.rstrip("/") in url else f"{url.partition('://')[0]}://"
-            after = "::" + url.partition("::")[2] if "::" in url else ""
-            folder = path.rstrip("/") if is_folder else re.split(r"[*?[]", path)[0].rpartition("/")[0]
-            shown = redact(before + folder)
+            before = chain.own[: chain.own.rfind(top)] if top in chain.own else f"{chain.own.partition('://')[0]}://"
+            shown = chain.at(before + folder).shown.removesuffix("/" if chain.archive else "")
             files = []
             for name, info in sorted(found.items()):
                 below = name.removeprefix(folder).lstrip("/")
                 if info["type"] == "file" and not walking.is_hidden(below):
-                    file = self._file(before + name + after, info.get("size") or 0, _version(info))
+                    file = self._file(chain.at(before + name).url, info.get("size") or 0, _version(info))
                     files.append(replace(file, place=(shown, below)) if is_folder else file)
             return files
 
         with suppress(FileNotFoundError):
-            return self.call(url, listing)
+            files = self.call(url, listing)
+            return self._linked(files) if chain.is_web else files
         return []
+
+    def _linked(self, links: list["RemoteFile"]) -> list["RemoteFile"]:
+        """A page of links states no sizes, and also links to itself in other orders."""
+        urls = [link.url for link in links if not re.search("/[?#]", link.url)]
+        with ThreadPoolExecutor(THREADS) as pool:
+            return list(pool.map(self.file, urls))
 
     def expand(self, urls: list[str]) -> list[tuple["RemoteFile", bool]]:
         """The files that URLs stand for, each with whether it was named rather than matched."""
         known: dict[str, RemoteFile] = {}
-        if len(urls) > LISTED_NAMES and not self.is_web:
+        first = Chain.of(urls[0])
+        if len(urls) > LISTED_NAMES and not first.is_web:
+            beside = first.at(first.own.rpartition("/")[0] + "/*")
             with suppress(StorageError):  # keys that may read but not list
-                known = {file.url: file for file in self._listed(urls[0].rpartition("/")[0] + "/*")}
+                known = {file.url: file for file in self._listed(beside.url)}
 
         def one(url: str) -> list[tuple[RemoteFile, bool]]:
             if url in known:
                 return [(known[url], True)]
-            if glob.has_magic(url.replace("?", "") if self.is_web else url):
+            if _is_glob(Chain.of(url)):
                 return [(file, False) for file in self._listed(url)]
             info = self._info(url)
             if info and info["type"] == "directory":
@@ -169,11 +198,22 @@ class Storage:
             return [(self._described(url, info), True)]
 
         found = one(urls[0])  # alone, so that a service that is down fails once
-        with ThreadPoolExecutor(16) as pool:
+        with ThreadPoolExecutor(THREADS) as pool:
             found += [entry for entries in pool.map(one, urls[1:]) for entry in entries]
         if self.is_s3 and not any(file.exists for file, _ in found):  # only a listing tells of a missing bucket
             self.call(urls[0], _list_bucket)
         return found
+
+
+def _web_timeout() -> object:
+    """On silence, and not on the whole answer, whose length is the server's choice."""
+    import aiohttp
+
+    return aiohttp.ClientTimeout(sock_connect=STALL_SECONDS, sock_read=STALL_SECONDS)
+
+
+def _is_glob(chain: Chain) -> bool:
+    return glob.has_magic(chain.own.partition("?")[0] if chain.is_web else chain.own)
 
 
 def _list_bucket(filesystem: AbstractFileSystem, path: str) -> None:
@@ -242,7 +282,7 @@ class RemoteFile(File):
             raise self.changed(now.size_bytes or 0)
 
     def beside(self, folder: str, name: str) -> File:
-        return self.storage.file(f"{folder}/{name}")
+        return self.storage.file(Chain.of(self.url).from_shown(f"{folder}/{name}"))
 
     def open(self, scattered: bool = False) -> BinaryIO:
         if not self.exists:
@@ -251,14 +291,16 @@ class RemoteFile(File):
 
     def _fetch(self, start: int, size: int) -> bytes:
         def fetch(filesystem: AbstractFileSystem, path: str) -> bytes:
+            if self.storage.is_web:
+                return web.fetch(self, filesystem, start, size)
+            if self.storage.is_hub:  # which would read 5 MiB beyond each range, and drop them
+                return filesystem.cat_file(path, start=start, end=start + size, cache_type="none")
             return filesystem.cat_file(path, start=start, end=start + size, **_within(filesystem, size))
 
         try:
             data = self.storage.call(self.url, fetch)
         except FileNotFoundError:
             raise DamagedFileError(self.path, "no longer exists", code=codes.MISSING_SHARD) from None
-        if len(data) == self.size_bytes:  # a plain web server sends it all
-            return data[start:]
         if len(data) != size:
             self.require_unchanged()
         return data

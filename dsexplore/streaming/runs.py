@@ -24,6 +24,7 @@ from dsexplore.measure.randomness import RandomGenerator, generators
 from dsexplore.measure.runner import start_method, trial_module
 from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import ABSENT, Batch, Column, Output, Pass
+from dsexplore.storage.recipes.locating import _locate
 from dsexplore.streaming.mixing import mixing_of
 from dsexplore.streaming.urls import StorageOptions
 
@@ -118,11 +119,14 @@ def _describe(collate: Collator | None, samples: list[Sample]) -> Batch:
 
 
 def _stored(url: str, options: StorageOptions, rows: int) -> list[Sample]:
-    import fsspec
     import webdataset as wds
 
     tarfile.TarFile.ignore_zeros = True  # in this child only: archives that were joined count in full, as in dx.open
-    opened = wds.gopen(url) if url.startswith("pipe:") else fsspec.open(url, **options)
+    if url.startswith("pipe:"):
+        opened = wds.gopen(url)
+    else:
+        filesystem, path = _locate(url, options)
+        opened = filesystem.open(path)
     with opened as stream:
         source = [{"url": "", "stream": stream}]
         members = wds.tariterators.tar_file_expander(source, select_files=lambda name: not FROM_MACOS.search(name))

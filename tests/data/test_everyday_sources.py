@@ -1,11 +1,7 @@
 """npy files, folders of media, objects in memory, and Hub names."""
 
 import collections
-import http.server
-import json
 import os
-import threading
-import urllib.parse
 
 import datasets
 import numpy as np
@@ -17,6 +13,7 @@ import torch
 import dsexplore as dx
 from tests.data.hugging_face import SPLITS, snapshot
 from tests.data.layouts import fill, picture, sound  # noqa: F401  (other tests take `sound` from here)
+from tests.storage.servers import Hub, serving
 from tests.support import codes, finding, run_python, slow, stack, write_tar
 
 NUMBERS = np.arange(3000 * 6).reshape(3000, 3, 2)
@@ -227,43 +224,8 @@ def test_a_hub_name_in_the_local_caches(tmp_path):
 
 @pytest.fixture
 def hub(tmp_path):
-    """The requests that `HfFileSystem` makes, answered for one repository."""
-    root, requests = snapshot(tmp_path) / "datasets--me--pets/snapshots/abc123", []
-
-    class Handler(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            url = urllib.parse.urlparse(self.path)
-            path, status = urllib.parse.unquote(url.path), 200
-            requests.append(path)
-            if "/me/pets" not in path:
-                status, body = 404, b"{}"
-            elif "/resolve/main/" in path:
-                start, end = map(int, self.headers["Range"].removeprefix("bytes=").split("-"))
-                status, body = 206, (root / path.partition("/resolve/main/")[2]).read_bytes()[start : end + 1]
-            elif "/tree/main" in path:
-                folder = root / path.partition("/tree/main")[2].strip("/")
-                entries = [
-                    {"type": "file" if each.is_file() else "directory", "oid": "0", "size": each.stat().st_size}
-                    | {"path": each.relative_to(root).as_posix()}
-                    for each in folder.glob("**/*" if "recursive=true" in url.query.lower() else "*")
-                ]
-                body = json.dumps(entries).encode()
-            else:
-                body = b'{"id": "me/pets", "sha": "abc123"}'
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
-            if status == 404:
-                self.send_header("X-Error-Code", "RepoNotFound")
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}", requests
-        server.shutdown()
+    with serving(Hub, snapshot(tmp_path) / "datasets--me--pets/snapshots/abc123") as server:
+        yield server
 
 
 @slow
@@ -281,6 +243,6 @@ def test_a_hub_name_that_is_not_cached_is_read_through_fsspec(hub, tmp_path):
             try: dx.open(name)
             except dx.SourceError as error: print("Hub" in str(error))"""
     (tmp_path / "home/data").mkdir(parents=True)
-    found, *absent = run_python(code, tmp_path / "home", hub[0]).splitlines()
+    found, *absent = run_python(code, tmp_path / "home", hub.url).splitlines()
     assert found == f"hf ['test', 'train'] {SPLITS['test'].to_list()} True"
-    assert absent == ["True", "False", "False"] and not [path for path in hub[1] if "typo" in path]
+    assert absent == ["True", "False", "False"] and not [path for _, path in hub.requests if "typo" in path]

@@ -9,8 +9,9 @@ from collections.abc import Iterator as _Iterator
 from concurrent.futures import ThreadPoolExecutor as _ThreadPoolExecutor
 from typing import Any as _Any
 
-import fsspec as _fsspec
 import webdataset as _wds
+
+from dsexplore.storage.recipes.locating import _locate
 
 # The tar header of a file with a short name, of a folder or of PAX records: its size, checksum and type.
 _SHARD_HEADER = _re.compile(
@@ -20,14 +21,14 @@ _SHARD_STRAY = _re.compile(r"(^|/)\.(_[^/]*|DS_Store)$")  # what macOS adds to a
 
 
 def _shard_fetch(url: str, options: dict[str, _Any]) -> bytes:
-    filesystem, path = _fsspec.url_to_fs(url, **options)
+    filesystem, path = _locate(url, options)
     return filesystem.cat_file(path)
 
 
 @_contextlib.contextmanager
 def _shard_open(url: str, options: dict[str, _Any]) -> _Iterator[_Any]:
     if not url.startswith("pipe:"):
-        filesystem, path = _fsspec.url_to_fs(url, **options)
+        filesystem, path = _locate(url, options)
         with filesystem.open(path, block_size=8 * 2**20) as stream:
             yield stream
         return

@@ -1,0 +1,1 @@
+"""The code that an export needs to reach storage as dsexplore does."""
