@@ -41,8 +41,8 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-bench: $(VENV)/.dev programs
-	$(BIN)/python -m tests.benchmarks.run $(ONLY)
+bench: $(VENV)/.dev programs newest-stack
+	NEWEST_PYTHON=$(NEWEST)/bin/python $(BIN)/python -m tests.benchmarks.run $(ONLY)
 
 docs:
 	$(PYTHON) -m scripts.findings_page > docs/findings.md

@@ -1,9 +1,27 @@
 """Every figure is a ratio against a peer in the same run."""
 
 import statistics
+import tempfile
 import time
+from pathlib import Path
 
 RESULTS = []
+
+
+def picked(stem, names, words):
+    """A file's benchmarks whose file or function name contains one of the words, or all."""
+    for name, function in names.items():
+        if name.startswith("bench_") and any(word in f"{stem} {name}" for word in words or [""]):
+            yield function
+
+
+def run(function):
+    with tempfile.TemporaryDirectory() as folder:
+        function(Path(folder))
+
+
+def exit_status():
+    return 0 if RESULTS and all(RESULTS) else 1
 
 
 def seconds(function):
