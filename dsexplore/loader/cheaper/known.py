@@ -5,18 +5,23 @@ holds for arguments that are plain data. A function that is passed, as in `sorte
 """
 
 import ast
-import enum
 import inspect
-import pathlib
 import re
-import sys
 import types
 from typing import Any, Literal
 
 from dsexplore.loader.cheaper import known_arguments as arguments
 from dsexplore.loader.cheaper import known_functions as functions
 from dsexplore.loader.cheaper import known_methods as methods
+from dsexplore.loader.cheaper.known_identity import Table, is_from, is_instance, is_ufunc, name_in, within
 from dsexplore.loader.cheaper.known_methods import FILE_PICTURE_NAMES, SMALL_ATTRIBUTES
+from dsexplore.loader.cheaper.known_steps import (
+    PLAIN_TYPES,
+    TRANSFORM_PACKAGES,
+    holds_settings,
+    nature_of_step,
+    settings_of,
+)
 
 __all__ = [
     "FILE_PICTURE_NAMES",
@@ -26,11 +31,12 @@ __all__ = [
     "holds_settings",
     "nature_of",
     "nature_of_method",
+    "settings_of",
 ]
 
 Nature = Literal["lookup", "asks", "lists", "reads", "fixed", "changes", "random", "unknown"]
 
-FUNCTIONS: list[tuple[Nature, functions.Table]] = [
+FUNCTIONS: list[tuple[Nature, Table]] = [
     ("random", functions.RANDOM),
     ("changes", functions.CHANGES),
     ("reads", functions.READS),
@@ -51,19 +57,16 @@ METHODS: list[tuple[Nature, frozenset[str]]] = [
     ("fixed", methods.FIXED | methods.FIXED_AND_NEW),
 ]
 
-# These import a function when it is asked for, and do not keep it under its public name.
-LAZY_PACKAGES = ("librosa", "skimage")
-TRANSFORM_PACKAGES = (
-    "torchvision.transforms",
-    "torchaudio.transforms",
-    "torch.nn",
-    "albumentations",
-    "kornia",
-    "monai",
-)
-PLAIN_TYPES = (type(None), bool, int, float, complex, str, bytes, range, slice, type(...))
-PLAIN_CONTAINERS = (list, tuple, dict)
-DATA_CLASSES = {"numpy": "ndarray", "torch": "Tensor", "pandas": "DataFrame Series", "PIL.Image": "Image"}
+DATA_CLASSES: Table = {
+    "builtins": "dict list tuple",
+    "pathlib": "PurePath",
+    "numpy": "ndarray",
+    "torch": "Tensor",
+    "pandas": "DataFrame Series",
+    "PIL.Image": "Image",
+}
+# A subclass of those that comes from elsewhere may give any method another meaning.
+DATA_PACKAGES = (*DATA_CLASSES, "PIL", "collections")
 
 
 def nature_of(function: object, call: ast.Call | None = None) -> Nature:
@@ -74,19 +77,23 @@ def nature_of(function: object, call: ast.Call | None = None) -> Nature:
     if not callable(function):
         return "unknown"
     for nature, table in FUNCTIONS:
-        if name := _name_in(table, function):
+        if name := name_in(table, function):
             return _with_arguments(nature, name, function, call)
-    if _is_ufunc(function):
+    if is_ufunc(function):
         return _with_arguments("fixed", "ufunc", function, call)
     if _draws(function):
         return "random"
     if isinstance(function, types.MethodType | types.BuiltinMethodType):
         return _nature_of_bound(function, call)
-    return _nature_of_step(function)
+    return nature_of_step(function)
 
 
 def nature_of_method(name: str, call: ast.Call) -> Nature:
-    """The nature of a method of plain data whose type is not known."""
+    """The nature of a method of plain data whose type is not known.
+
+    `picture.resize(size)` is fixed and `array.resize(size)` is not, and only the second returns nothing. So a call
+    whose result is thrown away is never to be taken for a fixed one.
+    """
     nature = next((nature for nature, names in METHODS if name in names), None)
     if nature is None:
         edits_tensor = name.endswith("_") and name[:-1] in methods.FIXED | methods.FIXED_AND_NEW | {"add"}
@@ -95,13 +102,11 @@ def nature_of_method(name: str, call: ast.Call) -> Nature:
         return nature if arguments.opens_to_read(arguments.given(["mode"] * (name == "open"), call)) else "unknown"
     if nature == "lists":
         return nature if arguments.lists_one_folder(call) else "unknown"
-    if name == "replace" and len(call.args) < 2:  # a path's, which moves the file
-        return "unknown"
-    if name == "copy" and (call.args or call.keywords):  # a path's writes a file, and a table's may be a view
-        return "unknown"
-    position = methods.OUT_POSITIONS.get(name)
-    parameters = [] if position is None else [*map(str, range(position)), "out"]
-    return _with_outputs(nature, arguments.given(parameters, call))
+    if name == "format":  # its keywords are the user's own
+        return nature
+    position = methods.OUT_POSITIONS.get(name, 0)
+    given = arguments.given([*map(str, range(position)), "out"], call, position and position + 1)
+    return _with_outputs(_of_namesake(name, call) or nature, given)
 
 
 def copies(function_or_method_name: object) -> bool:
@@ -112,27 +117,22 @@ def copies(function_or_method_name: object) -> bool:
     function = function_or_method_name
     if isinstance(function, str):
         return function in methods.FIXED_AND_NEW or function in methods.READS
-    return _is_ufunc(function) or any(_name_in(table, function) for table in (functions.FIXED_AND_NEW, functions.READS))
+    return is_ufunc(function) or any(name_in(table, function) for table in (functions.FIXED_AND_NEW, functions.READS))
 
 
-def holds_settings(value: object) -> bool:
-    """Whether `value` is a library's transform whose behaviour lies wholly in its type and in plain attributes."""
-    kind = type(value)
-    if not _within(_home(kind), TRANSFORM_PACKAGES) or not hasattr(value, "__dict__"):
-        return False
-    return all(_is_setting(each) for each in vars(value).values())
-
-
-def _is_setting(value: object) -> bool:
-    if type(value) in PLAIN_TYPES or isinstance(value, enum.Enum | pathlib.PurePath | type):
-        return True
-    if isinstance(value, dict):
-        return all(map(_is_setting, [*value, *value.values()]))
-    if isinstance(value, list | tuple | set | frozenset):
-        return all(map(_is_setting, value))
-    if _is_instance(value, {"numpy": "ndarray generic dtype", "torch": "Tensor dtype device"}):
-        return True
-    return holds_settings(value)
+def _of_namesake(name: str, call: ast.Call) -> Nature | None:
+    """The nature of a method that several types have, where the arguments tell that it is not the listed one."""
+    first = call.args[0].value if call.args and isinstance(call.args[0], ast.Constant) else None
+    keywords = {keyword.arg for keyword in call.keywords}
+    if name == "replace" and len(call.args) < 2:  # a path's, which moves the file
+        return "unknown"
+    if name == "copy" and (call.args or keywords):  # a path's writes a file, and a table's may be a view
+        return "unknown"
+    if name == "resize" and (isinstance(first, int) or "refcheck" in keywords):  # an array's
+        return "changes"
+    if name == "partition" and isinstance(first, str):
+        return "lookup"
+    return None
 
 
 def _with_arguments(nature: Nature, name: str, function: Any, call: ast.Call | None) -> Nature:
@@ -141,8 +141,7 @@ def _with_arguments(nature: Nature, name: str, function: Any, call: ast.Call | N
         return nature
     if nature == "lists":
         return nature if arguments.lists_one_folder(call) else "unknown"
-    bind = arguments.given_to_opencv if name.startswith("cv2.") else arguments.given_to
-    given = bind(function, call)
+    given = arguments.given_to(name, function, call)
     if nature == "reads":
         writes = arguments.writes_into_one(given) or (name == "numpy.memmap" and "mode" not in given)
         takes_colours = name.startswith(("torchvision.", "imageio."))  # their `mode` is such as "RGB"
@@ -168,21 +167,20 @@ def _with_outputs(nature: Nature, given: arguments.Given) -> Nature:
 def _nature_of_bound(method: Any, call: ast.Call | None) -> Nature:
     owner = method.__self__
     name = method.__name__
-    if name in ("__call__", "forward"):
-        return _nature_of_step(owner)
+    call = call or ast.Call(ast.Name(name), [], [])
+    package = str(type(owner).__module__)
+    if isinstance(method, types.MethodType) and not _is_own_method(owner, method):
+        return "unknown"
     if type(owner) is re.Pattern:
         return "lookup" if name in functions.LOOKUP["re"].split() else "unknown"
-    if type(owner) in PLAIN_TYPES + PLAIN_CONTAINERS or isinstance(owner, pathlib.PurePath):
-        return nature_of_method(name, call or ast.Call(ast.Name(name), [], []))
-    if _is_instance(owner, DATA_CLASSES):
-        return nature_of_method(name, call or ast.Call(ast.Name(name), [], []))
-    return "unknown"
+    if type(owner) in PLAIN_TYPES or is_instance(owner, DATA_CLASSES):
+        return nature_of_method(name, call) if within(package, DATA_PACKAGES) else "unknown"
+    return _with_outputs(nature_of_step(owner, name), arguments.given([], call))
 
 
-def _nature_of_step(step: object) -> Nature:
-    if not _name_in(functions.FIXED_STEPS, type(step)) or not holds_settings(step):
-        return "unknown"
-    return "changes" if vars(step).get("inplace") else "fixed"
+def _is_own_method(owner: object, method: types.MethodType) -> bool:
+    """Whether `method` came with its owner's class, and was not patched in."""
+    return is_from(str(type(owner).__module__), method.__func__)
 
 
 def _draws(function: Any) -> bool:
@@ -193,52 +191,10 @@ def _draws(function: Any) -> bool:
             return True
         return owner is not None and _draws(owner)
     if isinstance(function, types.ModuleType):
-        return _within(function.__name__, functions.RANDOM_MODULES)
+        return within(function.__name__, functions.RANDOM_MODULES)
     defined = function if inspect.isroutine(function) or isinstance(function, type) else type(function)
-    module = getattr(defined, "__module__", None) or ""
+    module = str(getattr(defined, "__module__", ""))
     name = getattr(defined, "__qualname__", "")
-    if _within(module, functions.RANDOM_MODULES) or _name_in(functions.RANDOM, defined):
+    if within(module, functions.RANDOM_MODULES) or name_in(functions.RANDOM, defined):
         return True
-    return _within(module, TRANSFORM_PACKAGES) and (name.startswith("Rand") or name.endswith(".get_params"))
-
-
-def _is_ufunc(function: object) -> bool:
-    """Whether `function` is a ufunc of NumPy or SciPy. `np.frompyfunc` and numba make others, from any code."""
-    if type(function) is not _loaded("numpy").get("ufunc"):
-        return False
-    return any(function is each for module in ("numpy", "scipy.special") for each in _loaded(module).values())
-
-
-def _name_in(table: functions.Table, function: object) -> str | None:
-    """The dotted name under which `table` lists `function`."""
-    for module, names in table.items():
-        found = _loaded(module)
-        for name in names.split() if found else ():
-            if found.get(name) is function or _is_lazily(module, name, function):
-                return f"{module}.{name}"
-    return None
-
-
-def _is_lazily(module: str, name: str, function: object) -> bool:
-    if not module.startswith(LAZY_PACKAGES) or getattr(function, "__name__", None) != name:
-        return False
-    return _within(_home(function), (module,))
-
-
-def _home(defined: object) -> str:
-    """The module that defines a function or a class, if it really holds it."""
-    module = getattr(defined, "__module__", None) or ""
-    return module if _loaded(module).get(getattr(defined, "__name__", "")) is defined else ""
-
-
-def _is_instance(value: object, table: functions.Table) -> bool:
-    classes = [_loaded(module).get(name) for module, names in table.items() for name in names.split()]
-    return any(kind in classes for kind in type(value).__mro__)
-
-
-def _loaded(module: str) -> dict[str, Any]:
-    return getattr(sys.modules.get(module), "__dict__", {})
-
-
-def _within(module: str, packages: tuple[str, ...]) -> bool:
-    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+    return within(module, TRANSFORM_PACKAGES) and (name.startswith("Rand") or name.endswith(".get_params"))

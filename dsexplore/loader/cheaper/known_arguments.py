@@ -12,7 +12,7 @@ Given = dict[str, ast.expr]
 HIDDEN = ast.Name("hidden")
 
 # Parameters that take an array to write into.
-OUTPUTS = ("out", "output", "dst", "distances", "indices_out")
+OUTPUTS = ("out", "output", "dst", "distances", "mdict")
 # Parameters that, when true, let a function write into its input.
 IN_PLACE = ("inplace", "in_place", "overwrite_x", "overwrite_input", "overwrite_data", "overwrite_a")
 # Functions of C that have no signature in some releases, and take a mode or an output by position.
@@ -20,6 +20,8 @@ PARAMETERS = {
     "concatenate": ["arrays", "axis", "out"],
     "dot": ["a", "b", "out"],
     "array": ["object", "dtype", "copy"],
+    "VideoCapture": ["filename"],
+    "imread": ["filename", "flags", "out"],
 }
 
 READING_MODES = frozenset({None, "r", "rb", "br", "rt", "tr", "c", "readonly", "copyonwrite"})
@@ -42,8 +44,10 @@ def given(parameters: list[str], call: ast.Call | None, positional: int | None =
     return found
 
 
-def given_to(function: Callable[..., Any], call: ast.Call | None) -> Given:
-    """The arguments of `call` to a live function."""
+def given_to(name: str, function: Callable[..., Any], call: ast.Call | None) -> Given:
+    """The arguments of `call` to a live function, which is listed under `name`."""
+    if name.startswith("cv2.") and function.__name__ not in PARAMETERS:
+        return _given_to_opencv(function, call)
     if type(function).__name__ == "ufunc":
         ufunc: Any = function
         return given([*map(str, range(ufunc.nin)), *["out"] * ufunc.nout], call)
@@ -53,16 +57,20 @@ def given_to(function: Callable[..., Any], call: ast.Call | None) -> Given:
         names = PARAMETERS.get(getattr(function, "__name__", ""), [])
         return given([*names, "out"], call, len(names))
     named = [each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    return given([each.name for each in named], call, sum(each.kind != each.KEYWORD_ONLY for each in named))
+    found = given([each.name for each in named], call, sum(each.kind != each.KEYWORD_ONLY for each in named))
+    if ".distance_transform" in name and "indices" in found:  # elsewhere, indices are read
+        found["out"] = found["indices"]
+    return found
 
 
-def given_to_opencv(function: Callable[..., Any], call: ast.Call | None) -> Given:
+def _given_to_opencv(function: Callable[..., Any], call: ast.Call | None) -> Given:
     """The arguments of `call` to a function of OpenCV, with whichever it writes into as `out`.
 
     The signatures are in the docstring, as `resize(src, dsize[, dst[, fx]]) -> dst`.
     """
-    found: Given = {}
-    for inputs, outputs in re.findall(r"^\w+\((.*)\) -> (.*)$", function.__doc__ or "", re.MULTILINE):
+    signatures = re.findall(r"^\w+\((.*)\) -> (.*)$", function.__doc__ or "", re.MULTILINE)
+    found: Given = {} if signatures else {"out": HIDDEN}
+    for inputs, outputs in signatures:
         arguments = given(re.findall(r"\w+", inputs), call)
         for name in re.findall(r"\w+", outputs):
             if name in arguments and may_be_array(arguments[name]):
@@ -78,6 +86,8 @@ def may_be_array(argument: ast.expr) -> bool:
     """False for a constant, a flag such as `cv2.INTER_AREA`, and a dtype such as `np.float32`."""
     if isinstance(argument, ast.Attribute) and isinstance(argument.value, ast.Name):
         return argument.value.id not in ("cv2", "cv", "np", "numpy")
+    if isinstance(argument, ast.UnaryOp):
+        return may_be_array(argument.operand)
     return not isinstance(argument, ast.Constant)
 
 
@@ -102,7 +112,13 @@ def lists_one_folder(call: ast.Call | None) -> bool:
     if any(re.search(r"\*\*|[*?\[].*[/\\]", str(piece.value)) for piece in pieces):
         return False
     joins = [node for node in ast.walk(call) if isinstance(node, ast.Call) and node is not call]
-    return not any(is_constant(folder, "*") for join in joins for folder in join.args[:-1])
+    folders = [ast.unparse(folder) for join in joins for folder in join.args[:-1]]
+    divided = [
+        ast.unparse(node.left)
+        for node in ast.walk(call)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div)
+    ]
+    return not any("*" in folder or "?" in folder for folder in folders + divided)
 
 
 def may_be_sizes(call: ast.Call | None) -> bool:

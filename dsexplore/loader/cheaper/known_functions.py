@@ -3,7 +3,7 @@
 A name that is missing here costs some speed. A wrong one costs a wrong batch, so list only what you have read.
 """
 
-Table = dict[str, str]
+from dsexplore.loader.cheaper.known_identity import Table
 
 LOOKUP: Table = {
     "builtins": """abs all any bin bool bytes chr complex dict divmod enumerate float format hex int isinstance len list
@@ -28,7 +28,7 @@ ASKS: Table = {
     "os": "access",
     "os.path": "abspath exists expanduser getsize isdir isfile islink lexists realpath relpath",
     "soundfile": "info",
-    "torchaudio": "info",
+    "torchaudio": "info",  # up to 2.8
     "librosa": "get_samplerate",
 }
 
@@ -44,7 +44,7 @@ READS: Table = {
     "xml.etree.ElementTree": "parse",
     "PIL.Image": "open",
     "SimpleITK": "ReadImage",
-    "cv2": "imread",
+    "cv2": "VideoCapture imread",
     "h5py": "File",
     "imageio": "imread",
     "imageio.v2": "imread",
