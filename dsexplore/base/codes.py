@@ -219,6 +219,11 @@ THREAD_CONTENTION = _profiles.add(
 WORKERS_RESTART = _profiles.add(
     "workers-restart", "warning", "Workers [start again at each epoch](loaders.md#why-it-is-slow)."
 )
+DECODE_WASTE = _profiles.add(
+    "decode-waste",
+    "warning",
+    "Far more pixels or sound are [decoded than used](loaders.md#decoding-more-than-is-used).",
+)
 WRITER_BATCH = _profiles.add(
     "writer-batch", "warning", "The Arrow writer's batch fills memory. Tuners of builds raise it too."
 )

@@ -11,12 +11,18 @@ from dsexplore.report.findings import Finding
 
 def from_plain_fields(saved):
     numbers = ("available_bytes", "queued_batches", "epoch_batches", "has_step", "workers", "shards")
+    breakdown = saved["breakdown"]
     return dx.LoaderProfile(
         batches=pd.DataFrame(saved["batches"]),
         notes=tuple(Finding.of(**each) for each in saved["notes"]),
         causes=tuple(Finding.of(**each) for each in saved["causes"]),
         usage=Usage(**saved["usage"]),
         settling=Settling(**saved["settling"]),
-        breakdown=Breakdown(pd.DataFrame(saved["breakdown"]["hotspots"]), saved["breakdown"]["stages"]),
+        breakdown=Breakdown(
+            pd.DataFrame(breakdown["hotspots"]),
+            breakdown["stages"],
+            pd.DataFrame(breakdown["steps"]),
+            tuple(Finding.of(**each) for each in breakdown["findings"]),
+        ),
         **{name: saved[name] for name in numbers},
     )

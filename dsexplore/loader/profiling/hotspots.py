@@ -5,11 +5,14 @@ import queue
 import sys
 import threading
 import time
+import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from statistics import median
+from dataclasses import dataclass, field
+from itertools import takewhile
+from statistics import mean, median
+from types import FrameType
 from typing import NamedTuple
 
 import pandas as pd
@@ -20,10 +23,15 @@ from dsexplore.base.secrets import redact
 from dsexplore.base.usercode import Line
 from dsexplore.loader import _internals
 from dsexplore.loader.copying import copy_runner, set_workers, unpacked
-from dsexplore.loader.profiling import stacks
+from dsexplore.loader.profiling import decoders, stacks
+from dsexplore.loader.profiling.places import Place, Places
 from dsexplore.loader.profiling.stacks import COLLATING, DECODING, HANDING_OVER, READING, Call, Function
+from dsexplore.loader.profiling.steps import Timed, steps_frame, timed_steps
+from dsexplore.loader.profiling.walkthrough import Walkthrough
+from dsexplore.loader.profiling.waste import Waste, picture_waste, sound_waste, waste_not_checked
 from dsexplore.loader.structure import torch_loader
 from dsexplore.measure.allowance import budget_bytes
+from dsexplore.report.findings import Finding
 from dsexplore.search.aliases import Payload
 
 PLAIN_SECONDS = 1.5
@@ -33,6 +41,8 @@ SPARE_SECONDS = 60  # for loading the copy, beyond what its batches are known to
 HANDOVERS = 5
 HANDOVER_SECONDS = 10
 
+Lines = dict[Function, dict[int, float]]  # the seconds of each line of each function
+
 
 @dataclass(frozen=True)
 class Breakdown:
@@ -40,6 +50,8 @@ class Breakdown:
 
     hotspots: pd.DataFrame
     stages: dict[str, float]
+    steps: pd.DataFrame
+    findings: tuple[Finding, ...] = ()
 
     @property
     def making_seconds(self) -> float:
@@ -47,8 +59,11 @@ class Breakdown:
 
 
 class _Measured(NamedTuple):
-    lines: dict[Function, dict[int, float]]  # the seconds of each line of each function
+    lines: Lines
     stages: dict[str, float]
+    steps: list[Timed]
+    wastes: list[Waste]
+    failure: str  # of the walkthrough
 
 
 def break_down(loader: Loader, batch_seconds: float) -> Breakdown:
@@ -56,17 +71,20 @@ def break_down(loader: Loader, batch_seconds: float) -> Breakdown:
     if "torch" in sys.modules:
         _internals.require_patched_names()
     with copy_runner(loader, [__name__, "pyinstrument"]) as runner:
-        seconds = SPARE_SECONDS + 2 * HANDOVERS * batch_seconds
+        seconds = SPARE_SECONDS + 3 * HANDOVERS * batch_seconds
         outcome = runner.run(_measure, seconds=seconds, budget_bytes=budget_bytes(None))
     if outcome.status == "interrupted":
         raise KeyboardInterrupt
     if outcome.status != "ok":
         raise OptionError(f"A copy of the loader did not get through ({redact(outcome.reason)}).")
     measured: _Measured = outcome.value
-    return Breakdown(_hotspots(measured.lines), measured.stages)
+    findings = [waste.finding() for waste in measured.wastes]
+    if measured.failure:
+        findings.append(waste_not_checked(f"dsexplore could not follow a batch: {measured.failure}"))
+    return Breakdown(_hotspots(measured.lines), measured.stages, steps_frame(measured.steps), tuple(findings))
 
 
-def _hotspots(lines: dict[Function, dict[int, float]]) -> pd.DataFrame:
+def _hotspots(lines: Lines) -> pd.DataFrame:
     total = sum(sum(seconds.values()) for seconds in lines.values())
     rows = []
     for function, seconds in lines.items():
@@ -102,16 +120,18 @@ class _Handovers:
         return median(self._seconds[1:]) if self._can_send and self._seconds[1:] else None
 
 
-def _become_worker(loader: Loader, handovers: _Handovers) -> None:
-    """Have a DataLoader work in this process as its first worker would."""
+def _become_worker(loader: Loader, handovers: _Handovers, sizes: list[int]) -> None:
+    """Have a DataLoader work in this process as its first worker would. `sizes` gets the samples of each batch."""
     import torch
 
     collate = loader.collate_fn
     workers = loader.num_workers
+    usual_size = loader.batch_size or 1
 
     def collating(samples: list[Sample]) -> Batch:
         batch = collate(samples)
         handovers.latest = [batch]
+        sizes.append(len(samples) if loader.batch_sampler is not None and isinstance(samples, list) else usual_size)
         return batch
 
     set_workers(loader, num_workers=0, pin_memory=False, collate_fn=collating)
@@ -122,12 +142,12 @@ def _become_worker(loader: Loader, handovers: _Handovers) -> None:
             loader.worker_init_fn(0)
 
 
-def _endless(loader: Loader) -> Iterator[None]:
+def _endless(loader: Loader) -> Iterator[Batch]:
     while True:
         is_empty = True
-        for _ in loader:
+        for batch in loader:
             is_empty = False
-            yield
+            yield batch
         if is_empty:
             raise ValueError("it yields no batch any more")
 
@@ -136,7 +156,7 @@ def _in_loader(calls: list[Call]) -> list[Call]:
     return stacks.below(calls, _endless.__name__, __file__)
 
 
-def _pace(batches: Iterator[None], seconds: float, after_each: Callable[[], None] = lambda: None) -> float:
+def _pace(batches: Iterator[Batch], seconds: float, after_each: Callable[[], None] = lambda: None) -> float:
     count = 0
     total = 0.0
     while total < seconds:
@@ -148,32 +168,58 @@ def _pace(batches: Iterator[None], seconds: float, after_each: Callable[[], None
     return total / count
 
 
-@contextmanager
-def _clocked() -> Iterator[dict[Function, float]]:
-    """The seconds of each function, as another thread sees them.
+@dataclass
+class _Clock:
+    """The seconds of each function and of each step, as another thread sees them.
 
     pyinstrument's hook can make Python's calls four times as slow, and leaves C as it is. This slows neither, but
     cannot see which C function is at work, so it only sets the weight of what pyinstrument finds.
     """
-    clocked = defaultdict[Function, float](float)
-    done = threading.Event()
-    main = threading.get_ident()
 
-    def tick() -> None:
-        last = time.perf_counter()
-        while not done.wait(TICK_SECONDS):
-            calls = _in_loader(stacks.calls_of_frame(sys._current_frames()[main]))
-            now = time.perf_counter()
-            if calls:
-                clocked[stacks.owner(calls).function] += now - last
-            last = now
+    places: Places
+    seen: Walkthrough
+    functions: dict[Function, float] = field(default_factory=lambda: defaultdict(float))
+    steps: dict[Place, float] = field(default_factory=lambda: defaultdict(float))
+    decoding_seconds: float = 0.0
 
-    sys.setswitchinterval(TICK_SECONDS / 10)  # or it would get its turn only where a library lets go of the lock
-    thread = threading.Thread(target=tick, daemon=True)
-    thread.start()
-    yield clocked
-    done.set()
-    thread.join()
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        done = threading.Event()
+        main = threading.get_ident()
+
+        def tick() -> None:
+            last = time.perf_counter()
+            while not done.wait(TICK_SECONDS):
+                stack = list(traceback.walk_stack(sys._current_frames()[main]))
+                now = time.perf_counter()
+                inner = list(takewhile(lambda each: each[0].f_code is not _endless.__code__, stack))
+                if 0 < len(inner) < len(stack):
+                    self._note(inner[::-1], now - last)
+                last = now
+
+        sys.setswitchinterval(TICK_SECONDS / 10)  # or it would get its turn only where a library lets go of the lock
+        thread = threading.Thread(target=tick, daemon=True)
+        thread.start()
+        yield
+        done.set()
+        thread.join()
+
+    def _note(self, stack: list[tuple[FrameType, int]], seconds: float) -> None:
+        place = self.places.of_stack(stack)
+        if any(decoders.is_decoder(frame) for frame, _ in stack):
+            self.decoding_seconds += seconds
+            place = self.seen.put_off.get(place, place)
+        self.steps[place] += seconds
+        self.seen.order.note_alone(place)
+        self.functions[stacks.owner(stacks.calls_of_frames(stack)).function] += seconds
+
+    def wastes(self, batch: Batch) -> list[Waste]:
+        """`batch` is the one that was followed."""
+        total = sum(self.steps.values()) or 1
+        shares = {place: seconds / total for place, seconds in self.steps.items()}
+        decoding_share = self.decoding_seconds / total
+        pictures = picture_waste(self.places, self.seen, batch, shares, decoding_share)
+        return [waste for waste in (pictures, sound_waste(self.seen, decoding_share)) if waste]
 
 
 class _Tick(NamedTuple):
@@ -184,7 +230,7 @@ class _Tick(NamedTuple):
     seconds: float
 
 
-def _profiled(batches: Iterator[None]) -> list[_Tick]:
+def _profiled(batches: Iterator[Batch]) -> list[_Tick]:
     from pyinstrument import Profiler
 
     with Profiler(TICK_SECONDS, async_mode="disabled") as profiler:
@@ -196,12 +242,14 @@ def _profiled(batches: Iterator[None]) -> list[_Tick]:
     return ticks
 
 
-def _weighed(ticks: list[_Tick], clocked: dict[Function, float], batch_seconds: float) -> _Measured:
+def _weighed(
+    ticks: list[_Tick], clocked: dict[Function, float], batch_seconds: float
+) -> tuple[Lines, dict[str, float]]:
     """Each function gets the time that it was clocked at, and the stages add up to one batch."""
     profiled = defaultdict[Function, float](float)
     for tick in ticks:
         profiled[tick.owner.function] += tick.seconds
-    lines: dict[Function, dict[int, float]] = {function: defaultdict(float) for function in profiled}
+    lines: Lines = {function: defaultdict(float) for function in profiled}
     stages = dict.fromkeys((READING, DECODING, COLLATING), 0.0)
     for tick in ticks:
         function = tick.owner.function
@@ -209,20 +257,30 @@ def _weighed(ticks: list[_Tick], clocked: dict[Function, float], batch_seconds: 
         lines[function][tick.owner.line] += seconds
         stages[tick.stage] += seconds
     total = sum(stages.values()) or 1
-    return _Measured(lines, {stage: batch_seconds * seconds / total for stage, seconds in stages.items()})
+    return lines, {stage: batch_seconds * seconds / total for stage, seconds in stages.items()}
 
 
 def _measure(payload: Payload) -> _Measured:
     loader = unpacked(payload)
     handovers = _Handovers()
-    if (inner := torch_loader(loader)) is not None:
-        _become_worker(inner, handovers)
+    sizes: list[int] = []
+    inner = torch_loader(loader)
+    collate = getattr(inner, "collate_fn", None)
+    if inner is not None:
+        _become_worker(inner, handovers, sizes)
     batches = _endless(loader)
     next(batches)  # which imports, opens and fills what later ones find ready
     handovers.send_latest()
-    with _clocked() as clocked:
+    decoders.show_opencv()
+    places = Places(loader if inner is None else inner.dataset, collate)
+    seen = Walkthrough(places)
+    followed = seen.follow(batches)
+    sizes.clear()
+    clock = _Clock(places, seen)
+    with clock.running():
         batch_seconds = _pace(batches, PLAIN_SECONDS, handovers.send_latest)
-    measured = _weighed(_profiled(batches), clocked, batch_seconds)
+    steps = timed_steps(places, seen, clock.steps, batch_seconds / (mean(sizes or [1]) or 1))
+    lines, stages = _weighed(_profiled(batches), clock.functions, batch_seconds)
     if (seconds := handovers.usual_seconds()) is not None:
-        measured.stages[HANDING_OVER] = seconds
-    return measured
+        stages[HANDING_OVER] = seconds
+    return _Measured(lines, stages, steps, [] if seen.failure else clock.wastes(followed), seen.failure)

@@ -3,11 +3,13 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
+from dsexplore.loader.profiling.steps import milliseconds, short_name, shown_steps
 from dsexplore.report.canvas import (
     BLUE,
     GREEN,
     GREY,
     GRID,
+    INK,
     MEMORY_PARTS,
     ORANGE,
     PINK,
@@ -20,6 +22,9 @@ from dsexplore.report.canvas import (
 )
 
 STAGE_COLOURS = (BLUE, ORANGE, GREEN, PINK)
+STEP_INCHES = 0.22
+MARGIN_INCHES = 0.45  # for the legend and the caption of each plot
+LABEL_ROOM = 2.6  # times the longest bar, so that the longest name fits beside it
 TIME_PARTS = {"step_seconds": ("training step", GREY), "wait_seconds": ("waiting for data", RED)}
 
 
@@ -50,14 +55,33 @@ def _stages(axes: Axes, stages: dict[str, float]) -> None:
     legend(axes)
 
 
-def plot_batches(batches: pd.DataFrame, stages: dict[str, float] | None = None) -> Plot:
-    """Memory by its parts, the time of each batch, and the seconds that one batch spends in each of `stages`."""
-    ratios = [3, 2, 0.6] if stages else [3, 2]
-    figure, (memory, times, *below) = canvas(len(ratios), height=5.2 if stages else 4.2, height_ratios=ratios)
+def _steps(axes: Axes, steps: pd.DataFrame) -> None:
+    """Names stand beside their bars, as on the axis they would squeeze the plots above."""
+    bars = axes.barh(range(len(steps)), steps["seconds"], 0.7, color=BLUE, alpha=0.85)
+    labels = [f"{milliseconds(row.seconds)}   {short_name(row.step)}" for row in steps.itertuples()]
+    axes.bar_label(bars, labels, padding=5, color=INK, fontsize=9, parse_math=False)
+    axes.set(xticks=[], yticks=[], xlim=(0, LABEL_ROOM * steps["seconds"].max()), ylim=(len(steps) - 0.5, -0.5))
+    axes.set_xlabel("the steps of one sample, in order")
+
+
+def plot_batches(
+    batches: pd.DataFrame, stages: dict[str, float] | None = None, steps: pd.DataFrame | None = None
+) -> Plot:
+    """Memory by its parts, the time of each batch, the `stages` of one batch, and the `steps` of one sample."""
+    inches = [2.0, 1.3]
+    shown = shown_steps(steps) if steps is not None else pd.DataFrame()
+    if stages:
+        inches.append(0.35)
+    if len(shown):
+        inches.append(STEP_INCHES * len(shown))
+    height = sum(inches) + MARGIN_INCHES * len(inches)
+    figure, (memory, times, *below) = canvas(len(inches), height=height, height_ratios=inches)
     memory.sharex(times)
     memory.tick_params(labelbottom=False)
     if stages:
         _stages(below[0], stages)
+    if len(shown):
+        _steps(below[-1], shown)
     scale, unit = byte_unit(batches["memory_bytes"].max() if len(batches) else 0)
     _stack(memory, batches, MEMORY_PARTS, scale, f"memory ({unit})")
     _stack(times, batches, TIME_PARTS, 0.001, "time (ms)")

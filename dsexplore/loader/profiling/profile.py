@@ -13,8 +13,11 @@ from dsexplore.base.errors import NotCheckedError, OptionError, safe_cause
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.loader.growth import NO_SETTLING, Growth, Settling, growth_per_batch, leak_finding
 from dsexplore.loader.profiling.cores import Usage
+from dsexplore.loader.profiling.decoders import spends_time_on_media
 from dsexplore.loader.profiling.hotspots import Breakdown, break_down
 from dsexplore.loader.profiling.stacks import HANDING_OVER
+from dsexplore.loader.profiling.steps import steps_table, steps_text
+from dsexplore.loader.profiling.waste import waste_not_checked
 from dsexplore.loader.recording import MEMORY_COLUMNS
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
@@ -26,7 +29,6 @@ DATA_BOUND_SHARE = 0.1  # below this, even a perfect loader would gain less than
 FULL_CORES = 0.85  # the rest goes to the main process
 LEAST_HANDOVER_SECONDS = 0.0003  # of one small tensor; it stands in until the loader's own is measured
 TABLE_ROWS = 200
-SHOWN_HOTSPOTS = 8
 
 
 class _Advice(NamedTuple):
@@ -58,6 +60,7 @@ class LoaderProfile(Result):
     _loader: Loader | None = None  # the live one, on a copy of which the hotspots are measured
 
     def __getstate__(self) -> dict[str, object]:
+        self._decoding_findings()  # while there is a loader to measure
         return {**vars(self), "_loader": None}  # a saved profile holds no dataset
 
     @property
@@ -92,7 +95,7 @@ class LoaderProfile(Result):
         """Whether the step hides the loader's time, so that no speed-up would show."""
         return self.wait_share is not None and self.wait_share < DATA_BOUND_SHARE
 
-    @cached_property
+    @property
     def findings(self) -> list[Finding]:  # type: ignore[override]
         findings = list(self.notes)
         if growth := self._growth:
@@ -105,9 +108,32 @@ class LoaderProfile(Result):
                 f"Training waits for data {self.wait_share:.0%} of the time: "
                 f"{wait} a batch, against {step} for the step."
             )
-            fix = "See profile.hotspots for the slow function, or run dx.tune(loader, step=step)."
+            fix = "See profile.steps for the slow transform or line, or run dx.tune(loader, step=step)."
             findings.append(Finding.of(codes.DATA_BOUND, message, fix))
-        return [*findings, *self.causes]
+        return [*findings, *self.causes, *self._decoding_findings()]
+
+    def _decoding_findings(self) -> tuple[Finding, ...]:
+        """A loader that is slow over pictures or sound is broken down unasked, once."""
+        if self.breakdown is None and self._unasked_failure:
+            return (waste_not_checked(self._unasked_failure),)
+        return self.breakdown.findings if self.breakdown else ()
+
+    @cached_property
+    def _unasked_failure(self) -> str:
+        has_ended_early = any(note.severity == "error" or note.code == codes.INTERRUPTED for note in self.notes)
+        if self._loader is None or self.usage is None or self.is_hidden_by_step or has_ended_early:
+            return ""
+        try:
+            if spends_time_on_media(self._loader, self.usage):
+                self._break_down()
+        except (OptionError, NotCheckedError) as error:
+            return str(error)
+        return ""
+
+    @property
+    def _shows_steps(self) -> bool:
+        self._decoding_findings()  # so that every part of a display agrees, whichever is made first
+        return self.breakdown is not None
 
     def _break_down(self) -> Breakdown:
         if self.breakdown is not None:
@@ -132,6 +158,14 @@ class LoaderProfile(Result):
         The first use takes a few seconds, as it runs a copy of the loader in a child process.
         """
         return self._break_down().hotspots
+
+    @property
+    def steps(self) -> pd.DataFrame:
+        """A row for each transform and each of your lines, in the order in which they run. Measured with `hotspots`.
+
+        `seconds` are for one sample, and leave out the steps that a line calls.
+        """
+        return self._break_down().steps
 
     @property
     def stages(self) -> dict[str, float]:
@@ -189,23 +223,24 @@ class LoaderProfile(Result):
         return verdict
 
     def plot(self) -> "Plot":
-        """Memory by its parts, the time of each batch, and the `stages` of one, where the loader can be copied."""
+        """Memory by its parts, the time of each batch, and `stages` and `steps` where the loader can be copied."""
         if self._loader is not None:
             with suppress(OptionError, NotCheckedError):  # `hotspots` says why
                 self._break_down()
         return self._shown_plot()
 
     def _shown_plot(self) -> "Plot":
-        """Showing a profile starts no process, so this has the stages only once they were asked for."""
+        """Showing a quick loader's profile starts no process, so it has steps only once they were asked for."""
         from dsexplore.loader.profiling.plot import plot_batches
 
-        return plot_batches(self.batches, self.stages if self.breakdown else None)
+        return plot_batches(self.batches, self.stages, self.steps) if self._shows_steps else plot_batches(self.batches)
+
+    def _exhibit_text(self) -> list[str]:
+        return steps_text(self.steps) if self._shows_steps else []
 
     def _table(self) -> Table:
-        if self.breakdown:
-            top = self.hotspots.head(SHOWN_HOTSPOTS)
-            rows = [[f"{row.share:.0%}", row.function, row.slowest_line] for row in top[top.share >= 0.01].itertuples()]
-            return Table("Where the time goes", ["share", "function", "its slowest line"], rows, open=True)
+        if self._shows_steps:
+            return steps_table(self.steps)
         shown = self.batches.head(TABLE_ROWS)[["batch", "wait_seconds", "step_seconds", "batch_bytes", *MEMORY_COLUMNS]]
         header = ["batch", "wait", "step", "payload", "memory", "main", "workers", "shared", "mapped files"]
         rows = [
@@ -217,7 +252,7 @@ class LoaderProfile(Result):
 
     def _next_steps(self, name: str) -> list[Step]:
         steps = []
-        if self.workers is not None and not self.breakdown and not self.is_hidden_by_step:
-            steps.append(Step("To see which function and which stage take the time:", f"{name}.hotspots"))
+        if self.workers is not None and not self._shows_steps and not self.is_hidden_by_step:
+            steps.append(Step("To see which transform or line takes the time:", f"{name}.steps"))
         call = "dx.tune(loader, step=step)" if self.has_step else "dx.tune(loader)"
         return [*steps, Step("Next, try other settings:", call)]

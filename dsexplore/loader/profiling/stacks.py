@@ -2,10 +2,9 @@
 
 import os
 import re
-import traceback
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dsexplore.base.usercode import PACKAGE, is_user_file
 
@@ -24,6 +23,11 @@ READING_FILES = re.compile(
 )
 READING_FUNCTIONS = {"query_table"}  # of `datasets`
 PLUMBING_FILES = tuple(os.sep + name for name in ("dataloader.py", "fetch.py", "pipeline.py", "data_loader.py"))
+CALL_METHODS = ("__call__", "forward")
+SEQUENCES = ("Compose", "Sequential")  # how the name of a class ends that only runs its members in turn
+PASSING_CALLS = re.compile(rf"(__getitems?__|<listcomp>|_(wrapped_)?call_impl|\w*({'|'.join(SEQUENCES)})\.\w+)$")
+VISION_DATASETS = os.path.join("", "torchvision", "datasets", "")
+COLUMN_DECODERS = tuple(os.path.join("datasets", "features", name) for name in ("image.py", "audio.py"))
 
 
 class Function(NamedTuple):
@@ -37,13 +41,27 @@ class Call(NamedTuple):
     line: int
 
 
-def calls_of_frame(frame: FrameType) -> list[Call]:
-    """The stack that ends in this frame, outermost first."""
+def own_object(frame: FrameType) -> Any:
+    """The `self` of a method."""
+    code = frame.f_code
+    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+
+
+def _is_named_by_class(name: str, file: str) -> bool:
+    """Every transform of a library has a method of the same name."""
+    return name in CALL_METHODS and not is_user_file(file)
+
+
+def calls_of_frames(frames: Iterable[tuple[FrameType, int]]) -> list[Call]:
+    """`frames` come with their lines, outermost first."""
     calls = []
-    for each, line in traceback.walk_stack(frame):
-        code = each.f_code
-        calls.append(Call(Function(code.co_name, code.co_filename, code.co_firstlineno), line))
-    return calls[::-1]
+    for frame, line in frames:
+        code = frame.f_code
+        name = code.co_name
+        if _is_named_by_class(name, code.co_filename) and code.co_varnames[:1] == ("self",):
+            name = f"{type(own_object(frame)).__name__}.{name}"
+        calls.append(Call(Function(name, code.co_filename, code.co_firstlineno), line))
+    return calls
 
 
 def calls_of_record(stack: Sequence[str]) -> list[Call]:
@@ -53,6 +71,9 @@ def calls_of_record(stack: Sequence[str]) -> list[Call]:
         identity, *attributes = entry.split("\x01")
         name, file, first_line = identity.split("\x00")
         line = next((each[1:] for each in attributes if each[0] == "l" and each[1:].isdigit()), first_line)
+        kind = next((each[1:] for each in attributes if each[0] == "c"), None)
+        if kind and _is_named_by_class(name, file):
+            name = f"{kind.rpartition('.')[2]}.{name}"
         calls.append(Call(Function(name, file, int(first_line)), int(line)))
     return calls
 
@@ -75,10 +96,18 @@ def _is_librarys(function: Function) -> bool:
 
 
 def owner(calls: list[Call]) -> Call:
-    """The innermost of the user's functions. Outside them all, the library function that the DataLoader called."""
-    for call in reversed(calls):
+    """The innermost of the user's functions. Outside them all, the library function that the DataLoader called.
+
+    A library's dataset only passes the work on, so below one it is the file's loader, the transform or the decoder.
+    """
+    for at, call in reversed(list(enumerate(calls))):
         if _is_users(call.function):
             return call
+        if call.function.name == "decode_example" and call.function.file.endswith(COLUMN_DECODERS):
+            return call
+        if call.function.name == "__getitem__" and VISION_DATASETS in call.function.file:
+            below = (each for each in calls[at:] if _is_librarys(each.function))
+            return next((each for each in below if not PASSING_CALLS.match(each.function.name)), call)
     libraries = [call for call in calls if _is_librarys(call.function)]
     called = [call for call in libraries if not call.function.file.endswith(PLUMBING_FILES)]
     # The stages of a pipeline pull from each other, so there the innermost is the one at work.

@@ -1,0 +1,86 @@
+"""The table of a sample's steps, and how a profile shows it."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import pandas as pd
+
+from dsexplore.base.secrets import redact
+from dsexplore.base.units import counted
+from dsexplore.loader.profiling.places import LOADER_ITSELF, Place, Places
+from dsexplore.loader.profiling.walkthrough import Walkthrough
+from dsexplore.report.results import Table
+
+COLUMNS = ["step", "where", "seconds", "share", "gives"]
+LEAST_SHOWN_SHARE = 0.01
+SHOWN_STEPS = 14  # as many bars as a plot can name
+NAME_CHARACTERS = 52
+
+
+class Timed(NamedTuple):
+    """A step as the child has measured it. `seconds` are for one sample."""
+
+    place: Place
+    seconds: float
+    gives: str
+
+
+def timed_steps(places: Places, seen: Walkthrough, clocked: dict[Place, float], sample_seconds: float) -> list[Timed]:
+    """In a run: every step that was followed or clocked, in order."""
+    last = [place for place in (places.collating, LOADER_ITSELF) if place]
+    order = [*(place for place in seen.order if place not in last), *last]
+    total = sum(clocked.values()) or 1
+    return [Timed(place, sample_seconds * clocked.get(place, 0) / total, seen.gives.get(place, "")) for place in order]
+
+
+def name_of(place: Place) -> str:
+    """Call it in the kernel, which has the source of the notebook's cells."""
+    if place.name or place.line is None:
+        return place.name
+    return redact(place.line.text) or f"a line of {place.line.function}"
+
+
+def where_of(place: Place) -> str:
+    return f"{place.line.place}, in {place.line.function}" if place.line else redact(place.where)
+
+
+def steps_frame(steps: Iterable[Timed]) -> pd.DataFrame:
+    steps = list(steps)
+    total = sum(step.seconds for step in steps) or 1
+    rows = [(name_of(place), where_of(place), seconds, seconds / total, gives) for place, seconds, gives in steps]
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def shown_steps(steps: pd.DataFrame) -> pd.DataFrame:
+    """Those that take any time to speak of, still in order."""
+    slow = steps[steps["share"] >= LEAST_SHOWN_SHARE]
+    return slow.nlargest(SHOWN_STEPS, "share").sort_index()
+
+
+def short_name(name: str) -> str:
+    return name if len(name) <= NAME_CHARACTERS else name[: NAME_CHARACTERS - 1] + "…"
+
+
+def milliseconds(seconds: float) -> str:
+    """A step may take far less than the tenth of one that `format_seconds` shows."""
+    value = 1000 * seconds
+    return f"{value:,.0f} ms" if value >= 10 else f"{value:.2g} ms"
+
+
+def steps_table(steps: pd.DataFrame) -> Table:
+    shown = shown_steps(steps)
+    title = f"Where the time goes: {milliseconds(steps['seconds'].sum())} a sample"
+    if len(shown) < len(steps):
+        title += f", with {counted(len(steps) - len(shown), 'quicker step')} left out"
+    rows = [
+        [f"{row.share:.0%}", milliseconds(row.seconds), row.step, row.where, row.gives] for row in shown.itertuples()
+    ]
+    return Table(title, ["share", "time", "step", "where", "gives"], rows, open=True)
+
+
+def steps_text(steps: pd.DataFrame) -> list[str]:
+    table = steps_table(steps)
+    rows = [[short_name(cell) for cell in row] for row in (table.header, *table.rows)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+    return [table.title, *(f"  {line.rstrip()}" for line in lines)]
