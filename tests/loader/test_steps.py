@@ -127,7 +127,9 @@ def test_the_transforms_of_libraries(photos):
 
     def use(picture):
         pixels = augment(image=np.array(picture))["image"]
-        return v2.Compose([v2.ToImage(), v2.RandomApply([v2.Grayscale(3)])])(pixels)  # made anew for each sample
+        return v2.Compose([v2.ToImage(), v2.RandomApply([v2.Grayscale(3)])])(
+            pixels
+        ).numpy()  # made anew for each sample
 
     _, seen, _ = followed(stepped.Photos(photos, use))
     assert [(place.name, place.where) for place in seen.order if place.name][1:] == [
