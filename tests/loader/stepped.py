@@ -145,7 +145,7 @@ def loudness(audio):
 
 def one_second(audio):
     start = np.random.default_rng().integers(len(audio) - RATE)
-    return torch.from_numpy(audio[start : start + RATE].copy())
+    return torch.from_numpy(audio)[start : start + RATE].clone()
 
 
 def loudness_of_a_second(audio):

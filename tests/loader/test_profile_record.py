@@ -83,6 +83,6 @@ def test_a_record_has_its_hotspots_and_stages_without_a_loader():
     profile = from_plain_fields(json.loads(saved))
     assert profile.hotspots.equals(hotspots) and profile.stages == {"reading": 0.1}
     assert "a batch is made sooner" in profile.verdict and len(profile.plot().axes) == 4
-    assert profile.steps.equals(steps) and "100 ms  Resize  transform[0]" in str(profile)
+    assert profile.steps.equals(steps) and "100  Resize  transform[0]" in str(profile)
     with pytest.raises(dx.OptionError, match="has no loader"):
         _ = record(0.1, 0.01).hotspots

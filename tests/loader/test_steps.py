@@ -65,7 +65,7 @@ def test_each_line_and_transform_has_its_own_time():
         ("time.sleep(0.02)", ""),
         ('return np.ones((rows, 4), "f4")', "float32 8×4"),
         ("first = self.read(8)", "float32 8×4"),
-        ("both = np.concatenate(", "float32 10×4"),
+        ("both = np.concatenate([first, self.read(2)])", "float32 10×4"),
         ("self.calls += 1", ""),
         ("Wait", "float32 10×4"),
         ("Wait", "float32 10×4"),
@@ -199,6 +199,7 @@ def test_a_second_of_a_long_clip(clips, use):
     names = {"soundfile": soundfile, "path": dataset.paths[0], "start": 12_345, "length": stepped.RATE}
     exec(printed_code(found), names)
     assert np.array_equal(names["piece"], soundfile.read(dataset.paths[0])[0][12_345:][: stepped.RATE])
+    assert "dx.tune" in found.fix and "dx.tune" not in sound_waste(seen, 0.5).finding(is_stream=True).fix
     assert sound_waste(seen, 0.1) is None
 
 

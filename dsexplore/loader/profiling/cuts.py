@@ -18,13 +18,14 @@ from dsexplore.loader.profiling.places import statements
 from dsexplore.loader.profiling.shapes import is_array, leaves
 
 WHOLE_SHARE = 1 / 8  # of a clip's values, that it still has when it is mixed down, resampled or made a spectrogram
-PLAIN_CALLS = ("int", "len", "round", "min", "max")  # which can be worked out a second time without any effect
+# These can be worked out a second time without any effect.
+PLAIN_CALLS = ("int", "len", "round", "min", "max", "size", "mean", "squeeze", "from_numpy", "tensor", "asarray")
 
 
 def _is_plain(node: ast.AST) -> bool:
     """Whether it only looks at variables."""
     for each in ast.walk(node):
-        if isinstance(each, ast.Call) and getattr(each.func, "id", None) not in PLAIN_CALLS:
+        if isinstance(each, ast.Call) and ast.unparse(each.func).rpartition(".")[2] not in PLAIN_CALLS:
             return False
         if isinstance(each, ast.NamedExpr | ast.Yield | ast.Await):
             return False

@@ -29,7 +29,7 @@ from dsexplore.loader.profiling.stacks import COLLATING, DECODING, HANDING_OVER,
 from dsexplore.loader.profiling.steps import Timed, steps_frame, timed_steps
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.loader.profiling.waste import Waste, picture_waste, sound_waste, waste_not_checked
-from dsexplore.loader.structure import torch_loader
+from dsexplore.loader.structure import is_stream, torch_loader
 from dsexplore.measure.allowance import budget_bytes
 from dsexplore.report.findings import Finding
 from dsexplore.search.aliases import Payload
@@ -78,7 +78,7 @@ def break_down(loader: Loader, batch_seconds: float) -> Breakdown:
     if outcome.status != "ok":
         raise OptionError(f"A copy of the loader did not get through ({redact(outcome.reason)}).")
     measured: _Measured = outcome.value
-    findings = [waste.finding() for waste in measured.wastes]
+    findings = [waste.finding(is_stream(loader)) for waste in measured.wastes]
     if measured.failure:
         findings.append(waste_not_checked(f"dsexplore could not follow a batch: {measured.failure}"))
     return Breakdown(_hotspots(measured.lines), measured.stages, steps_frame(measured.steps), tuple(findings))

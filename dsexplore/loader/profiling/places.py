@@ -35,6 +35,7 @@ class Place(NamedTuple):
     name: str
     where: str = ""
     line: Line | None = None
+    more_lines: int = 0  # of its statement
 
 
 LOADER_ITSELF = Place("the loader's own work")
@@ -78,9 +79,10 @@ def _line_place(code: CodeType, number: int | None) -> Place:
     """A statement of several lines is one step."""
     number = number or code.co_firstlineno  # some instructions have no line
     statement = statements(code.co_filename).get(number)
-    if statement is not None and not hasattr(statement, "body"):
-        number = statement.lineno
-    return Place("", line=Line(code.co_filename, number, code.co_name))
+    if statement is None or hasattr(statement, "body") or hasattr(statement, "cases"):
+        return Place("", line=Line(code.co_filename, number, code.co_name))
+    more_lines = (statement.end_lineno or number) - statement.lineno
+    return Place("", line=Line(code.co_filename, statement.lineno, code.co_name), more_lines=more_lines)
 
 
 def _is_sequence(value: object) -> bool:

@@ -1,5 +1,6 @@
 """The table of a sample's steps, and how a profile shows it."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -7,6 +8,7 @@ import pandas as pd
 
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted
+from dsexplore.base.usercode import SHOWN_CHARACTERS
 from dsexplore.loader.profiling.places import LOADER_ITSELF, Place, Places
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.report.results import Table
@@ -37,11 +39,16 @@ def name_of(place: Place) -> str:
     """Call it in the kernel, which has the source of the notebook's cells."""
     if place.name or place.line is None:
         return place.name
-    return redact(place.line.text) or f"a line of {place.line.function}"
+    first = place.line
+    lines = (first._replace(number=first.number + more).text for more in range(place.more_lines + 1))
+    text = re.sub(r"(?<=[(\[{]) |,? (?=[)\]}])", "", " ".join(lines)) if place.more_lines else first.text
+    return redact(text)[:SHOWN_CHARACTERS].strip() or f"a line of {first.function}"
 
 
 def where_of(place: Place) -> str:
-    return f"{place.line.place}, in {place.line.function}" if place.line else redact(place.where)
+    if place.line is None:
+        return redact(place.where)
+    return place.line.place + ("" if place.line.function == "__getitem__" else f", in {place.line.function}")
 
 
 def steps_frame(steps: Iterable[Timed]) -> pd.DataFrame:
@@ -64,7 +71,7 @@ def short_name(name: str) -> str:
 def milliseconds(seconds: float) -> str:
     """A step may take far less than the tenth of one that `format_seconds` shows."""
     value = 1000 * seconds
-    return f"{value:,.0f} ms" if value >= 10 else f"{value:.2g} ms"
+    return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f} ms"
 
 
 def steps_table(steps: pd.DataFrame) -> Table:
@@ -73,14 +80,15 @@ def steps_table(steps: pd.DataFrame) -> Table:
     if len(shown) < len(steps):
         title += f", with {counted(len(steps) - len(shown), 'quicker step')} left out"
     rows = [
-        [f"{row.share:.0%}", milliseconds(row.seconds), row.step, row.where, row.gives] for row in shown.itertuples()
+        [f"{row.share:.0%}", milliseconds(row.seconds).removesuffix(" ms"), short_name(row.step), row.where, row.gives]
+        for row in shown.itertuples()
     ]
-    return Table(title, ["share", "time", "step", "where", "gives"], rows, open=True)
+    return Table(title, ["share", "ms", "step", "where", "gives"], rows, open=True)
 
 
 def steps_text(steps: pd.DataFrame) -> list[str]:
     table = steps_table(steps)
-    rows = [[short_name(cell) for cell in row] for row in (table.header, *table.rows)]
+    rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
     return [table.title, *(f"  {line.rstrip()}" for line in lines)]

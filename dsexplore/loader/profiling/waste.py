@@ -28,6 +28,9 @@ LEAST_GAIN = 1.3  # of the part that an edit changes
 SHRUNK = 4  # times fewer pixels, from which `draft` can decode a JPEG at half its size
 SHRINKING = re.compile(r"resize|rescale|thumbnail|MaxSize|interpolate", re.IGNORECASE)
 ROUNDS = 5
+KEEPING = (
+    "dx.tune(loader) tries to decode each file only once, with identical batches."  # by index, so not for a stream
+)
 
 
 class Gain(NamedTuple):
@@ -77,12 +80,12 @@ class PictureWaste:
     draft: Draft | None
     move: Move | None
 
-    def finding(self) -> Finding:
+    def finding(self, is_stream: bool = False) -> Finding:
         message = (
             f"It decodes {self.ratio:.0f} times as many pixels as it uses: pictures such as {self.decoded}, "
             f"for {self.used} in the sample. Decoding takes {self.decoding_share:.0%} of a sample's time."
         )
-        fix = "dx.tune(loader) tries to do the fixed work only once, with identical batches."
+        fix = "" if is_stream else KEEPING
         if move := self.move:
             fix += (
                 f" By hand, put {name_of(move.shrinking)} before {name_of(move.costly)}, "
@@ -95,7 +98,7 @@ class PictureWaste:
             )
         if not move and not draft:
             fix += " By hand, store the pictures smaller, or in tiles, once. That was not tried."
-        return Finding.of(codes.DECODE_WASTE, message, fix)
+        return Finding.of(codes.DECODE_WASTE, message, fix.lstrip())
 
 
 @dataclass(frozen=True)
@@ -106,13 +109,13 @@ class SoundWaste:
     decoding_share: float
     seeking: Gain | None
 
-    def finding(self) -> Finding:
+    def finding(self, is_stream: bool = False) -> Finding:
         message = (
             f"It decodes {self.decoded_seconds / self.used_seconds:.0f} times as much sound as it uses: "
             f"{self.decoded_seconds:.1f} s a clip, for a piece of {self.used_seconds:.1f} s ({self.line}). "
             f"Decoding takes {self.decoding_share:.0%} of a sample's time."
         )
-        fix = "dx.tune(loader) tries to decode each file only once, with identical batches."
+        fix = "" if is_stream else KEEPING
         if self.seeking:
             fix += (
                 f" By hand, seek to the piece, which takes {self.seeking} and reads exactly the same values. "
@@ -122,7 +125,7 @@ class SoundWaste:
             )
         else:
             fix += " By hand, read only the piece, from WAV or FLAC, in which a seek is exact. That was not tried."
-        return Finding.of(codes.DECODE_WASTE, message, fix)
+        return Finding.of(codes.DECODE_WASTE, message, fix.lstrip())
 
 
 Waste = PictureWaste | SoundWaste
