@@ -12,6 +12,7 @@ from typing import Any
 import dsexplore as dx
 from dsexplore.base.errors import DamagedFileError, DsexploreError
 from dsexplore.base.spelling import as_flags
+from dsexplore.base.units import printable
 
 READ_OPTIONS: dict[str, dict[str, Any]] = {
     "key": {"help": "the HDF5 array or the JSON list that has the rows"},
@@ -59,7 +60,8 @@ def _write_manifest(options: argparse.Namespace) -> int:
     output = options.output
     if not output and len(sources) > 1 and _is_output(sources[-1]):
         output = sources.pop()
-    print(f"Wrote {dx.write_manifest(sources, output or 'manifest.json', config=options.config)}")
+    written = dx.write_manifest(sources, output or "manifest.json", config=options.config)
+    print(printable(f"Wrote {written}"))
     return 0
 
 
@@ -77,7 +79,8 @@ def _check(options: argparse.Namespace) -> int:
     elif options.code:
         print(report.to_code())
     else:
-        print(report.verdict, *report.findings, report.coverage, sep="\n")
+        for line in (report.verdict, *report.findings, report.coverage):
+            print(printable(str(line)))
         if report.code and not report.ok:
             print("Add --code for a module that works round this.")
         elif report.load_call:
@@ -94,5 +97,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         with nullcontext() if is_for_python else as_flags():
             return command(options)
     except DsexploreError as error:
-        print(f"dsexplore: {error}", file=sys.stderr)
+        print(printable(f"dsexplore: {error}"), file=sys.stderr)
         return 1 if isinstance(error, DamagedFileError) else 2

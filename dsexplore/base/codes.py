@@ -49,6 +49,9 @@ MISSING_SHARD = _files.add(
 BROKEN_LINK = _files.add("broken-link", "error", "A file or a folder is a link to nothing.")
 UNREADABLE = _files.add("unreadable", "error", "A file cannot be opened, or a folder listed.")
 CHANGED = _files.add("changed", "error", "It has changed since it was opened.")
+STILL_WRITTEN = _files.add(
+    "still-written", "error", "It looks cut, but it grew during the check, or a process here has it open for writing."
+)
 LEFT_OUT = _files.add("left-out", "warning", "Data files are in no [split](folders.md#splits), and so give no rows.")
 AMBIGUOUS_SPLIT = _files.add(
     "ambiguous-split", "warning", "A file is in two splits, or the names can be taken for other splits."

@@ -64,6 +64,11 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def printable(line: str) -> str:
+    """With line breaks and a terminal's control characters spelled out, as a file's name may hold any."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in line)
+
+
 def require_positive(value: object, name: str) -> None:
     """Refuse an argument that is not a number above zero."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:

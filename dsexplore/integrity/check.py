@@ -24,6 +24,7 @@ from dsexplore.integrity.judging import SplitResult, judge
 from dsexplore.integrity.manifest import Entry, compare, read_manifest, relative
 from dsexplore.integrity.rows.check import Scanned, check_rows
 from dsexplore.integrity.rows.findings import row_findings
+from dsexplore.integrity.writing import excuse_unfinished
 from dsexplore.report.checks import Report, by_severity
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import remember
@@ -140,7 +141,9 @@ def _check_files(
     tasks = [Task(file, deep=deep, hash=is_listed(file), options=options) for file in shards]
     tasks += [Task(file, verify=False, deep=deep, hash=is_listed(file)) for file in others]
     tasks += [Task(file, hash=is_listed(file), options=options) for file in strays]
-    examined = {each.file.path: each for each in examine_all(tasks, executor, "Checking")}
+    results = examine_all(tasks, executor, "Checking")
+    excuse_unfinished(results, [task.file for task in tasks])
+    examined = {each.file.path: each for each in results}
     findings = [] if entries is None else compare(examined.values(), entries, layout)
     findings += _damage_beside_shards([*others, *strays], examined, layout)
     by_split = {name: judge(layout, name, [examined[file.path] for file in layout.files(name)]) for name in splits}

@@ -14,12 +14,15 @@ from dsexplore.data.formats.base import FileReader
 from dsexplore.data.layout import Layout
 from dsexplore.data.shard import naming_failures
 from dsexplore.integrity.files import Examined, Task, examine
+from dsexplore.integrity.loading import rebuilding
+from dsexplore.integrity.writing import excuse_unfinished
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
 # With these, the rows may all be there.
 NOT_DAMAGE = {
     codes.NOT_CHECKED,
+    codes.STILL_WRITTEN,
     codes.UNREADABLE,
     codes.MISSING_PLUGIN,
     codes.UNSUPPORTED,
@@ -75,6 +78,8 @@ def damage_finding(
 
 def _fetch(path: str, layout: Layout) -> str:
     name = "it" if path.startswith("pipe:") else Path(os.path.relpath(path, layout.root)).as_posix()
+    if rebuild := rebuilding(path, layout):
+        return f"If this cache is a copy, copy {name} again. If it was built here, {rebuild}."
     if layout.style != "snapshot":
         return f"Copy {name} again from where the data came from."
     snapshot = Path(layout.root).absolute()
@@ -94,6 +99,7 @@ def glance(data: Data, index: int) -> Finding | None:
         if not isinstance(reader, FileReader) or reader.ends_well():
             return None
     examined = examine(Task(file))
+    excuse_unfinished([examined], [file])
     expected = split.part_rows[index] if split.part_rows else None
     damage = against_metadata(examined, expected, adds_up=examined.found.rows == split.stated_rows)
     if damage is None or damage.code == codes.ROW_COUNT_MISMATCH:

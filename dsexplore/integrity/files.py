@@ -64,9 +64,16 @@ def _digest(file: File, algorithm: str, start: bytes = b"") -> str:
 
 
 def _blob_name(file: File) -> str | None:
-    """The Hub names a large file by its SHA-256, and a small one by its Git hash."""
-    folder, name = os.path.split(os.path.realpath(file.path))
-    return name if os.path.basename(folder) == "blobs" and re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name) else None
+    """The Hub names a large file by its SHA-256, and a small one by its Git hash.
+
+    A blob may itself be a link into the store that repositories share, where it has another name.
+    """
+    target = os.readlink(file.path) if os.path.islink(file.path) else file.path
+    for path in (target, os.path.realpath(file.path)):
+        folder, name = os.path.split(path)
+        if os.path.basename(folder) == "blobs" and re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", name):
+            return name
+    return None
 
 
 def _examine_once(task: Task, file: File) -> Examined:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsexplore.base import codes
+from dsexplore.data.huggingface import CACHED_SHARD, DICT, INFO, STATE
 from dsexplore.data.layout import Layout
 from dsexplore.report.findings import Finding
 from dsexplore.storage.walking import walk
@@ -22,6 +23,7 @@ FROZEN = (
 )
 # A cache under one of these names was built from the user's own files, and no name loads it.
 BUILDERS = re.compile(r"arrow|csv|generator|hdf5|json|pandas|parquet|text|webdataset|xml|\w+folder")
+MAPPED = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
 
 
 class LoadCall(NamedTuple):
@@ -77,15 +79,23 @@ def _dataset_folder(build: Path) -> Path | None:
     return parents[2] if len(parents) > 3 and re.fullmatch(r"\d+\.\d+\.\d+", parents[0].name) else None
 
 
+def rebuilding(path: str, layout: Layout) -> str | None:
+    """How `datasets` is made to write a file of its cache anew. It reuses whatever it finds there, whole or not."""
+    file = Path(os.path.abspath(path))
+    if MAPPED.fullmatch(file.name):
+        return f"delete {file}, and repeat the `map` or `filter` that wrote it"
+    is_in_cache = CACHED_SHARD.fullmatch(file.name) and file.with_name(INFO).exists()  # as a loaded dataset's file is
+    is_build = layout.style == "cache" or (layout.style == "named" and is_in_cache)
+    return f"delete the folder {file.parent}, and repeat the call that built it" if is_build else None
+
+
 def load_call(layout: Layout, split: str | None) -> LoadCall | None:
     """The call that loads a healthy Hugging Face folder with no network."""
     root = os.path.abspath(layout.root)
     if layout.style == "saved":
         return LoadCall(f"datasets.load_from_disk({root!r})")
     if layout.style == "snapshot":
-        arguments = {"path": root, "name": layout.config, "data_dir": layout.data_dir}
-        given = ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value)
-        return LoadCall(f"datasets.load_dataset({given})")
+        return _call_for_snapshot(layout, root)
     if layout.style != "cache":
         return None
     dataset = _dataset_folder(Path(root))
@@ -97,6 +107,18 @@ def load_call(layout: Layout, split: str | None) -> LoadCall | None:
         code = f"datasets.load_dataset({name!r}, {config!r}, cache_dir={str(dataset.parent)!r})"
         return LoadCall(code, asks_hub=True)
     return LoadCall(_call_for_files(paths))
+
+
+def _call_for_snapshot(layout: Layout, root: str) -> LoadCall | None:
+    """A repository may hold what `save_to_disk` wrote, which `load_dataset` refuses or takes for JSON data."""
+    folders = {Path(os.path.abspath(file.path)).parent for name in layout.by_split for file in layout.files(name)}
+    is_saved = folders and all((folder / STATE).exists() for folder in folders)
+    if not is_saved or (layout.config and not os.path.exists(os.path.join(root, STATE))):
+        arguments = {"path": root, "name": layout.config, "data_dir": layout.data_dir}
+        given = ", ".join(f"{name}={value!r}" for name, value in arguments.items() if value)
+        return LoadCall(f"datasets.load_dataset({given})")
+    tops = {str(folder.parent if folder.with_name(DICT).exists() else folder) for folder in folders}
+    return LoadCall(f"datasets.load_from_disk({tops.pop()!r})") if len(tops) == 1 else None
 
 
 def _call_for_files(paths: list[str]) -> str:

@@ -3,9 +3,11 @@
 import json
 import os
 import re
+import tempfile
 import uuid
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,8 +63,7 @@ def write_manifest(
     >>> dx.write_manifest("data/cc3m", "cc3m.manifest.json")
     """
     target = Path(destination).expanduser()
-    if not target.absolute().parent.is_dir() or target.is_dir():
-        raise OptionError(f"{target} cannot be written. Name a file in a folder that exists.")
+    _require_writable(target)
     _earlier(target)  # a wrong name is refused before the source is listed
     layout = layout_on_disk(source, config, storage_options)
     files = all_files(layout)
@@ -83,6 +84,20 @@ def write_manifest(
     return target
 
 
+def _require_writable(target: Path) -> None:
+    """Before the hashing, which can take hours."""
+    if not os.path.isdir(target.absolute().parent) or os.path.isdir(target):
+        raise OptionError(f"{target} cannot be written. Name a file in a folder that exists.")
+    try:
+        tempfile.TemporaryFile(dir=target.parent).close()
+    except OSError as error:
+        raise _unwritable(target, error) from None
+
+
+def _unwritable(target: Path, error: OSError) -> OptionError:
+    return OptionError(f"{target} cannot be written: {error.strerror}. Name another place.")
+
+
 def _write_whole(target: Path, content: dict[str, object]) -> None:
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
@@ -92,9 +107,10 @@ def _write_whole(target: Path, content: dict[str, object]) -> None:
             os.fsync(stream.fileno())
         draft.replace(target)
     except OSError as error:
-        raise OptionError(f"{target} cannot be written: {error.strerror}. Name another place.") from None
+        raise _unwritable(target, error) from None
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # a read-only file system refuses even where there is no draft
+            draft.unlink()
 
 
 def _folder(target: Path, layout: Layout) -> str:

@@ -4,6 +4,7 @@ import base64
 import dataclasses
 import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
@@ -100,7 +101,14 @@ class Result(ABC):
 
     def __str__(self) -> str:
         steps = [f"{caption}\n{code}".strip() for caption, code in self._next_steps(name_of(self, self.variable))]
-        return "\n".join(redact_nested([self.verdict, *map(str, self.findings), *self._exhibit_text(), *steps]))
+        return "\n".join(redact_nested([self.verdict, *self._finding_lines(), *self._exhibit_text(), *steps]))
+
+    def _finding_lines(self) -> list[str]:
+        lines = [str(finding) for finding in self.findings[:SHOWN_FINDINGS]]
+        if more := Counter(finding.code for finding in self.findings[SHOWN_FINDINGS:]):
+            counts = ", ".join(f"{count:,} {code}" for code, count in more.items())
+            lines.append(f"{more.total():,} more in .findings: {counts}.")
+        return lines
 
     def _repr_html_(self) -> str:
         return self._html(standalone=True)

@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import pytest
 import dsexplore as dx
 from tests.data.test_sources import SPLITS, cached, numbers, saved, snapshot
 from tests.integrity.test_check_files import damaged, flipped
-from tests.support import codes, finding, run_python, slow
+from tests.support import codes, finding, run_python, slow, stack
 
 
 def offline(code, tmp_path):
@@ -143,6 +144,63 @@ def test_hub_blobs_and_links(tmp_path):
     report = dx.check(tmp_path)
     assert codes(report) == ["broken-link"] * 2
     assert "hf download me/pets data/train-00000-of-00001.parquet --repo-type dataset" in report.findings[1].fix
+
+
+@stack
+def test_a_blob_in_the_store_that_repositories_share(tmp_path):
+    shared = pytest.importorskip("huggingface_hub.utils._shared_blobs")
+    train = next(hub(tmp_path).rglob("train-*"))
+    blob = train.resolve()
+    size = blob.stat().st_size
+    assert shared.publish_blob_to_shared_store(
+        blob_path=str(blob), xet_hash="ab" * 32, cache_dir=tmp_path, expected_size=size
+    )
+    assert train.resolve().name == "ab" * 32 and dx.check(tmp_path, deep=True).findings == []
+    train.chmod(0o644)
+    damaged(train, lambda content: flipped(content, content.rindex(b"parquet-cpp")))
+    assert codes(dx.check(tmp_path, deep=True)) == ["checksum-mismatch"]
+
+
+@slow
+@pytest.mark.parametrize("config", [None, "en"])
+@pytest.mark.parametrize("form", ["jsonl", "dataset", "dict"])
+def test_the_call_for_a_snapshot_loads_it(tmp_path, form, config):
+    root = tmp_path / "datasets--me--pets/snapshots/abc123"
+    for name in ("en", "fr") if config else ("",):
+        rows = numbers(0, 3 if name == "fr" else 5)
+        if form == "jsonl":
+            (root / name).mkdir(parents=True)
+            rows.to_json(root / name / "train.jsonl")
+        else:
+            (rows if form == "dataset" else datasets.DatasetDict(train=rows, test=rows)).save_to_disk(root / name)
+    call = dx.check(tmp_path, config=config).load_call
+    loaded = eval(call)
+    assert list((loaded["train"] if isinstance(loaded, dict) else loaded)["n"]) == [0, 1, 2, 3, 4]
+
+
+def thousand_rows():
+    return ({"n": n} for n in range(1000))
+
+
+@slow
+@pytest.mark.parametrize("checked", ["folder", "dataset", "mapped"])
+def test_a_cache_that_was_built_here_is_built_again(tmp_path, checked):
+    def build():
+        built = datasets.Dataset.from_generator(thousand_rows, cache_dir=str(tmp_path))
+        return built.map(dict) if checked == "mapped" else built
+
+    dataset = build()
+    shard = Path(dataset.cache_files[0]["filename"])
+    content = shard.read_bytes()
+    shard.unlink()  # as it is mapped into memory
+    shard.write_bytes(content[:4000])
+    fix = finding(dx.check(tmp_path if checked == "folder" else dataset), "truncated").fix
+    doomed = Path(re.search("built here, delete (?:the folder )?(.+), and repeat", fix)[1])
+    if checked == "mapped":
+        doomed.unlink()
+    else:
+        shutil.rmtree(doomed)
+    assert dx.check(build()).verdict == "No damage in 1 shard with 1,000 rows."
 
 
 def test_several_datasets_and_a_live_one(cache, tmp_path):

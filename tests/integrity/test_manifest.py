@@ -1,5 +1,6 @@
 """Manifests, the command line, and checks on a cluster."""
 
+import errno
 import hashlib
 import json
 import os
@@ -13,6 +14,7 @@ from distributed import Client, LocalCluster, WorkerPlugin
 
 import dsexplore as dx
 from dsexplore.cli import main
+from dsexplore.integrity.files import examine_all
 from tests.data.test_sources import saved
 from tests.integrity.test_check_files import damaged, flipped, shards
 from tests.support import codes, linux_only, slow
@@ -188,3 +190,25 @@ def test_data_that_speaks_of_manifests_is_no_manifest(folder, tmp_path):
     (tmp_path / "notes.json").write_text('[{"text": "the format is dsexplore-manifest"}]')
     with pytest.raises(dx.OptionError, match="not overwritten"):
         dx.write_manifest(folder, tmp_path / "notes.json")
+
+
+@pytest.mark.parametrize("is_early", [True, False])
+def test_a_read_only_file_system(tmp_path, monkeypatch, is_early):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    def remount():
+        for name in ("tempfile.TemporaryFile", "pathlib.Path.open", "pathlib.Path.unlink"):
+            monkeypatch.setattr(name, refuse)
+
+    def hashing(*arguments):
+        assert not is_early, "hours of hashing would be lost"
+        remount()
+        return examine_all(*arguments)
+
+    (tmp_path / "a.jsonl").write_text('{"n": 1}\n')
+    monkeypatch.setattr("dsexplore.integrity.manifest.examine_all", hashing)
+    if is_early:
+        remount()
+    with pytest.raises(dx.OptionError, match=r"m\.json cannot be written: Read-only file system\. Name another"):
+        dx.write_manifest(tmp_path, tmp_path / "m.json")
