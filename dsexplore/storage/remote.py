@@ -3,8 +3,10 @@
 import glob
 import os
 import re
+import tarfile
 import time
 import uuid
+import zipfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -62,6 +64,9 @@ class Storage:
             filesystem, path = _locate(url, options)
         except ImportError as error:
             raise MissingDependencyError(f"{redact(url)} needs a package that is not installed: {error}") from None
+        except (zipfile.BadZipFile, tarfile.ReadError) as error:
+            problem = f"is in an archive that cannot be opened ({one_line(error)})"
+            raise DamagedFileError(Chain.of(url).shown, problem, "Copy the archive again.") from None
         except (ValueError, TypeError) as error:
             cause = redact(one_line(error), self.options)
             raise SourceError(f"{redact(url)} cannot be opened ({cause}). Check the URL and storage_options.") from None

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING
 
 from fsspec import AbstractFileSystem
 
+from dsexplore.storage.files import File
+
 if TYPE_CHECKING:
     from dsexplore.storage.remote import RemoteFile
 
@@ -33,6 +35,11 @@ def fetch(file: "RemoteFile", filesystem: AbstractFileSystem, start: int, size: 
         copy = mmap.mmap(answer.fileno(), 0, access=mmap.ACCESS_READ)  # which threads and forks can share
     _keep(file, copy)
     return copy[start : start + size]
+
+
+def came_whole(file: File) -> bool:
+    """Whether a range of it has just been answered with all of it."""
+    return getattr(file, "identity", None) in _copies
 
 
 def _keep(file: "RemoteFile", copy: mmap.mmap) -> None:

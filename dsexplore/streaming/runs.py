@@ -24,6 +24,7 @@ from dsexplore.measure.randomness import RandomGenerator, generators
 from dsexplore.measure.runner import start_method, trial_module
 from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import ABSENT, Batch, Column, Output, Pass
+from dsexplore.storage.chains import WEB
 from dsexplore.storage.recipes.locating import _locate
 from dsexplore.streaming.mixing import mixing_of
 from dsexplore.streaming.urls import StorageOptions
@@ -126,7 +127,7 @@ def _stored(url: str, options: StorageOptions, rows: int) -> list[Sample]:
         opened = wds.gopen(url)
     else:
         filesystem, path = _locate(url, options)
-        opened = filesystem.open(path)
+        opened = filesystem.open(path, block_size=0) if url.startswith(WEB) else filesystem.open(path)  # with no ranges
     with opened as stream:
         source = [{"url": "", "stream": stream}]
         members = wds.tariterators.tar_file_expander(source, select_files=lambda name: not FROM_MACOS.search(name))

@@ -9,6 +9,7 @@ from dsexplore.base.errors import OptionError, SourceError
 from dsexplore.base.units import MIB
 from dsexplore.data import opening
 from dsexplore.data.data import Data
+from dsexplore.storage import web
 from dsexplore.storage.files import File
 from dsexplore.storage.remote import Storage
 from dsexplore.streaming.urls import StorageOptions, direct_url
@@ -78,7 +79,9 @@ def survey(source: Source, options: StorageOptions | None) -> Shards:
         direct = _Direct(typed, files[0].storage.options if hasattr(files[0], "storage") else {})
     if direct.shard_bytes:
         sizes = _Sizes(sizes.sample_bytes, direct.shard_bytes, is_known=True)
-    if direct.urls:
+    if web.came_whole(files[0]):  # a stream needs ranges
+        urls = {"download": typed}
+    elif direct.urls:
         if not files[0].is_local and sizes.is_known and sizes.shard_bytes <= DOWNLOAD_BYTES:
             urls["download"] = direct.urls
         urls["stream"] = direct.urls

@@ -12,6 +12,7 @@ import webdataset as wds
 
 import dsexplore as dx
 from dsexplore.storage import remote, web
+from dsexplore.streaming.tuner import ShardPlan
 from tests.data.layouts import picture
 from tests.storage.servers import Plain, Ranges, serving
 from tests.streaming.exports import code_for, keys, loader_of
@@ -64,6 +65,14 @@ def test_a_server_without_ranges_sends_a_file_once(tmp_path):
         assert server.requests.count(("GET", "/a.tar")) == 1
         assert dx.check(f"{server.url}/a.tar").verdict == "No damage in 1 shard with 17 rows."
         assert server.requests.count(("GET", "/a.tar")) == 2
+
+
+def test_a_tuned_loader_reads_from_a_server_without_ranges(tmp_path, monkeypatch):
+    monkeypatch.setattr(ShardPlan, "stages", lambda plan: [])
+    shard(tmp_path / "a.tar", 6, 2 * MIB)  # more than the first range of a stream
+    with serving(Plain, tmp_path) as server:
+        tuning = dx.tune_webdataset(f"{server.url}/a.tar", batch_size=2, shuffle=False, seconds=600)
+        assert keys(loader_of(tuning.to_code(), num_workers=0)) == keys_of(dx.open(tmp_path / "a.tar"))
 
 
 def test_copies_of_whole_files_are_few_and_go_with_their_data(tmp_path, monkeypatch):
@@ -191,3 +200,8 @@ def test_the_chains_of_fsspec(archive, tmp_path, is_remote):
             assert "hush" not in str(report.to_dict())
         manifest = dx.write_manifest(f"zip://pets::{end}", tmp_path / "m.json")
         assert dx.check(f"zip://pets::{end}", manifest=manifest).findings == []
+
+
+def test_a_chain_into_a_cut_archive(archive):
+    with pytest.raises(dx.DamagedFileError, match=r"a\.zip!/one\.csv is in an archive that cannot be opened"):
+        dx.open(f"zip://one.csv::{cut(archive)}")
