@@ -154,19 +154,15 @@ SHARED_HANDLE = _loaders.add(
     "shared-handle", "error", "Workers share the position of an open file. A warning for an inherited HDF5 handle."
 )
 REPEATED_RANDOMNESS = _loaders.add("repeated-randomness", "warning", "Workers or epochs draw the same random numbers.")
-TOO_FEW_SHARDS = _loaders.add(
-    "too-few-shards", "error", "Some worker gets no shard. A warning for `datasets`, where it only idles."
-)
-DUPLICATE_SAMPLES = _loaders.add(
-    "duplicate-samples", "error", "Each worker yields the same data. A warning where each rank does."
-)
+TOO_FEW_SHARDS = _loaders.add("too-few-shards", "error", "Some worker gets no shard. A warning where it only idles.")
+DUPLICATE_SAMPLES = _loaders.add("duplicate-samples", "error", "Each worker yields the same data.")
 SAME_ORDER = _loaders.add(
     "same-order", "warning", "Every epoch has the same order. Info where nothing asks for a shuffle."
 )
 WEAK_SHUFFLE = _loaders.add(
     "weak-shuffle", "warning", "Batches of sorted data are under 70% as mixed as they could be."
 )
-NO_RANK_SPLIT = _loaders.add("no-rank-split", "error", "webdataset has no node splitter.")
+NO_RANK_SPLIT = _loaders.add("no-rank-split", "error", "Every rank would read every row.")
 UNEQUAL_RANKS = _loaders.add("unequal-ranks", "error", "Ranks get different numbers of batches.")
 
 _trainers = _Topic("Trainers")

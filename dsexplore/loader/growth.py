@@ -1,5 +1,6 @@
 """Tells a leak from warm-up, from noise, and from the pages that forked workers copy."""
 
+import math
 import mmap
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,14 +9,22 @@ import numpy as np
 import pandas as pd
 
 from dsexplore.base import codes
-from dsexplore.base.aliases import Batch
-from dsexplore.base.units import MIB, counted, format_bytes
-from dsexplore.loader.structure import Hoard
-from dsexplore.measure.payload import payload_bytes, tensors
+from dsexplore.base.aliases import Batch, Loader
+from dsexplore.base.units import KIB, MIB, counted, format_bytes
+from dsexplore.loader.heap import glibc
+from dsexplore.loader.structure import Hoard, buffered_batches, torch_loader
+from dsexplore.measure.payload import tensors
 from dsexplore.report.findings import Finding
 
-LEAST_BATCHES = 12  # after warm-up; fewer cannot show a trend
+LEAST_BATCHES = 16  # fewer cannot show a trend
+LEAST_POINTS = 8  # of those, after warm-up: two for each quarter
+LEAST_SLOPE_BYTES = 512  # a batch; our own record of one takes a quarter of that
+LEAST_DOUBTED_BYTES = 3 * KIB  # a batch; Python's and torch's own warm-up takes up to 2
 LEAST_GROWTH_BYTES = 16 * MIB  # allocators take memory in steps of a few MiB
+LEAST_KEPT_BYTES = MIB  # enough where memory rises by about the size of each batch, which such steps do not
+KEPT_SHARES = (0.5, 3)  # of a batch: what keeping its samples costs, with the gaps between them
+HELD_SHARE = 0.5  # of a worker's growth, that has to be in use
+MARGIN = 1.5  # by which an advised run is longer than the least that would tell
 FIT_POINTS = 400  # the fit compares every pair
 LEAST_COPIED_BYTES = 2 * MIB
 UNEXPLAINED_COPY_BYTES = 256 * MIB  # a worker; a garbage collection alone can copy half of that from a notebook
@@ -30,91 +39,142 @@ class Growth(NamedTuple):
     part: str
 
 
+class Trend(NamedTuple):
+    """A leak, or a rise that only a run of `needed_batches` can tell from warm-up, or neither."""
+
+    growth: Growth | None = None
+    needed_batches: int | None = None
+
+
 @dataclass(frozen=True)
 class Settling:
-    """How healthy workers grow at first.
+    """For how many batches a healthy loader grows.
 
-    torch keeps a small record of each tensor that a worker has sent, and clears them out at a limit. Until then each
-    record pins a gap in glibc's heap, of about the size of one sample.
+    torch keeps a small record of each tensor that a worker has sent, and clears them out at a limit. For so many
+    `batches`, each record pins a gap in glibc's heap, which may be as large as a batch. A shuffle buffer grows for
+    `filling_batches`.
     """
 
     batches: int = 0
-    bytes_per_batch: float = 0
+    filling_batches: int = 0
 
     @classmethod
-    def of(cls, batch: Batch, workers: int) -> "Settling":
-        if not workers:
-            return cls()
-        sample_bytes = sum(payload_bytes(each) / max(1, each.size(0)) for each in tensors(batch) if each.ndim)
-        # At most half a batch, so that a dataset which keeps every sample stands out at any batch size.
-        return cls(REMEMBERED_TENSORS * workers, min(1.5 * sample_bytes, 0.5 * payload_bytes(batch)))
+    def of(cls, batch: Batch, loader: Loader) -> "Settling":
+        workers = getattr(torch_loader(loader), "num_workers", 0)
+        has_gaps = glibc() is not None and bool(tensors(batch))
+        return cls(REMEMBERED_TENSORS * workers if has_gaps else 0, buffered_batches(loader))
 
 
 NO_SETTLING = Settling()
 
 
-def growth_per_batch(
-    batches: pd.DataFrame, queued: int, near_end: bool, settling: Settling = NO_SETTLING
-) -> Growth | None:
-    """The growth, if memory rises all through the run.
+class _Rise(NamedTuple):
+    """Of one part of the memory, over `batches` that follow `skipped` ones. Without `is_held` it may be only gaps."""
+
+    slope: float = 0.0
+    batches: float = 0
+    skipped: int = 0
+    is_held: bool = True
+
+    def least_bytes(self, batch_bytes: float) -> int:
+        low, high = KEPT_SHARES
+        is_like_batches = max(LEAST_DOUBTED_BYTES, low * batch_bytes) <= self.slope <= high * batch_bytes
+        return LEAST_KEPT_BYTES if is_like_batches else LEAST_GROWTH_BYTES
+
+    def is_leak(self, batch_bytes: float) -> bool:
+        is_large = self.slope * self.batches >= self.least_bytes(batch_bytes)
+        return self.is_held and is_large and self.slope >= LEAST_SLOPE_BYTES
+
+    def needed_batches(self, batch_bytes: float) -> int:
+        """For a run that would tell. 0 where the rise is too slow to be the samples."""
+        if self.slope < max(LEAST_DOUBTED_BYTES, KEPT_SHARES[0] * batch_bytes):
+            return 0
+        watched = max(LEAST_BATCHES, self.least_bytes(batch_bytes) / self.slope)
+        return math.ceil(MARGIN * (self.skipped + watched))
+
+
+def trend_of(batches: pd.DataFrame, queued: int, near_end: bool, settling: Settling = NO_SETTLING) -> Trend:
+    """Whether memory rises all through the run.
 
     `queued` is how many batches workers may prepare ahead. They do no more work for the last so many of an epoch.
     Each part is judged alone, so that one which is only settling adds nothing to the leak of another.
     """
-    if not len(batches):
-        return None
+    if len(batches) < 2:
+        return Trend()
     taken = batches["batch"]
     count = int(taken.max()) + 1
-    warm_up = count // 4
-    idle = min(queued, warm_up) if near_end else 0
-    window = batches[(taken >= warm_up) & (taken < count - idle)]
-    if len(window) < LEAST_BATCHES:
-        return None
-    slopes = {
-        "main_bytes": _steady_slope(window["batch"], window["main_bytes"]),
-        "worker_bytes": _worker_slope(window, count, settling),
-        "shared_bytes": _shared_slope(window, queued),
-    }
-    if not any(slopes.values()):
-        return None
-    return Growth(sum(slopes.values()), max(slopes, key=slopes.__getitem__))
+    batch_bytes = batches["batch_bytes"].mean()
+    idle = min(queued, count // 4) if near_end else 0
+    window = batches[(taken >= max(count // 4, settling.filling_batches)) & (taken < count - idle)]
+    if count < max(LEAST_BATCHES, MARGIN * settling.filling_batches) or len(window) < LEAST_POINTS:
+        rises = {"any": _early_rise(batches, settling)}
+    else:
+        rises = {
+            "main_bytes": _steady_rise(window["batch"], window["main_bytes"]),
+            "worker_bytes": _worker_rise(window, count, settling),
+            "shared_bytes": _shared_rise(window, queued),
+        }
+    if leaks := {part: rise.slope for part, rise in rises.items() if rise.is_leak(batch_bytes)}:
+        return Trend(Growth(sum(leaks.values()), max(leaks, key=leaks.__getitem__)))
+    if needed := max(rise.needed_batches(batch_bytes) for rise in rises.values()):
+        return Trend(needed_batches=max(needed, 2 * count))
+    return Trend()
 
 
-def _worker_slope(window: pd.DataFrame, count: int, settling: Settling) -> float:
+def _early_rise(batches: pd.DataFrame, settling: Settling) -> _Rise:
+    """In the second half of a run that is all warm-up."""
+    change = batches.iloc[-1] - batches.iloc[(len(batches) - 1) // 2]
+    risen = change["main_bytes"] + change.get("resident_bytes", change["worker_bytes"])
+    return _Rise(risen / change["batch"], skipped=settling.filling_batches, is_held=False)
+
+
+def _worker_rise(window: pd.DataFrame, count: int, settling: Settling) -> _Rise:
     """Workers grow with what they have made, however far ahead. Copying a page leaves their resident size alone."""
     made = window["batch"] + window.get("ready_batches", 0)
     resident = window.get("resident_bytes", window["worker_bytes"])
     settled = made >= settling.batches
-    if settled.sum() >= LEAST_BATCHES and count >= 1.5 * settling.batches:
-        return _steady_slope(made[settled], resident[settled])
-    slope = _steady_slope(made, resident)
-    return slope if slope > settling.bytes_per_batch else 0.0
+    if settled.sum() >= LEAST_POINTS and count >= MARGIN * settling.batches:
+        return _steady_rise(made[settled], resident[settled])._replace(skipped=settling.batches)
+    rise = _steady_rise(made, resident)
+    if "held_bytes" in window and _median_slope(*_spread(made, window["held_bytes"])) >= HELD_SHARE * rise.slope:
+        return rise
+    return rise._replace(skipped=settling.batches, is_held=False)
 
 
-def _shared_slope(window: pd.DataFrame, queued: int) -> float:
+def _shared_rise(window: pd.DataFrame, queued: int) -> _Rise:
     """A queue that fills slowly looks like a leak until it is full."""
-    if np.ptp(window["shared_bytes"].to_numpy()) <= (queued + 2) * window["batch_bytes"].max():
-        return 0.0
+    # Each tensor takes whole pages.
+    most_bytes = window["batch_bytes"].max() + 4 * mmap.PAGESIZE
+    if np.ptp(window["shared_bytes"].to_numpy()) <= (queued + 2) * most_bytes:
+        return _Rise()
     waiting_bytes = window.get("ready_batches", 0) * window["batch_bytes"].mean()
-    return _steady_slope(window["batch"], window["shared_bytes"] - waiting_bytes)
+    return _steady_rise(window["batch"], window["shared_bytes"] - waiting_bytes)
 
 
-def _steady_slope(batches: pd.Series, sizes: pd.Series) -> float:
-    """The median slope between distant points, which no spike can tilt. 0 unless each quarter has its share of it."""
+def _spread(batches: pd.Series, sizes: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Points that lie evenly over the run, each at a later batch than the last."""
     x = batches.to_numpy(float)
-    y = sizes.to_numpy(float)
     places = np.unique(np.searchsorted(np.maximum.accumulate(x), np.linspace(x.min(), x.max(), FIT_POINTS)))
-    if len(places) < 4:
+    return x[places], sizes.to_numpy(float)[places]
+
+
+def _median_slope(x: np.ndarray, y: np.ndarray) -> float:
+    """Between distant points, so that no spike can tilt it."""
+    if len(x) < 4:
         return 0.0
-    x = x[places]
-    y = y[places]
-    first, second = np.triu_indices(len(places), len(places) // 3)
-    slope = float(np.median((y[second] - y[first]) / (x[second] - x[first])))
+    first, second = np.triu_indices(len(x), len(x) // 3)
+    return float(np.median((y[second] - y[first]) / (x[second] - x[first])))
+
+
+def _steady_rise(batches: pd.Series, sizes: pd.Series) -> _Rise:
+    """No rise, unless each quarter has its share of it."""
+    x, y = _spread(batches, sizes)
+    if (slope := _median_slope(x, y)) <= 0:
+        return _Rise()
     quarters = np.array_split(y, 4)
     rises_throughout = (_quarter_steps(y) > 0.25 * slope * _quarter_steps(x)).all()
     ends_above_start = quarters[-1].min() > quarters[0].max()
-    is_large = slope * (np.ptp(x) + 1) >= LEAST_GROWTH_BYTES
-    return slope if rises_throughout and ends_above_start and is_large else 0.0
+    return _Rise(slope, np.ptp(x) + 1) if rises_throughout and ends_above_start else _Rise()
 
 
 def _quarter_steps(values: np.ndarray) -> np.ndarray:
@@ -122,8 +182,8 @@ def _quarter_steps(values: np.ndarray) -> np.ndarray:
     return np.diff([np.median(quarter) for quarter in np.array_split(values, 4)])
 
 
-def leak_finding(growth: tuple[float, str], done: int, room_bytes: int, queued: int, epoch: int | None) -> Finding:
-    """For a growth that was seen over `done` batches, of the `epoch` that the loader has."""
+def leak_finding(growth: Growth, done: int, room_bytes: int, queued: int, restart: int | None) -> Finding:
+    """For a growth that was seen over `done` batches. The workers end after `restart` batches, if they ever do."""
     slope, part = growth
     last = done + int(room_bytes / slope)
     message = (
@@ -133,8 +193,8 @@ def leak_finding(growth: tuple[float, str], done: int, room_bytes: int, queued: 
     fix = "Look for a list or cache in the dataset or collator that keeps what it has read."
     if part == "shared_bytes" or (part == "main_bytes" and queued):
         fix = "Look for a list in the training loop that keeps batches or outputs; keep `.item()` values instead."
-    if part == "worker_bytes" and epoch and epoch < last:
-        message += f" An epoch has {epoch:,}, and workers that restart after it give the memory back."
+    if part == "worker_bytes" and restart and restart < last:
+        message += f" An epoch has {restart:,}, and the workers restart after it, which gives the memory back."
     return Finding.of(codes.MEMORY_GROWTH, message, fix)
 
 

@@ -1,16 +1,18 @@
 """Memory, noted as a loader runs."""
 
-import ctypes
-import sys
+from array import array
+from contextlib import suppress
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from dsexplore.base.aliases import Loader
 from dsexplore.base.errors import NotCheckedError
-from dsexplore.loader._internals import kept_workers, ready_batches
-from dsexplore.loader.copying import worker_method
+from dsexplore.loader._internals import kept_workers, ready_batches, require_patched_names
+from dsexplore.loader.copying import set_workers, worker_method
 from dsexplore.loader.growth import copy_findings
+from dsexplore.loader.heap import CountingStart, HeldBytes, glibc
 from dsexplore.loader.structure import largest_hoard, torch_loader
 from dsexplore.measure.meter import MemoryMeter
 from dsexplore.report.findings import Finding
@@ -24,11 +26,12 @@ class _Note(NamedTuple):
     batch_bytes: int
     ready_batches: int
     resident_bytes: int
+    held_bytes: int
 
 
 def _release_free_memory() -> None:
     """glibc keeps what has been freed, and a leak would fill that before it shows, in forked workers too."""
-    if sys.platform == "linux" and hasattr(library := ctypes.CDLL(None), "malloc_trim"):
+    if library := glibc():
         library.malloc_trim(0)
 
 
@@ -46,12 +49,21 @@ class MemoryLog(MemoryMeter):
         self._batch_size = getattr(inner, "batch_size", None) or 1
         self._forks = worker_method(loader) == "fork"
         self._hoard = largest_hoard(loader) if self._forks else None
-        self._notes: list[_Note] = []
+        self._notes = array("q")  # one after another, as objects for each batch would look like a leak
+        self._held: HeldBytes | None = None
         self._kept_workers = kept_workers(inner)
 
     def _list(self) -> list[int]:
         """A twin of the loader is measured, so the persistent workers that the original has would count twice."""
         return [pid for pid in super()._list() if pid not in self._kept_workers]
+
+    def follow_workers(self, copy: Loader) -> None:
+        """Have the workers of this copy of the loader say what they hold."""
+        if worker_method(copy) and glibc():
+            with suppress(NotCheckedError):  # a rise is then told by a longer run
+                require_patched_names()
+                self._held = HeldBytes(self.workers)
+                set_workers(copy, worker_init_fn=CountingStart(torch_loader(copy).worker_init_fn, self._held))
 
     def note(self, batch: int, batch_bytes: int, iterator: object, is_last: bool) -> None:
         """The memory as this batch arrives."""
@@ -62,16 +74,16 @@ class MemoryLog(MemoryMeter):
         except NotCheckedError as error:
             ready = 0
             self.queue_unseen = str(error)
+        held = self._held.total() if self._held else 0
         if self.sample(RELIST_SECONDS):
-            self._notes.append(_Note(batch, batch_bytes, ready, sum(self._samples[-1].workers.values())))
+            self._notes.extend(_Note(batch, batch_bytes, ready, sum(self._samples[-1].workers.values()), held))
 
     def frame(self) -> pd.DataFrame:
         """A row for each note."""
-        rows = []
-        for note, reading in zip(self._notes, self.readings(), strict=False):
-            sizes = [getattr(reading, name) for name in MEMORY_COLUMNS]
-            rows.append([note.batch, note.batch_bytes, *sizes, note.ready_batches, note.resident_bytes])
-        return pd.DataFrame(rows, columns=["batch", "batch_bytes", *MEMORY_COLUMNS, "ready_batches", "resident_bytes"])
+        notes = pd.DataFrame(np.reshape(self._notes.tolist(), (-1, len(_Note._fields))), columns=list(_Note._fields))
+        sizes = [[getattr(reading, name) for name in MEMORY_COLUMNS] for reading in self.readings()[: len(notes)]]
+        memory = pd.DataFrame(sizes, columns=MEMORY_COLUMNS)
+        return pd.concat([notes.iloc[:, :2], memory, notes.iloc[:, 2:]], axis="columns")
 
     def copying(self, frame: pd.DataFrame) -> list[Finding]:
         """Whether the workers copy the main process's objects."""

@@ -22,6 +22,7 @@ LEAST_HOARD_ITEMS = 10_000
 LEAST_HOARD_BYTES = 16 * MIB  # a worker's own start copies about as much
 HOARD_PROBES = 200
 MOST_MEMBERS = 1000  # that count toward the size of one probe
+DEFAULT_BUFFER = 1000  # samples, of webdataset's shuffle
 ORDERING = ("sampler", "batch_sampler")  # the attributes that lead from a loader to what sets its order
 EPOCH_NAMES = ("epoch", "current_epoch", "cur_epoch")
 
@@ -85,6 +86,30 @@ def shard_count(loader: Loader) -> int | None:
         return None
     dataset = getattr(torch_loader(loader), "dataset", loader)
     return getattr(dataset, "num_shards", None)
+
+
+def buffered_batches(loader: Loader) -> int:
+    """After how many batches the shuffle buffers of a webdataset pipeline are full."""
+    samples = 0
+    batch_size = 1
+    for part in parts(loader):
+        stage = getattr(getattr(part, "f", type(part)), "__name__", "").lower()
+        arguments = getattr(part, "args", None) or [getattr(part, "bufsize", DEFAULT_BUFFER)]
+        if type(part).__module__.startswith("webdataset"):
+            if "shuffle" in stage:
+                samples += arguments[0] * batch_size
+            elif "unbatched" in stage:
+                batch_size = 1
+            elif "batched" in stage:
+                batch_size *= arguments[0]
+    inner = torch_loader(loader)
+    batch_size *= getattr(inner, "batch_size", None) or 1
+    return samples * max(1, getattr(inner, "num_workers", 0)) // batch_size
+
+
+def restart_batches(loader: Loader) -> int | None:
+    """After how many batches its workers end. None where they persist, or where that is not known."""
+    return None if getattr(torch_loader(loader), "persistent_workers", True) else epoch_batches(loader)
 
 
 def sent_to_workers(loader: Loader) -> dict[str, object]:

@@ -37,6 +37,8 @@ DYING_POLL_SECONDS = 0.001
 DYING_SECONDS = 5  # a process that a disk or a driver holds up may take longer, and is then left to it
 BOOT = "import json, sys; sys.path[:] = json.loads(sys.argv[1]); from {module} import main; main()"
 EVENTS_FOLDER = "events"  # in a run's folder, which the run may fill with temporary files
+LONGEST_TMPDIR_BYTES = 75  # a socket's path has at most 107, of which multiprocessing takes 32
+TORCH_SOCKET_BYTES = 3  # that torch's file_system strategy takes beyond those
 _KEPT: list[object] = []  # until the run is killed, as freeing a loader would wait for its workers
 
 
@@ -209,6 +211,14 @@ def _run(folder: Path) -> None:
         os._exit(1)
 
 
+def _short_name(folder: Path) -> str:
+    """Workers fail where a socket's path is too long. They must do so here only if they do in the user's TMPDIR."""
+    users = len(os.fsencode(folder.parents[1]))
+    if sys.platform == "linux" and users <= LONGEST_TMPDIR_BYTES < len(os.fsencode(folder)) + TORCH_SOCKET_BYTES:
+        return f"/proc/{os.getpid()}/fd/{os.open(folder, os.O_RDONLY)}"
+    return str(folder)
+
+
 def _call(folder: Path) -> object:
     from dsexplore.measure.shipping import receive  # with NumPy, which other children of ours do without
 
@@ -217,8 +227,8 @@ def _call(folder: Path) -> object:
     os.dup2(log, 2)
     os.environ[FOLDER_VARIABLE] = str(folder)
     # What a killed run leaves behind then goes with its folder.
-    os.environ["TMPDIR"] = str(folder)
-    tempfile.tempdir = str(folder)
+    tempfile.tempdir = _short_name(folder)
+    os.environ["TMPDIR"] = tempfile.tempdir
     function, arguments, start_method = pickle.loads((folder / "call").read_bytes())
     multiprocessing.set_start_method(start_method, force=True)
     payload = receive(folder.parent / "payload")

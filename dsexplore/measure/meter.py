@@ -9,7 +9,9 @@ import math
 import os
 import threading
 import time
+from array import array
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -48,6 +50,29 @@ class _Sample(NamedTuple):
     shared_files: int
 
 
+class _Samples:
+    """A list of samples that keeps them as bare numbers. As objects, those of a long run would look like a leak."""
+
+    def __init__(self) -> None:
+        self._numbers = array("d")
+        self._bounds = array("q", [0])
+
+    def __len__(self) -> int:
+        return len(self._bounds) - 1
+
+    def __getitem__(self, at: int) -> _Sample:
+        at = range(len(self))[at]
+        seconds, *sizes = self._numbers[self._bounds[at] : self._bounds[at + 1]]
+        private, shared, mapped, files, *workers = map(int, sizes)
+        pairs = zip(workers[::2], workers[1::2], strict=True)
+        return _Sample(seconds, Pages(private, shared, mapped), dict(pairs), files)
+
+    def append(self, sample: _Sample) -> None:
+        workers = chain.from_iterable(sample.workers.items())
+        self._numbers.extend([sample.seconds, *sample.main, sample.shared_files, *workers])
+        self._bounds.append(len(self._numbers))
+
+
 class MemoryMeter:
     """Use it in a `with`, and call `sample` at each moment of interest.
 
@@ -61,7 +86,7 @@ class MemoryMeter:
         self.started = time.perf_counter()
         self.children = list[int]()
         self._listed = -math.inf
-        self._samples: list[_Sample] = []
+        self._samples = _Samples()
         self._overlaps: dict[int, list[tuple[float, float]]] = {}
         self._guesses: dict[int, int] = {}  # the overlap of a worker that no exact reading has seen
         self._worker_extras = [(0.0, 0, 0)]  # shared and mapped pages that only workers hold
@@ -135,14 +160,15 @@ class MemoryMeter:
 
     def forget(self) -> None:
         """Drop what later readings do not need, so that a long watch stays small."""
-        self._samples.clear()
+        self._samples = _Samples()
         del self._worker_extras[:-1]
         self._guesses = {pid: guess for pid, guess in self._guesses.items() if pid in self.children}
         self._overlaps = {pid: seen[-1:] for pid, seen in list(self._overlaps.items()) if pid in self.children}
 
     def readings(self, last: int | None = None) -> list[Reading]:
         """A reading for each sample, or for the last few."""
-        samples = self._samples[-last:] if last else self._samples
+        places = range(len(self._samples))
+        samples = [self._samples[at] for at in (places[-last:] if last else places)]
         times = [sample.seconds for sample in samples]
         overlaps = {
             pid: np.interp(times, *np.array(self._overlaps.get(pid, [(0, self._guesses[pid])])).T)

@@ -19,7 +19,6 @@ State: TypeAlias = Any  # of such a generator, in its library's own form
 PYTHON_GLOBAL = "Python's global generator"
 NUMPY_GLOBAL = "NumPy's global generator"
 TORCH_GLOBAL = "torch's global generator"
-GLOBAL_NAMES = (PYTHON_GLOBAL, NUMPY_GLOBAL, TORCH_GLOBAL)
 
 
 def generators(roots: Mapping[str, object]) -> dict[str, RandomGenerator]:

@@ -48,10 +48,10 @@ def _members(name: str, value: object) -> Members:
         if is_user_file(value.__code__.co_filename):
             yield from _variables(value)
     elif isinstance(value, types.MethodType):
-        yield name, value.__self__
+        yield f"{name}.__self__", value.__self__
         yield name, value.__func__
     elif isinstance(value, types.BuiltinMethodType):
-        yield name, value.__self__
+        yield f"{name}.__self__", value.__self__
     elif isinstance(value, functools.partial):
         yield name, value.func
         yield f"{name}.args", value.args

@@ -1,7 +1,7 @@
 """A dataset for albumentations, in a light module of its own, which workers import."""
 
 import numpy as np
-from torch.utils import data
+import torch
 
 
 class Augmented:
@@ -20,6 +20,12 @@ class Augmented:
         return self.transform(image=picture)["image"]
 
 
-def reseed_transform(_):
-    info = data.get_worker_info()
-    info.dataset.transform.set_random_seed(info.seed % 2**32)
+class Lines:
+    """A `worker_init_fn` made of the code that findings print."""
+
+    def __init__(self, report, **names):
+        self.lines = [each.fix.split("`")[1] for each in report.findings if each.code == "repeated-randomness"]
+        self.names = names
+
+    def __call__(self, _):
+        exec("\n".join(self.lines), {"torch": torch, **self.names})

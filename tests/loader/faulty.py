@@ -286,3 +286,73 @@ def limit_threads(count, _):
 
 def start_slowly(_):
     time.sleep(1.5)
+
+
+class Samples:
+    def __init__(self, kib, keeps, rows):
+        self.values = kib * 256
+        self.keeps = keeps
+        self.rows = rows
+        self.cache = {}
+
+    def __len__(self):
+        return self.rows
+
+    def __getitem__(self, index):
+        sample = torch.ones(self.values)
+        if self.keeps:
+            self.cache[index] = sample
+        return sample
+
+
+def normalised(samples):
+    return (torch.stack(samples) - 0.5) / 2
+
+
+class ByRank:
+    """A sampler that asks for its rank in each epoch."""
+
+    def __init__(self, rows):
+        self.rows = rows
+
+    def __iter__(self):
+        if not torch.distributed.is_initialized():
+            return iter(range(self.rows))
+        return iter(range(torch.distributed.get_rank(), self.rows, torch.distributed.get_world_size()))
+
+
+class Mask:
+    def __init__(self, rng):
+        self.rng = rng
+
+
+class Masked:
+    """It draws on a generator of each kind, none of them an attribute of its own."""
+
+    def __init__(self):
+        self.mask = Mask(np.random.RandomState(0))
+        self.others = (Mask(random.Random(0)), torch.Generator(), np.random.default_rng(0))
+
+    def __len__(self):
+        return 32
+
+    def __getitem__(self, _):
+        python, of_torch, of_numpy = self.others
+        return self.mask.rng.randint(99) + python.rng.random() + torch.rand((), generator=of_torch) + of_numpy.random()
+
+
+class Jitter:
+    def __init__(self):
+        self.rng = random.Random(0)
+
+    def __call__(self, samples):
+        return torch.stack(samples) + self.rng.random()
+
+
+def sparse(samples):
+    return torch.stack([sample["image"].to_sparse() for sample in samples])
+
+
+def jagged(samples):
+    rows = [torch.ones(1 + sample["index"]) for sample in samples]
+    return torch.nested.nested_tensor(rows, layout=torch.jagged)

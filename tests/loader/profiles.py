@@ -11,6 +11,7 @@ from dsexplore.report.findings import Finding
 
 def from_plain_fields(saved):
     numbers = ("available_bytes", "queued_batches", "epoch_batches", "has_step", "workers", "shards")
+    numbers += ("restart_batches",)
     breakdown = saved["breakdown"]
     return dx.LoaderProfile(
         batches=pd.DataFrame(saved["batches"]),

@@ -6,7 +6,7 @@ from PIL import Image
 
 import dsexplore as dx
 from tests.loader import faulty
-from tests.loader.augmented import Augmented, reseed_transform
+from tests.loader.augmented import Augmented, Lines
 from tests.loader.faulty import Pictures, line_of, loader
 from tests.support import codes, finding, slow, stack
 
@@ -44,9 +44,10 @@ def augmentations():
     return albumentations.Compose([albumentations.HorizontalFlip(), albumentations.RandomBrightnessContrast()])
 
 
-def test_albumentations_that_each_worker_seeds(augmentations):
-    healthy = loader(Augmented(augmentations), worker_init_fn=reseed_transform, persistent_workers=True)
-    report = dx.check(healthy, seconds=AMPLE_SECONDS)
+def test_the_printed_line_ends_the_repeats_of_albumentations(augmentations):
+    repeating = dx.check(loader(Augmented(augmentations)), seconds=AMPLE_SECONDS)
+    assert codes(repeating) == ["repeated-randomness"]
+    report = dx.check(loader(Augmented(augmentations), worker_init_fn=Lines(repeating)), seconds=AMPLE_SECONDS)
     assert codes(report) == [] and "random generators" in report.coverage
 
 

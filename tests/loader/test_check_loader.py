@@ -4,6 +4,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import tempfile
 import threading
 from pathlib import Path
 
@@ -20,6 +21,7 @@ import dsexplore as dx
 from dsexplore.loader.faults import hazards
 from dsexplore.loader.faults.collating import odd_one
 from tests.loader import faulty
+from tests.loader.augmented import Lines
 from tests.loader.faulty import Pictures, line_of, loader
 from tests.support import MIB, ROOT, codes, finding, linux_only, slow, stack
 
@@ -233,3 +235,31 @@ for workers in (2, 0):
     print([(each.code, each.fix[:17]) for each in dx.check(faulty.loader(blocks, workers)).findings])"""
     done = subprocess.run([*small, sys.executable, "-c", code], capture_output=True, text=True, cwd=ROOT)
     assert done.stdout.splitlines() == ["[('shared-memory-low', 'Set num_workers=0')]", "[]"], done.stderr
+
+
+def test_the_printed_lines_end_the_repeats_of_each_kind_of_generator():
+    repeating = loader(faulty.Masked(), collate_fn=faulty.Jitter(), multiprocessing_context="fork")
+    report = dx.check(repeating, seconds=240)
+    assert codes(report) == ["repeated-randomness"] * 5
+    repeating.worker_init_fn = Lines(report, loader=repeating)
+    report = dx.check(repeating, seconds=240)
+    assert set(codes(report)) <= {"spawn-unsafe"} and "a whole epoch" in report.coverage
+
+
+@pytest.mark.parametrize("collate", [faulty.sparse, faulty.jagged])
+def test_tensors_that_numpy_cannot_hold_are_no_fault(collate):
+    report = dx.check(loader(Pictures(), 0, collate_fn=collate), seconds=240)
+    assert codes(report) == [] and "a whole epoch of 8 batches" in report.coverage
+
+
+@pytest.mark.parametrize(("length", "expected"), [(75, []), (76, ["loader-hang"])])
+def test_a_long_tmpdir_is_a_fault_only_where_it_is_one_for_the_user(monkeypatch, length, expected):
+    if expected and sys.version_info >= (3, 13):
+        pytest.skip("multiprocessing takes another folder")
+    with tempfile.TemporaryDirectory(dir="/tmp") as short:
+        long = Path(f"{short}/".ljust(length, "x"))
+        long.mkdir()
+        monkeypatch.setattr(tempfile, "tempdir", str(long))
+        report = dx.check(loader(Pictures(), 1), seconds=240)
+        assert codes(report) == expected and all("TMPDIR" in each.fix for each in report.findings)
+        assert not list(long.iterdir())

@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import time
+import types
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ from transformers import BatchEncoding
 
 import dsexplore as dx
 from dsexplore.base.units import parse_bytes
-from dsexplore.measure.allowance import available_bytes
 from tests.loader.faulty import Blocks, Names, long_names
 from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
@@ -130,24 +130,6 @@ def test_an_empty_loader_and_wrong_arguments():
             dx.profile_loader(**arguments)
 
 
-@pytest.mark.parametrize(
-    ("line", "folder", "names"),
-    [
-        ("0::/job/step", "job", ("memory.max", "memory.current", "inactive_file")),
-        ("4:memory:/job/step", "memory/job", ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file")),
-    ],
-)
-def test_the_limit_of_an_enclosing_cgroup_counts(tmp_path, line, folder, names):
-    files = {names[0]: "1000", names[1]: "700", "memory.stat": f"{names[2]} 200", f"step/{names[0]}": "max"}
-    for path, text in {
-        "proc/self/cgroup": line,
-        **{f"sys/fs/cgroup/{folder}/{n}": t for n, t in files.items()},
-    }.items():
-        (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / path).write_text(text + "\n")
-    assert available_bytes(tmp_path) == 500
-
-
 def test_sizes_as_people_type_them():
     sizes = ["4GiB", " 1.5 gb", "512M", "700 MiB", 4e9, "100"]
     assert [parse_bytes(size, "") for size in sizes] == [2**32, 15 * 10**8, 2**29, 700 * MIB, 4 * 10**9, 100]
@@ -161,3 +143,20 @@ def test_a_leak_shows_in_a_process_that_has_freed_much():
     del pieces
     profile = dx.profile_loader(DataLoader(Blocks(leak=2 * MIB, rows=400), 4, num_workers=2), batches=40)
     assert pins and profile.growth_bytes_per_batch == pytest.approx(8 * MIB, rel=0.15)
+
+
+@pytest.mark.parametrize("has_names", [False, True])
+def test_the_suggested_cell_has_the_users_own_loader_and_step(monkeypatch, has_names):
+    def train_step(_):
+        pass
+
+    train_dl = DataLoader(range(8), 2)
+    profile = dx.profile_loader(train_dl, step=train_step)
+    names = {"found": profile, "loader": [], "step": print}
+    if has_names:
+        names |= {"train_dl": train_dl, "train_step": train_step}
+    for name, value in names.items():
+        monkeypatch.setattr(f"__main__.{name}", value, raising=False)
+    cell = str(profile).splitlines()[-1]
+    names["dx"] = types.SimpleNamespace(tune=lambda loader, step: (loader, step))
+    assert eval(cell, names) == (train_dl, train_step) and ("train_dl" in cell) == has_names

@@ -146,10 +146,12 @@ def test_a_copy_has_what_a_fork_would_and_is_no_larger(tmp_path):
     def look(payload):
         payload["views"][0][0] = 7
         cache = payload["h5"].file.id.get_access_plist().get_cache()[2]
+        assert payload["h5"].file.driver == "core"
         with payload["lock"]:
             return payload["file"].read(1), payload["view"][0].tolist(), int(payload["base"][0, 0]), cache
 
-    with open(tmp_path / "bytes", "rb") as handle, h5py.File(tmp_path / "a.h5", rdcc_nbytes=2**26) as file:
+    options = {"rdcc_nbytes": 2**26, "driver": "core"}
+    with open(tmp_path / "bytes", "rb") as handle, h5py.File(tmp_path / "a.h5", **options) as file:
         handle.seek(5)
         base = torch.zeros(200, 256)
         payload = {"file": handle, "lock": threading.Lock(), "h5": file["x"], "base": base, "views": list(base)}

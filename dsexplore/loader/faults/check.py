@@ -13,14 +13,16 @@ from dsexplore.base.errors import NotCheckedError, OptionError
 from dsexplore.base.optional import require
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed, require_positive
+from dsexplore.base.usercode import name_of
 from dsexplore.loader.copying import copy_runner
 from dsexplore.loader.faults import hazards
 from dsexplore.loader.faults._internals import require_names
 from dsexplore.loader.faults.failures import Ending
 from dsexplore.loader.faults.order import Order
+from dsexplore.loader.faults.ranks import Ranks
 from dsexplore.loader.faults.traces import Epoch, Run, Traces
-from dsexplore.loader.growth import leak_finding
-from dsexplore.loader.structure import parts, torch_loader
+from dsexplore.loader.growth import LEAST_BATCHES, Trend, leak_finding
+from dsexplore.loader.structure import parts, restart_batches
 from dsexplore.measure.allowance import available_bytes, budget_bytes
 from dsexplore.measure.runner import Outcome, Runner
 from dsexplore.report.checks import Report, by_severity
@@ -28,16 +30,15 @@ from dsexplore.report.findings import Finding
 from dsexplore.report.results import Step, remember
 
 RUNS = "dsexplore.loader.faults.runs"
+DEFAULT_SECONDS = 30
 # A healthy loader is read for this share of `seconds`, or for all but the reserve. The rest tells a hang from a delay.
 READING_SHARE = 0.28
 RESERVE_SECONDS = 22
 GLANCE_SHARE = 0.03  # for a second epoch, and for each look at what the workers yield
 REPLAY_SHARE = 0.3  # kept back to find the sample at fault, where a dataset reads a batch in one call
 STACK_SECONDS = 0.6  # for a stuck run to write its stacks before it is killed
-BUFFER_FILLS = 4  # a shuffle buffer grows until it is full, which has to be within the first quarter of a run
 # torch raises a plain RuntimeError for all of these. The last is a bus error.
 SHARED_MEMORY_ERRORS = r"shared memory|No space left|worker \(pid"
-DEFAULT_BUFFER = 1000  # samples, of webdataset's shuffle
 
 
 class _Check:
@@ -45,9 +46,11 @@ class _Check:
 
     def __init__(self, loader: Loader, world_size: int, seconds: float) -> None:
         self.loader = loader
+        self.name = name_of(loader, "loader")
         self.seconds = seconds
         self.order = Order(loader, world_size)
-        self.ranks = world_size if self.order.is_stream else 1
+        self.split = Ranks(loader, self.order)
+        self.ranks = world_size if self.order.is_stream and not self.split.obstacle() else 1  # that each run an epoch
         self.findings: list[Finding] = []
         self.covered = self.order.covered
         self.uncovered = self.order.uncovered
@@ -66,7 +69,7 @@ class _Check:
         traces = Traces(Path(tempfile.mkdtemp(dir=self.runner.scratch)))
         deadline = time.monotonic() + max(seconds - STACK_SECONDS, seconds / 2)
         outcome = self._run(function, seconds, traces=traces, deadline=deadline, **arguments)
-        return Ending(outcome, traces, deadline, seconds, self.order.workers, self.order.is_stream)
+        return Ending(outcome, traces, deadline, seconds, self.order.workers, self.order.is_stream, self.name)
 
     def _failed(self, ending: Ending) -> bool:
         from dsexplore.loader.faults import runs
@@ -84,14 +87,14 @@ class _Check:
 
     def _memory(self, run: Run) -> Iterator[Finding]:
         yield from run.copying
-        if not run.growth:
-            return
-        count = run.epochs[0].count
-        batch_size = getattr(torch_loader(self.loader), "batch_size", None) or 1
-        if count * batch_size < BUFFER_FILLS * _buffered_samples(self.loader) * max(1, self.order.workers):
-            self.uncovered.append("leaks, as the shuffle buffer was still filling")
-        else:
-            yield leak_finding(run.growth, count, available_bytes(), 0, run.length)
+        first = run.epochs[0]
+        growth, needed = run.trend or Trend()
+        if growth:
+            yield leak_finding(growth, first.count, available_bytes(), 0, restart_batches(self.loader))
+        elif needed and not first.whole:
+            self.uncovered.append(f"leaks, as memory was still rising: it takes {needed:,} batches to tell")
+        elif needed and first.count >= LEAST_BATCHES:
+            self.uncovered.append(f"leaks, as memory rose to the end of the epoch: it takes {needed:,} batches to tell")
 
     def _two_epochs(self) -> Ending:
         """Of the first rank."""
@@ -115,7 +118,7 @@ class _Check:
         shortage = list(hazards.shared_memory_findings(self.loader, traces, run.length))
         self.findings += hazards.handle_findings(self.loader, run.moved_files, set(traces.hdf5_files.received()))
         self.findings += shortage
-        self.findings += hazards.randomness_findings(traces, self.order.is_stream)
+        self.findings += hazards.randomness_findings(self.loader, traces, self.name)
         ran_out = shortage and any(re.search(SHARED_MEMORY_ERRORS, epoch.error) for epoch in run.epochs)
         if ran_out or self._failed(ending):
             if not traces.doings():
@@ -175,22 +178,51 @@ class _Check:
         self._look_at_epochs(ending.run)
         if self.order.is_stream and self.order.workers > 1:
             self._look_at_workers()
-        if self.ranks > 1:
-            first = ending.run.epochs[0]
+        self._look_at_ranks(ending.run.epochs[0], advance)
+
+    def _look_at_ranks(self, first: Epoch, advance: Callable[[], object]) -> None:
+        from dsexplore.loader.faults import runs
+
+        world_size = self.order.world_size
+        if world_size == 1:
+            self.uncovered.append("the ranks of a job on several GPUs, which takes world_size=")
+        elif obstacle := self.split.obstacle():
+            self.uncovered.append(f"the ranks, as {obstacle}")
+        elif self.order.is_stream:
+            self._look_at_split()
             others = list(self._other_ranks(advance)) if first.whole else []
-            self.findings += self.order.ranks([first, *others])
-        elif self.order.world_size > 1:
-            self.uncovered.append("the ranks, which a sampler evens out for a dataset with a length")
+            self.findings += self.split.epochs([first, *others])
+        elif self.split.reads_all_rows():
+            self.findings.append(self.split.unsplit_rows())
+        else:
+            seconds = min(self.deadline - time.monotonic(), READING_SHARE * self.seconds)  # a sampler may be endless
+            outcome = self._run(runs.shares, seconds, world_size=world_size)
+            self.findings += self.split.sampled(outcome.value or [])
+
+    def _look_at_split(self) -> None:
+        """Of a stream, by the items of two ranks."""
+        from dsexplore.loader.faults import runs
+
+        if self.order.resamples:  # each rank draws from all shards, on purpose
+            return
+        left = (self.deadline - time.monotonic()) / (self.ranks + 2)
+        options = {"world_size": self.ranks, "budget_seconds": min(GLANCE_SHARE * self.seconds, left / 4)}
+        epochs = [self._run(runs.as_rank, left, rank=rank, **options).value for rank in (0, 1)]
+        if all(epoch and not epoch.error for epoch in epochs):
+            self.covered.append(f"the {'' if all(epoch.whole for epoch in epochs) else 'first '}items of two ranks")
+            self.findings += self.split.streamed(*epochs)
+        else:
+            self.uncovered.append("whether the ranks read the same rows")
 
     def run(self, advance: Callable[[], object]) -> None:
         """`advance` is called after each rank."""
-        self.findings += [*self.order.shards(), *hazards.spawn_findings(self.loader)]
-        if self.order.workers:
-            self.covered.append("pickling for spawned workers")
-        if any(finding.severity == "error" for finding in self.findings):  # a run would only die of it
-            self.uncovered.append("anything else, until that is mended")
-            return
         try:
+            self.findings += [*self.order.shards(), *hazards.spawn_findings(self.loader)]
+            if self.order.workers:
+                self.covered.append("pickling for spawned workers")
+            if any(finding.severity == "error" for finding in self.findings):  # a run would only die of it
+                self.uncovered.append("anything else, until that is mended")
+                return
             require_names()
             with copy_runner(self.loader, [RUNS]) as self.runner:
                 self._run_copies(advance)
@@ -199,34 +231,33 @@ class _Check:
             self.findings.append(Finding.of(codes.NOT_CHECKED, str(error), "Then check it again."))
             self.uncovered.append("anything that needs a run")
 
+    def _options(self) -> str:
+        """Those that this check was given, for the next."""
+        given = f", world_size={self.order.world_size}" if self.order.world_size > 1 else ""
+        return given + (f", seconds={self.seconds:g}" if self.seconds != DEFAULT_SECONDS else "")
+
+    def _step(self, caption: str, code: str) -> Step:
+        has_name = bool(name_of(self.loader, ""))
+        return Step(f"{caption}:" if has_name else f"{caption}, with it in a variable `{self.name}`:", code)
+
     def report(self) -> Report:
         findings = by_severity(self.findings)
         faults = [finding.code for finding in findings if finding.severity != "info"]
-        step = Step("After the edit, check it again:", "dx.check(loader)")
+        step = self._step("After the edit, check it again", f"dx.check({self.name}{self._options()})")
         if faults == [codes.NOT_CHECKED]:
             summary = "The loader could not be checked."
         elif faults:
             summary = f"The loader has {counted(len(faults), 'fault')}: {listed(faults)}."
         else:
             summary = "No fault showed in the loader."
-            step = Step("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")
+            step = self._step("Next, see where its time goes", f"dx.profile_loader({self.name}).hotspots")
         coverage = f"Checked: {listed(self.covered, 12) or 'that it starts'}."
         if self.uncovered:
             coverage += f" Not checked: {'; '.join(self.uncovered)}."
         return Report(summary, findings, coverage, steps=(step,))
 
 
-def _buffered_samples(loader: Loader) -> int:
-    """How many the shuffle buffers of one worker hold when they are full."""
-    total = 0
-    for part in parts(loader):
-        if "shuffle" in str(getattr(part, "f", type(part))).lower():
-            arguments = getattr(part, "args", None) or [DEFAULT_BUFFER]
-            total += getattr(part, "bufsize", None) or arguments[0]
-    return total
-
-
-def check_loader(loader: Loader, *, world_size: int = 1, seconds: float = 30) -> Report:
+def check_loader(loader: Loader, *, world_size: int = 1, seconds: float = DEFAULT_SECONDS) -> Report:
     """Run a copy of a loader in child processes, and say why it dies, hangs or gives wrong data.
 
     It returns within `seconds` plus start-up. With `world_size`, each rank's epoch is run in turn.

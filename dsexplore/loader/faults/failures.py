@@ -18,6 +18,7 @@ STUCK_FACTOR = 3  # times the slowest sample that did come
 FILLING_BYTES = 8 * MIB  # a stream whose memory rose by this much meanwhile is filling a buffer
 SHOWN_CALLS = 8
 SLOW = "Pass a larger seconds= if it is only slow."
+LONG_SOCKET_PATH = "AF_UNIX path too long"  # Python raises a plain OSError, with no number
 READING_STAGES = ("sample", "samples", "item")
 
 
@@ -39,6 +40,7 @@ class Ending:
     seconds: float
     workers: int
     is_stream: bool
+    name: str  # the user's, for the loader
 
     @cached_property
     def run(self) -> Run:
@@ -74,7 +76,7 @@ class Ending:
         message = f"The loader did not get through: {_stop(reason)}{_at(line)}"
         fix = "Mend that line." if line else "Run it in a plain loop for the whole traceback."
         if self.outcome.status == "over budget":
-            fix = "Use fewer workers or smaller batches; dx.profile_loader(loader) shows where the memory is."
+            fix = f"Use fewer workers or smaller batches; dx.profile_loader({self.name}) shows where the memory is."
         return Failure(Finding.of(codes.LOADER_ERROR, message, fix))
 
     def _raised(self, epoch: Epoch) -> Failure:
@@ -82,6 +84,8 @@ class Ending:
         if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
             message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(unsent.error)}"
             fix = "Put only tensors, arrays and plain values into a batch."
+            if LONG_SOCKET_PATH in unsent.error:
+                fix = "Set TMPDIR to a shorter folder, such as /tmp: workers hand tensors over through a socket there."
             return Failure(Finding.of(codes.LOADER_HANG, message, fix))
         doings = self.traces.doings()
         if dead := [pid for pid in self.run.deaths if pid in doings]:
@@ -107,7 +111,7 @@ class Ending:
         if row is None:
             return "Mend that sample, or leave it out of the dataset."
         return (
-            f"Look at loader.dataset[{row}], and mend it or leave it out: "
+            f"Look at {self.name}.dataset[{row}], and mend it or leave it out: "
             f"Subset(dataset, [i for i in range(len(dataset)) if i != {row}])."
         )
 

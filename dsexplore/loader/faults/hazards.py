@@ -3,6 +3,7 @@
 import io
 import os
 import pickle
+import re
 import shutil
 import types
 from collections import defaultdict
@@ -17,15 +18,16 @@ from dsexplore.base.errors import one_line
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import GIB, counted, format_bytes, listed
 from dsexplore.loader.copying import has_script, worker_method
+from dsexplore.loader.faults.seeding import SEED
 from dsexplore.loader.faults.traces import Draws, Traces
-from dsexplore.loader.structure import sent_to_workers, torch_loader
-from dsexplore.measure.randomness import GLOBAL_NAMES
+from dsexplore.loader.structure import is_stream, sent_to_workers, torch_loader
 from dsexplore.measure.reach import walk
 from dsexplore.measure.stand_ins import handle_path
 from dsexplore.report.findings import Finding
 
 SHARED_FOLDER = "/dev/shm"
 LEAST_STREAM_DRAWS = 4  # one shuffle of the shards, alike in every worker on purpose, is a single draw
+SEED_GAP = 1000  # the seeds of an epoch's workers follow one another
 LAZY = "Keep the path, and open it in the worker on first use: `if self.file is None: self.file = {}`."
 
 
@@ -160,18 +162,42 @@ def _repeats(all_draws: list[Draws], least: int) -> dict[str, list[str]]:
     return repeats
 
 
-def randomness_findings(traces: Traces, is_stream: bool) -> Iterator[Finding]:
-    """A generator that moves on from sample to sample, and through the same states in two workers or epochs."""
-    repeats = _repeats(traces.draws.received(), LEAST_STREAM_DRAWS if is_stream else 2)
-    for name, wheres in sorted(repeats.items()):
-        message = f"{name} draws the same numbers in {' and in '.join(wheres)}, so random augmentations repeat."
-        fix = (
-            "Seed it anew in a worker_init_fn from torch's own seed, which differs by worker and epoch, as in "
-            "`info = get_worker_info(); info.dataset.rng = np.random.default_rng(info.seed)`."
-        )
-        if name in GLOBAL_NAMES:
+def randomness_findings(loader: Loader, traces: Traces, name: str) -> Iterator[Finding]:
+    """A generator that moves on from sample to sample, and through the same states in two workers or epochs.
+
+    `name` is the user's for the loader.
+    """
+    all_draws = traces.draws.received()
+    seeding = {generator: line for draws in all_draws for generator, line in draws.seeding.items()}
+    repeats = _repeats(all_draws, LEAST_STREAM_DRAWS if is_stream(loader) else 2)
+    advised: list[str] = []
+    for generator, wheres in sorted(repeats.items()):
+        message = f"{generator} draws the same numbers in {' and in '.join(wheres)}, so random augmentations repeat."
+        line = seeding.get(generator)
+        if not worker_method(loader):
+            fix = "Remove the fixed seed that it is given in each epoch."
+        elif line is None:
             fix = "Remove the fixed seed from worker_init_fn or the dataset: torch seeds each worker of each epoch."
+        elif line in advised:  # one line seeds both
+            continue
+        else:
+            fix = _seeding_fix(line, len(advised), name, worker_method(loader) == "fork")
+            advised.append(line)
         yield Finding.of(codes.REPEATED_RANDOMNESS, message, fix)
+
+
+def _seeding_fix(line: str, number: int, name: str, forks: bool) -> str:
+    """Each `number` gives another seed, so that no two generators draw alike."""
+    seed = f"(torch.initial_seed() + {number * SEED_GAP})" if number else "torch.initial_seed()"
+    line = line.replace(SEED, f"{seed} % 2**32")
+    line = re.sub(r"(^|= )dataset\b", r"\1torch.utils.data.get_worker_info().dataset", line, count=1)
+    where = "In a worker_init_fn"
+    if forks:
+        line = re.sub(r"(^|= )collate_fn\b", rf"\1{name}.collate_fn", line, count=1)
+    elif re.search(r"(^|= )collate_fn\b", line):  # nothing else can reach the copy that a spawned worker has
+        line = line.replace("collate_fn", "self", 1)
+        where = "At the collator's first call in a worker"
+    return f"{where}, seed it from torch's seed, which differs by worker and epoch: `{line}`."
 
 
 def shared_memory_findings(loader: Loader, traces: Traces, length: int | None) -> Iterator[Finding]:

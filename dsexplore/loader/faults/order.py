@@ -1,11 +1,13 @@
-"""Whether a loader gives each sample once, well shuffled, on every worker and rank."""
+"""Whether a loader gives each sample once, well shuffled, on every worker."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Loader
-from dsexplore.base.units import counted, listed
+from dsexplore.base.optional import is_instance
+from dsexplore.base.units import counted
+from dsexplore.loader._internals import rank_share
 from dsexplore.loader.faults.traces import Epoch
 from dsexplore.loader.mixing import mixing
 from dsexplore.loader.structure import is_stream, parts, shard_count, torch_loader
@@ -30,21 +32,41 @@ class Order:
         self.covered = list[str]()
         self.uncovered = list[str]()
 
+    @property
+    def deals_examples(self) -> bool:
+        """Whether each rank of a `datasets` stream reads all shards, and keeps some examples of each."""
+        share = next(filter(None, map(rank_share, self.parts)), None)
+        if share is None or self.shard_count is None:
+            return False
+        strategy = getattr(share, "strategy", "auto")
+        return strategy != "shards" and (strategy != "auto" or self.shard_count % self.world_size > 0)
+
+    @property
+    def rank_shards(self) -> int | None:
+        """How many shards the rank with the fewest has."""
+        if self.shard_count is None:
+            return None
+        streams = [part for part in self.parts if is_instance(part, "datasets", "IterableDataset")]
+        if streams and (self.deals_examples or not any(map(rank_share, streams))):
+            return self.shard_count
+        return self.shard_count // self.world_size
+
     def shards(self) -> Iterator[Finding]:
         count = self.shard_count
-        if count is None:
+        own = self.rank_shards
+        if count is None or own is None:
             return
         self.covered.append("the number of shards")
-        readers = max(1, self.workers) * self.world_size
-        if count >= readers:
+        workers = max(1, self.workers)
+        if own >= workers:
             return
-        who = counted(max(1, self.workers), "worker")
+        who = counted(workers, "worker")
         if self.world_size > 1:
             who += f" on each of {self.world_size} ranks"
-        fewer = f"Set num_workers={count // self.world_size}, or write" if count >= self.world_size else "Write"
+        fewer = f"Set num_workers={own}, or write" if own else "Write"
         problem = f"{counted(count, 'shard')} cannot serve {who}"
-        fix = f"{fewer} at least {readers} shards."
-        if any(type(part).__name__ == "SimpleShardList" for part in self.parts):
+        fix = f"{fewer} at least {workers * self.world_size} shards."
+        if any(getattr(part, "__name__", "") == "check_empty" for part in self.parts):
             yield Finding.of(codes.TOO_FEW_SHARDS, f"{problem}: webdataset raises for a worker that gets none.", fix)
         else:
             yield Finding.of(codes.TOO_FEW_SHARDS, f"{problem}: some workers get none.", fix, severity="warning")
@@ -110,24 +132,6 @@ class Order:
             yield Finding.of(
                 codes.DUPLICATE_SAMPLES, f"Each of the {self.workers} workers yields the same data{rows}.", fix
             )
-
-    def ranks(self, epochs: list[Epoch]) -> Iterator[Finding]:
-        if len(epochs) < self.world_size or not all(epoch.whole for epoch in epochs):
-            self.uncovered.append("the ranks' batch counts, as an epoch did not end")
-            return
-        self.covered.append(f"an epoch on each of {self.world_size} ranks")
-        if len({epoch.count for epoch in epochs}) > 1:
-            message = (
-                f"The ranks get {listed((f'{epoch.count:,}' for epoch in epochs), 16)} batches, so the job would hang."
-            )
-            fix = (
-                "End all ranks together, as the loader of dx.tune_webdataset "
-                "does, or fix the count with .with_epoch(n)."
-            )
-            yield Finding.of(codes.UNEQUAL_RANKS, message, fix)
-        elif epochs[0].fingerprints == epochs[1].fingerprints and len(set(epochs[0].fingerprints)) > 1:
-            fix = "Split the data by rank, unless a Trainer or Accelerate does that for you."
-            yield Finding.of(codes.DUPLICATE_SAMPLES, "Each rank yields the same batches.", fix, severity="warning")
 
 
 def _overlap(one: list[bytes], other: list[bytes]) -> bool:

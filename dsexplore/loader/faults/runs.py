@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
+import torch
 from torch.utils import data
 
 from dsexplore.base.aliases import Batch, Dataset, Loader, Sample
@@ -16,10 +17,10 @@ from dsexplore.base.errors import one_line
 from dsexplore.base.usercode import raised_at
 from dsexplore.loader.copying import set_workers, unpacked, worker_method
 from dsexplore.loader.faults._internals import WorkerInfo, leave_deaths_to_the_loop, set_worker_info
-from dsexplore.loader.faults.traces import Bundle, Epoch, Index, Run, Traces
-from dsexplore.loader.faults.watch import Watch
+from dsexplore.loader.faults.traces import Bundle, Epoch, Index, Run, Share, Traces
+from dsexplore.loader.faults.watch import Watch, plain_index
 from dsexplore.loader.fetching import WorkerStart
-from dsexplore.loader.growth import Settling, growth_per_batch
+from dsexplore.loader.growth import Settling, trend_of
 from dsexplore.loader.probes import FilePositions, become_rank, start_epoch
 from dsexplore.loader.recording import MemoryLog
 from dsexplore.loader.structure import epoch_batches, torch_loader
@@ -140,6 +141,7 @@ class _Observer:
         self._settling = Settling()
         parent = os.getppid() if best_probe().is_forked(os.getpid()) else None
         self._memory = MemoryLog(loader, parent)
+        self._memory.follow_workers(loader)
         self._next_note = 1
         self._labels_left = MOST_LABELS
         self._workers = _StartedProcesses()
@@ -166,7 +168,7 @@ class _Observer:
             self.run.deaths = self._workers.deaths()
         if is_first:
             frame = self._memory.frame()
-            self.run.growth = growth_per_batch(frame, self._memory.queued, True, self._settling)
+            self.run.trend = trend_of(frame, self._memory.queued, True, self._settling)
             self.run.copying = self._memory.copying(frame)
         self.reporter.traces.progress.send(self.run)
         return epoch
@@ -206,7 +208,7 @@ class _Observer:
     def _note_memory(self, batch: Batch, iterator: Iterator[Batch], is_last: bool) -> None:
         count = self._epoch.count
         if count == 1:
-            self._settling = Settling.of(batch, self._memory.workers)
+            self._settling = Settling.of(batch, self._loader)
         if is_last or count == self._next_note:
             self._memory.note(count - 1, payload_bytes(batch), iterator, is_last)
             self._next_note = count + 1 + count // MEMORY_NOTES
@@ -277,7 +279,7 @@ class _Fingerprints(data.IterableDataset):
 
 
 def _yielded(loader: Loader, workers: int, seconds: float) -> Epoch:
-    """What the loader's dataset yields in this many workers."""
+    """What a DataLoader's dataset yields in this many workers."""
     epoch = Epoch()
     end = time.monotonic() + seconds
 
@@ -306,3 +308,29 @@ def by_worker(payload: Payload, budget_seconds: float) -> tuple[Epoch, Epoch]:
     together = _yielded(loader, loader.num_workers, budget_seconds)
     alone = _yielded(loader, 1, budget_seconds) if together.whole else Epoch()
     return together, alone
+
+
+def as_rank(payload: Payload, rank: int, world_size: int, budget_seconds: float) -> Epoch:
+    """What a stream yields on this rank, with another seed than any other has."""
+    loader = _copy(payload)
+    become_rank(loader, rank, world_size)
+    torch.manual_seed(rank)  # from which a worker seeds each global generator
+    inner = torch_loader(loader)
+    return _yielded(data.DataLoader(loader, batch_size=None) if inner is None else inner, 1, budget_seconds)
+
+
+def shares(payload: Payload, world_size: int) -> list[Share]:
+    """What the sampler gives each rank. No sample is read."""
+    loader = _copy(payload)
+    inner = torch_loader(loader)
+    found = []
+    for rank in range(world_size):
+        become_rank(loader, rank, world_size)
+        batches = 0
+        rows: set[Index] = set()
+        for indices in inner.sampler if inner.batch_sampler is None else inner.batch_sampler:
+            batches += 1
+            plain = plain_index(indices)
+            rows.update(map(repr, plain if isinstance(plain, list) else [plain]))
+        found.append(Share(batches, len(rows)))
+    return found

@@ -6,11 +6,14 @@ import re
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from dsexplore.base.usercode import Line
 from dsexplore.measure.channel import Board, Channel, last_posts
 from dsexplore.report.findings import Finding
+
+if TYPE_CHECKING:
+    from dsexplore.loader.growth import Trend  # with pandas, which a spawned worker does without
 
 Stage = Literal["starting", "sample", "samples", "item", "collate", "sending", "idle", "loop"]
 Index: TypeAlias = Any  # whatever a sampler yields: a number, a key, or a list of them
@@ -47,6 +50,14 @@ class Draws(NamedTuple):
     worker: int | None
     began: float
     states: dict[str, set[bytes]]
+    seeding: dict[str, str]  # the line that would seed it anew
+
+
+class Share(NamedTuple):
+    """What a sampler gives one rank in an epoch. `rows` counts each once."""
+
+    batches: int
+    rows: int
 
 
 class Bundle(NamedTuple):
@@ -79,7 +90,7 @@ class Run:
     length: int | None = None
     moved_files: set[str] = field(default_factory=set)  # inherited ones, whose position a worker has changed
     deaths: dict[int, int] = field(default_factory=dict)  # the exit status for a process id
-    growth: tuple[float, str] | None = None
+    trend: "Trend | None" = None
     copying: list[Finding] = field(default_factory=list)
 
 

@@ -19,6 +19,7 @@ from dsexplore.base.errors import one_line
 from dsexplore.base.usercode import raised_at
 from dsexplore.loader.faults._internals import Fetcher, MakeFetcher, hook_fetchers
 from dsexplore.loader.faults.collating import fresh, odd_one
+from dsexplore.loader.faults.seeding import seeding_lines
 from dsexplore.loader.faults.traces import Draws, Fault, Index, Reporter, Stage, Traces
 from dsexplore.loader.fetching import reads_batches
 from dsexplore.measure.patches import Method
@@ -115,7 +116,7 @@ class _Fetcher:
         self._usual = list[Sample]()
         self._index: Index = None
         self._generators: dict[str, RandomGenerator] = {}
-        self._draws = Draws(reporter.doing.worker, time.monotonic(), defaultdict(set))
+        self._draws = Draws(reporter.doing.worker, time.monotonic(), defaultdict(set), {})
         self.__getitems__ = self._read_batch if not is_stream and reads_batches(dataset) else None
 
     def __getattr__(self, name: str) -> object:
@@ -149,7 +150,10 @@ class _Fetcher:
         self._traces.draws.send(self._draws)
 
     def _note_draws(self) -> None:
-        self._generators = self._generators or generators({"dataset": self._dataset, "collate_fn": self._collate})
+        if not self._generators:
+            roots = {"dataset": self._dataset, "collate_fn": self._collate}
+            self._generators = generators(roots)
+            self._draws.seeding.update(seeding_lines(roots))
         for name, generator in self._generators.items():
             self._draws.states[name].add(fingerprint(state_of(generator)))
 
@@ -169,10 +173,10 @@ class _Fetcher:
 
     def __getitem__(self, index: Index) -> Sample:
         stage: Stage = "samples" if isinstance(index, list) and not self._batches else "sample"
-        return self._doing(stage, _plain(index), self._dataset.__getitem__, index)
+        return self._doing(stage, plain_index(index), self._dataset.__getitem__, index)
 
     def _read_batch(self, indices: Index) -> Sample:
-        return self._doing("samples", _plain(indices), self._dataset.__getitems__, indices)
+        return self._doing("samples", plain_index(indices), self._dataset.__getitems__, indices)
 
     def __iter__(self) -> Iterator[Sample]:
         self._stream: Iterator[Sample] = self._doing("item", 0, iter, self._dataset)
@@ -192,7 +196,7 @@ class _Fetcher:
         if self._is_stream and is_list:
             indices = list(range(self._items - len(samples), self._items))
         else:
-            indices = _plain(self._index)
+            indices = plain_index(self._index)
         self._reporter.post("collate", indices)
         is_sized = not self._is_probing and self._count <= SIZED_BATCHES
         if is_sized:  # first as it will probably be, as stacking fails where shared memory is short
@@ -229,11 +233,12 @@ def _array_bytes(samples: Sample) -> int:
     return payload_bytes([leaf for leaf in leaves(samples) if torch.is_tensor(leaf) or isinstance(leaf, np.ndarray)])
 
 
-def _plain(index: Index) -> Index:
+def plain_index(index: Index) -> Index:
+    """With Python's own numbers and lists in place of arrays."""
     if type(index) is int:
         return index
     if isinstance(index, list):
-        return [_plain(each) for each in index]
+        return [plain_index(each) for each in index]
     if torch.is_tensor(index) or isinstance(index, np.ndarray):
         return index.tolist()
     return int(index) if isinstance(index, numbers.Integral) else index

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import psutil
 
-from dsexplore.measure.allowance import core_count
+from dsexplore.measure.allowance import core_count, local_ranks
 
 SPIN_SECONDS = 0.15  # a new thread of OpenBLAS spins for about 0.1 s before it sleeps, even if it never gets work
 RECEIVING_SHARE = 0.7  # of its wait, that the loop's thread works if it is what holds the batches up
@@ -27,6 +27,7 @@ class Usage:
     worker_cpu_seconds: float
     worker_delay_seconds: float
     pool_cpu_seconds: float  # the part of the workers' that is neither their main threads' nor a new thread's spin
+    ranks: int = 1  # that share the cores
 
     @property
     def busy_threads(self) -> float:
@@ -151,4 +152,5 @@ class CoreLog:
             worker_cpu_seconds=workers.cpu / batches,
             worker_delay_seconds=workers.delay / batches,
             pool_cpu_seconds=pool_cpu / batches,
+            ranks=local_ranks(),
         )

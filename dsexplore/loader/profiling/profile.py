@@ -1,5 +1,6 @@
 """The record of a loader's run, and what it shows."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,10 +9,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import pandas as pd
 
 from dsexplore.base import codes
-from dsexplore.base.aliases import Loader
+from dsexplore.base.aliases import Loader, TrainingStep
 from dsexplore.base.errors import NotCheckedError, OptionError, safe_cause
 from dsexplore.base.units import counted, format_bytes, format_seconds
-from dsexplore.loader.growth import NO_SETTLING, Growth, Settling, growth_per_batch, leak_finding
+from dsexplore.base.usercode import name_of
+from dsexplore.loader.growth import NO_SETTLING, Settling, Trend, leak_finding, trend_of
 from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.decoders import spends_time_on_media
 from dsexplore.loader.profiling.hotspots import Breakdown, break_down
@@ -44,7 +46,7 @@ class LoaderProfile(Result):
     """
 
     kind = "loader-profile"
-    derived = ("peak_bytes", "growth_bytes_per_batch", "wait_share", "more_workers_help")
+    derived = ("peak_bytes", "growth_bytes_per_batch", "needed_batches", "wait_share", "more_workers_help")
     batches: pd.DataFrame
     available_bytes: int  # what could still be allocated after the last batch
     queued_batches: int = 0  # how many the workers may prepare ahead
@@ -57,11 +59,23 @@ class LoaderProfile(Result):
     shards: int | None = None
     causes: tuple[Finding, ...] = ()  # of a slow loader, as measured right after the run
     breakdown: Breakdown | None = None  # it takes seconds, so it is filled in when it is first asked for
+    restart_batches: int | None = None  # after which the workers end, if they do
     _loader: Loader | None = None  # the live one, on a copy of which the hotspots are measured
+    _step: TrainingStep | None = None
 
     def __getstate__(self) -> dict[str, object]:
         self._decoding_findings()  # while there is a loader to measure
-        return {**vars(self), "_loader": None}  # a saved profile holds no dataset
+        return {**vars(self), "_loader": None, "_step": None}  # a saved profile holds no dataset
+
+    @property
+    def loader(self) -> Loader | None:
+        """The one that was measured. None in a profile that was saved."""
+        return self._loader
+
+    @property
+    def step(self) -> TrainingStep | None:
+        """The training step that ran with it."""
+        return self._step
 
     @property
     def peak_bytes(self) -> int:
@@ -69,14 +83,19 @@ class LoaderProfile(Result):
         return int(self.batches["memory_bytes"].max()) if len(self.batches) else 0
 
     @cached_property
-    def _growth(self) -> Growth | None:
+    def _trend(self) -> Trend:
         near_end = self.epoch_batches is None or self.epoch_batches - len(self.batches) < self.queued_batches
-        return growth_per_batch(self.batches, self.queued_batches, near_end, self.settling)
+        return trend_of(self.batches, self.queued_batches, near_end, self.settling)
 
     @property
     def growth_bytes_per_batch(self) -> float:
-        """How fast memory grows after warm-up, or 0 where it holds steady."""
-        return self._growth.bytes_per_batch if self._growth else 0.0
+        """How fast memory grows after warm-up, or 0 where no leak showed."""
+        return self._trend.growth.bytes_per_batch if self._trend.growth else 0.0
+
+    @property
+    def needed_batches(self) -> int | None:
+        """Where memory rose and the run was too short to tell a leak from warm-up: the `batches=` that would tell."""
+        return self._trend.needed_batches
 
     @property
     def steady_batches(self) -> pd.DataFrame:
@@ -98,9 +117,9 @@ class LoaderProfile(Result):
     @property
     def findings(self) -> list[Finding]:  # type: ignore[override]
         findings = list(self.notes)
-        if growth := self._growth:
+        if growth := self._trend.growth:
             done = len(self.batches)
-            findings.append(leak_finding(growth, done, self.available_bytes, self.queued_batches, self.epoch_batches))
+            findings.append(leak_finding(growth, done, self.available_bytes, self.queued_batches, self.restart_batches))
         if self.wait_share is not None and not self.is_hidden_by_step:
             wait = format_seconds(self.steady_batches["wait_seconds"].mean())
             step = format_seconds(self.steady_batches["step_seconds"].mean())
@@ -108,7 +127,7 @@ class LoaderProfile(Result):
                 f"Training waits for data {self.wait_share:.0%} of the time: "
                 f"{wait} a batch, against {step} for the step."
             )
-            fix = "See profile.steps for the slow transform or line, or run dx.tune(loader, step=step)."
+            fix = "The profile's `steps` name the slow transform or line, and dx.tune tries other settings."
             findings.append(Finding.of(codes.DATA_BOUND, message, fix))
         return [*findings, *self.causes, *self._decoding_findings()]
 
@@ -183,9 +202,11 @@ class LoaderProfile(Result):
         if not self.workers:
             return self._advice_without_workers(usage)
         cores = counted(usage.cores, "core")
+        if usage.ranks > 1:
+            cores = f"this rank's {usage.cores / usage.ranks:.3g} of {cores}"
         if usage.is_receiving:
             return _Advice(False, "the main process is busy receiving batches, so send fewer and larger tensors")
-        if usage.busy_threads >= FULL_CORES * usage.cores:
+        if usage.busy_threads >= FULL_CORES * usage.cores / usage.ranks:
             return _Advice(False, f"these already fill {cores}, so a sample has to get cheaper")
         if self.shards is not None and self.shards <= self.workers:
             return _Advice(False, f"{counted(self.shards, 'shard')} leave none for another worker")
@@ -198,8 +219,8 @@ class LoaderProfile(Result):
             is_made_sooner = usage.making_seconds(0) <= LEAST_HANDOVER_SECONDS
         if is_made_sooner:
             return _Advice(False, "a batch is made sooner than a worker could hand it over")
-        if usage.cores == 1 and usage.is_receiving:
-            return _Advice(False, "the only core is busy")
+        if usage.cores <= usage.ranks and usage.is_receiving:
+            return _Advice(False, "the only core is busy" if usage.ranks == 1 else "the ranks keep every core busy")
         return _Advice(True, "the main process makes every batch itself")
 
     @property
@@ -213,14 +234,21 @@ class LoaderProfile(Result):
             return "No batch was measured."
         size = self.batches["batch_bytes"].mean()
         wait = self.steady_batches["wait_seconds"].mean()
-        trend = f" and grows by {format_bytes(self.growth_bytes_per_batch)} a batch" if self._growth else ""
+        trend = f" and grows by {format_bytes(self.growth_bytes_per_batch)} a batch" if self._trend.growth else ""
         verdict = (
             f"Memory peaks at {format_bytes(self.peak_bytes)}{trend} over {counted(len(self.batches), 'batch')} "
             f"of {format_bytes(size)}, with a mean wait of {format_seconds(wait)}."
         )
+        if needed := self.needed_batches:
+            verdict += f" It was still rising: to tell a leak from warm-up takes batches={needed}"
+            verdict += "." if self._can_run_longer else f", and an epoch has only {self.epoch_batches:,}."
         if advice := self._advice:
             verdict += f" More workers {'can' if advice.more_workers_help else 'cannot'} help: {advice.reason}."
         return verdict
+
+    @property
+    def _can_run_longer(self) -> bool:
+        return self.needed_batches is not None and self.needed_batches <= (self.epoch_batches or self.needed_batches)
 
     def plot(self) -> "Plot":
         """Memory by its parts, the time of each batch, and `stages` and `steps` where the loader can be copied."""
@@ -254,5 +282,14 @@ class LoaderProfile(Result):
         steps = []
         if self.workers is not None and not self._shows_steps and not self.is_hidden_by_step:
             steps.append(Step("To see which transform or line takes the time:", f"{name}.steps"))
-        call = "dx.tune(loader, step=step)" if self.has_step else "dx.tune(loader)"
-        return [*steps, Step("Next, try other settings:", call)]
+        arguments = name_of(self._loader, f"{name}.loader")
+        if self._step is not None:
+            arguments += f", step={name_of(self._step, f'{name}.step')}"
+        if self._loader is None or isinstance(self._loader, Iterator):  # there is nothing to run again
+            return steps
+        if self._can_run_longer:
+            longer = f"dx.profile_loader({arguments}, batches={self.needed_batches})"
+            steps.append(Step("To see whether it leaks:", longer))
+        if self.workers is not None:
+            steps.append(Step("Next, try other settings:", f"dx.tune({arguments})"))
+        return steps

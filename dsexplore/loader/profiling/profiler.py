@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from array import array
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
@@ -20,7 +21,7 @@ from dsexplore.loader.profiling.cores import CoreLog
 from dsexplore.loader.profiling.profile import LoaderProfile
 from dsexplore.loader.recording import MemoryLog
 from dsexplore.loader.steps import require_step, wait_for_gpu
-from dsexplore.loader.structure import epoch_batches, shard_count, torch_loader
+from dsexplore.loader.structure import epoch_batches, restart_batches, shard_count, torch_loader
 from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.payload import payload_bytes, tensors
 from dsexplore.measure.randomness import OwnRandomness
@@ -40,8 +41,8 @@ class _Recording:
         self._memory = MemoryLog(loader)
         self._length: int | None = None
         self._iterator: Iterator[Batch] = iter(())  # kept, so that the workers outlive the readings
-        self._wait_seconds: list[float] = []
-        self._step_seconds: list[float] = []
+        self._wait_seconds = array("d")
+        self._step_seconds = array("d")
         self._next_mark = max(1, self._memory.workers)
         self._is_in_step = False
         self._ending: Finding | None = None  # what cut the run short
@@ -52,6 +53,8 @@ class _Recording:
     def run(self) -> None:
         self._length = epoch_batches(self._loader)
         copy = twin(self._loader)
+        if torch_loader(copy) is not torch_loader(self._loader):
+            self._memory.follow_workers(copy)
         try:
             with self._memory:
                 self._take_batches(copy)
@@ -84,7 +87,7 @@ class _Recording:
     def _see(self, batch: Batch, count: int, is_last: bool, helper: ThreadPoolExecutor) -> None:
         if count == 1:
             self._gives_tensors = bool(tensors(batch))
-            self._settling = Settling.of(batch, self._memory.workers)
+            self._settling = Settling.of(batch, self._loader)
         if self._step is None:
             self._memory.note(count - 1, payload_bytes(batch), self._iterator, is_last)
         else:  # the step hides the cost of a sample, as it spends its time outside the interpreter
@@ -126,8 +129,8 @@ class _Recording:
 
     def profile(self) -> LoaderProfile:
         frame = self._memory.frame()
-        frame.insert(1, "wait_seconds", self._wait_seconds[: len(frame)])
-        frame.insert(2, "step_seconds", self._step_seconds[: len(frame)])
+        frame.insert(1, "wait_seconds", self._wait_seconds[: len(frame)].tolist())
+        frame.insert(2, "step_seconds", self._step_seconds[: len(frame)].tolist())
         profile = LoaderProfile(
             batches=frame,
             available_bytes=self._room_bytes or available_bytes(),
@@ -139,7 +142,9 @@ class _Recording:
             settling=self._settling,
             workers=getattr(torch_loader(self._loader), "num_workers", None),
             shards=shard_count(self._loader),
+            restart_batches=restart_batches(self._loader),
             _loader=self._loader,
+            _step=self._step,
         )
         return dataclasses.replace(profile, causes=tuple(self._causes(profile)))
 

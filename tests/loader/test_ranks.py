@@ -1,0 +1,124 @@
+"""Checks with `world_size`: each fault beside a healthy twin, and the printed edits applied."""
+
+import itertools
+import re
+
+import datasets
+import pytest
+import torch
+import webdataset as wds
+from datasets.distributed import split_dataset_by_node
+from torch.utils import data
+
+import dsexplore as dx
+from tests.integrity.test_check_webdataset import write_shards
+from tests.loader import faulty
+from tests.support import codes, finding, linux_only, slow
+
+pytestmark = [linux_only, slow]
+ROWS = list(range(40))
+
+
+def check(loader):
+    return dx.check(loader, world_size=2, seconds=240)  # each epoch is short, so no check waits for them
+
+
+def faults(report):
+    return [each.code for each in report.findings if each.severity != "info"]
+
+
+def edit_of(report):
+    return re.search("`(.*)`", finding(report, "unequal-ranks").fix)[1]
+
+
+def test_rows_that_no_sampler_splits(monkeypatch):
+    train_dl = data.DataLoader(ROWS, 4, shuffle=True)
+    monkeypatch.setattr("__main__.train_dl", train_dl, raising=False)
+    report = check(train_dl)
+    assert codes(report) == ["no-rank-split"] and "all 40 rows" in report.findings[0].message
+    assert report.steps[-1].code == "dx.check(train_dl, world_size=2, seconds=240)"
+    report = check(data.DataLoader(ROWS, 4, sampler=data.DistributedSampler(ROWS, 2, 0)))
+    assert codes(report) == [] and "the ranks" not in report.coverage
+    report = dx.check(train_dl, seconds=240)
+    assert codes(report) == [] and "world_size=" in report.coverage.partition("Not checked")[2]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"sampler": data.SubsetRandomSampler(ROWS), "batch_size": 3, "drop_last": True}, ["no-rank-split"]),
+        ({"batch_sampler": [ROWS[:20], ROWS[20:]]}, ["no-rank-split"]),
+        ({"sampler": faulty.ByRank(40)}, []),
+        ({"sampler": faulty.ByRank(39)}, ["unequal-ranks"]),
+    ],
+)
+def test_other_samplers_are_run_as_each_rank(options, expected):
+    assert faults(check(data.DataLoader(ROWS, **options))) == expected
+
+
+@pytest.mark.parametrize(
+    ("loader", "words"),
+    [
+        (data.DataLoader(ROWS, sampler=data.DistributedSampler(ROWS, 1, 0)), "its sampler was made for 1 rank"),
+        (data.DataLoader(data.Subset(ROWS, range(0, 40, 2))), "its Subset"),
+    ],
+)
+def test_what_was_made_for_one_rank_is_not_judged(loader, words):
+    report = check(loader)
+    assert codes(report) == [] and f"the ranks, as {words}" in report.coverage
+
+
+def stream(lengths):
+    def rows(shards):
+        return ({"x": 100 * shard + row} for shard in shards for row in range(lengths[shard]))
+
+    return datasets.IterableDataset.from_generator(rows, gen_kwargs={"shards": list(range(len(lengths)))})
+
+
+def test_streams_that_nothing_splits(tmp_path):
+    report = check(data.DataLoader(stream([8, 8]), 4))
+    assert faults(report) == ["no-rank-split"] and "split_dataset_by_node" in finding(report, "no-rank-split").fix
+    shuffled = wds.WebDataset(write_shards(tmp_path, [16, 16]), shardshuffle=9, nodesplitter=None).shuffle(20)
+    assert faults(check(shuffled)) == ["no-rank-split"]
+
+
+def test_examples_that_are_dealt_out_need_no_shard_a_rank():
+    dealt = split_dataset_by_node(stream([8]), 0, 2)
+    assert len(list(dealt)) == 4 and faults(check(data.DataLoader(dealt, 2))) == []
+
+
+def test_a_worker_that_only_idles_is_a_warning(tmp_path):
+    dataset = wds.WebDataset(write_shards(tmp_path, [8]), shardshuffle=9, empty_check=False).shuffle(8).decode()
+    loader = data.DataLoader(dataset, 2, num_workers=2)
+    report = dx.check(loader, seconds=240)
+    assert len(list(loader)) == 4 and report.ok and faults(report) == ["too-few-shards"]
+    assert "a whole epoch of 4 batches" in report.coverage
+
+
+@pytest.mark.parametrize(("lengths", "workers"), [([12, 4], 0), ([12, 4, 6, 2], 2), ([9], 0)])
+def test_the_edit_evens_the_ranks_of_a_datasets_stream(lengths, workers):
+    cell = {"stream": split_dataset_by_node(stream(lengths), 0, 2)}
+    before = len(list(data.DataLoader(cell["stream"], 2, num_workers=workers)))
+    exec(edit_of(check(data.DataLoader(cell["stream"], 2, num_workers=workers))), cell)
+    evened = data.DataLoader(cell["stream"], 2, num_workers=workers)
+    report = check(evened)
+    assert faults(report) == [] and "an epoch on each of 2 ranks" in report.coverage
+    assert before <= len(list(evened)) <= before + workers
+
+
+def test_the_edit_evens_the_ranks_of_a_webdataset(tmp_path):
+    shards = write_shards(tmp_path, [12, 4, 12, 4])
+    cell = {"dataset": wds.WebDataset(shards, shardshuffle=9, nodesplitter=wds.split_by_node).shuffle(9).decode()}
+    exec(edit_of(check(data.DataLoader(cell["dataset"], 2, num_workers=2))), cell)
+    report = check(data.DataLoader(cell["dataset"], 2, num_workers=2))
+    assert faults(report) == [] and "a whole epoch of 12 batches" in report.coverage
+
+
+def test_the_edit_evens_the_ranks_of_any_other_loader(monkeypatch):
+    loader = data.DataLoader(ROWS, sampler=faulty.ByRank(39))
+    edit = edit_of(check(loader))
+    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
+    for rank in (0, 1):
+        monkeypatch.setattr(torch.distributed, "get_rank", lambda rank=rank: rank)
+        assert len(list(eval(edit, {"itertools": itertools, "loader": loader}))) == 19
