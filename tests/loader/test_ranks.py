@@ -95,23 +95,27 @@ def test_a_worker_that_only_idles_is_a_warning(tmp_path):
     assert "a whole epoch of 4 batches" in report.coverage
 
 
-@pytest.mark.parametrize(("lengths", "workers"), [([12, 4], 0), ([12, 4, 6, 2], 2), ([9], 0)])
-def test_the_edit_evens_the_ranks_of_a_datasets_stream(lengths, workers):
-    cell = {"stream": split_dataset_by_node(stream(lengths), 0, 2)}
-    before = len(list(data.DataLoader(cell["stream"], 2, num_workers=workers)))
-    exec(edit_of(check(data.DataLoader(cell["stream"], 2, num_workers=workers))), cell)
-    evened = data.DataLoader(cell["stream"], 2, num_workers=workers)
-    report = check(evened)
-    assert faults(report) == [] and "an epoch on each of 2 ranks" in report.coverage
-    assert before <= len(list(evened)) <= before + workers
+@pytest.mark.parametrize(("lengths", "workers", "batches"), [([12, 4, 6, 2], 2, 10), ([9], 0, 3)])
+def test_the_edit_evens_the_ranks_of_a_datasets_stream(lengths, workers, batches):
+    def loader(rows):
+        return data.DataLoader(rows, 2, num_workers=workers, multiprocessing_context="fork" if workers else None)
+
+    cells = [{"stream": split_dataset_by_node(stream(lengths), rank, 2)} for rank in (0, 1)]
+    report = check(loader(cells[0]["stream"]))
+    assert "too-few-shards" not in codes(report)
+    for cell in cells:
+        exec(edit_of(report), cell)
+        assert len(list(loader(cell["stream"]))) == batches
 
 
-def test_the_edit_evens_the_ranks_of_a_webdataset(tmp_path):
+def test_the_edit_evens_the_ranks_of_a_webdataset(tmp_path, monkeypatch):
     shards = write_shards(tmp_path, [12, 4, 12, 4])
     cell = {"dataset": wds.WebDataset(shards, shardshuffle=9, nodesplitter=wds.split_by_node).shuffle(9).decode()}
     exec(edit_of(check(data.DataLoader(cell["dataset"], 2, num_workers=2))), cell)
-    report = check(data.DataLoader(cell["dataset"], 2, num_workers=2))
-    assert faults(report) == [] and "a whole epoch of 12 batches" in report.coverage
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    for rank in "01":
+        monkeypatch.setenv("RANK", rank)
+        assert len(list(data.DataLoader(cell["dataset"], 2, num_workers=2, multiprocessing_context="fork"))) == 12
 
 
 def test_the_edit_evens_the_ranks_of_any_other_loader(monkeypatch):

@@ -1,4 +1,4 @@
-"""The private names of torch's DataLoader that a check rests on."""
+"""The private names of torch's DataLoader and of `datasets` that a check rests on."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -59,3 +59,8 @@ def hook_fetchers(hook: FetcherHook) -> None:
 
     vars(create_hooked)["plain"] = create
     kinds.create_fetcher = staticmethod(create_hooked)
+
+
+def unsplit_shards(stream: Dataset) -> int:
+    """Of a `datasets` stream. Its public `num_shards` is that of one rank in some releases, and of all in others."""
+    return private(stream, "_ex_iterable").num_shards

@@ -8,6 +8,7 @@ from dsexplore.base.aliases import Loader
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted
 from dsexplore.loader._internals import rank_share
+from dsexplore.loader.faults._internals import unsplit_shards
 from dsexplore.loader.faults.traces import Epoch
 from dsexplore.loader.mixing import mixing
 from dsexplore.loader.structure import is_stream, parts, shard_count, torch_loader
@@ -27,10 +28,16 @@ class Order:
         self.torch_loader = torch_loader(loader)
         self.workers: int = getattr(self.torch_loader, "num_workers", 0)
         self.is_stream = is_stream(loader)
-        self.shard_count = shard_count(loader)
+        self._loader = loader
         self.resamples = any("Resampled" in type(part).__name__ for part in self.parts)
         self.covered = list[str]()
         self.uncovered = list[str]()
+
+    @property
+    def shard_count(self) -> int | None:
+        """Of all ranks together."""
+        split = next((part for part in self.parts if rank_share(part)), None)
+        return shard_count(self._loader) if split is None else unsplit_shards(split)
 
     @property
     def deals_examples(self) -> bool:

@@ -14,6 +14,7 @@ from dsexplore.loader.structure import orderers
 from dsexplore.report.findings import Finding
 
 PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler", "BatchSampler")
+EVENED = "A worker with fewer rows then reads some again, and one with more leaves the rest out."
 UNLESS = "Lightning, Accelerate and the Trainer see to that themselves, and a dataset made for one rank needs no split."
 
 
@@ -131,8 +132,8 @@ class Ranks:
             rows = math.ceil(max(counts) / min(workers, order.rank_shards or 1)) * batch_size
             rows *= self._count if order.deals_examples else 1
             edit = f"stream = stream.repeat(None).take({rows})"
-            return f"After split_dataset_by_node, write `{edit}`. A short rank then reads some rows again."
+            return f"After split_dataset_by_node, write `{edit}`. {EVENED}"
         if is_instance(dataset, "webdataset", "DataPipeline"):
             edit = f"dataset = dataset.with_epoch({math.ceil(max(counts) / workers) * batch_size})"
-            return f"Write `{edit}`, which counts in each worker. A short rank then reads some rows again."
+            return f"Write `{edit}`, which counts in each worker. {EVENED}"
         return f"End each rank's epoch with the shortest: `itertools.islice(loader, {min(counts)})`."
