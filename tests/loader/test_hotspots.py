@@ -29,6 +29,7 @@ def no_pause():
 def assert_the_same_from_plain_fields(profile):
     saved = json.loads(json.dumps(profile.to_dict(), allow_nan=False))
     plain = from_plain_fields(saved)
+    profile = pickle.loads(pickle.dumps(profile))  # which has no loader to suggest cells for either
     assert plain.to_dict() == saved and str(plain) == str(profile) and plain._repr_html_() == profile._repr_html_()
     assert plain.plot()._repr_png_() == profile.plot()._repr_png_()
 
