@@ -285,11 +285,10 @@ class LoaderProfile(Result):
         arguments = name_of(self._loader, f"{name}.loader")
         if self._step is not None:
             arguments += f", step={name_of(self._step, f'{name}.step')}"
-        if self._loader is None or isinstance(self._loader, Iterator):  # there is nothing to run again
-            return steps
-        if self._can_run_longer:
+        can_run_again = self._loader is not None and not isinstance(self._loader, Iterator)
+        if can_run_again and self._can_run_longer:
             longer = f"dx.profile_loader({arguments}, batches={self.needed_batches})"
             steps.append(Step("To see whether it leaks:", longer))
-        if self.workers is not None:
+        if can_run_again and self.workers is not None:
             steps.append(Step("Next, try other settings:", f"dx.tune({arguments})"))
-        return steps
+        return steps or [Step("For the figures of each batch:", f"{name}.batches")]
