@@ -73,8 +73,8 @@ class LoaderProfile(Result):
         return self._loader
 
     @property
-    def step(self) -> TrainingStep | None:
-        """The training step that ran with it."""
+    def training_step(self) -> TrainingStep | None:
+        """The `step` that ran with it."""
         return self._step
 
     @property
@@ -284,7 +284,7 @@ class LoaderProfile(Result):
             steps.append(Step("To see which transform or line takes the time:", f"{name}.steps"))
         arguments = name_of(self._loader, f"{name}.loader")
         if self._step is not None:
-            arguments += f", step={name_of(self._step, f'{name}.step')}"
+            arguments += f", step={name_of(self._step, f'{name}.training_step')}"
         can_run_again = self._loader is not None and not isinstance(self._loader, Iterator)
         if can_run_again and self._can_run_longer:
             longer = f"dx.profile_loader({arguments}, batches={self.needed_batches})"
