@@ -47,6 +47,9 @@ MISSING_SHARD = _files.add(
     "Metadata, a README, a manifest or a pattern names it, but it is absent. A warning for a gap in numbered files.",
 )
 BROKEN_LINK = _files.add("broken-link", "error", "A file or a folder is a link to nothing.")
+BROKEN_SOURCE = _files.add(
+    "broken-source", "error", "The target of an HDF5 external link, or a virtual array's source, is absent or damaged."
+)
 UNREADABLE = _files.add("unreadable", "error", "A file cannot be opened, or a folder listed.")
 CHANGED = _files.add("changed", "error", "It has changed since it was opened.")
 STILL_WRITTEN = _files.add(
@@ -88,7 +91,9 @@ CHECKSUM_MISMATCH = _files.add(
 )
 NOT_IN_MANIFEST = _files.add("not-in-manifest", "warning", "The manifest does not list this shard.")
 NOT_CHECKED = _files.add(
-    "not-checked", "error", "An interrupt, a lost worker or the time left a part unchecked. Any check can raise it."
+    "not-checked",
+    "error",
+    "An interrupt, a lost worker, the time or a failure of dsexplore left a part unchecked. Any check can raise it.",
 )
 
 _rows = _Topic("Rows")
@@ -96,6 +101,9 @@ UNDECODABLE = _rows.add(
     "undecodable", "error", "A row has media that are cut or broken, or makes the dataset raise, crash or hang."
 )
 MISSING_FILE = _rows.add("missing-file", "error", "A row names a file that is absent.")
+NOT_FETCHED = _rows.add(
+    "not-fetched", "warning", "A row names its media by a URL, or by a path into an archive. They were not decoded."
+)
 NON_FINITE = _rows.add("non-finite", "error", "A row holds NaN or infinity, at any depth.")
 EMPTY_VALUE = _rows.add(
     "empty-value", "error", "A row has empty audio or text, or a null in a [near-uniform](rows.md) column."
@@ -111,6 +119,9 @@ TYPE_CHANGE = _rows.add(
     "type-change",
     "error",
     "A row is the first where a field of JSON or CSV has another type. Whole numbers, decimals and nulls mix freely.",
+)
+MIXED_TYPES = _rows.add(
+    "mixed-types", "info", "A field of JSON mixes types by design, as text and lists of parts do. pyarrow refuses that."
 )
 SPLIT_OVERLAP = _rows.add(
     "split-overlap",
@@ -130,6 +141,14 @@ MEMBERS_NOT_ADJACENT = _storage.add(
 )
 MACOS_MEMBERS = _storage.add(
     "macos-members", "warning", "webdataset takes the `._*` members that macOS adds for samples."
+)
+HIDDEN_SAMPLES = _storage.add(
+    "hidden-samples",
+    "error",
+    "webdataset ends before the shard does, as that was joined with `cat` or compressed in several streams.",
+)
+UNREAD_COMPRESSION = _storage.add(
+    "unread-compression", "warning", "webdataset cannot unpack the shard: LZ4, or Zstandard before Python 3.14."
 )
 DOTTED_KEY = _storage.add("dotted-key", "warning", "A dot in a name splits its key.")
 REPEATED_KEYS = _storage.add(

@@ -51,6 +51,10 @@ class StorageError(DamagedFileError):
     """A service or a command did not deliver a file, which may itself be whole."""
 
 
+class InternalError(DamagedFileError):
+    """dsexplore itself failed while it read a file, which may be whole."""
+
+
 class OptionError(DsexploreError, ValueError):
     """An argument has a value that cannot work."""
 

@@ -11,8 +11,10 @@ import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
+from dsexplore.base.blame import is_own_failure, own_failure
 from dsexplore.base.errors import StorageError, one_line
 from dsexplore.base.extensions import SOUNDS
+from dsexplore.data.formats.base import Hint
 from dsexplore.media.arrays import Array
 from dsexplore.media.audio import AudioInfo, Link
 from dsexplore.media.images import ImageInfo
@@ -39,13 +41,15 @@ class Facts:
     doubt: str = ""
 
 
-def facts_of(value: Value, hint: str = "", decode: bool = False) -> Facts:
+def facts_of(value: Value, hint: Hint = "", decode: bool = False) -> Facts:
     """Without `decode`, media are told from their headers. Only a failure of the storage raises."""
     try:
-        return _of_scalar(value) or _of_described(describe(value, hint, decode), hint, decode)
+        return _of_scalar(value) or _of_described(value, hint, decode)
     except StorageError:
         raise
     except Exception as error:
+        if is_own_failure(error):
+            return Facts("unreadable", fault=(codes.NOT_CHECKED, f"was not checked, as {own_failure(error)}"))
         return _undecodable(one_line(error))
 
 
@@ -71,8 +75,9 @@ def _of_scalar(value: object) -> Facts | None:
     return None
 
 
-def _of_described(found: Description, hint: str, decode: bool) -> Facts:
-    facts = _by_kind(found, decode)
+def _of_described(value: Value, hint: Hint, decode: bool) -> Facts:
+    found = describe(value, hint if isinstance(hint, str) else "", decode)
+    facts = _by_kind(found, hint, decode)
     if found.stored_bytes is not None:
         facts.size_bytes = found.stored_bytes
         if not found.stored_bytes and not hint:  # bytes that no extension calls text may be empty for a good reason
@@ -82,7 +87,7 @@ def _of_described(found: Description, hint: str, decode: bool) -> Facts:
     return facts
 
 
-def _by_kind(found: Description, decode: bool) -> Facts:
+def _by_kind(found: Description, hint: Hint, decode: bool) -> Facts:
     if found.array is not None:
         return _of_array(found.array)
     if isinstance(found.header, ImageInfo):
@@ -94,9 +99,11 @@ def _by_kind(found: Description, decode: bool) -> Facts:
     if found.kind in ("plain", "text"):
         return _of_scalar(found.value) or Facts("other", 8, found.value)
     if found.kind == "list":
-        return _of_list(found.value, decode)
+        return _of_list(found.value, hint, decode)
     if found.kind == "object" or isinstance(found.value, dict):
-        return _of_parts(Facts("object"), found.value.items(), decode)
+        hints = {} if isinstance(hint, str) else hint
+        parts = ((name, part, hints.get(name, "")) for name, part in found.value.items())
+        return _of_parts(Facts("object"), parts, decode)
     if found.kind == "json":
         return facts_of(found.value, "", decode)
     return _of_opaque(found)
@@ -110,8 +117,8 @@ def _of_opaque(found: Description) -> Facts:
         return Facts("other")
     if found.kind == "missing":
         path = found.value
-        if "://" in path and not isinstance(path, Link):  # a URL, which was not fetched
-            return Facts("other", len(path), path)
+        if "://" in path and not isinstance(path, Link):
+            return Facts("other", len(path), path, fault=(codes.NOT_FETCHED, f"names {path}, which was not opened"))
         return Facts("unreadable", fault=(codes.MISSING_FILE, f"names {path}, which does not exist"))
     if found.kind == "video" and found.encoded and found.encoded.hint in SOUNDS:
         return _undecodable("it has no sound track")
@@ -132,20 +139,22 @@ def _non_finite(array: Array) -> Fault | None:
     return codes.NON_FINITE, f"has {count:,} of {array.size:,} values NaN or infinite"
 
 
-def _of_list(items: Sequence[Value], decode: bool) -> Facts:
+def _of_list(items: Sequence[Value], hint: Hint, decode: bool) -> Facts:
     if not items:
         return Facts("list", length=0, traits={"shape": (0,)})
     if all(isinstance(item, str) for item in items):
         return Facts("list", sum(map(len, items)), length=len(items))
-    return _of_parts(Facts("list", length=len(items)), enumerate(items), decode)
+    parts = ((at, item, hint) for at, item in enumerate(items))
+    return _of_parts(Facts("list", length=len(items)), parts, decode)
 
 
-def _of_parts(whole: Facts, parts: Iterable[tuple[object, Value]], decode: bool) -> Facts:
+def _of_parts(whole: Facts, parts: Iterable[tuple[object, Value, Hint]], decode: bool) -> Facts:
     """Adds the sizes of its parts and their first fault. An empty text is more often a field that does not apply."""
-    for name, part in parts:
-        found = facts_of(part, "", decode)
+    for name, part, hint in parts:
+        found = facts_of(part, hint, decode)
         whole.size_bytes += found.size_bytes
-        if found.fault and found.kind != "text" and not whole.fault:
+        is_open = whole.fault is None or whole.fault[0] == codes.NOT_FETCHED  # which must not hide an error
+        if found.fault and found.kind != "text" and is_open:
             code, cause = found.fault
             whole.fault = code, f"has a part {name!r} that {cause}"
     return whole

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,6 +47,10 @@ class _Media:
     unused: list[str]  # metadata that names no files
     songs: int
 
+    @cached_property
+    def below(self) -> dict[str, list[Names]]:
+        return _by_ancestor(self.folders)
+
 
 @dataclass
 class _Part:
@@ -56,6 +60,10 @@ class _Part:
     folders: Folders
     metadata: list[str]
     labels: dict[str, str] = field(default_factory=dict)
+
+    @cached_property
+    def below(self) -> dict[str, list[Names]]:
+        return _by_ancestor(self.folders)
 
 
 def of_folder(name: str, root: Root, listing: Listing, config: Config) -> Layout | None:
@@ -250,8 +258,13 @@ def _repeated(root: Root, folders: Iterable[str], labels: Mapping[str, str]) -> 
     return {alias for own in by_label.values() for alias in root.aliases(own)}
 
 
-def _serves(metadata: str, folder: str) -> bool:
-    return not folder_of(metadata) or f"{folder}/".startswith(f"{folder_of(metadata)}/")
+def _by_ancestor(folders: Folders) -> dict[str, list[Names]]:
+    """For each folder, the files in and below it, which metadata there would serve."""
+    below = defaultdict(list)
+    for folder, names in folders.items():
+        for ancestor in dict.fromkeys(_above(folder)):
+            below[ancestor].append(names)
+    return dict(below)
 
 
 def _share_metadata(media: _Media, division: Division, parts: Mapping[str | None, _Part]) -> list[Finding]:
@@ -259,7 +272,7 @@ def _share_metadata(media: _Media, division: Division, parts: Mapping[str | None
     shared = []
     for path in (path for path in division.left_out if path in media.metadata):
         for part in parts.values():
-            if any(_serves(path, folder) for folder in part.folders):
+            if folder_of(path) in part.below:
                 part.metadata.append(path)
                 shared.append(path)
     if not shared:
@@ -303,10 +316,14 @@ def _above(folder: str) -> list[str]:
 
 def _layout(name: str, media: _Media, parts: Mapping[str | None, _Part]) -> Layout:
     root = media.root
+    sharing = defaultdict(list)
+    for split, part in parts.items():
+        for path in part.metadata:
+            sharing[path].append(split)
     by_split: dict[str | None, Split] = {}
     for split, part in parts.items():
         shards: list[Callable[[ReadOptions], Shard]] = [
-            partial(_metadata_shard, media, parts, split, path) for path in part.metadata
+            partial(_metadata_shard, media, parts, split, path, sharing[path]) for path in part.metadata
         ]
         if not shards and len(part.names):
             shards = [partial(_folder_shard, root.path, FolderReader(root, part.names, media.column, part.labels))]
@@ -322,11 +339,16 @@ def _folder_shard(path: str, reader: FolderReader, _options: ReadOptions) -> Sha
 
 
 def _metadata_shard(
-    media: _Media, parts: Mapping[str | None, _Part], split: str | None, path: str, options: ReadOptions
+    media: _Media,
+    parts: Mapping[str | None, _Part],
+    split: str | None,
+    path: str,
+    sharing: list[str | None],
+    options: ReadOptions,
 ) -> Shard:
-    names = _joined(names for folder, names in parts[split].folders.items() if _serves(path, folder))
-    served = (names for folder, names in media.folders.items() if _serves(path, folder))
-    sharing = [other for other, part in parts.items() if path in part.metadata]
+    """`sharing` has all the splits that the metadata at `path` serves."""
+    names = _joined(parts[split].below.get(folder_of(path), []))
+    served = media.below.get(folder_of(path), [])
     belongs = None
     if split is not None and (len(sharing) > 1 or sum(map(len, served)) > len(names)):
         homes = {folder: other for other in reversed(sharing) for folder in parts[other].folders}

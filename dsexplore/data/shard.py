@@ -1,11 +1,13 @@
 """One shard: its reader, made on first use, and its failures, each with the file's name."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
-from dsexplore.base.errors import DamagedFileError, DsexploreError, one_line, safe_cause
+from dsexplore.base import codes
+from dsexplore.base.blame import OWN_FAILURE_FIX, is_own_failure, own_failure
+from dsexplore.base.errors import DamagedFileError, DsexploreError, InternalError, one_line, safe_cause
 from dsexplore.base.limits import too_deep
 from dsexplore.data.formats import detect
 from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, Node, Reader, ReadOptions, Row
@@ -14,8 +16,8 @@ from dsexplore.storage.files import File
 
 
 @contextmanager
-def naming_failures(path: str) -> Iterator[None]:
-    """Each library has its own exceptions for a bad file, and none names it."""
+def naming_failures(path: str, runs_user_code: bool = False) -> Iterator[None]:
+    """Each library has its own exceptions for a bad file, and none names it. The user's code may raise any."""
     try:
         yield
     except DsexploreError:
@@ -23,6 +25,9 @@ def naming_failures(path: str) -> Iterator[None]:
     except RecursionError:
         raise too_deep(path) from None
     except Exception as error:
+        if not runs_user_code and is_own_failure(error):
+            problem = f"was not read, as {own_failure(error)}"
+            raise InternalError(path, problem, OWN_FAILURE_FIX, codes.NOT_CHECKED) from safe_cause(error)
         raise DamagedFileError(path, f"cannot be read ({one_line(error)})") from safe_cause(error)
 
 
@@ -63,9 +68,12 @@ class Shard:
         with naming_failures(self.path):
             return self._make_reader()
 
+    def _reading(self) -> AbstractContextManager[None]:
+        return naming_failures(self.path, self.reader.runs_user_code)
+
     def columns(self, rows: list[Row] | None = None) -> list[Column]:
         """All columns, or those that show the given rows."""
-        with naming_failures(self.path):
+        with self._reading():
             columns = self.reader.columns_of(rows) if rows else self.reader.columns()
         if self._partition is None:
             return columns
@@ -73,14 +81,14 @@ class Shard:
         return [*columns, *(column for column in self._partition.columns if column.key not in stored)]
 
     def tree(self, limit: int = NO_LIMIT) -> list[Node]:
-        with naming_failures(self.path):
+        with self._reading():
             return self.reader.tree(limit)
 
     def count(self, limit: int = NO_LIMIT) -> int:
         """The number of rows, or any number from `limit` up if there are that many."""
         if self.known_rows is not None:
             return self.known_rows
-        with naming_failures(self.path):
+        with self._reading():
             count = self.reader.count(limit)
         if count < limit:
             self._require_unchanged(ask_remote=False)
@@ -103,7 +111,7 @@ class Shard:
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         """Only a preview goes on after a bad row."""
         at = start
-        with naming_failures(self.path):
+        with self._reading():
             for row in self.reader.rows(start, stop, preview):
                 if not preview and isinstance(row, BadRow):
                     raise row.error
@@ -116,7 +124,7 @@ class Shard:
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         """Previews of the rows with these rising indices."""
-        with naming_failures(self.path):
+        with self._reading():
             yield from map(self._with_partition, self.reader.take(wanted))
 
     def _with_partition(self, row: Row) -> Row:

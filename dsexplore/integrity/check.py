@@ -86,7 +86,8 @@ def check_data(
     if deep or layout.kind == "folder":
         scanned = check_rows(of_rows, _chosen(of_rows, split), options, files.examined, files.at_fault, deep, executor)
         findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *row_findings(scanned)]
-    covered = verdict.coverage(deep, entries is not None, scanned) + _beyond_coverage(layout, len(strays))
+    covered = verdict.coverage(deep, entries is not None, scanned, findings)
+    covered += _beyond_coverage(layout, len(strays))
     typed = _as_typed(source, {"config": config, **dataclasses.asdict(options)}, bool(storage_options))
     has_loaded_splits = is_instance(source, "datasets", "DatasetDict") and len(source) > 1 and not layout.splits
     call = verdict.Call(typed, split, options, has_loaded_splits)

@@ -63,7 +63,7 @@ def damage_finding(
     damage: DamagedFileError, left: int, expected: int | None, layout: Layout, about: bool = False
 ) -> Finding:
     """`expected` is the file's whole number of rows, by the metadata or, with `about`, by its neighbours."""
-    if damage.code in NOT_DAMAGE:
+    if damage.code in NOT_DAMAGE or damage.code == codes.BROKEN_SOURCE:  # neither tells how many rows are left
         return plain_finding(damage)
     lost = None
     if expected is None or (about and expected < left):

@@ -4,6 +4,7 @@ import os
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
+from dsexplore.base import codes
 from dsexplore.base.codes import Code
 from dsexplore.base.spelling import option
 from dsexplore.base.units import counted, format_bytes, listed
@@ -15,6 +16,7 @@ from dsexplore.integrity.judging import SplitResult
 from dsexplore.integrity.report import DataReport
 from dsexplore.integrity.rows import bad_rows
 from dsexplore.integrity.rows.check import Scanned
+from dsexplore.integrity.rows.counts import UNSEEN
 from dsexplore.report.exports.assembling import assemble
 from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
@@ -35,17 +37,22 @@ class _Export(NamedTuple):
     parts: list[str]  # the words for each that is of use
 
 
-def coverage(deep: bool, has_manifest: bool, scanned: Scanned | None) -> str:
+def coverage(deep: bool, has_manifest: bool, scanned: Scanned | None, findings: list[Finding]) -> str:
     """What was checked, and what was not."""
+    limit = ", except where a finding says otherwise" if any(each.code in UNSEEN for each in findings) else ""
+    return f"Checked{limit}: {_reach(deep, has_manifest, scanned)}"
+
+
+def _reach(deep: bool, has_manifest: bool, scanned: Scanned | None) -> str:
     if deep and scanned is not None:
         return _deep_coverage(has_manifest, scanned)
     if has_manifest:
         return (
-            "Checked: each file's structure, and every byte against the manifest. "
+            "each file's structure, and every byte against the manifest. "
             f"Not checked: whether media decode, which {option('deep', True)} finds."
         )
     return (
-        "Checked: the structure of each file. "
+        "the structure of each file. "
         f"Not checked: the bytes inside values, which {option('deep', True)} and {option('manifest')} read."
     )
 
@@ -61,7 +68,7 @@ def _deep_coverage(has_manifest: bool, scanned: Scanned) -> str:
         unchecked.append(f"changed values that still decode, which only {option('manifest')} finds")
     if len(scanned.split_counts) > 1:
         checked.append("duplicates across the splits")
-    sentences = [f"Checked: {'; '.join(checked)}.", f"Not checked: {'; '.join(unchecked)}."]
+    sentences = [f"{'; '.join(checked)}.", f"Not checked: {'; '.join(unchecked)}."]
     if scanned.uncounted:
         sentences.append("Row numbers pass over the shards that cannot be counted.")
     if not scanned.is_isolated:
@@ -80,7 +87,7 @@ def report(
     """`scanned` has the rows, where those were checked."""
     errors = [each for each in findings if each.severity == "error"]
     whole = None
-    if _of_files(errors) and not call.has_loaded_splits:
+    if _of_files(_faults(findings)) and not call.has_loaded_splits:
         whole = intact.plan(layout, results, findings, call.options, scanned)
     export = _export(findings, scanned, whole)
     load_call = None if errors else loading.load_call(layout, call.split)
@@ -95,6 +102,11 @@ def report(
         steps=tuple(_steps(findings, export, load_call, call.source)),
         _scanned=scanned,
     )
+
+
+def _faults(findings: list[Finding]) -> list[Finding]:
+    """The errors that are known to be the source's."""
+    return [each for each in findings if each.severity == "error" and each.code not in UNSEEN]
 
 
 def _of_files(errors: list[Finding]) -> list[Finding]:
@@ -127,40 +139,66 @@ def _steps(findings: list[Finding], export: _Export, load_call: loading.LoadCall
     if steps or any(each.row is not None for each in findings):  # the report offers to open those rows
         return steps
     if any(each.severity == "error" for each in findings):
-        return [Step("After the fix, check it again:", f"dx.check({source})")]
+        caption = "After the fix, check it again:" if _faults(findings) else "Check it again:"
+        return [Step(caption, f"dx.check({source})")]
     return [Step("Next, look at it:", f"dx.explore({source})")]
 
 
 def _summary(results: dict[str | None, SplitResult], findings: list[Finding], scanned: Scanned | None) -> str:
+    """What was not checked comes first, as it limits all the rest."""
     shards = sum(len(result.shards) for result in results.values())
     whole_rows = sum(result.whole_rows for result in results.values())
     checked = counted(scanned.rows if scanned else whole_rows, "row")
-    errors = [each for each in findings if each.severity == "error"]
-    if not errors:
-        return _no_damage(findings, f"{counted(shards, 'shard')} with {checked}" if shards else checked)
-    sentences = []
-    if of_files := _of_files(errors):
-        sentences.append(_files_at_fault(of_files))
+    sentences = _not_checked(findings, scanned)
+    faults = _faults(findings)
+    if of_files := _of_files(faults):
+        sentences += _files_at_fault(of_files)
         if shards:
             sentences.append(_whole_shards(results, shards, whole_rows))
     if scanned and (count := sum(map(len, scanned.errors.values()))):
-        sentences.append(f"{count:,} of {checked} {'has' if count == 1 else 'have'} an error: {_causes(errors)}.")
-    if any(each.path is None for each in errors):
-        sentences.append(f"The check did not finish: it covered {checked}.")
+        sentences.append(f"{count:,} of {checked} {'has' if count == 1 else 'have'} an error: {_causes(faults)}.")
+    if all(each.severity != "error" for each in findings):
+        amount = f"{counted(shards, 'shard')} with {checked}" if shards else checked
+        sentences.append(_no_damage(findings, f"the rest of {amount}" if sentences else amount))
     return " ".join(sentences)
 
 
+def _not_checked(findings: list[Finding], scanned: Scanned | None) -> list[str]:
+    unchecked = [each for each in findings if each.code == codes.NOT_CHECKED]
+    sentences = []
+    if files := _of_files([each for each in unchecked if each.severity == "error"]):
+        sentences.append(f"{_names(files)} could not be checked.")
+    if in_part := _of_files([each for each in unchecked if each.severity != "error"]):
+        sentences.append(f"{_names(in_part)} could be checked only in part.")
+    if scanned is None:
+        return sentences
+    if any(each.path is None for each in unchecked):
+        sentences.append(f"The check did not finish: it covered {counted(scanned.rows, 'row')}.")
+    if rows := scanned.rows_with(codes.NOT_CHECKED):
+        sentences.append(f"{counted(rows, 'row')} could not be checked.")
+    if rows := scanned.rows_with(codes.NOT_FETCHED):
+        sentences.append(f"The media of {counted(rows, 'row')} were not checked.")
+    return sentences
+
+
 def _no_damage(findings: list[Finding], amount: str) -> str:
-    if warnings := sum(each.severity == "warning" for each in findings):
+    if warnings := sum(each.severity == "warning" and each.code not in UNSEEN for each in findings):
         return f"No damage in {amount}, but {counted(warnings, 'warning')}."
     return f"No damage in {amount}."
 
 
-def _files_at_fault(errors: list[Finding]) -> str:
-    names = listed(dict.fromkeys(os.path.basename(each.path or "") for each in errors), 3)
-    if all(each.code in NOT_DAMAGE for each in errors):
-        return f"{names} could not be read."
-    return f"{names} {'is' if len(errors) == 1 else 'are'} at fault."
+def _names(findings: list[Finding]) -> str:
+    return listed(dict.fromkeys(os.path.basename(each.path or "") for each in findings), 3)
+
+
+def _files_at_fault(errors: list[Finding]) -> list[str]:
+    sentences = []
+    if unread := [each for each in errors if each.code in NOT_DAMAGE]:
+        sentences.append(f"{_names(unread)} could not be read.")
+    if damaged := [each for each in errors if each.code not in NOT_DAMAGE]:
+        is_one = len({each.path for each in damaged}) == 1
+        sentences.append(f"{_names(damaged)} {'is' if is_one else 'are'} at fault.")
+    return sentences
 
 
 def _whole_shards(results: dict[str | None, SplitResult], shards: int, rows: int) -> str:

@@ -46,6 +46,10 @@ class NoAudioError(ValueError):
     """A container that is whole but has no sound track."""
 
 
+class BrokenTrackError(ValueError):
+    """A sound track that FFmpeg opens, but cannot decode."""
+
+
 def looks_like_audio(head: bytes) -> bool:
     """Whether bytes start as audio or video does."""
     return SIGNATURE.match(head) is not None
@@ -62,6 +66,9 @@ def open_container(opener: Opener) -> Iterator[Container]:
     with opener() as stream, av.open(stream, "r", container_options=options, **lenient) as container:
         if not container.streams.audio:
             raise NoAudioError("it has no sound track")
+        decoder = container.streams.audio[0].codec_context
+        if decoder is None or not decoder.rate:
+            raise BrokenTrackError("its sound track has no known codec, or no sample rate")
         yield container
 
 

@@ -9,6 +9,7 @@ from typing import BinaryIO, NamedTuple, cast
 import numpy as np
 from PIL import Image, ImageOps, JpegImagePlugin
 
+from dsexplore.base.blame import is_own_failure
 from dsexplore.base.errors import one_line
 from dsexplore.base.limits import MAX_PIXELS
 from dsexplore.media.arrays import Array
@@ -79,6 +80,8 @@ def verify(data: bytes) -> tuple[ImageInfo, str]:
         try:
             image.load()
         except Exception as error:
+            if is_own_failure(error):
+                raise
             return info, one_line(error)
     # Zeros are valid compressed data, so a copy that stopped half-way can decode to a grey half.
     if is_padded and info.format in MARKS:
@@ -91,8 +94,11 @@ def verify(data: bytes) -> tuple[ImageInfo, str]:
 def _draft_and_remember(image: JpegImagePlugin.JpegImageFile, header: bytes, info: ImageInfo) -> None:
     global _last_jpeg
     image.draft("L", (1, 1))  # an eighth of the size, in grey: the decoder still goes through every byte
-    settings = (*cast(tuple[object, ...], image.tile[0][3]), *image.decoderconfig)
-    _last_jpeg = _Jpeg(header, info, image.mode, image.size, settings) if info.format == "JPEG" else None
+    _last_jpeg = None
+    if info.format == "JPEG":
+        with suppress(AttributeError, LookupError, TypeError):  # Pillow's inner state, which only the shortcut needs
+            settings = (*cast(tuple[object, ...], image.tile[0][3]), *image.decoderconfig)
+            _last_jpeg = _Jpeg(header, info, image.mode, image.size, settings)
 
 
 def decode(opener: Opener, side: int) -> Image.Image:

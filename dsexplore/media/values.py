@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from PIL import Image, UnidentifiedImageError
 
 from dsexplore.base.aliases import Value
+from dsexplore.base.blame import is_own_failure
 from dsexplore.base.errors import DamagedFileError, StorageError, one_line
 from dsexplore.base.extensions import INTEGERS, JSONS, MEDIA, PICKLES, SOUNDS, TEXTS
 from dsexplore.base.limits import MAX_DEPTH, MAX_PIXELS, MAX_VALUE_BYTES, is_too_deep
@@ -186,6 +187,8 @@ def _of_stored_bytes(data: bytes, hint: str, decode: bool) -> Description:
     try:
         found = _of_bytes(data, hint, decode)
     except Exception as error:
+        if is_own_failure(error):
+            raise
         found = Description("unreadable", remark=one_line(error))
     found.stored_bytes = len(data)
     return found
@@ -195,7 +198,7 @@ def _of_bytes(data: bytes, hint: str, decode: bool) -> Description:
     stem, _, extension = hint.rpartition(".")
     if extension == "gz" and stem.rpartition(".")[2] != "gz":
         return _of_gzip(data, stem, decode)
-    if extension in INTEGERS and data.strip().lstrip(b"-").isdigit():
+    if extension in INTEGERS and data.strip().removeprefix(b"-").isdigit():
         return Description("plain", int(data))
     if extension in TEXTS:
         return Description("text", data.decode("utf-8-sig"))
@@ -220,14 +223,14 @@ def _of_gzip(data: bytes, inner_hint: str, decode: bool) -> Description:
     if inflater.eof:
         return _of_bytes(inflated, inner_hint, decode)
     if len(inflated) < MAX_VALUE_BYTES:
-        raise ValueError("the gzip data is cut short")
+        return Description("unreadable", remark="the gzip data is cut short")
     return Description("binary", data, remark=f"gzip, {format_bytes(len(data))}")
 
 
 def _of_json(data: bytes) -> Description:
     value = json.loads(data)
     if is_too_deep(value):
-        raise ValueError(f"it is nested over the limit of {MAX_DEPTH} levels")
+        return Description("unreadable", remark=f"it is nested over the limit of {MAX_DEPTH} levels")
     return Description("json", value)
 
 
@@ -251,6 +254,8 @@ def _of_media(encoded: Encoded, decode: bool) -> Description:
     except StorageError:
         raise
     except Exception as error:
+        if is_own_failure(error):
+            raise
         cause = "its header is broken" if isinstance(error, UnidentifiedImageError) else one_line(error)
     # Random bytes can start like media, but they have no sound header.
     is_media = encoded.hint in MEDIA or (decode and _of_media(encoded, decode=False).header is not None)

@@ -1,6 +1,8 @@
 """Folders of media have the rows of `datasets` and the classes of torchvision, or say where the two differ."""
 
+import cProfile
 import os
+import pstats
 import random
 
 import datasets
@@ -216,3 +218,16 @@ def test_a_card_states_the_splits_of_pictures(tmp_path):
         split: [(path, ["cat", "dog"][n]) for path, n in pairs(rows)] for split, rows in of_datasets(tmp_path).items()
     }
     assert {split: pairs(rows) for split, rows in ours.items()} == theirs and "1 file" in said
+
+
+def test_the_work_for_each_metadata_file_does_not_grow_with_their_number(tmp_path):
+    def calls(folders):
+        root = pictures(tmp_path / str(folders), [f"{number}/a.jpg" for number in range(folders)])
+        for number in range(folders):
+            (root / f"{number}/metadata.csv").write_text("file_name,n\na.jpg,1\n")
+        with cProfile.Profile() as profile:
+            assert len(dx.open(root).shards) == folders
+        return pstats.Stats(profile).total_calls
+
+    calls(2)  # which imports all that is needed
+    assert calls(200) < 4.5 * calls(50)

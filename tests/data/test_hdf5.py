@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import dsexplore as dx
+from dsexplore.data.formats.hdf5 import Hdf5Reader
 from tests.support import finding, run_python, slow, stack
 
 pytestmark = stack
@@ -98,3 +99,15 @@ def test_a_missing_filter_names_its_package(corpus):
     assert "filter lz4, which is not installed. Run `pip install hdf5plugin`" in run_python(
         code, corpus / "hdf5/lz4_datasets.hdf5"
     )
+
+
+@pytest.mark.parametrize(("groups", "is_verified"), [(3, True), (300, False)])
+def test_a_browser_verifies_only_a_small_file_that_ends_in_zeros(tmp_path, monkeypatch, groups, is_verified):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        for number in range(groups):
+            file.create_group(f"g{number}")
+        file["x"] = np.zeros(1000)
+    assert (tmp_path / "a.h5").read_bytes().endswith(bytes(64))
+    verified = []
+    monkeypatch.setattr(Hdf5Reader, "verify", lambda *arguments: verified.append(arguments))
+    assert dx.explore(tmp_path / "a.h5").page["rows"] and bool(verified) == is_verified

@@ -16,6 +16,7 @@ from itertools import islice
 from pathlib import Path
 
 import dsexplore as dx
+from dsexplore.base.errors import InternalError
 from tests.fuzz.damage import arguments, case
 from tests.fuzz.samples import SAMPLES
 
@@ -34,6 +35,7 @@ def use(source, deep):
             return action()
         except dx.DsexploreError as error:
             assert str(source) in str(error), f"no name in: {error}"
+            assert not isinstance(error, InternalError), f"damage has tripped our own code: {error}"
             return error
         finally:
             times.append(time.perf_counter() - began)
@@ -46,6 +48,7 @@ def use(source, deep):
         step(lambda: (browser := dx.explore(data)).page["rows"] and browser.inspect(0))
     report = step(lambda: dx.check(source, deep=deep))
     assert isinstance(report, dx.Report), f"no report, but: {report}"
+    assert "dsexplore failed" not in str(report), f"damage has tripped our own code: {report}"
     if deep and report.ok:
         assert not any(isinstance(each, dx.DamagedFileError) for each in results), f"no finding for: {results}"
     return max(times)

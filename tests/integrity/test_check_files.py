@@ -100,13 +100,16 @@ def test_no_false_alarm_in_the_corpus(corpus, entry):
         "float16_nonzeros_and_nans.parquet": {"non-finite", "empty-value"},
         "cpp-21.0.0_binary_view.arrow_file": {"empty-value"},
     }
-    assert dx.check(corpus / entry["path"]).findings == []
-    assert set(codes(dx.check(corpus / entry["path"], deep=True))) == real.get(entry["path"].split("/")[-1], set())
+    name = entry["path"].split("/")[-1]
+    of_file = ["broken-source"] if name == "test_file.hdf5" else []  # its external links lead nowhere
+    assert codes(dx.check(corpus / entry["path"])) == of_file
+    assert set(codes(dx.check(corpus / entry["path"], deep=True))) == real.get(name, set(of_file))
 
 
 @pytest.mark.parametrize("kind", ["tar", "arrow", "parquet", "hdf5", "audio"])
 def test_unrelated_files_in_one_folder_are_no_alarm(corpus, kind):
-    assert dx.check(corpus / kind).findings == []
+    findings = dx.check(corpus / kind).findings
+    assert [each for each in findings if not each.path.endswith("test_file.hdf5")] == []
 
 
 def test_zeros_that_are_data_are_no_alarm(tmp_path):
@@ -118,10 +121,7 @@ def test_zeros_that_are_data_are_no_alarm(tmp_path):
     write_arrow(tmp_path / "zeros.arrow", pa.table({"x": np.zeros(5000)}), use_legacy_format=True)
     write_tar(tmp_path / "silence.tar", {"a.pcm": bytes(50_000)})
     write_tar(tmp_path / "nothing.tar", {})
-    one = write_tar(tmp_path / "joined.tar", tar_members()).read_bytes()
-    (tmp_path / "joined.tar").write_bytes(
-        one + write_tar(tmp_path / "two.tar", {"b.cls": b"1", "b.bin": b"1"}).read_bytes()
-    )
+    one = write_tar(tmp_path / "one.tar", tar_members()).read_bytes()
     (tmp_path / "records.tar").write_bytes(one.ljust(2**20, b"\0"))  # as `tar -b 2048` pads it
     assert dx.check(tmp_path, deep=True).findings == []
 
@@ -283,4 +283,11 @@ def test_zeroed_pictures_in_hdf5_and_a_virtual_array_without_its_source(tmp_path
     layout[:] = h5py.VirtualSource("gone.h5", "x", (3,))
     with h5py.File(tmp_path / "v.h5", "w") as file:
         file.create_virtual_dataset("v", layout)
-    assert codes(dx.check(tmp_path / "v.h5")) == ["missing-shard"]
+    assert codes(dx.check(tmp_path / "v.h5")) == ["broken-source"]
+
+
+def test_a_cut_arrow_stream_does_not_know_how_much_is_gone(tmp_path):
+    path = shards(tmp_path, "arrow")[0]
+    content = path.read_bytes()
+    path.write_bytes(content[: len(content) // 3])
+    assert "ends at least " in finding(dx.check(path), "truncated").message

@@ -174,7 +174,7 @@ NUMBERS = {
     "parquet": lambda path, values: pq.write_table(pa.table({"x": list(values)}), path) or path,
     "json": lambda path, values: save(path.parent, "a.jsonl", lines([{"x": {"y": row}} for row in values.tolist()])),
     "csv": lambda path, values: pd.DataFrame(values).to_csv(path, na_rep="nan") or path,
-    "frame": lambda path, values: pd.DataFrame(values),
+    "frame": lambda path, values: pd.DataFrame({"x": list(values)}),
 }
 
 
@@ -245,7 +245,8 @@ def test_what_varies_by_nature_is_no_oddity_and_what_is_optional_no_error(tmp_pa
     del rows[6]["ids"]
     report = dx.check(save(tmp_path, "a.jsonl", lines(rows)), deep=True)
     odd = {each.row: each.message for each in report.findings if len(each.rows) == 1}
-    assert "is (4,), where 98% are (3,)" in odd[4] and "lacks ids" in odd[6] and "input has no value" in odd[9]
+    assert "is (4,), where 98% are (3,)" in odd[4] and "lacks ids" in odd[6]
+    assert report.ok and 9 in finding(report, "empty-value").rows
 
 
 @slow

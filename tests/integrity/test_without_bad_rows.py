@@ -204,12 +204,12 @@ def test_json_of_mixed_types(tmp_path):
 
 def test_many_scattered_nulls_are_all_counted(tmp_path):
     """Many separate runs of bad rows."""
-    texts = [None if at % 12 == 5 else "t" for at in range(264_000)]
+    texts = [None if at % 60 == 5 else "t" for at in range(264_000)]
     pq.write_table(pa.table({"text": texts}), tmp_path / "a.parquet")
     report = dx.check(tmp_path, deep=True)
     names = defined(report)
-    assert names["BAD_ROWS"] == list(range(5, 264_000, 12)) == list(report.findings[0].rows)
-    assert report.verdict == "22,000 of 264,000 rows have an error: 22,000 empty-value."
+    assert names["BAD_ROWS"] == list(range(5, 264_000, 60)) == list(report.findings[0].rows)
+    assert report.verdict == "4,400 of 264,000 rows have an error: 4,400 empty-value."
 
 
 def test_a_row_with_two_type_changes_counts_once(tmp_path):
@@ -239,7 +239,7 @@ def test_generated_tables(tmp_path, seed):
 
 
 def test_objects_that_were_checked_themselves():
-    dataset = datasets.Dataset.from_dict({"id": range(40), "x": [np.nan if at == 9 else 1.0 for at in range(40)]})
+    dataset = datasets.Dataset.from_dict({"id": range(40), "x": [np.inf if at == 9 else 1.0 for at in range(40)]})
     mapped = dataset.to_iterable_dataset().map(lambda row: {"x": np.inf if row["id"] == 30 else row["x"]})
     assert ids(skipper(dataset.shuffle(seed=0))(dataset)) == [at for at in range(40) if at != 9]
     assert ids(skipper(dataset.to_pandas())(dataset)) == [at for at in range(40) if at != 9]

@@ -4,7 +4,7 @@ import io
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from itertools import groupby
+from itertools import groupby, islice
 from typing import BinaryIO, NamedTuple
 
 import pyarrow as pa
@@ -139,7 +139,7 @@ class ArrowReader(FileReader):
         with self.file.open(scattered=True) as stream:
             if self._footer is not None:
                 return pa.ipc.open_file(stream, options=options).schema
-            first = list(self._preamble.values())[:1] or [next(self._messages(stream))]
+            first = list(self._preamble.values())[:1] or list(islice(self._messages(stream), 1))
             return pa.ipc.open_stream(_Spliced(stream, first), options=options).schema
 
     @cached_property

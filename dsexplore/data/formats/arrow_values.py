@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import one_line
-from dsexplore.data.formats.base import Column, Row, unique_keys
+from dsexplore.data.formats.base import Column, Hint, Row, unique_keys
 from dsexplore.media.values import Unread
 
 ARRAY_BYTES = 256  # a preview takes longer lists of numbers as arrays, which cost a tenth as much
+MEDIA_FEATURES = ("Image", "Audio", "Video")
 
 
 def columns_of_schema(schema: pa.Schema, features: Mapping[str, object] | None = None) -> list[Column]:
@@ -32,15 +34,29 @@ def columns_of_schema(schema: pa.Schema, features: Mapping[str, object] | None =
 
 def with_feature(column: Column, feature: object) -> Column:
     """A column, with the media type or class names of a feature in its JSON form."""
+    if isinstance(feature, dict) and feature.get("_type") in MEDIA_FEATURES:
+        return Column(column.name, column.key, feature["_type"], feature["_type"].lower())
+    if hint := hint_of(feature):
+        return replace(column, inner_hint=hint)
     if not isinstance(feature, dict) or not isinstance(feature.get("_type"), str):
         return column
-    if feature["_type"] in ("Image", "Audio", "Video"):
-        return Column(column.name, column.key, feature["_type"], feature["_type"].lower())
     inner = feature.get("feature", feature)  # a list of labels has their names too
     if isinstance(inner, dict) and isinstance(inner.get("names"), list):
         name = "ClassLabel" if inner is feature else "list of ClassLabel"
         return Column(column.name, column.key, name, class_names=tuple(map(str, inner["names"])))
     return column
+
+
+def hint_of(feature: object) -> Hint:
+    """The media in a feature in its JSON form, at any depth. It is empty where there are none."""
+    if isinstance(feature, list) and feature:  # how `datasets` 3 writes some lists
+        return hint_of(feature[0])
+    if not isinstance(feature, dict):
+        return ""
+    kind = feature.get("_type")
+    if isinstance(kind, str):
+        return kind.lower() if kind in MEDIA_FEATURES else hint_of(feature.get("feature"))
+    return {name: hint for name, part in feature.items() if (hint := hint_of(part))} or ""
 
 
 def types_by_column(schema: pa.Schema) -> dict[str, str]:

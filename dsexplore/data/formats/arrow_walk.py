@@ -82,7 +82,7 @@ def read_message(stream: BinaryIO, path: str, size: int, start: int) -> Message 
     if message.kind not in (SCHEMA, DICTIONARY, BATCH) or message.end < body or message.rows < 0:
         raise broken
     if message.end > size:
-        problem = f"ends {format_bytes(message.end - size)} early, inside the batch at byte {start:,}"
+        problem = f"ends at least {format_bytes(message.end - size)} early, inside the batch at byte {start:,}"
         raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=start)
     return message
 

@@ -3,9 +3,9 @@
 import codecs
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError
@@ -16,6 +16,8 @@ from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
 Row = dict[str, Value]
+# What a value is promised to be, such as "image". That of a list holds for its items, and an object has one a field.
+Hint: TypeAlias = "str | Mapping[str, Hint]"
 NO_LIMIT = 2**62
 CHUNK_BYTES = 2 * MIB  # rows are read about this much at a time, so that huge rows come one by one
 CHUNK_ROWS = 1024
@@ -30,6 +32,7 @@ class Column:
     type: str = ""
     hint: str = ""  # see `media.values.understand`
     class_names: tuple[str, ...] = ()
+    inner_hint: Hint = field(default="", compare=False, repr=False)  # of the media inside its lists and objects
 
 
 @dataclass(frozen=True)
@@ -144,6 +147,7 @@ class Reader(ABC):
     takes_key: ClassVar[bool] = False
     typed_by_value: ClassVar[bool] = False  # so that a column can change its type from row to row
     runs_user_code: ClassVar[bool] = False
+    nan_is_null: ClassVar[bool] = False  # as in pandas, which also writes it to a file as a null
     description: str = ""  # what a shard is that is no file
     skipped_as: str = ""  # what its rows are skipped in, where its kind does not say: "frame" or "stream"
     can_count: bool = True  # False for a stream that may never end

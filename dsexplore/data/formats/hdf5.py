@@ -1,7 +1,6 @@
 """HDF5, with netCDF-4 and MATLAB 7.3. A row is one index into the first axis of the chosen arrays."""
 
 import math
-import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,10 +16,12 @@ from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
 from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
-from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, Row, Structure, chunk_rows
+from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, ReadOptions, Row, Structure, chunk_rows
 from dsexplore.data.formats.hdf5_guard import Guard, Selection, short_chunk
+from dsexplore.data.formats.hdf5_links import Target, follow, targets_of, way_out
 from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_rows
 from dsexplore.data.formats.hdf5_tree import filters_of, followed, node_of, walk
+from dsexplore.data.shard import naming_failures
 from dsexplore.media.values import Unread
 from dsexplore.storage.files import File
 
@@ -30,6 +31,7 @@ with suppress(ImportError):
 SIGNATURE = b"\x89HDF\r\n\x1a\n"
 DEFAULT_NODES = 1000  # the default arrays are chosen among these, as some files have a group for every sample
 DEFAULT_COLUMNS = 50
+GLANCED_NODES = 200  # verifying more would hold up the first page of a browser
 
 
 class _Row(Row):
@@ -95,7 +97,7 @@ class Hdf5Reader(FileReader):
         names = (key,) if isinstance(key, str) else key
         keys = ["/" + name.strip("/") for name in names or ["/"]]
         with self._open() as file:
-            if any(_leaves_file(file, name) for name in keys):  # never set back, as another thread may rely on it
+            if any(way_out(file, name) for name in keys):  # never set back, as another thread may rely on it
                 self._by_name = True
         with self._open() as file:
             arrays = {name: item for key in keys for name, item in self._arrays_at(file, key).items()}
@@ -169,33 +171,46 @@ class Hdf5Reader(FileReader):
         return [followed(file, value) for value in values] if preview and h5py.check_ref_dtype(array.dtype) else values
 
     def ends_well(self) -> bool:
-        with self._open():
-            return not self.file.ends_in_zeros(64)
+        with self._open() as file:
+            if not self.file.ends_in_zeros(64):
+                return True
+            # Many sound files end in unused space, which only a walk over all their arrays tells from damage.
+            return next(islice(walk(file), GLANCED_NODES, None), None) is not None
 
     def verify(self, found: Structure, deep: bool) -> None:
         with self._open() as file:
             found.schema = {}
-            zeros = self.file.zeros_from()
-            for name, array in walk(file):
-                if not isinstance(array, h5py.Dataset):
-                    continue
-                found.schema[name] = _row_type(str(array.dtype), array.shape)
-                if array.is_virtual:
-                    self._require_sources(name, array)
-                elif array.size and not array.external:
-                    self._require_readable(file, name, array, zeros, deep)
-                    self._look_for_zeros(found, name, array, zeros)
+            targets = self._verify_below(file, "/", found, deep)
+        found.doubts += follow(self.file, targets, lambda path, keys: _reader_at(path)._verify_wanted(keys, deep))
         found.rows = self.count()
 
-    def _require_sources(self, name: str, array: h5py.Dataset) -> None:
-        """Of a virtual array. A name with % is a pattern."""
-        if not self.file.is_local:
-            return
-        for source in array.virtual_sources():
-            other = os.path.join(os.path.dirname(self.file.path), source.file_name)
-            if not ("%" in other or os.path.exists(other) or os.path.exists(source.file_name)):
-                problem = f"takes {name} from {source.file_name}, which does not exist, so it reads as zeros"
-                raise DamagedFileError(self.file.path, problem, "Copy that file too.", codes.MISSING_SHARD)
+    def _verify_below(self, file: h5py.File, key: str, found: Structure, deep: bool) -> list[tuple[str, Target]]:
+        """An array, or all in a group. Gives what they take from elsewhere, each with its name here."""
+        zeros = self.file.zeros_from()
+        top = file[key]
+        targets = []
+        for name, item in walk(top, key) if isinstance(top, h5py.Group) else [(key, top)]:
+            targets += [(name, target) for target in targets_of(item)]
+            if not isinstance(item, h5py.Dataset):
+                continue
+            if found.schema is not None:
+                found.schema[name] = _row_type(str(item.dtype), item.shape)
+            if item.size and not item.is_virtual and not item.external:
+                self._require_readable(file, name, item, zeros, deep)
+                self._look_for_zeros(found, name, item, zeros)
+        return targets
+
+    def _verify_wanted(self, keys: list[str], deep: bool) -> Iterator[list[Target] | None]:
+        """For another file that refers to this one: see `hdf5_links.Verify`."""
+        self.file.head()  # which names an empty file, a pointer and a web page
+        with naming_failures(self.file.path), self._open() as file:
+            for key in keys:
+                if target := way_out(file, key):
+                    yield [target]
+                elif key in file:
+                    yield [target for _, target in self._verify_below(file, key, Structure(), deep)]
+                else:
+                    yield None
 
     def _require_readable(self, file: h5py.File, name: str, array: h5py.Dataset, zeros: int, deep: bool) -> None:
         """`zeros` is where the zeros start that the file ends in."""
@@ -241,6 +256,10 @@ class Hdf5Reader(FileReader):
         return DamagedFileError(self.file.path, f"cannot be read in {name}, from row {row:,} ({one_line(error)})")
 
 
+def _reader_at(path: str) -> Hdf5Reader:
+    return Hdf5Reader(File.at(path), ReadOptions())
+
+
 def _first_arrays(group: h5py.Group, name: str) -> dict[str, h5py.Dataset]:
     return {path: item for path, item in islice(walk(group, name), DEFAULT_NODES) if isinstance(item, h5py.Dataset)}
 
@@ -269,14 +288,3 @@ def _length(shape: tuple[int, ...] | None) -> int:
     if shape is None:
         return 0
     return shape[0] if shape else 1
-
-
-def _leaves_file(file: h5py.File, key: str) -> bool:
-    """Whether the way to a key leads through a link to another file."""
-    if key == "/":
-        return False
-    parts = key.strip("/").split("/")
-    for depth in range(1, len(parts) + 1):
-        if isinstance(file.get("/".join(parts[:depth]), getlink=True), h5py.ExternalLink):
-            return True
-    return False

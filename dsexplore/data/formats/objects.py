@@ -165,6 +165,7 @@ class FrameReader(ObjectReader):
     """An index that says more than the row's number becomes a column."""
 
     skipped_as = "frame"
+    nan_is_null = True
 
     def __init__(self, source: Dataset) -> None:
         super().__init__(source)

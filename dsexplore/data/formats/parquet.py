@@ -1,5 +1,6 @@
 """Parquet, read page by page, so that one huge row group costs no more than a small one."""
 
+import re
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -16,6 +17,7 @@ from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Row, Struc
 from dsexplore.storage.files import File
 
 BUFFER_BYTES = 64 * KIB  # without a buffer, pyarrow reads a row group's whole column at once
+LARGE = re.compile(r"\blarge_(?=string|binary|list<)")  # Parquet stores both widths alike, and `datasets` casts them
 
 
 class _Group(NamedTuple):
@@ -108,7 +110,8 @@ class ParquetReader(FileReader):
 
     def verify(self, found: Structure, deep: bool) -> None:
         with self._open(checksums=True) as parquet:
-            found.schema = types_by_column(parquet.schema_arrow)
+            types = types_by_column(parquet.schema_arrow)
+            found.schema = {name: LARGE.sub("", kind) for name, kind in types.items()}
             for group in _groups(parquet):
                 if deep:
                     for _ in self._batches(parquet, group):

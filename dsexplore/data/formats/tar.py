@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from itertools import islice
@@ -10,6 +11,7 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import MIB
+from dsexplore.data.formats import tar_reach
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, ReadOptions, Row, Structure
 from dsexplore.data.formats.tar_samples import Samples
 from dsexplore.data.formats.tar_walk import (
@@ -17,6 +19,7 @@ from dsexplore.data.formats.tar_walk import (
     FIELDS,
     Member,
     Stream,
+    Zeros,
     cut,
     doubting_fields,
     is_header,
@@ -24,6 +27,7 @@ from dsexplore.data.formats.tar_walk import (
     walk,
 )
 from dsexplore.media.values import Unread
+from dsexplore.report.findings import Finding
 from dsexplore.storage.compression import decompressed, is_compressed
 from dsexplore.storage.files import File
 
@@ -90,9 +94,8 @@ class TarReader(FileReader):
     def _open(self) -> AbstractContextManager[Stream]:
         return decompressed(self.file, self._head) if self._compressed else self.file.open()
 
-    def _walk(self, stream: Stream, position: int, strict: bool = False, deep: bool = False) -> Iterator[Member]:
-        fields = doubting_fields if deep else FIELDS.unpack
-        return walk(stream, self.file.path, position, self._end or NO_LIMIT, strict, fields)
+    def _walk(self, stream: Stream, position: int) -> Iterator[Member]:
+        return walk(stream, self.file.path, position, self._end or NO_LIMIT)
 
     def columns(self) -> list[Column]:
         extensions: dict[str, None] = {}
@@ -192,10 +195,13 @@ class TarReader(FileReader):
 
     def verify(self, found: Structure, deep: bool) -> None:
         samples = Samples()
+        end = self._end or NO_LIMIT
+        zeros = Zeros(self.file.path, end)
+        fields = doubting_fields if deep else FIELDS.unpack
         last = None
         try:
             with self._open() as stream:
-                for last in self._walk(stream, 0, strict=True, deep=deep):
+                for last in walk(stream, self.file.path, 0, end, True, fields, zeros):
                     name, _, _, size = last
                     if parts := split_name(name):
                         samples.add(_text(parts[0]), _text(parts[1]))
@@ -214,6 +220,25 @@ class TarReader(FileReader):
         found.rows = samples.count
         found.schema = dict.fromkeys(samples.members, "bytes")
         found.remarks += samples.findings(self.file.path)
+        if last:
+            found.remarks += self._beyond_webdataset(zeros, _body_end(last), samples.count)
+
+    def _beyond_webdataset(self, zeros: Zeros, members_end: int, samples: int) -> Iterator[Finding]:
+        """Why webdataset would not get to the end of the last member, in an archive that is whole."""
+        path = self.file.path
+        if zeros.first < members_end and (reached := self._samples_before(zeros.first)) < samples:
+            yield tar_reach.joined(path, zeros.first, reached, samples)
+        if not self._compressed:
+            return
+        if unread := tar_reach.unread_compression(path, self._head):
+            yield unread
+        seam = tar_reach.first_stream_bytes(self.file, self._head, zeros.end)
+        if seam < min(zeros.first, members_end):
+            yield tar_reach.several_streams(path, self._head, self._samples_before(seam), samples)
+
+    def _samples_before(self, position: int) -> int:
+        self.count()
+        return bisect_left(self._starts, position)
 
     def _located(self, error: DamagedFileError) -> tuple[DamagedFileError, int]:
         """The damage behind an error, which may be zeros at the file's end, and where it starts among the members."""

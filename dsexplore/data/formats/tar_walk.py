@@ -65,17 +65,19 @@ class _Stated(NamedTuple):
     size: int | None = None
 
 
-class _Zeros:
-    """The last run of zero blocks that a walk has passed."""
+class Zeros:
+    """The zero blocks that a walk has passed: where the `first` one starts, and the `end` of the last run."""
 
-    def __init__(self, path: str, most_bytes: int) -> None:
+    def __init__(self, path: str, end: int) -> None:
         self._path = path
-        self._most_bytes = most_bytes
+        self._most_bytes = most_padding(end)
+        self.first = NO_LIMIT
         self._start = -1
         self.end = -1
 
     def add(self, position: int) -> int:
         """Note the block at `position`, and say where it ends."""
+        self.first = min(self.first, position)
         if position != self.end:
             self._start = position
         self.end = position + BLOCK
@@ -111,6 +113,7 @@ def walk(
     end: int = NO_LIMIT,
     strict: bool = False,
     fields: Callable[[bytes], Fields] = FIELDS.unpack,
+    zeros: Zeros | None = None,
 ) -> Iterator[Member]:
     """The regular members from `position` on. The caller may read each one's body before it asks for the next.
 
@@ -123,7 +126,7 @@ def walk(
     sums = _SUMS
     start = position
     stated = None
-    zeros = _Zeros(path, most_padding(end))
+    zeros = zeros or Zeros(path, end)
     seek(position)
     while len(header := read(BLOCK)) == BLOCK:
         name, digits, checksum, kind, prefixed = fields(header)

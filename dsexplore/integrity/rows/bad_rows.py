@@ -43,7 +43,7 @@ class Export(NamedTuple):
 
 def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None) -> Export:
     """With `intact`, the numbers are those of the rows that it gives."""
-    if any(each.code == codes.NOT_CHECKED for each in findings):
+    if any(each.code == codes.NOT_CHECKED and each.severity == "error" for each in findings):
         constants = comment("There is no BAD_ROWS, as some rows were not checked. The findings name those so far.")
         return Export(constants, "bad_unknown", {"bad_cause": "some rows were not checked. The report says why."})
     rows = {split: _numbers(scanned, split, intact) for split in scanned.errors}

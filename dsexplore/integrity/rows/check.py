@@ -19,8 +19,8 @@ from dsexplore.base.extensions import MEDIA
 from dsexplore.base.optional import is_instance
 from dsexplore.base.progress import progress
 from dsexplore.base.units import MIB
-from dsexplore.data.formats.arrow_values import with_feature
-from dsexplore.data.formats.base import NO_LIMIT, Column, ReadOptions
+from dsexplore.data.formats.arrow_values import hint_of
+from dsexplore.data.formats.base import NO_LIMIT, Hint, ReadOptions
 from dsexplore.data.formats.folder import medium
 from dsexplore.data.layout import Layout
 from dsexplore.data.measurements import Facts
@@ -73,8 +73,19 @@ class Scanned:
 
     @property
     def rows(self) -> int:
-        """How many were checked."""
+        """How many were reached."""
         return sum(row_counts.rows for row_counts in self.split_counts.values())
+
+    def rows_with(self, *wanted: codes.Code) -> int:
+        """How many have a fault with one of these codes."""
+        places = {
+            (split, row)
+            for split, row_counts in self.split_counts.items()
+            for fault, rows in row_counts.faults.items()
+            if fault.code in wanted
+            for row in rows.numbers()
+        }
+        return len(places)
 
     def locate(self, split: str | None, row: int) -> tuple[Piece, int]:
         """The shard that holds a row, and the row's place in it."""
@@ -98,8 +109,8 @@ class _Outcome(NamedTuple):
     failure: str = ""  # why they are not complete
 
 
-class _MetMedia(Exception):
-    """Ends a scan in the kernel, where no decoder may run."""
+class _MetMedia(BaseException):
+    """Ends a scan in the kernel, where no decoder may run. The scan would take an `Exception` for its own failure."""
 
 
 def check_rows(
@@ -140,7 +151,7 @@ def _add_split(
     scanned.split_counts[split] = RowCounts()
     if not layout.by_split[split].parts:
         return []
-    hints = _hints(layout.features(split))
+    hints = {name: hint for name, feature in layout.features(split).items() if (hint := hint_of(feature))}
     to_scan = []
     offset = 0
     for shard in layout.shards(split, scanned.options):
@@ -162,11 +173,6 @@ def _add_split(
             _add_damaged_clip(scanned, piece, known.damage)
         offset += rows
     return to_scan
-
-
-def _hints(features: Mapping[str, object]) -> dict[str, str]:
-    hints = {name: with_feature(Column(name, name), feature).hint for name, feature in features.items()}
-    return {name: hint for name, hint in hints.items() if hint}
 
 
 def _is_clip(known: Examined) -> bool:
@@ -221,8 +227,8 @@ def _scan_here(pieces: Sequence[Piece], inspect: Inspect, advance: Advance) -> _
 def _scan_small(wholes: list[Piece], files: Mapping[str, Examined]) -> _Outcome | None:
     """Little data is scanned in the kernel. None where it is too much for that, or may crash."""
 
-    def inspect(value: Value, hint: str) -> Facts:
-        if hint.rpartition(".")[2] in (*MEDIA, "gz") or _holds_media(value):
+    def inspect(value: Value, hint: Hint) -> Facts:
+        if not isinstance(hint, str) or hint.rpartition(".")[2] in (*MEDIA, "gz") or _holds_media(value):
             raise _MetMedia
         return decoded(value, hint)
 
@@ -313,9 +319,9 @@ def _outcome_of(future: Future[tuple[CountsBySplit, str]]) -> _Outcome:
         return _Outcome({}, f"a worker failed with {one_line(error)}")
 
 
-def _glance(value: Value, hint: str) -> Facts:
+def _glance(value: Value, hint: Hint) -> Facts:
     """The structure of a folder's file: that it is there and starts as data does, and that audio is not cut."""
-    path = value.get("path") if isinstance(value, dict) and hint in MEDIA else None
+    path = value.get("path") if isinstance(value, dict) and isinstance(hint, str) and hint in MEDIA else None
     try:
         if isinstance(path, audio.Link):  # the listing has told, and a request for each file would cost
             path.opener().close()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dsexplore.base.codes import Code
+from dsexplore.base.codes import NOT_CHECKED, NOT_FETCHED, Code
 from dsexplore.base.usercode import Line
 from dsexplore.integrity.rows.identities import Fingerprint
 
@@ -17,6 +17,7 @@ FOLD = 10  # more findings of one kind fold into one
 MOST_VALUES = 200  # of one trait in one column; any further ones count together as `OTHER`
 FEW_RUNS = 16  # more are smaller as compressed bits
 OTHER = "something else"
+UNSEEN = (NOT_CHECKED, NOT_FETCHED)  # a row with one of these is neither bad nor known to be sound
 
 
 class Example(NamedTuple):

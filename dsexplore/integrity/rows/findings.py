@@ -1,6 +1,6 @@
 """From the counts of the rows to findings. Many of one kind fold into a count with examples."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
+from dsexplore.base.blame import OWN_FAILURE_FIX
 from dsexplore.base.codes import Code, Severity
 from dsexplore.base.units import counted, listed
 from dsexplore.data.summary import share_text, trait_text
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.children import name_of
-from dsexplore.integrity.rows.counts import FOLD, OTHER, Example, RowCounts, Rows
+from dsexplore.integrity.rows.counts import FOLD, OTHER, UNSEEN, Example, Fault, RowCounts, Rows
 from dsexplore.report.findings import Finding
 
 # A column is near-uniform if at most this share of it differs, or one row of so many.
 RARE = 0.1
 LEAST_ROWS = 5
-OPTIONAL = 0.25  # a text that is empty more often is meant to be
+OPTIONAL = 0.02  # a text that is empty or null in a larger share of the rows, and in several, may be meant to be
 SHOWN = 3
 KINDS = {"image": "an image", "array": "a list", "number": "a number", "boolean": "a boolean", "object": "an object"}
 RowsByValue: TypeAlias = dict[Hashable, Rows]
@@ -41,6 +42,11 @@ WORDING = {
         "hold NaN or infinity", "One such value makes the loss NaN. Fill it, or skip it with the export."
     ),
     codes.EMPTY_VALUE: _Wording("have an empty value", "Fill it, or skip the row."),
+    codes.NOT_CHECKED: _Wording("were not checked", OWN_FAILURE_FIX),
+    codes.NOT_FETCHED: _Wording(
+        "name media that were not opened",
+        "A check opens no URL or archive that the data names. To have them decoded, check those files themselves.",
+    ),
     codes.BAD_LINE: _Wording("do not parse", SKIP),
     codes.WRONG_ENCODING: _Wording("are in another encoding", SKIP),
     codes.ODD_SAMPLE: _Wording(
@@ -84,18 +90,22 @@ def _of_split(scanned: Scanned, split: str | None) -> list[Finding]:
     traits: Traits = defaultdict(dict)
     for (name, column, value), rows in row_counts.traits.items():
         traits[name, column][value] = rows
-    cases = [*_faults(row_counts, traits), *_oddities(traits), *_overlaps(scanned, split)]
+    cases = [*_faults(row_counts, traits), *_oddities(row_counts, traits), *_overlaps(scanned, split)]
     groups = defaultdict(list)
     for case in cases:
         groups[case.code, case.severity].append(case)
     findings = [finding for group in groups.values() for finding in _folded(group, row_counts.rows, split, where)]
     errors: dict[int, str] = {}
     for (name, path), types in traits.items():
-        if name == "type" and len(types) > 1:
+        if name != "type" or len(types) == 1:
+            continue
+        if _is_mixed_by_design(path, traits):
+            findings.append(_mixed_types(path, types, split, where))
+        else:
             findings.append(_type_change(path, types, split, where))
             errors |= dict.fromkeys(findings[-1].rows, path)
     for case in cases:
-        if case.severity == "error":
+        if case.severity == "error" and case.code not in UNSEEN:
             errors |= dict.fromkeys(case.rows, case.column)
     scanned.errors[split] = errors
     return [*findings, *_unchecked(scanned, split, where)]
@@ -110,10 +120,16 @@ def _count(values: RowsByValue) -> int:
     return sum(rows.count for rows in values.values())
 
 
+def _is_optional(column: str, row_counts: RowCounts, traits: Traits) -> bool:
+    """Whether a column of text is blank too often for that to be a slip."""
+    kinds = traits.get(("kind", column), {})
+    empty = row_counts.faults.get(Fault(codes.EMPTY_VALUE, column, is_empty_text=True), Rows())
+    return empty.count + kinds.get("null", Rows()).count > max(1, OPTIONAL * _count(kinds))
+
+
 def _faults(row_counts: RowCounts, traits: Traits) -> Iterator[_Case]:
     for fault, rows in row_counts.faults.items():
-        total = _count(traits.get(("kind", fault.column), {}))
-        is_optional = fault.is_empty_text and rows.count > max(1, OPTIONAL * total)
+        is_optional = fault.is_empty_text and _is_optional(fault.column, row_counts, traits)
         # The cause of a row that could not be read, which has a fix of its own, is said of its file.
         examples = [
             each if each.fix else each._replace(cause=f"{_called(fault.column)} {each.cause}") for each in rows.examples
@@ -130,7 +146,7 @@ class _Usual(NamedTuple):
     is_uniform: bool
 
 
-def _oddities(traits: Traits) -> Iterator[_Case]:
+def _oddities(row_counts: RowCounts, traits: Traits) -> Iterator[_Case]:
     for (name, column), values in traits.items():
         usual = _usual(column, values)
         if name == "type" or usual.value in (OTHER, "null"):
@@ -139,7 +155,8 @@ def _oddities(traits: Traits) -> Iterator[_Case]:
             if value == usual.value:
                 continue
             if name == "kind":
-                case = _odd_kind(value, rows, usual, has_types=("type", column) in traits)
+                is_optional = _is_optional(column, row_counts, traits)
+                case = _odd_kind(value, rows, usual, ("type", column) in traits, is_optional)
             else:
                 case = _odd_trait(name, value, rows, usual)
             if case is not None:
@@ -154,7 +171,7 @@ def _usual(column: str, values: RowsByValue) -> _Usual:
     return _Usual(column, value, share_text(count, total), is_uniform)
 
 
-def _odd_kind(kind: Value, rows: Rows, usual: _Usual, has_types: bool) -> _Case | None:
+def _odd_kind(kind: Value, rows: Rows, usual: _Usual, has_types: bool, is_optional: bool) -> _Case | None:
     """In a column that `has_types`, another kind is a change of type, and has that finding."""
     called = _called(usual.column)
     if kind == "bytes" and usual.value in ("image", "audio"):
@@ -164,7 +181,7 @@ def _odd_kind(kind: Value, rows: Rows, usual: _Usual, has_types: bool) -> _Case 
         return None
     if kind == "null":
         cause = f"{called} has no value, though {usual.share} of the rows do"
-        is_content = usual.value in ("text", "image", "audio")
+        is_content = usual.value in ("image", "audio") or (usual.value == "text" and not is_optional)
         return _Case.of(codes.EMPTY_VALUE, rows, usual.column, cause, may_be_meant=not is_content)
     if has_types:
         return None
@@ -240,8 +257,8 @@ def _folded(cases: list[_Case], total: int, split: str | None, where: str) -> li
     rows = tuple(sorted({row for case in cases for row in case.rows}))
     examples = _one_example_a_row(cases)
     in_common, fix = WORDING.get(code, _Wording(f"have the fault {code}", "Copy the file again."))
-    if cases[0].may_be_meant and len(rows) > max(1, OPTIONAL * total):
-        fix = "So many may be meant to be empty, and the export leaves them in."
+    if cases[0].may_be_meant:
+        fix = "That may be meant, so the export leaves such rows in. If it is not, fill them."
 
     def finding(message: str, example: Example, own_rows: tuple[int, ...]) -> Finding:
         place = _place(example, split, own_rows)
@@ -258,6 +275,28 @@ def _place(example: Example, split: str | None, rows: tuple[int, ...]) -> dict[s
     return {"path": example.path, "row": example.row, "key": example.key, "split": split, "rows": rows}
 
 
+def _is_mixed_by_design(path: str, traits: Traits) -> bool:
+    """As the content of a chat's message is text or a list of parts, and as pairs such as ["a", 0] are."""
+    types = traits["type", path]
+    item_types = traits.get(("type", f"{path}[]"), {})
+    if types.keys() == {"text", "a list"} and item_types.keys() == {"an object"}:
+        return True
+    if not path.endswith("[]"):
+        return False
+    types_a_row = Counter(row for rows in types.values() for row in rows.numbers())
+    return 2 * sum(count > 1 for count in types_a_row.values()) > len(types_a_row)
+
+
+def _type_counts(types: RowsByValue) -> str:
+    return listed(f"{kind} in {counted(rows.count, 'row')}" for kind, rows in types.items())
+
+
+def _mixed_types(path: str, types: RowsByValue, split: str | None, where: str) -> Finding:
+    message = f"{path}{where} is {_type_counts(types)}."
+    fix = "`datasets` keeps such a field with its feature `Json`. Its releases without that, and pyarrow, refuse it."
+    return Finding.of(codes.MIXED_TYPES, message, fix, split=split)
+
+
 def _type_change(path: str, types: RowsByValue, split: str | None, where: str) -> Finding:
     """The rows at fault are those unlike the first, unless the first are themselves the rare ones."""
     first, second, *_ = sorted(types, key=lambda kind: types[kind].examples[0].row)
@@ -265,7 +304,7 @@ def _type_change(path: str, types: RowsByValue, split: str | None, where: str) -
     odd = tuple(sorted({row for kind, rows in types.items() if kind != usual for row in rows.numbers()}))
     example = types[second].examples[0]
     since = types[first].examples[0].row
-    counts = listed(f"{kind} in {counted(rows.count, 'row')}" for kind, rows in types.items())
+    counts = _type_counts(types)
     before = "beside" if since == example.row else "after"
     message = f"Row {_named(example, where)}: {path} is {second}, {before} {first} in row {since:,}. It is {counts}."
     fix = "pyarrow refuses such a file, and `datasets` may retype the column. Give the field one type."

@@ -1,6 +1,7 @@
 """Goes through some rows of a shard and counts what it finds. It is what the children of a deep check run."""
 
 import hashlib
+import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableSequence
 from dataclasses import dataclass
@@ -9,14 +10,15 @@ import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
+from dsexplore.base.blame import own_failure
 from dsexplore.base.errors import DsexploreError
 from dsexplore.base.units import MIB
-from dsexplore.data.formats.base import BadRow, Reader, Row
+from dsexplore.data.formats.base import BadRow, Hint, Reader, Row
 from dsexplore.data.formats.folder import MetadataReader
 from dsexplore.data.formats.objects import ObjectReader
 from dsexplore.data.measurements import Facts, facts_of
 from dsexplore.data.shard import Shard
-from dsexplore.integrity.rows.counts import FOLD, Example, RowCounts, Rows
+from dsexplore.integrity.rows.counts import FOLD, UNSEEN, Example, RowCounts, Rows
 from dsexplore.integrity.rows.digests import row_digest
 from dsexplore.integrity.rows.identities import Fingerprint, fingerprint_of, identity_of, listed_file
 from dsexplore.media.values import Unread
@@ -35,7 +37,7 @@ JSON_TYPES = {str: "text", int: "a number", float: "a number", bool: "a boolean"
 # the next row of a stream, which cannot be passed by.
 READING, ON_ROW, STREAMING = range(3)
 FIRST_UNCOUNTED, ROW, ACTIVITY = range(3)  # the places in what a scan tells of its progress
-Inspect = Callable[[Value, str], Facts]
+Inspect = Callable[[Value, Hint], Facts]
 
 
 @dataclass(frozen=True)
@@ -44,14 +46,14 @@ class Piece:
 
     split: str | None
     shard: Shard
-    hints: Mapping[str, str]  # from the features of a Hugging Face folder
+    hints: Mapping[str, Hint]  # from the features of a Hugging Face folder
     offset: int
     start: int
     stop: int
     hashes: bool  # whether its rows are compared with those of other splits
 
 
-def decoded(value: Value, hint: str) -> Facts:
+def decoded(value: Value, hint: Hint) -> Facts:
     return facts_of(value, hint, decode=True)
 
 
@@ -103,6 +105,8 @@ def scan(
                 due = time.monotonic() + BLOCK_SECONDS
     except DsexploreError as error:
         counter.row_counts.stops.append(str(error))
+    except Exception as error:  # what the data can raise has been caught further in
+        counter.row_counts.stops.append(own_failure(error))
     yield counter.row_counts.packed()
 
 
@@ -119,7 +123,7 @@ class _RowCounter:
         self.row_counts = RowCounts()
         self._piece = piece
         self._inspect = inspect
-        self._hints: dict[str, str] = {}
+        self._hints: dict[str, Hint] = {}
         # Of the row at hand.
         self._number = 0
         self._row: Row = {}
@@ -135,19 +139,21 @@ class _RowCounter:
         piece = self._piece
         reader = piece.shard.reader
         if not row.keys() <= self._hints.keys():
-            self._hints |= {each.key: piece.hints.get(each.name, each.hint) for each in piece.shard.columns([row])}
+            for each in piece.shard.columns([row]):
+                self._hints[each.key] = piece.hints.get(each.name) or each.hint or each.inner_hint
         is_whole = True
         size_bytes = 0
         for column, value in row.items():
             if column == reader.key_column:
                 continue
-            facts = self._inspect(value, self._hints[column])
+            is_null = reader.nan_is_null and isinstance(value, float) and math.isnan(value)
+            facts = self._inspect(None if is_null else value, self._hints[column])
             size_bytes += facts.size_bytes
             if facts.fault:
                 self._add_fault(column, facts.kind == "text", *facts.fault)
             if facts.kind == "unreadable":
                 is_whole = False
-            else:
+            elif not facts.fault or facts.fault[0] != codes.NOT_FETCHED:
                 self._add_traits(column, value, facts, reader)
         if reader.kind in ("json", "object", "hf"):
             self._add_trait("fields", "", frozenset(row))
@@ -174,7 +180,8 @@ class _RowCounter:
             self._doubts.append((column, self.row_counts.fault(codes.EMPTY_VALUE, column, example, is_empty_text=True)))
         else:
             self.row_counts.fault(code, column, example)
-            self._doubts.append((column, None))
+            if code not in UNSEEN:
+                self._doubts.append((column, None))
 
     def _add_traits(self, column: str, value: Value, facts: Facts, reader: Reader) -> None:
         kind: str = facts.kind
