@@ -7,6 +7,7 @@ import numpy as _np
 import torch as _torch
 
 from dsexplore.search.recipes.reseeding import _reseed, _within
+from dsexplore.search.recipes.sending import _sendable
 
 _NUM_WORKERS: int = 0
 _PREFETCH_FACTOR: int | None = None
@@ -110,9 +111,9 @@ def make_loader(
         # `loader` is your own, whose class does more than a DataLoader. It stays as it is, and you get a copy.
         loader = overrides.pop("loader")
         own = _functools.reduce(getattr, _INNER, loader)
-        if own.dataset is not dataset or overrides:
+        if own.dataset is not getattr(dataset, "_unchanged_dataset", dataset) or overrides:
             raise TypeError("The copy keeps the dataset and the other arguments of `loader`. Set them there.")
-        options.update(worker_init_fn=own.worker_init_fn, collate_fn=own.collate_fn)
+        options.update(dataset=dataset, worker_init_fn=own.worker_init_fn, collate_fn=own.collate_fn)
     else:
         options = {**_unchanged, **options, **overrides}
         if "sampler" in overrides:
@@ -121,7 +122,7 @@ def make_loader(
         options["worker_init_fn"] = _functools.partial(_reopen_files, options.get("worker_init_fn"))
     if _RESEEDS:
         functions = options.get("worker_init_fn"), options.get("collate_fn")
-        options["worker_init_fn"] = _functools.partial(_reseed_worker, *functions)
+        options["worker_init_fn"] = _functools.partial(_sendable(_reseed_worker), *functions)
     if _COPIES:
         return _copy_with(loader, _INNER, options)
     if _WATCHES:

@@ -1,0 +1,456 @@
+"""Reads calls: the user's own functions by their source, and those of libraries by what is known of them."""
+
+import ast
+import dataclasses
+import functools
+import inspect
+import types
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dsexplore.base.optional import is_instance
+from dsexplore.base.usercode import is_user_file
+from dsexplore.loader.cheaper import known, models
+from dsexplore.loader.cheaper.context import RECIPES, Context
+from dsexplore.loader.cheaper.definitions import Definition, definition_of
+from dsexplore.loader.cheaper.expressions import ExpressionReader, Parts, Scope
+from dsexplore.loader.cheaper.trees import expression, load, operands, text
+from dsexplore.loader.cheaper.values import (
+    ABSENT,
+    NEW,
+    Choice,
+    Effects,
+    Premise,
+    Value,
+    first_item,
+    has_data_methods,
+    is_immutable,
+    literal,
+)
+
+MOST_DEPTH = 16  # of calls within calls
+PASSING = {"zip", "enumerate", "map", "filter", "reversed", "iter", "items", "keys", "values"}  # give iterators
+PICKS_AN_ITEM = {"get", "getattr", "max", "min"}  # where other lookups make a new object
+
+
+class Arguments(NamedTuple):
+    """`positional` is None where `*` or `**` hides which argument is which."""
+
+    positional: Sequence[Value] | None
+    keywords: Mapping[str, Value]
+    every: Sequence[Value]
+
+    def after(self, *first: Value) -> "Arguments":
+        positional = None if self.positional is None else [*first, *self.positional]
+        return Arguments(positional, self.keywords, [*first, *self.every])
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A function that is read in place of a call. `handle` leads to it from the dataset, and a model has none."""
+
+    function: types.FunctionType
+    handle: ast.expr | None
+    definition: Definition
+    parameters: Scope
+    premises: Sequence[Premise]
+
+
+class CallReader(ExpressionReader):
+    """`callees` has what each outermost call runs."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.callees: dict[int, Callee] = {}
+
+    @abstractmethod
+    def run(self, callee: Callee) -> Value: ...
+
+    def call(self, node: ast.Call, scope: Scope) -> Value:
+        is_method = isinstance(node.func, ast.Attribute)
+        head = node.func.value if isinstance(node.func, ast.Attribute) else node.func
+        first = self.value(head, scope)
+        parts = [(each, self.value(each, scope)) for each in list(operands(node))[1:]]
+        if isinstance(node.func, ast.Attribute) and has_data_methods(first.example):
+            name = node.func.attr
+            if name in known.FILE_PICTURE_NAMES - {"format"}:
+                self.events.append("file picture")
+            receiver = self.forget(first) if first.is_opaque else first
+            nature = known.nature_of_method(name, node)
+            return self._of_nature(nature, name, node, [(head, receiver), *parts], len(parts) + 1)
+        function = self.attribute(node.func, first) if is_method else first  # type: ignore[arg-type]
+        return self._apply(node, function, parts)
+
+    def _apply(self, node: ast.Call, function: Value, parts: Parts) -> Value:
+        example = function.example
+        values = [value for _, value in parts]
+        if function.role == "fixed step":
+            self.consume(function)
+            return self._computed(values, example)
+        if example is super:
+            return dataclasses.replace(self.lookup(node, [(node.func, function), *parts]), holder=values[-1])
+        if function.is_constant and str(getattr(example, "__module__", "")).startswith(RECIPES):
+            return self._of_recipe(example.__name__, values)
+        if example is not ABSENT and function.path is not None:
+            is_vouched = any(each is example or each == example for each in self.context.vouched)
+            if not is_vouched and (result := self._follow(node, function, _arguments(node, parts))):
+                return result
+            nature = self._nature(node, function, is_vouched)
+            if getattr(example, "__name__", "") in known.FILE_PICTURE_NAMES - {"format"}:
+                self.events.append("file picture")
+            return self._of_nature(nature, example, node, [(node.func, function), *parts], len(parts))
+        if example is not ABSENT and known.nature_of(example, node) == "random":
+            return self._drawn(values)
+        return self._unknown(text(node.func), None, values)
+
+    def _nature(self, node: ast.Call, function: Value, is_vouched: bool) -> known.Nature | None:
+        """None for what the user vouches for."""
+        example = function.example
+        nature: known.Nature | None = known.nature_of(example, node)
+        owner = getattr(example, "__self__", None)
+        instance = example if not hasattr(example, "__name__") else owner if inspect.ismethod(example) else None
+        if nature not in ("random", "unknown") and instance is not None and not known.holds_settings(instance):
+            nature = "unknown"
+        if is_vouched or (nature == "unknown" and self.context.trusts_all and example is not print):
+            nature = None
+        if function.is_constant or function.path is None or nature == "unknown":
+            return nature
+        if nature == "random":  # that it draws is all that counts
+            self.events.append(Premise(expression("type(step)", step=function.path), type(example)))
+        elif instance is None or nature is not None or known.holds_settings(instance):
+            self.events.append(Premise(function.path, example))
+            if instance is not None and instance is owner:
+                self.events.append(Premise(expression("method.__self__", method=function.path), owner))
+        else:
+            self.events.append(Premise(expression("type(step)", step=function.path), type(example)))
+        return nature
+
+    def _of_nature(self, nature: known.Nature | None, what: Any, node: ast.Call, parts: Parts, count: int) -> Value:
+        """`what` is a function or a method's name. The last `count` parts are data: its receiver and arguments."""
+        values = [value for _, value in parts[len(parts) - count :]]
+        name = what if isinstance(what, str) else getattr(what, "__name__", "")
+        if nature == "lookup" or (nature == "asks" and all(each.source for each in values)):
+            return self._looked_up(name, node, parts, values, is_steady=nature == "lookup")
+        if nature in ("reads", "lists") and values:
+            return self._of_file(nature, name, values)
+        if nature == "fixed":
+            return self._computed(values, what)
+        if nature == "changes":
+            return self._changed(node, parts, values)
+        if nature == "random":
+            return self._drawn(values, picks=name == "choice")
+        if nature is None:
+            return self._vouched_for(values)
+        if nature == "asks":
+            self.events.append("unnamed file")
+            return self._computed(values, what)
+        function = None if isinstance(what, str) else parts[0][1]
+        if function and inspect.ismethod(what) and function.holder and not function.holder.is_constant:
+            values = [function.holder, *values]
+        return self._unknown(text(node.func), function.example if function else None, values)
+
+    def _looked_up(self, name: str, node: ast.Call, parts: Parts, values: list[Value], is_steady: bool) -> Value:
+        functions = [each for each in values if callable(each.example) and not isinstance(each.example, type)]
+        only_inspects = name in ("len", "isinstance", "hasattr", "callable", "type", "bool")
+        if name == "getattr" and values[1].is_constant and values[1].example in self.context.moving:
+            return self._moving(values[1].example, Value())
+        if name in PASSING or (functions and not only_inspects and name != "getattr"):
+            parts = [(part, self.forget(value)) for part, value in parts]
+            parts = [(part, dataclasses.replace(value, example=ABSENT)) for part, value in parts]
+        result = self.lookup(node, parts, is_steady)
+        if not result.owner:
+            return result
+        result = dataclasses.replace(result, owner=frozenset[str]().union(*(each.tags for each in values)))
+        return result if name in PICKS_AN_ITEM else self.as_new(result)
+
+    def _of_file(self, nature: known.Nature, name: str, values: list[Value]) -> Value:
+        file, *others = values
+        for each in others:
+            self.consume(each)
+        is_named = file.source is not None and all(each.source for each in others if nature == "lists")
+        if file.role == "open file":
+            self.consume(file)
+        elif not is_named:
+            self.events.append("unnamed file")
+        else:
+            self.consume(dataclasses.replace(file, is_drawn=False))
+            self.note_read(expression("_file(path)", path=_watched(nature, name, values, self.context)))
+            if file.is_drawn:
+                self.events.append("drawn file")
+        is_drawn = any(each.is_drawn for each in others) or (file.role == "open file" and file.is_drawn)
+        if not is_drawn:
+            self.events.append("work")
+        return Value(is_drawn=is_drawn, role="open file" if nature == "reads" else "", owner=self.new_tag())
+
+    def _computed(self, values: Sequence[Value], what: Any) -> Value:
+        for each in values:
+            self.consume(each)
+        self.note_work(*values)
+        tags = frozenset[str]().union(*(each.tags for each in values))
+        holds = frozenset[str]().union(*(each.holds for each in values))
+        result = Value(is_drawn=any(each.is_drawn for each in values), owner=self.new_tag(), holds=holds)
+        if getattr(what, "__name__", "") == "BytesIO":
+            return dataclasses.replace(result, role="open file")
+        if isinstance(what, type) and any("__call__" in vars(kind) for kind in what.__mro__):
+            return dataclasses.replace(result, role="fixed step")
+        copies = what is not ABSENT and known.copies(what)
+        return result if copies else dataclasses.replace(result, owner=result.owner | tags)
+
+    def _vouched_for(self, values: Sequence[Value]) -> Value:
+        """Its first argument may be a file."""
+        example = values[0].example if values else None
+        if isinstance(example, str) or hasattr(example, "__fspath__"):
+            import os
+
+            if os.path.exists(example):  # type: ignore[arg-type]
+                return dataclasses.replace(self._of_file("reads", "", list(values)), role="")
+        return self._computed(values, ABSENT)
+
+    def _changed(self, node: ast.Call, parts: Parts, values: list[Value]) -> Value:
+        """Of a method only the receiver is edited, unless an argument is named as the output."""
+        result = self._computed(values, ABSENT) if len(values) < len(parts) else None
+        if result is None:
+            for each in values:
+                self.consume(each)
+        is_receiver = result is None and not node.keywords and not text(node.func).endswith(("_direct", "into"))
+        for each in values[:1] if is_receiver else values:
+            if not is_immutable(each.example):
+                self.edit(each)
+        tags = frozenset[str]().union(*(each.tags for each in values))
+        return result or Value(is_drawn=any(each.is_drawn for each in values), owner=tags)
+
+    def _drawn(self, values: Sequence[Value], picks: bool = False) -> Value:
+        self.events.append("draw")
+        self.spoil(values)
+        holder = values[0] if picks and values else None
+        example = first_item(holder.example) if holder else ABSENT
+        tags = frozenset() if is_immutable(example) else frozenset[str]().union(*(each.tags for each in values))
+        is_opaque = any(each.is_opaque for each in values)
+        return Value(example=example, is_drawn=True, is_opaque=is_opaque, owner=tags, holder=holder)
+
+    def _unknown(self, name: str, function: object, values: Sequence[Value]) -> Value:
+        self.doubt(f"`{name}` is not known to depend on its arguments alone", function)
+        self.spoil(values)
+        if function is not print:
+            objects = [each for each in values if not has_data_methods(each.example) and not each.is_constant]
+            self.context.moving |= {tag for each in objects for tag in each.owner if not tag.startswith(NEW)}
+            self.context.moving.discard("given")
+        is_drawn = any(each.is_drawn or each.source is None for each in values)
+        return Value(is_drawn=is_drawn, is_opaque=True, owner=frozenset[str]().union(*(each.tags for each in values)))
+
+    def _of_recipe(self, name: str, values: Sequence[Value]) -> Value:
+        """What a model calls."""
+        if name == "_unloaded_rows":
+            self.doubt("it is the batch of `datasets`")
+            return Value(owner=self.new_tag())
+        self.events.append("draw")
+        return Value(is_drawn=True, example=_draws)
+
+    def item_of_dataset(self, node: ast.expr, holder: Value, index: Value) -> Value:
+        example = holder.example
+        if holder.path is None:
+            among = holder.holder.example if holder.holder and holder.holder.path else None
+            if isinstance(among, list | tuple | dict):
+                self.events.append(Choice(list(among.values() if isinstance(among, dict) else among)))
+            self.doubt(f"`{text(node)}` is from another dataset for each row")
+            return Value(is_opaque=True, is_drawn=True)
+        if models.is_table(example):
+            return self._row_of_table(holder, index)
+        getter = self._member(holder, "__getitem__")
+        found = getter.path and self._follow(node, getter, Arguments([index], {}, [index]))
+        return found or self._unknown(text(node), getter.example, [index])
+
+    def _row_of_table(self, table: Value, index: Value) -> Value:
+        """A fingerprint stands for all its rows, and for their features."""
+        assert table.source and table.path
+        self.events.append(Premise(expression("t.format['type']", t=table.path), table.example.format["type"]))
+        self.note_read(expression("[t._fingerprint, t.format]", t=table.source))
+        self.consume(dataclasses.replace(index, is_drawn=False))
+        self.events += ["work", "drawn file"] if index.is_drawn else ["work"]
+        return Value(owner=self.new_tag())
+
+    def _member(self, holder: Value, name: str) -> Value:
+        node = ast.Attribute(load("holder"), name, ast.Load())
+        return dataclasses.replace(self.lookup(node, [(node.value, holder)]), holder=holder)
+
+    def property_of(self, node: ast.Attribute, holder: Value) -> Value:
+        found = inspect.getattr_static(holder.example, node.attr, None)
+        if holder.path is not None and isinstance(found, property):
+            path = ast.Attribute(ast.Attribute(expression("type(x)", x=holder.path), node.attr), "fget")
+            if result := self._follow(node, Value(path, path, found.fget), Arguments([holder], {}, [holder])):
+                return result
+        self.doubt(f"`{text(node)}` is worked out by code that is not followed")
+        return Value(is_opaque=True, is_drawn=holder.is_drawn)
+
+    def _follow(self, node: ast.expr, function: Value, arguments: Arguments) -> Value | None:
+        """None where it is not to be read by its source."""
+        callee = self._callee(function, arguments)
+        if callee is None:
+            return None
+        is_again = any(frame.function is callee.function and callee.handle for frame in self.frames[1:])
+        if (is_again and _is_same_object(callee, self.frames)) or len(self.frames) > MOST_DEPTH:
+            self.doubt("it calls itself")
+            return Value(is_opaque=True, is_drawn=True)
+        if len(self.frames) == 1:
+            self.callees[id(node)] = callee
+        start = len(self.events)
+        self.events += ["followed", *callee.premises]
+        result = self.run(callee)
+        if Effects(self.events[start:]).kind == "fixed" or result.source is None:
+            return result
+        return dataclasses.replace(result, path=None, is_constant=False)
+
+    def _callee(self, function: Value, arguments: Arguments) -> Callee | None:
+        example = function.example
+        assert function.path is not None
+        if isinstance(example, functools.partial):
+            return self._callee(*self._unwrapped(function, arguments))
+        if inspect.ismethod(example):
+            receiver = self._receiver(function)
+            name = example.__name__
+            if name.startswith("__getitem") and (model := models.model_of_item(example.__self__, example.__func__)):
+                return self._modelled(model, receiver, arguments)
+            return self._read_by_source(example.__func__, function, arguments.after(receiver))
+        if isinstance(example, types.FunctionType):
+            return self._read_by_source(example, function, arguments)
+        if isinstance(example, type) or not callable(example) or _has_hooks(example):
+            return None
+        count = len(arguments.every) - len(arguments.keywords) if arguments.positional is not None else 2
+        if model := models.model_of_call(example, count):
+            return self._modelled(model, function, arguments)
+        method = self._member(function, "forward" if _is_plain_module(example) else "__call__")
+        return self._callee(method, arguments) if method.path and inspect.ismethod(method.example) else None
+
+    def _receiver(self, method: Value) -> Value:
+        holder = method.holder
+        if holder and isinstance(holder.example, super):
+            holder = holder.holder
+        return holder if holder and holder.example is method.example.__self__ else self._member(method, "__self__")
+
+    def _unwrapped(self, partial: Value, arguments: Arguments) -> tuple[Value, Arguments]:
+        def held(name: str, key: int | str) -> Value:
+            node: Any = expression("x[key]")
+            return self.lookup(node, [(node.value, self._member(partial, name)), (node.slice, literal(key))])
+
+        assert partial.path is not None
+        first = [held("args", at) for at in range(len(partial.example.args))]
+        keywords = {name: held("keywords", name) for name in partial.example.keywords}
+        shape = [len(first), list(keywords)]
+        self.events.append(Premise(expression("[len(p.args), list(p.keywords)]", p=partial.path), shape))
+        whole = Arguments(arguments.positional, {**keywords, **arguments.keywords}, [*arguments.every, *keywords.values()])
+        return self._member(partial, "func"), whole.after(*first)
+
+    def _modelled(self, model: Any, receiver: Value, arguments: Arguments) -> Callee | None:
+        assert receiver.path is not None
+        premises = [Premise(expression("type(x)", x=receiver.path), type(receiver.example))]
+        if is_instance(receiver.example, "datasets", "Dataset"):
+            form = [receiver.example.format[name] for name in ("type", "output_all_columns")]
+            premises.append(Premise(expression("[x.format['type'], x.format['output_all_columns']]", x=receiver.path), form))
+        if model is models.albumentations_steps:
+            steps = receiver.example.transforms
+            count = next((at for at, step in enumerate(steps) if known.nature_of(step) != "fixed"), len(steps))
+            if not count or "force_apply" in arguments.keywords:
+                return None
+            arguments = arguments.after(literal(count))
+        return self._bound(model, None, arguments.after(receiver), premises)
+
+    def _read_by_source(self, function: Any, value: Value, arguments: Arguments) -> Callee | None:
+        if not isinstance(function, types.FunctionType) or value.path is None:
+            return None
+        receiver = arguments.every[0].example if arguments.every and inspect.ismethod(value.example) else None
+        is_datasets = is_instance(receiver, "torch.utils.data", "Dataset")
+        if not is_user_file(function.__code__.co_filename) and not is_datasets:
+            return None
+        return self._bound(function, value.path, arguments, [Premise(value.path, function)])
+
+    def _bound(
+        self, function: types.FunctionType, handle: ast.expr | None, arguments: Arguments, premises: list[Premise]
+    ) -> Callee | None:
+        definition = definition_of(function.__code__)
+        if definition is None or inspect.isgeneratorfunction(function) or arguments.positional is None:
+            return None
+        signature = inspect.signature(function, follow_wrapped=False)
+        try:
+            given = signature.bind(*arguments.positional, **arguments.keywords).arguments
+        except TypeError:
+            return None
+        parameters = {}
+        for name, parameter in signature.parameters.items():
+            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
+                parameters[name] = self._gathered(given.get(name, () if parameter.kind == 2 else {}))
+            else:
+                parameters[name] = given.get(name) or _default(function, handle, name, premises)
+        return Callee(function, handle, definition, parameters, premises)
+
+    def _gathered(self, values: tuple[Value, ...] | dict[str, Value]) -> Value:
+        """The value of `*args` or `**kwargs`."""
+        slots: list[ast.expr] = [load("each") for _ in values]
+        if isinstance(values, tuple):
+            return self._combined(ast.Tuple(slots, ast.Load()), list(zip(slots, values, strict=True)))
+        node = ast.Dict([ast.Constant(name) for name in values], slots)
+        return self._combined(node, list(zip(slots, values.values(), strict=True)))
+
+
+def _draws() -> None:
+    """Stands for the random steps of a Compose."""
+
+
+def _arguments(node: ast.Call, parts: Parts) -> Arguments:
+    by_node = {id(part): value for part, value in parts}
+    every = list(by_node.values())
+    positional: list[Value] = []
+    for each in node.args:
+        values = by_node[id(each.value)].items if isinstance(each, ast.Starred) else (by_node[id(each)],)
+        if values is None:
+            return Arguments(None, {}, every)
+        positional += values
+    keywords = {each.arg: by_node[id(each.value)] for each in node.keywords if each.arg}
+    spread = [by_node[id(each.value)] for each in node.keywords if not each.arg]
+    if any(not isinstance(each.path, ast.Dict) or each.path.keys for each in spread):
+        return Arguments(None, keywords, every)
+    return Arguments(positional, keywords, [*positional, *keywords.values()])
+
+
+def _default(function: types.FunctionType, handle: ast.expr | None, name: str, premises: list[Premise]) -> Value:
+    assert handle is not None  # a model has no defaults
+    if name in (function.__kwdefaults__ or {}):
+        example = (function.__kwdefaults__ or {})[name]
+        path = expression("f.__kwdefaults__[name]", f=handle, name=ast.Constant(name))
+    else:
+        code = function.__code__
+        at = code.co_varnames.index(name) - code.co_argcount + len(function.__defaults__ or ())
+        example = (function.__defaults__ or ())[at]
+        path = expression("f.__defaults__[at]", f=handle, at=ast.Constant(at))
+    if type(example) in (str, int, bool, type(None)):
+        premises.append(Premise(path, example))
+        return literal(example)
+    return Value(path, path, example, owner=frozenset() if is_immutable(example) else frozenset([name]))
+
+
+def _watched(nature: known.Nature, name: str, values: list[Value], context: Context) -> ast.expr:
+    """The file or the folder whose change would change the result."""
+    import os
+
+    sources = [each.source for each in values if each.source]
+    if nature == "reads" or name not in ("glob", "iglob"):
+        return sources[0]
+    module = context.module(os, "os").source
+    assert module is not None
+    if len(sources) > 1 and not isinstance(values[0].example, str):  # the method of a path
+        return expression("os.path.dirname(os.path.join(a, b))", os=module, a=sources[0], b=sources[1])
+    return expression("os.path.dirname(pattern)", os=module, pattern=sources[0])
+
+
+def _is_same_object(callee: Callee, frames: Sequence[Any]) -> bool:
+    """A wrapper may hold another of its own class."""
+    return any(frame.handle and callee.handle and text(frame.handle) == text(callee.handle) for frame in frames)
+
+
+def _is_plain_module(example: object) -> bool:
+    return is_instance(example, "torch.nn", "Module") and type(example).__call__.__module__.startswith("torch.nn")
+
+
+def _has_hooks(example: object) -> bool:
+    return bool(getattr(example, "_forward_hooks", None) or getattr(example, "_forward_pre_hooks", None))

@@ -1,0 +1,265 @@
+"""Finds the runs of fixed statements in a flattened sample, and puts each into a function whose result is kept."""
+
+import ast
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from dsexplore.loader.cheaper.context import Context
+from dsexplore.loader.cheaper.expressions import Scope
+from dsexplore.loader.cheaper.reader import Reader, at_entry
+from dsexplore.loader.cheaper.trees import (
+    assigned,
+    blocks,
+    jumps,
+    live_before,
+    surely_assigned,
+    text,
+    used,
+)
+from dsexplore.loader.cheaper.values import NEW, Doubt, Effects, Premise
+
+Numbering = Callable[[], int | None]  # gives the next run its number, or None where that run is not to be kept
+
+
+@dataclass(frozen=True)
+class Site:
+    """A run that is kept. `steps` counts its statements that work, and `lines` is its text."""
+
+    number: int
+    lines: Sequence[str]
+    steps: int
+    has_drawn_file: bool
+
+
+@dataclass(frozen=True)
+class _Place:
+    """Of a block: the variables that are surely set at its start, read after it, and read after an exception in it."""
+
+    bound: set[str]
+    live_after: set[str]
+    live_on_error: set[str] = field(default_factory=set)
+
+
+@dataclass
+class _Run:
+    """Statements that move `before` it, its own, and those that are put off until `after` it."""
+
+    scope: Scope
+    before: list[ast.stmt] = field(default_factory=list)
+    own: list[ast.stmt] = field(default_factory=list)
+    after: list[ast.stmt] = field(default_factory=list)
+    steps: int = 0
+
+
+class Keeper:
+    """`fewer_steps` leaves that many of each run's last steps out of it."""
+
+    def __init__(self, context: Context, whole: Reader, numbering: Numbering, fewer_steps: int) -> None:
+        self.sites: list[Site] = []
+        self.premises: list[Premise] = []
+        self.needs_file_pictures = False  # whether code outside the runs may use what only an opened file has
+        self._context = context
+        self._scopes = whole.scopes
+        self._numbering = numbering
+        self._fewer_steps = fewer_steps
+        self._alone: dict[int, tuple[Effects, bool]] = {}
+
+    def function(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        return self._block(statements, _Place({"self", "index"}, set()))
+
+    def _effects(self, statement: ast.stmt) -> Effects:
+        return self._read_alone(statement)[0]
+
+    def _read_alone(self, statement: ast.stmt) -> tuple[Effects, bool]:
+        """Its effects, and whether it only looks values up."""
+        if id(statement) not in self._alone:
+            scope = at_entry(self._scopes[id(statement)])
+            effects = Reader(self._context).read([statement], scope)
+            values = [scope[name] for name in assigned(statement) if name in scope]
+            is_lookup = effects.kind == "fixed" and not effects.has("work", "edit", "opaque") and not jumps(statement)
+            makes_container = isinstance(getattr(statement, "value", None), ast.List | ast.Dict)
+            is_new = makes_container and any(tag.startswith(NEW) for value in values for tag in value.owner)
+            self._alone[id(statement)] = (effects, is_lookup and not is_new)
+            if effects.kind == "fixed" and not effects.has("work"):  # later statements rest on what it gives
+                self.premises += effects.each(Premise)
+        return self._alone[id(statement)]
+
+    def _block(self, statements: list[ast.stmt], place: _Place) -> list[ast.stmt]:
+        if any(id(each) not in self._scopes for each in statements):  # it only raises
+            return statements
+        statements = self._without_idle(statements, place)
+        done: list[ast.stmt] = []
+        while statements:
+            here = _Place(place.bound | surely_assigned(done), place.live_after, place.live_on_error)
+            run, rest = self._longest_run(statements, here)
+            if run.steps and self._fewer_steps:
+                run, rest = self._longest_run(statements, here, max(1, run.steps - self._fewer_steps))
+            if not run.steps:
+                done.append(self._within(statements[0], statements[1:], here))
+                statements = statements[1:]
+                continue
+            statements = run.after + rest
+            done += run.before + self._kept(run, live_before(statements, place.live_after))
+            while self._fewer_steps and statements and self._goes_on(run, statements[0]):
+                run.own.append(statements[0])
+                done.append(self._left_as_it_is(statements[0]))
+                statements = statements[1:]
+        return done
+
+    def _goes_on(self, run: _Run, statement: ast.stmt) -> bool:
+        """Whether it is one of the steps that were left out of a run."""
+        return bool(used(statement) & assigned(*run.own)) and self._effects(statement).can_be_kept
+
+    def _without_idle(self, statements: list[ast.stmt], place: _Place) -> list[ast.stmt]:
+        """Flattening leaves assignments that do nothing."""
+        needed = []
+        for at, statement in enumerate(statements):
+            if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
+                live = live_before(statements[at + 1 :], place.live_after) | place.live_on_error
+                is_same = text(statement.targets[0]) == text(statement.value)
+                is_step = isinstance(statement.value, ast.Subscript) and used(statement.value) == {"self"}
+                is_unused = isinstance(statement.targets[0], ast.Name) and not assigned(statement) & live
+                if (is_same or (is_step and is_unused)) and self._read_alone(statement)[1]:
+                    continue
+            needed.append(statement)
+        return needed or [statements[0]]
+
+    def _left_as_it_is(self, statement: ast.stmt) -> ast.stmt:
+        self.needs_file_pictures |= self._effects(statement).has("file picture")
+        return statement
+
+    def _within(self, statement: ast.stmt, rest: list[ast.stmt], place: _Place) -> ast.stmt:
+        """A statement that is not kept itself, with the runs in its blocks kept."""
+        if not blocks(statement) or not self._effects(statement).has("work"):
+            return self._left_as_it_is(statement)
+        live_after = live_before(rest, place.live_after)
+        on_error = set(place.live_on_error)
+        bound = set(place.bound)
+        if isinstance(statement, ast.For | ast.While):
+            live_after |= live_before([statement], live_after)
+            bound |= assigned(statement.target) if isinstance(statement, ast.For) else set()
+        elif isinstance(statement, ast.With):
+            bound |= assigned(*statement.items)
+            on_error |= live_after if "suppress" in text(statement.items[0]) else set()
+        elif isinstance(statement, ast.Try):
+            live_after |= used(*statement.finalbody, *statement.orelse)
+            on_error |= used(*statement.finalbody)
+            on_error |= set().union(*(live_before(each.body, live_after | place.live_after) for each in statement.handlers))
+        for block in blocks(statement):
+            block[:] = self._block(block, _Place(bound, live_after, on_error))
+        return statement
+
+    def _longest_run(
+        self, statements: list[ast.stmt], place: _Place, most_steps: int | None = None
+    ) -> tuple[_Run, list[ast.stmt]]:
+        """The run that starts with the first statement, and the statements that it has not reached."""
+        run = _Run(dict(self._scopes[id(statements[0])]))
+        if self._read_alone(statements[0])[1]:
+            return run, statements
+        for at, statement in enumerate(statements):
+            effects, is_lookup = self._read_alone(statement)
+            rest = statements[at + 1 :]
+            may_move = not place.live_on_error & assigned(*run.own, *run.after, statement)
+            if is_lookup and may_move and self._can_precede(statement, run.own + run.after):
+                run.before.append(statement)
+                run.scope.update(self._values_after(statement, rest))
+                continue
+            is_done = run.steps == most_steps or bool(place.live_on_error & assigned(*run.own))
+            if not is_done and (may_move or not run.after) and self._can_join(statement, rest, run, place):
+                run.own.append(statement)
+                run.steps += effects.has("work")
+            elif run.own and not is_done and may_move and _only_draws(statement, effects):
+                run.after.append(statement)
+            else:
+                return self._trimmed(run), statements[at:]
+        return self._trimmed(run), []
+
+    def _values_after(self, statement: ast.stmt, rest: list[ast.stmt]) -> Scope:
+        after = self._scopes[id(rest[0])] if rest else {}
+        return {name: after[name] for name in assigned(statement) if name in after}
+
+    def _trimmed(self, run: _Run) -> _Run:
+        """Without the lookups and the gathering at its end, which would only put more into the store."""
+        while run.own and not self._effects(last := run.own[-1]).has("work") and not _computes(last):
+            run.after.insert(0, run.own.pop())
+        return run
+
+    def _can_precede(self, statement: ast.stmt, others: Sequence[ast.stmt]) -> bool:
+        """Whether it may move up past these."""
+        if used(statement) & assigned(*others) or assigned(statement) & (used(*others) | assigned(*others)):
+            return False
+        edits = any(self._effects(each).has("edit") for each in (statement, *others))
+        draws_on_it = any(self._effects(each).has("draw") and _shuffles(each) for each in others)
+        return not (edits and (used(statement) & used(*others)) - {"self"} - self._context.outer.keys()) and not draws_on_it
+
+    def _can_join(self, statement: ast.stmt, rest: list[ast.stmt], run: _Run, place: _Place) -> bool:
+        is_plain = not any(isinstance(each, ast.Delete | ast.Import | ast.ImportFrom) for each in ast.walk(statement))
+        if jumps(statement) or not is_plain or isinstance(statement, ast.Raise):
+            return False
+        if not self._can_precede(statement, run.after):
+            return False
+        own = [*run.own, statement]
+        outputs = assigned(*own) & live_before(run.after + rest, place.live_after)
+        if not live_before(own, outputs) & assigned(*own) <= place.bound | surely_assigned(run.before):
+            return False
+        effects = self._read_run(own, run.scope, outputs)
+        if run.after and (effects.has("opaque") or self._may_edit_shared(statement, run)):
+            return False
+        return effects.can_be_kept
+
+    def _may_edit_shared(self, statement: ast.stmt, run: _Run) -> bool:
+        """An edit may reach, through a view, a value that a statement which was put off has read."""
+        return self._effects(statement).has("edit") and bool(used(*run.after) & assigned(*run.own))
+
+    def _read_run(self, statements: list[ast.stmt], scope: Scope, outputs: set[str]) -> Effects:
+        reader = Reader(self._context)
+        inside = at_entry(scope)
+        reader.read(statements, inside)
+        for name in sorted(outputs & inside.keys()):
+            reader.consume(inside[name])
+        return Effects(reader.events)
+
+    def _kept(self, run: _Run, live_after: set[str]) -> list[ast.stmt]:
+        outputs = assigned(*run.own) & live_after
+        effects = self._read_run(run.own, run.scope, outputs)
+        number = self._numbering() if outputs and effects.can_be_kept else None
+        for statement in run.after:
+            self.premises += self._effects(statement).each(Premise)
+        self.premises += effects.each(Premise)
+        if number is None:
+            return [self._left_as_it_is(each) for each in run.own]
+        lines = [line for statement in run.own for line in text(statement).splitlines()]
+        self.sites.append(Site(number, lines, run.steps, effects.has("drawn file")))
+        names = ", ".join(sorted(outputs))
+        inputs = ", ".join(f"{name}={name}" for name in sorted(live_before(run.own, outputs) & assigned(*run.own)))
+        function, call = ast.parse(f"def _fixed({inputs}): return {names}\n{names} = _kept({number}, _fixed, 0)").body
+        assert isinstance(function, ast.FunctionDef) and isinstance(call, ast.Assign)
+        function.body[:0] = run.own
+        reads = {text(each): each for each in effects.each(ast.expr)}
+        reading = ast.parse("lambda: 0", mode="eval").body
+        reading.body = ast.List(list(reads.values()), ast.Load())  # type: ignore[attr-defined]
+        call.value.args[2] = reading  # type: ignore[attr-defined]
+        return [function, call]
+
+
+def _only_draws(statement: ast.stmt, effects: Effects) -> bool:
+    """Whether fixed work may be done before it in place of after it."""
+    is_known = not effects.each(Doubt) and not effects.has("edit", "opaque")
+    return is_known and not jumps(statement) and not _shuffles(statement)
+
+
+def _shuffles(statement: ast.stmt) -> bool:
+    """Whether a draw may edit something in place."""
+    for node in ast.walk(statement):
+        is_discarded = isinstance(node, ast.Expr)
+        is_named_so = isinstance(node, ast.Attribute) and node.attr.endswith("_") and not node.attr.endswith("__")
+        if is_discarded or is_named_so or (isinstance(node, ast.keyword) and node.arg in ("out", "inplace")):
+            return True
+    return False
+
+
+def _computes(statement: ast.stmt) -> bool:
+    """Arithmetic and slicing are worth keeping, and the making of a tuple or a dict is not."""
+    value = getattr(statement, "value", None)
+    is_gathering = isinstance(statement, ast.Assign) and isinstance(value, ast.Tuple | ast.Dict | ast.List | ast.Name)
+    return not is_gathering and not isinstance(statement, ast.Assert)

@@ -1,0 +1,345 @@
+"""Reads statements, and with them all that a sample does, without running any of it."""
+
+import ast
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from dsexplore.base.aliases import Dataset
+from dsexplore.base.optional import is_instance
+from dsexplore.base.usercode import Line, is_user_file
+from dsexplore.loader.cheaper.calls import Callee, CallReader
+from dsexplore.loader.cheaper.context import Context, is_library
+from dsexplore.loader.cheaper.definitions import definition_of
+from dsexplore.loader.cheaper.expressions import Frame, Scope
+from dsexplore.loader.cheaper.trees import assigned, expression, jumps, load, operands, replaced, text
+from dsexplore.loader.cheaper.values import (
+    ABSENT,
+    GIVEN,
+    NEW,
+    Effects,
+    Kind,
+    Premise,
+    Value,
+    has_data_methods,
+    is_immutable,
+    literal,
+)
+from dsexplore.measure.reach import walk
+
+RESULT = "#result"  # the variable that a return sets
+MOST_STEPS = 64  # of a list of transforms, that are read one by one
+KINDS: tuple[Kind, ...] = ("fixed", "unknown", "random")  # of a line that runs several times, the later one counts
+
+
+class Reader(CallReader):
+    """`scopes` has the variables before each outermost statement, and `steps` the number of each loop's transforms."""
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.scopes: dict[int, Scope] = {}
+        self.steps: dict[int, int] = {}
+
+    def read(self, statements: Sequence[ast.stmt], scope: Scope) -> Effects:
+        start = len(self.events)
+        for statement in statements:
+            self._statement(statement, scope)
+        return Effects(self.events[start:])
+
+    def run(self, callee: Callee) -> Value:
+        scope = dict(callee.parameters)
+        self.frames.append(Frame(callee.function, callee.handle, self.frames[-1].line))
+        self.read(callee.definition.body, scope)
+        result = self._variable(RESULT, scope) if RESULT in scope else literal(None)
+        self.frames.pop()
+        return result
+
+    def _statement(self, node: ast.stmt, scope: Scope) -> None:
+        frame = self.frames[-1]
+        if frame.function is None:
+            self.scopes[id(node)] = {name: self._as_it_is(value) for name, value in scope.items()}
+        elif frame.handle is not None:
+            frame.line = Line(frame.function.__code__.co_filename, node.lineno, frame.function.__name__)
+        start = len(self.events)
+        if isinstance(node, ast.If):
+            self._branches(node, scope)
+        elif isinstance(node, ast.For | ast.While):
+            self._loop(node, scope)
+        elif isinstance(node, ast.With):
+            self._with(node, scope)
+        elif isinstance(node, ast.Try):
+            self._try(node, scope)
+        else:
+            self._simple(node, scope)
+            self._note_kind(node, start)
+
+    def _as_it_is(self, value: Value) -> Value:
+        return dataclasses.replace(value, source=None, path=None, is_constant=False) if self.is_edited(value) else value
+
+    def _note_kind(self, node: ast.stmt | ast.expr, start: int) -> None:
+        function = self.frames[-1].function
+        if function is None or self.frames[-1].handle is None:
+            return
+        effects = Effects(self.events[start:])
+        kind = "random" if effects.kind == "fixed" and effects.has("uses a draw") else effects.kind
+        kinds = self.context.line_kinds
+        for number in range(node.lineno, (node.end_lineno or node.lineno) + 1):
+            place = (function.__code__.co_filename, number)
+            kinds[place] = max(kind, kinds.get(place, kind), key=KINDS.index)
+
+    def _head(self, node: ast.expr, scope: Scope) -> Value:
+        start = len(self.events)
+        value = self.value(node, scope)
+        self._note_kind(node, start)
+        return value
+
+    def _simple(self, node: ast.stmt, scope: Scope) -> None:
+        if isinstance(node, ast.Assign):
+            value = self.value(node.value, scope)
+            for target in node.targets:
+                self.bind(target, value, scope)
+        elif isinstance(node, ast.AugAssign):
+            self._augment(node, scope)
+        elif isinstance(node, ast.Return):
+            value = self.value(node.value, scope) if node.value else literal(None)
+            scope[RESULT] = self.merged(Value(), scope[RESULT], value) if RESULT in scope else value
+        elif isinstance(node, ast.Expr):
+            self._discarded(node.value, scope)
+        elif isinstance(node, ast.Assert):
+            self.consume_test(self.value(node.test, scope))
+        else:
+            self._declaration(node, scope)
+
+    def _declaration(self, node: ast.stmt, scope: Scope) -> None:
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            for alias in node.names:
+                scope[min(assigned(alias))] = self._imported(node, alias)
+        elif isinstance(node, ast.Delete):
+            for target in node.targets:
+                self.bind(target, Value(), scope)
+        elif isinstance(node, ast.Global):
+            self.context.rebound |= set(node.names)
+            self.doubt(f"it may change `{node.names[0]}`")
+        elif not isinstance(node, ast.Raise | ast.Pass | ast.Break | ast.Continue):  # nothing is kept of an exception
+            self.doubt(f"`{text(node).splitlines()[0]}` is not followed")
+            self.context.moving |= {each.attr for each in ast.walk(node) if _is_stored_attribute(each)}  # type: ignore[attr-defined]
+            scope.update(dict.fromkeys(assigned(node), Value(is_opaque=True, is_drawn=True)))
+
+    def _imported(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
+        name = min(assigned(alias))
+        if isinstance(node, ast.ImportFrom):
+            module = None if node.level else sys.modules.get(node.module or "")
+            if module and is_library(module):
+                return self._member(self.context.module(module, module.__name__.rpartition(".")[2]), alias.name)
+        elif is_library(module := sys.modules.get(alias.name if alias.asname else name)):
+            assert module is not None
+            return self.context.module(module, name)
+        return Value(is_opaque=True)
+
+    def _discarded(self, node: ast.expr, scope: Scope) -> None:
+        """A method whose result is not used is called for what it does to its object."""
+        start = len(self.events)
+        self.value(node, scope)
+        if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
+            return
+        if not isinstance(node.func.value, ast.Name) or (holder := scope.get(node.func.value.id)) is None:
+            return
+        if has_data_methods(holder.example):
+            self.edit(holder)
+            added = [scope[name] for name in scope.keys() & {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}]
+            is_drawn = Effects(self.events[start:]).has("draw", "uses a draw")
+            self._put_into(node.func.value, [*added, Value(is_drawn=is_drawn)], scope)
+
+    def _put_into(self, container: ast.expr, values: Sequence[Value], scope: Scope) -> None:
+        while isinstance(container, ast.Subscript | ast.Attribute):
+            container = container.value
+        if isinstance(container, ast.Name) and (old := scope.get(container.id)) and has_data_methods(old.example):
+            scope[container.id] = dataclasses.replace(
+                old,
+                holds=old.holds.union(*(each.tags for each in values)) - old.owner,
+                is_drawn=old.is_drawn or any(each.is_drawn for each in values),
+                is_opaque=old.is_opaque or any(each.is_opaque for each in values),
+            )
+
+    def bind(self, target: ast.expr, value: Value, scope: Scope) -> None:
+        if isinstance(target, ast.Name):
+            scope[target.id] = value
+        elif isinstance(target, ast.Tuple | ast.List):
+            self._unpack(target.elts, value, scope)
+        elif isinstance(target, ast.Starred):
+            self.bind(target.value, self.as_new(value), scope)
+        else:
+            holder, *indices = (self.value(each, scope) for each in operands(target))
+            if isinstance(target, ast.Attribute) and not any(tag.startswith(NEW) for tag in holder.owner):
+                self.changes_state({target.attr})
+                return
+            for each in (value, *indices):
+                self.consume(each)
+            self.edit(holder)
+            self._put_into(target, [value, *indices], scope)
+
+    def _unpack(self, targets: Sequence[ast.expr], value: Value, scope: Scope) -> None:
+        has_rest = any(isinstance(each, ast.Starred) for each in targets)
+        is_sequence = value.example is ABSENT or has_data_methods(value.example)
+        if value.items and len(value.items) == len(targets) and not has_rest:
+            items = list(value.items)
+        elif value.source and is_sequence and not (has_rest or value.is_opaque or isinstance(value.example, dict)):
+            node: Any = expression("x[at]")
+            items = [self.lookup(node, [(node.value, value), (node.slice, literal(at))]) for at in range(len(targets))]
+        else:
+            items = [dataclasses.replace(self.element(value), example=ABSENT, owner=value.tags)] * len(targets)
+        for target, item in zip(targets, items, strict=True):
+            self.bind(target, item, scope)
+
+    def _augment(self, node: ast.AugAssign, scope: Scope) -> None:
+        target: Any = replaced(node.target, {})
+        target.ctx = ast.Load()
+        old = self.value(target, scope)
+        change = self.value(node.value, scope)
+        if is_immutable(old.example):
+            whole = ast.BinOp(target, node.op, node.value)
+            self.bind(node.target, self._combined(whole, [(target, old), (node.value, change)]), scope)
+            return
+        self.consume(change)
+        new = self.forget(old)
+        self.edit(old)
+        self.bind(node.target, dataclasses.replace(new, is_drawn=old.is_drawn or change.is_drawn), scope)
+
+    def _branches(self, node: ast.If, scope: Scope) -> None:
+        test = self._head(node.test, scope)
+        if (outcome := self.settled(test)) is not None:
+            self.read(node.body if outcome else node.orelse, scope)
+            return
+        self.consume_test(test)
+        ways = []
+        for holds, block in ((True, node.body), (False, node.orelse)):
+            if not (block and isinstance(block[-1], ast.Raise)):
+                ways.append(dict(scope))
+                with self.where(test, holds):
+                    self.read(block, ways[-1])
+        if len(ways) == 2:
+            self._join(test, ways[0], ways[1], scope)
+        else:
+            scope.update(*ways)
+
+    def _join(self, test: Value, one: Scope, other: Scope, scope: Scope) -> None:
+        for name in {**one, **other}:
+            scope[name] = self.merged(test, one.get(name, literal(None)), other.get(name, literal(None)))
+
+    def _loop(self, node: ast.For | ast.While, scope: Scope) -> None:
+        iterable = self._head(node.iter, scope) if isinstance(node, ast.For) else None
+        if isinstance(node, ast.For) and iterable and self._read_each_step(node, iterable, scope):
+            return
+        element = self.element(iterable) if iterable else Value()
+        changed = sorted(assigned(node) | {RESULT})
+        first = None
+        for _ in range(2):  # the second round sees what the first has left
+            for name in changed:
+                if name in scope:
+                    scope[name] = self.forget(scope[name])
+            first = first or dict(scope)
+            if isinstance(node, ast.For):
+                self.bind(node.target, element, scope)
+            else:
+                self.consume_test(self._head(node.test, scope))
+            with self.where(Value(is_drawn=element.is_drawn)):
+                self.read(node.body, scope)
+        self.read(node.orelse, scope)
+        self._join(Value(is_drawn=element.is_drawn), dict(scope), first or {}, scope)
+
+    def _read_each_step(self, node: ast.For, iterable: Value, scope: Scope) -> bool:
+        """Whether it is a loop over transforms, and so has been read once for each."""
+        steps = iterable.example
+        is_list = isinstance(steps, list | tuple) or is_instance(steps, "torch.nn", "Sequential", "ModuleList")
+        if iterable.path is None or not is_list or len(steps) > MOST_STEPS or not all(map(callable, steps)):
+            return False
+        is_plain = isinstance(node.target, ast.Name) and not node.orelse and not any(map(jumps, node.body))
+        if not is_plain or assigned(node.target) & assigned(*node.body):
+            return False
+        if len(self.frames) == 1:
+            self.steps[id(node)] = len(steps)
+        self.events.append(Premise(expression("len(steps)", steps=iterable.path), len(steps)))
+        item: Any = expression("steps[at]")
+        for at in range(len(steps)):
+            self.bind(node.target, self.lookup(item, [(item.value, iterable), (item.slice, literal(at))]), scope)
+            self.read(node.body, scope)
+        return True
+
+    def _with(self, node: ast.With, scope: Scope) -> None:
+        for item in node.items:
+            value = self._head(item.context_expr, scope)
+            if value.role != "open file":
+                self.doubt(f"what `with {text(item.context_expr)}` does is not known")
+            if item.optional_vars:
+                self.bind(item.optional_vars, value, scope)
+        self.read(node.body, scope)
+
+    def _try(self, node: ast.Try, scope: Scope) -> None:
+        self.doubt("it catches an error, which may not come again")
+        before = dict(scope)
+        self.read([*node.body, *node.orelse], scope)
+        for handler in node.handlers:
+            caught: Scope = {}
+            self._join(Value(), before, scope, caught)
+            if handler.name:
+                caught[handler.name] = Value(is_opaque=True)
+            self.read(handler.body, caught)
+            if not isinstance(handler.body[-1], ast.Raise | ast.Continue):
+                returned = {name: value for name, value in caught.items() if name == RESULT}
+                self._join(Value(), dict(scope), {**scope, **returned} if jumps(handler.body[-1]) else caught, scope)
+        self.read(node.finalbody, scope)
+
+
+def _is_stored_attribute(node: ast.AST) -> bool:
+    return isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)
+
+
+def at_entry(scope: Scope) -> Scope:
+    """The same variables, as code that starts here sees them: each is its own source."""
+    entry = {}
+    for name, value in scope.items():
+        owner = {GIVEN if tag.startswith(NEW) else tag for tag in value.tags}
+        if not is_immutable(value.example) and not value.is_constant:
+            owner.add(GIVEN)
+        holder = value.holder if value.holder and value.holder.path else None
+        items = None if value.items is None else tuple(_entry_item(name, at, each) for at, each in enumerate(value.items))
+        entry[name] = dataclasses.replace(
+            value, source=load(name), owner=frozenset(owner), holds=frozenset(), items=items, holder=_outside(holder)
+        )
+    return entry
+
+
+def _entry_item(name: str, at: int, item: Value) -> Value:
+    source = expression("x[at]", x=load(name), at=ast.Constant(at))
+    return dataclasses.replace(at_entry({name: item})[name], source=source, items=None)
+
+
+def _outside(holder: Value | None) -> Value | None:
+    return holder and dataclasses.replace(holder, source=holder.path, holder=_outside(holder.holder))
+
+
+def first_scope(dataset: Dataset, is_batch: bool) -> Scope:
+    """That of the function which makes a sample, or a batch of them."""
+    index = Value(load("index"), example=[0] if is_batch else 0)
+    return {"self": Value(load("self"), load("self"), dataset, owner=frozenset(["self"])), "index": index}
+
+
+def first_lines(is_batch: bool) -> list[ast.stmt]:
+    return ast.parse("return self.__getitems__(index)" if is_batch else "return self[index]").body
+
+
+def read_sample(dataset: Dataset, is_batch: bool, context: Context) -> Effects:
+    """All that a sample does. It leaves in `context` what changes as the dataset trains."""
+    for _, value in walk({"dataset": dataset}):
+        code = getattr(getattr(type(value), "set_epoch", None), "__code__", None)
+        if code and is_user_file(code.co_filename) and (definition := definition_of(code)):
+            nodes = [each for statement in definition.body for each in ast.walk(statement)]
+            context.moving |= {each.attr for each in nodes if _is_stored_attribute(each)}  # type: ignore[attr-defined]
+    while True:
+        known = len(context.moving) + len(context.rebound)
+        effects = Reader(context).read(first_lines(is_batch), first_scope(dataset, is_batch))
+        if len(context.moving) + len(context.rebound) == known:
+            return effects
+
+

@@ -1,0 +1,20 @@
+from typing import Any as _Any
+
+import torch as _torch
+
+from dsexplore.loader.recipes.kept_dataset import _twin
+from dsexplore.loader.recipes.kept_lines import _rewritten
+from dsexplore.loader.recipes.loader import make_loader as _plain_loader
+
+
+def _row_by_row(dataset: _Any, indices: _Any) -> _Any:
+    return _torch.utils.data.default_collate([dataset[index] for index in indices])
+
+
+def make_loader(dataset: _Any, *, _own: tuple[_Any, _Any] = (_rewritten, _plain_loader), **options: _Any) -> _Any:
+    """The tuned loader, which indexes the dataset once a batch. `options` are arguments of DataLoader."""
+    rewritten, plain_loader = _own
+    if options.get("collate_fn") or options.get("batch_size", 1) is None:  # these need each row by itself
+        return plain_loader(dataset, **options)
+    options["collate_fn"] = _torch.utils.data.default_convert
+    return plain_loader(_twin(dataset, rewritten, otherwise=_row_by_row), **options)
