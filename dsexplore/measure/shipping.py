@@ -1,5 +1,6 @@
 """The one way to send the user's objects to a child process, those from notebook cells included."""
 
+import linecache
 import marshal
 import os
 import pickle
@@ -25,11 +26,13 @@ class _Shipper(cloudpickle.Pickler):
         super().__init__(file)
         self.modules: set[str] = set()
         self.named: dict[str, object] = {}
+        self.files: set[str] = set()
 
     def reducer_override(self, value: object) -> object:
         if isinstance(value, types.ModuleType):
             self.modules.add(value.__name__)
         elif isinstance(value, types.CodeType):  # cloudpickle would drop its file's name, and so the user's line
+            self.files.add(value.co_filename)
             return marshal.loads, (marshal.dumps(value),)
         elif isinstance(value, type | types.FunctionType):
             self.modules.add(value.__module__)
@@ -48,6 +51,7 @@ def ship(payload: dict[str, Any], path: Path) -> list[str]:
         try:
             shipper.dump(payload)
             shipper.dump(dict(shipper.named))
+            shipper.dump({name: linecache.getlines(name) for name in shipper.files if not os.path.isfile(name)})
         except NotCheckedError:
             raise
         except Exception as error:
@@ -65,6 +69,8 @@ def receive(path: Path) -> dict[str, Any]:
         reader = pickle.Unpickler(file)
         payload = reader.load()
         NAMED.update(reader.load())
+        cells = reader.load()  # whose source only the kernel has
+    linecache.cache.update({name: (0, None, lines, name) for name, lines in cells.items()})
     vars(sys.modules["__main__"]).update(NAMED)
     return payload
 

@@ -4,6 +4,7 @@ import ast
 import dataclasses
 import functools
 import inspect
+import os
 import types
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -201,11 +202,8 @@ class CallReader(ExpressionReader):
     def _vouched_for(self, values: Sequence[Value]) -> Value:
         """Its first argument may be a file."""
         example = values[0].example if values else None
-        if isinstance(example, str) or hasattr(example, "__fspath__"):
-            import os
-
-            if os.path.exists(example):  # type: ignore[arg-type]
-                return dataclasses.replace(self._of_file("reads", "", list(values)), role="")
+        if isinstance(example, str | os.PathLike) and os.path.exists(example):
+            return dataclasses.replace(self._of_file("reads", "", list(values)), role="")
         return self._computed(values, ABSENT)
 
     def _changed(self, node: ast.Call, parts: Parts, values: list[Value]) -> Value:
@@ -339,7 +337,9 @@ class CallReader(ExpressionReader):
         keywords = {name: held("keywords", name) for name in partial.example.keywords}
         shape = [len(first), list(keywords)]
         self.events.append(Premise(expression("[len(p.args), list(p.keywords)]", p=partial.path), shape))
-        whole = Arguments(arguments.positional, {**keywords, **arguments.keywords}, [*arguments.every, *keywords.values()])
+        whole = Arguments(
+            arguments.positional, {**keywords, **arguments.keywords}, [*arguments.every, *keywords.values()]
+        )
         return self._member(partial, "func"), whole.after(*first)
 
     def _modelled(self, model: Any, receiver: Value, arguments: Arguments) -> Callee | None:
@@ -347,7 +347,9 @@ class CallReader(ExpressionReader):
         premises = [Premise(expression("type(x)", x=receiver.path), type(receiver.example))]
         if is_instance(receiver.example, "datasets", "Dataset"):
             form = [receiver.example.format[name] for name in ("type", "output_all_columns")]
-            premises.append(Premise(expression("[x.format['type'], x.format['output_all_columns']]", x=receiver.path), form))
+            premises.append(
+                Premise(expression("[x.format['type'], x.format['output_all_columns']]", x=receiver.path), form)
+            )
         if model is models.albumentations_steps:
             steps = receiver.example.transforms
             count = next((at for at, step in enumerate(steps) if known.nature_of(step) != "fixed"), len(steps))
@@ -379,7 +381,9 @@ class CallReader(ExpressionReader):
         parameters = {}
         for name, parameter in signature.parameters.items():
             if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                parameters[name] = self._gathered(given.get(name, () if parameter.kind == 2 else {}))
+                parameters[name] = self._gathered(
+                    given.get(name, () if parameter.kind is parameter.VAR_POSITIONAL else {})
+                )
             else:
                 parameters[name] = given.get(name) or _default(function, handle, name, premises)
         return Callee(function, handle, definition, parameters, premises)
@@ -431,8 +435,6 @@ def _default(function: types.FunctionType, handle: ast.expr | None, name: str, p
 
 def _watched(nature: known.Nature, name: str, values: list[Value], context: Context) -> ast.expr:
     """The file or the folder whose change would change the result."""
-    import os
-
     sources = [each.source for each in values if each.source]
     if nature == "reads" or name not in ("glob", "iglob"):
         return sources[0]

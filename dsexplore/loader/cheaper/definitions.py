@@ -36,7 +36,7 @@ def _functions(text: str) -> dict[tuple[str, int], list[tuple[ast.FunctionDef | 
 
     def visit(node: ast.AST, owner: str) -> None:
         if isinstance(node, ast.FunctionDef):
-            first = min(each.lineno for each in [node, *node.decorator_list])
+            first = node.decorator_list[0].lineno if node.decorator_list else node.lineno
             found.setdefault((node.name, first), []).append((node, owner))
         elif isinstance(node, ast.Lambda):
             found.setdefault(("<lambda>", node.lineno), []).append((node, owner))

@@ -42,7 +42,7 @@ Parts = Sequence[tuple[ast.expr, Value]]  # the operands of a node, each with it
 class Frame:
     """A function that is being read. The outermost is the code that is written, and has no `function`."""
 
-    function: types.FunctionType | None = None
+    function: Any = None
     handle: ast.expr | None = None
     line: Line = field(default_factory=lambda: Line("", 0, ""))
 
@@ -312,7 +312,9 @@ class ExpressionReader(ABC):
         test = self.value(node.test, scope)
         if (outcome := self.settled(test)) is not None:
             return self.value(node.body if outcome else node.orelse, scope)
-        if test.source is None or not all(isinstance(each, ast.Constant | ast.Name) for each in (node.body, node.orelse)):
+        if test.source is None or not all(
+            isinstance(each, ast.Constant | ast.Name) for each in (node.body, node.orelse)
+        ):
             self.consume_test(test)
         with self.where(test):
             one = self.value(node.body, scope)

@@ -21,7 +21,6 @@ from dsexplore.loader.cheaper.trees import (
     expression,
     jumps,
     load,
-    never_ends,
     operands,
     replaced,
     text,
@@ -187,25 +186,20 @@ class _Flattener:
         is_getter = callee.function.__name__ == "__getitem__" and callee.handle is not None
         if is_getter and text(callee.premises[0].path) in self._opened:
             return None
-        targets = assigned(node) if isinstance(node, ast.Assign) else set()
-        if isinstance(node, ast.Return):
-            finish = None
-            targets = self.whole.scopes[id(node)].keys() - {"self"}
-        else:
-
-            def finish(result: ast.expr) -> ast.stmt:
-                return replaced(node, {id(node.value): result})
-
-        is_plain = isinstance(node, ast.Assign) and all(not used(each) for each in node.targets)
-        if finish and not is_plain and isinstance(node, ast.Assign):  # its target is worked out after the call
+        if isinstance(node, ast.Assign) and used(*node.targets):  # its target is worked out after the call
             return self._hoisted(node, node.value)
-        spare = (set() if is_in_try else set(targets)) | self._temporary
-        body = inlined(callee, finish, spare, self._context)
+
+        def finish(result: ast.expr) -> ast.stmt:
+            return replaced(node, {id(node.value): result})
+
+        is_last = isinstance(node, ast.Return)
+        unneeded = self.whole.scopes[id(node)].keys() - {"self"} if is_last else assigned(node)
+        spare = self._temporary | (set() if is_in_try else unneeded)
+        body = inlined(callee, None if is_last else finish, spare, self._context)
         if body is not None:
             self._opened.add(text(callee.premises[0].path))
             self.premises += reader.seen[id(node.value)][1].each(Premise)[: _own_premises(node.value, reader)]
             self._temporary -= used(node.value)
-        assert body is None or finish or never_ends(body)
         return body
 
 

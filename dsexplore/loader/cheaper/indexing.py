@@ -16,7 +16,20 @@ from dsexplore.loader.cheaper.writing import Sample, written
 
 # What converts each element by itself, and so gives the same for a row as for a batch.
 CONVERTERS = (torch.tensor, torch.as_tensor, torch.from_numpy, np.array, np.asarray)
-CONVERTING_METHODS = {"float", "double", "half", "long", "int", "bool", "astype", "to", "type", "clone", "detach", "copy"}
+CONVERTING_METHODS = {
+    "float",
+    "double",
+    "half",
+    "long",
+    "int",
+    "bool",
+    "astype",
+    "to",
+    "type",
+    "clone",
+    "detach",
+    "copy",
+}
 EXACT_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div)
 
 

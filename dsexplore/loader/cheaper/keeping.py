@@ -144,7 +144,9 @@ class Keeper:
         elif isinstance(statement, ast.Try):
             live_after |= used(*statement.finalbody, *statement.orelse)
             on_error |= used(*statement.finalbody)
-            on_error |= set().union(*(live_before(each.body, live_after | place.live_after) for each in statement.handlers))
+            on_error |= set().union(
+                *(live_before(each.body, live_after | place.live_after) for each in statement.handlers)
+            )
         for block in blocks(statement):
             block[:] = self._block(block, _Place(bound, live_after, on_error))
         return statement
@@ -190,7 +192,10 @@ class Keeper:
             return False
         edits = any(self._effects(each).has("edit") for each in (statement, *others))
         draws_on_it = any(self._effects(each).has("draw") and _shuffles(each) for each in others)
-        return not (edits and (used(statement) & used(*others)) - {"self"} - self._context.outer.keys()) and not draws_on_it
+        return (
+            not (edits and (used(statement) & used(*others)) - {"self"} - self._context.outer.keys())
+            and not draws_on_it
+        )
 
     def _can_join(self, statement: ast.stmt, rest: list[ast.stmt], run: _Run, place: _Place) -> bool:
         is_plain = not any(isinstance(each, ast.Delete | ast.Import | ast.ImportFrom) for each in ast.walk(statement))

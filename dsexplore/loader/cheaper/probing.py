@@ -154,7 +154,9 @@ class Probe:
     def idle(self) -> set[int]:
         """The runs that save nothing, or whose results do not come again."""
         files = {site.number for site in self.rewrite.sites if site.has_drawn_file}
-        return {number for number, seen in self.seen.items() if not seen.pays or (seen.is_drawn and number not in files)}
+        return {
+            number for number, seen in self.seen.items() if not seen.pays or (seen.is_drawn and number not in files)
+        }
 
     @property
     def row_bytes(self) -> float:

@@ -147,7 +147,10 @@ class Reader(CallReader):
             return
         if has_data_methods(holder.example):
             self.edit(holder)
-            added = [scope[name] for name in scope.keys() & {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}]
+            added = [
+                scope[name]
+                for name in scope.keys() & {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
+            ]
             is_drawn = Effects(self.events[start:]).has("draw", "uses a draw")
             self._put_into(node.func.value, [*added, Value(is_drawn=is_drawn)], scope)
 
@@ -303,7 +306,9 @@ def at_entry(scope: Scope) -> Scope:
         if not is_immutable(value.example) and not value.is_constant:
             owner.add(GIVEN)
         holder = value.holder if value.holder and value.holder.path else None
-        items = None if value.items is None else tuple(_entry_item(name, at, each) for at, each in enumerate(value.items))
+        items = (
+            None if value.items is None else tuple(_entry_item(name, at, each) for at, each in enumerate(value.items))
+        )
         entry[name] = dataclasses.replace(
             value, source=load(name), owner=frozenset(owner), holds=frozenset(), items=items, holder=_outside(holder)
         )
@@ -341,5 +346,3 @@ def read_sample(dataset: Dataset, is_batch: bool, context: Context) -> Effects:
         effects = Reader(context).read(first_lines(is_batch), first_scope(dataset, is_batch))
         if len(context.moving) + len(context.rebound) == known:
             return effects
-
-

@@ -66,7 +66,9 @@ class Rewriter:
             whole.read(statements, first_scope(variant.dataset, variant.is_batch))
             keepers.append(keeper := Keeper(variant.context, whole, numbering, fewer_steps))
             statements = keeper.function(statements)
-            samples.append(Sample(variant.dataset, variant.context, statements, variant.flat.premises + keeper.premises))
+            samples.append(
+                Sample(variant.dataset, variant.context, statements, variant.flat.premises + keeper.premises)
+            )
         sites = [site for keeper in keepers for site in keeper.sites]
         needs_file_pictures = any(keeper.needs_file_pictures for keeper in keepers)
         return Rewrite(written(samples), sites, reads_batches(self.dataset), needs_file_pictures)

@@ -103,7 +103,9 @@ def _rows(loader: Loader) -> tuple[list[Index], Reach]:
     for epoch in range(2):
         start_epoch(inner.batch_sampler or inner.sampler, epoch)
         indices = itertools.chain.from_iterable(inner.batch_sampler) if inner.batch_sampler else inner.sampler
-        epochs.append([each.item() if torch.is_tensor(each) else each for each in itertools.islice(indices, MOST_SAMPLED)])
+        epochs.append(
+            [each.item() if torch.is_tensor(each) else each for each in itertools.islice(indices, MOST_SAMPLED)]
+        )
     first = dict.fromkeys(epochs[0])
     rows = random.Random(0).sample(list(first), min(len(first), MOST_KEY_ROWS))
     size = len(inner.dataset)
@@ -177,7 +179,9 @@ class _Surveyor:
             keys = [key for each in seen.keys[2].values() for key in each]
             if keys and seen.sizes:
                 count = keys_behind(len(set(keys)), len(keys), reached, self.reach.pool, seen.is_drawn)
-                results.append(Results(len(keys) / reached, count, seen.is_drawn, mean(seen.sizes), mean(seen.work_seconds)))
+                results.append(
+                    Results(len(keys) / reached, count, seen.is_drawn, mean(seen.sizes), mean(seen.work_seconds))
+                )
         return Forecast(self.reach, results, self.budget_bytes)
 
     def _obstacle(self, rewriter: Rewriter, best_seconds: float, has_rewrite: bool) -> Obstacle | None:
@@ -185,7 +189,9 @@ class _Surveyor:
         if best_seconds < TOLD_SAMPLE_SECONDS or not doubts:
             return None
         calls = [each for each in doubts if each.function not in (None, print, time.sleep)]
-        if calls and (probe := self._probed(Rewriter(self.dataset, [*self.vouched, *(each.function for each in calls)]).rewrite())):
+        if calls and (
+            probe := self._probed(Rewriter(self.dataset, [*self.vouched, *(each.function for each in calls)]).rewrite())
+        ):
             gain = best_seconds / probe.warm_seconds
             if gain >= TOLD_GAIN:
                 return Obstacle([_named(each) for each in calls], gain)
@@ -197,4 +203,4 @@ def _named(doubt: Doubt) -> Doubt:
     """With the function as text that names it, such as "imageio.v3.imread"."""
     function = doubt.function
     kind = function if inspect.isroutine(function) or isinstance(function, type) else type(function)
-    return doubt._replace(function=f"{getattr(kind, '__module__', None) or ''}.{kind.__qualname__}".lstrip("."))  # type: ignore[union-attr]
+    return doubt._replace(function=f"{getattr(kind, '__module__', None) or ''}.{kind.__qualname__}".lstrip("."))

@@ -151,7 +151,7 @@ class _Store:
             ends = [(n - 1) * step for n, step in zip(part.shape, part.strides, strict=True)] if is_array else []
             starts.append(size - sum(end for end in ends if end < 0))
             if is_array:
-                lowest = _np.flip(part[None], [at + 1 for at, end in enumerate(ends) if end < 0])
+                lowest = _np.flip(part[None], tuple(at + 1 for at, end in enumerate(ends) if end < 0))
                 length = -(-sum(map(abs, ends)) // part.itemsize) + 1
                 span = _np.lib.stride_tricks.as_strided(lowest, [length], [part.itemsize]).view("u1")
                 pieces += [span, bytes(-span.size % 64)]

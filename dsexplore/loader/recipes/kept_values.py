@@ -13,7 +13,6 @@ import numpy as _np
 import torch as _torch
 
 
-
 def _flat(value: _Any, parts: list[_Any], other: _Any = None) -> _Any:
     """A value as JSON. Its arrays, and all else that can be edited, go to `parts`. `other` describes further types."""
     kind = type(value)
@@ -25,16 +24,15 @@ def _flat(value: _Any, parts: list[_Any], other: _Any = None) -> _Any:
         return [kind.__name__, *(_flat(item, parts, other) for item in (value.items() if kind is dict else value))]
     if kind is _np.ndarray and value.dtype.kind in "biufcSU":
         return ["array", len(parts) - 1, value.shape, value.dtype.str, value.strides]
-    if kind is _torch.Tensor:
-        return ["tensor", _flat(value.numpy(), parts)]
-    if kind is bytes:
-        return ["bytes", _flat(_np.frombuffer(value, "u1"), parts)]
-    if isinstance(value, _np.generic):
-        return ["scalar", _flat(_np.asarray(value), parts)]
+    if kind is _torch.Tensor or (kind.__module__.startswith("torchvision.tv_tensors") and not vars(value)):
+        return ["tensor", _flat(value.numpy(), parts), kind.__module__, kind.__name__]
+    if kind is bytes or isinstance(value, _np.generic):
+        return [
+            "bytes" if kind is bytes else "scalar",
+            _flat(_np.asarray(memoryview(value) if kind is bytes else value), parts),
+        ]
     if isinstance(value, _pathlib.Path):
         return ["path", str(value)]
-    if kind.__module__.startswith("torchvision.tv_tensors") and not vars(value):
-        return ["tv_tensor", kind.__name__, _flat(value.as_subclass(_torch.Tensor), parts)]
     if kind.__module__.startswith("PIL.") and hasattr(value, "putpalette"):
         parts.append(value)
         pixels = value.tobytes()
@@ -54,19 +52,17 @@ def _restored(flat: _Any, memory: _Any, starts: list[int]) -> _Any:
     if kind == "array":
         return _np.ndarray(flat[2], flat[3], memory, starts[flat[1]], flat[4])
     items = [_restored(item, memory, starts) for item in flat[1:]]
-    if kind == "tv_tensor":
-        return items[1].as_subclass(getattr(_sys.modules["torchvision.tv_tensors"], items[0]))
+    if kind == "tensor":
+        return _torch.from_numpy(items[0]).as_subclass(getattr(_sys.modules[items[1]], items[2]))
     if kind == "picture":
         picture = _sys.modules["PIL.Image"].frombytes(*items[:3])
         if items[3]:
             picture.putpalette(*items[3])
         picture.info = items[4]
         return picture
-    of_all: dict[str, _Any] = {"tuple": tuple, "list": list, "dict": dict, "Size": _torch.Size}
-    of_one: dict[str, _Any] = {"tensor": _torch.from_numpy, "bytes": bytes, "path": _pathlib.Path}
-    if kind == "scalar":
-        return items[0][()]
-    return of_all[kind](items) if kind in of_all else of_one[kind](items[0])
+    if kind in ("bytes", "scalar", "path"):
+        return _pathlib.Path(items[0]) if kind == "path" else bytes(items[0]) if kind == "bytes" else items[0][()]
+    return {"tuple": tuple, "list": list, "dict": dict, "Size": _torch.Size}[kind](items)
 
 
 def _plain(value: _Any) -> _Any:
