@@ -23,6 +23,8 @@ READ_OPTIONS: dict[str, dict[str, Any]] = {
     "skip_rows": {"type": int, "metavar": "N", "help": "the lines above the header"},
     "quoted": {"action": argparse.BooleanOptionalAction, "help": "whether fields can be in quotation marks"},
     "bad_lines": {"choices": ["skip", "pad"], "help": "what to do with a line that does not parse"},
+    "numbers": {"choices": ["loose", "strict"], "help": "whether $5, (5) and 5 000 in CSV are numbers"},
+    "orient": {"choices": ["index", "columns"], "help": "what the outer names of a JSON object of objects are"},
 }
 
 

@@ -69,6 +69,9 @@ OVER_LIMIT = _files.add("over-limit", "error", "It lies beyond one of the [limit
 AMBIGUOUS = _files.add(
     "ambiguous", "error", "A text can be read in two ways. The fix names the [option](everyday.md#json-and-csv)."
 )
+NUMBERS_AS_TEXT = _files.add(
+    "numbers-as-text", "warning", "A CSV column is text only for cells such as `$5` or `(5)`, or for one odd cell."
+)
 TRAILING_DATA = _files.add("trailing-data", "warning", "An npy file goes on after its array.")
 METADATA_UNUSED = _files.add("metadata-unused", "warning", "A folder's metadata has no column of file names.")
 NOT_IN_METADATA = _files.add("not-in-metadata", "warning", "A folder has files that its metadata does not list.")

@@ -24,6 +24,7 @@ TABLE = (
     Entry("parquet", Use.FILE, "parquet"),
     Entry("arrow", Use.FILE, "arrow feather"),
     Entry("npy", Use.FILE, "npy"),
+    Entry("npz", Use.FILE, "npz"),
     Entry("hdf5", Use.FILE, "h5 hdf5"),
     Entry("csv", Use.FILE, "csv tsv tab psv"),
     Entry("json", Use.FILE | Use.MEMBER, "json"),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.secrets import redact_nested
 from dsexplore.base.spelling import option
+from dsexplore.base.unicode import writable
 from dsexplore.base.units import counted, format_bytes, require_positive
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import BadRow, Column, Node, ReadOptions, Row
@@ -47,7 +48,7 @@ class _Head:
             self.damage.append(row.error)
             self.bad[len(self.rows)] = row.error
         contents = {key: understand(value, self.columns[key].hint) for key, value in row.items()}
-        self.rows.append({key: redact_nested(content.summary) for key, content in contents.items()})
+        self.rows.append({key: writable(redact_nested(content.summary)) for key, content in contents.items()})
 
 
 class Data:
@@ -69,7 +70,7 @@ class Data:
         self.kind = layout.kind or self._lead.reader.kind
         if self.key is not None and not self._lead.reader.takes_key:
             raise OptionError(
-                f"{option('key')} picks arrays in HDF5 or a list in JSON, but {self.name} is {self.kind}. Leave it out."
+                f"{option('key')} picks arrays or a list in JSON, but {self.name} is {self.kind}. Leave it out."
             )
         if self.key is not None:
             self._lead.columns()  # a wrong key is refused now, not at the first read
@@ -140,7 +141,7 @@ class Data:
             head.rows[place] = {column.key: f"unreadable: {error.problem}" for column in shown[:1]}
         values = ([row.get(column.key) for row in head.rows] for column in shown)
         frame = pd.DataFrame(dict(enumerate(map(_series, values))))
-        frame.columns = [column.name for column in shown]
+        frame.columns = [writable(column.name) for column in shown]
         return frame
 
     def _read_head(self, count: int) -> _Head:

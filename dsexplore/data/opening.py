@@ -50,13 +50,16 @@ def open(
     skip_rows: int | None = None,
     quoted: bool | None = None,
     bad_lines: str | None = None,
+    numbers: str | None = None,
+    orient: str | None = None,
 ) -> Data:
     """Open a file, folder, glob, brace pattern, URL, `pipe:` command, a list of those, a Hub name or a dataset object.
 
     `split` picks a split, `key` the HDF5 arrays or the JSON list that make the rows, and `config` one dataset of
     several. The rest settle what a text file leaves open, and its error says which one to pass: the `encoding`, the
     `delimiter`, the `decimal` mark, whether there is a `header`, the lines above it (`skip_rows`), whether fields can
-    be `quoted`, and whether to "skip" or "pad" `bad_lines`.
+    be `quoted`, whether to "skip" or "pad" `bad_lines`, whether `numbers` are "loose" or "strict", and the `orient`
+    of a JSON object of objects.
 
     >>> dx.open("train-{0000..0006}.tar").head()
     >>> dx.open("features.h5", key=["x", "y"])[0]
@@ -71,6 +74,8 @@ def open(
         skip_rows=skip_rows,
         quoted=quoted,
         bad_lines=bad_lines,
+        numbers=numbers,
+        orient=orient,
     )
     if isinstance(source, Data):
         return Data(source._layout, split or source.split, options)
@@ -80,7 +85,10 @@ def open(
         warnings.warn(str(problem), stacklevel=2)
     for note in layout.notes:
         warnings.warn(f"{note.message} {note.fix}".strip(), stacklevel=2)
-    return Data(layout, split, options)
+    data = Data(layout, split, options)
+    for doubt in data._lead.doubts():
+        warnings.warn(str(doubt), stacklevel=2)
+    return data
 
 
 def options_of(source: object) -> ReadOptions:

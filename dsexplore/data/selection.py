@@ -61,6 +61,8 @@ def _is_settings(file: File) -> bool:
 def _rank(group: _Group) -> int:
     if group.kind not in SIDE_KINDS:
         return SHARD_RANK
+    if group.kind == "npz":  # beside tables too, it holds statistics more often than rows
+        return TEXT_RANK
     return TABLE_RANK if group.kind == "npy" or kind_by_name(group.files[0].path) else TEXT_RANK
 
 

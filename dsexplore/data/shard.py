@@ -80,6 +80,12 @@ class Shard:
         stored = {column.key for column in columns}
         return [*columns, *(column for column in self._partition.columns if column.key not in stored)]
 
+    def doubts(self) -> list[DamagedFileError]:
+        """None for a shard that cannot be read, which says so when it is."""
+        with suppress(DamagedFileError), naming_failures(self.path):
+            return self.reader.doubts()
+        return []
+
     def tree(self, limit: int = NO_LIMIT) -> list[Node]:
         with self._reading():
             return self.reader.tree(limit)

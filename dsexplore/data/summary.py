@@ -11,6 +11,7 @@ import numpy as np
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.secrets import redact_nested
+from dsexplore.base.unicode import writable
 from dsexplore.base.units import counted, listed
 from dsexplore.data.formats.base import BadRow, Column, Row
 from dsexplore.data.measurements import Facts, facts_of
@@ -85,9 +86,8 @@ class Summary:
 
         header = ["type", "missing", "bytes_per_row", "distinct", "min", "median", "max", "values", "counts", "sampled"]
         rows = [_line(column, self.rows) for column in self.columns]
-        frame = pd.DataFrame(
-            redact_nested(rows), pd.Index([each.column.name for each in self.columns], name="column"), header
-        )
+        names = [each.column.name for each in self.columns]
+        frame = pd.DataFrame(writable(redact_nested(rows)), pd.Index(writable(names), name="column"), header)
         frame.attrs.update(sampled=self.rows, note=self.note)
         return frame.astype({"distinct": "Int64", "min": float, "median": float, "max": float})
 

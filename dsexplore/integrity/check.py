@@ -49,6 +49,8 @@ def check_data(
     skip_rows: int | None = None,
     quoted: bool | None = None,
     bad_lines: str | None = None,
+    numbers: str | None = None,
+    orient: str | None = None,
 ) -> Report:
     """Name each damaged file of a source, in every split unless one is given. Local files need no network.
 
@@ -62,6 +64,7 @@ def check_data(
     """
     options = opening.options_of(source).but(key=key, encoding=encoding, delimiter=delimiter, decimal=decimal)
     options = options.but(header=header, skip_rows=skip_rows, quoted=quoted, bad_lines=bad_lines)
+    options = options.but(numbers=numbers, orient=orient)
     if manifest is not None and not os.path.lexists(os.path.expanduser(str(manifest))):
         raise OptionError(
             f"The manifest {manifest} does not exist. Check its path, or write one with dx.write_manifest."

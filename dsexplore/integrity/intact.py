@@ -144,8 +144,7 @@ def _json_form(reader: JsonReader) -> str:
         return reader.form
     if reader.options.key not in (None, "/"):
         return "key"
-    is_one_row = len(reader.listed) == 1 and reader.listed[0] is reader.document
-    return "values" if is_one_row else "columns"
+    return reader.orient or "values"
 
 
 def _csv_reading(reader: csv.CsvReader) -> Reading:
@@ -161,8 +160,10 @@ def _csv_reading(reader: csv.CsvReader) -> Reading:
         "nulls": sorted(csv_values.NULLS),
         "integer": csv_values.INTEGER.pattern,
         "exact_digits": csv_values.EXACT_DIGITS,
-        "float": csv_values.FLOATS[table.decimal].pattern,
-        "thousands": "." if table.decimal == "," else ",",
+        "float": csv_values.FLOATS[table.notation.decimal].pattern,
+        "thousands": "." if table.notation.decimal == "," else ",",
+        "rewrites": [(old.pattern, new) for old, new in table.notation.rewrites],
+        "no_rows": [stray.record.cells for stray in table.strays],
     }
 
 

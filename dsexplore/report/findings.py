@@ -5,6 +5,7 @@ from typing import Any
 
 from dsexplore.base.codes import TABLE, Code, Severity
 from dsexplore.base.secrets import redact, redact_sources
+from dsexplore.base.unicode import writable
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Finding:
 
     def __post_init__(self) -> None:
         # A message may quote an exception or a line of the user's. A fix is advice, whose settings have to stay.
-        object.__setattr__(self, "message", redact(self.message))
+        object.__setattr__(self, "message", writable(redact(self.message)))
         object.__setattr__(self, "fix", redact_sources(self.fix))
 
     def __str__(self) -> str:

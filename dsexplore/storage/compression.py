@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, BinaryIO, Protocol, cast
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, one_line
+from dsexplore.base.extensions import FILE_KINDS
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.units import MIB
 from dsexplore.storage.files import File
@@ -111,6 +112,23 @@ def is_packed(file: File, head: bytes) -> bool:
     return is_compressed(head) or (head.startswith(b"PK\3\4") and file.path.lower().endswith(".zip"))
 
 
+def _members(archive: zipfile.ZipFile) -> list[str]:
+    """Without folders, hidden files and what macOS adds."""
+    return [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", name)]
+
+
+def content_name(file: File, head: bytes) -> str:
+    """The name that tells what a file holds: its own, or in data.zip that of the only member."""
+    if extension(file.path)[1:] in FILE_KINDS or is_compressed(head) or not is_packed(file, head):
+        return file.path
+    with file.open() as raw:
+        if not zipfile.is_zipfile(raw):
+            raise file.gone_footer()
+        with zipfile.ZipFile(raw) as archive:
+            names = _members(archive)
+    return names[0] if len(names) == 1 else file.path
+
+
 class _Raw(io.RawIOBase):
     """A forward stream as `io` takes one."""
 
@@ -141,7 +159,7 @@ def content(file: File, head: bytes) -> Iterator[BinaryIO]:
             yield io.BufferedReader(_Raw(stream))
     elif is_packed(file, head):
         with file.open() as raw, zipfile.ZipFile(raw) as archive:
-            names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX|$)", name)]
+            names = _members(archive)
             if len(names) != 1:
                 problem = f"is a zip archive of {len(names):,} files"
                 raise DamagedFileError(file.path, problem, "Unpack it, and open the folder.", codes.UNSUPPORTED)

@@ -11,6 +11,7 @@ from PIL import Image
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import one_line
 from dsexplore.base.secrets import redact_nested, redact_sources
+from dsexplore.base.unicode import writable
 from dsexplore.data.formats.base import BadRow, Column, Node, Row
 from dsexplore.media import arrays, audio, images
 from dsexplore.media.arrays import Array
@@ -34,7 +35,7 @@ def cut(text: str, most: int) -> str:
     text = redact_sources(text[: most + SECRET_CHARACTERS])
     if is_long or len(text) > most:
         text = text[:most] + "…"
-    return text.encode(errors="backslashreplace").decode()  # a lone surrogate would break the message
+    return writable(text)
 
 
 def _contained(show: Callable[[Value, Column], View]) -> Callable[[Value, Column], View]:

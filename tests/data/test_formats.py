@@ -57,6 +57,11 @@ def npy(path):
         np.save(file, np.rec.fromarrays([range(ROWS), TABLE["text"].to_pylist()], names="n,text"))
 
 
+def npz(path):
+    with path.open("wb") as file:
+        np.savez_compressed(file, n=range(ROWS), text=TABLE["text"].to_pylist())
+
+
 WRITERS = {
     "tar": ("tar", tar("w")),
     "tar-gz": ("tar", tar("w:gz")),
@@ -69,6 +74,7 @@ WRITERS = {
     "parquet": ("parquet", lambda path: pq.write_table(TABLE, path, row_group_size=7)),
     "hdf5": ("hdf5", hdf5),
     "npy": ("npy", npy),
+    "npz": ("npz", npz),
     "json-lines": ("json", text(lambda frame: frame.to_json(orient="records", lines=True))),
     "json-array": ("json", text(lambda frame: frame.to_json(orient="records", indent=1))),
     "json-gzip": ("json", text(lambda frame: frame.to_json(orient="records", lines=True), "gzip")),

@@ -153,7 +153,7 @@ def test_what_else_a_table_leaves_open(tmp_path, content, message, options, rows
     ("content", "rows"),
     [
         ('a, b\n1, "x, y"\n', [{"a": 1, "b": "x, y"}]),
-        ("a\tb\n1,5\tx\n2\ty\n", [{"a": "1,5", "b": "x"}, {"a": "2", "b": "y"}]),
+        ("a\tb\n1,5\tx\n2,3,4\ty\n", [{"a": "1,5", "b": "x"}, {"a": "2,3,4", "b": "y"}]),
         ("phone,n\n+4917,NA\n+4918,3\n", [{"phone": "+4917", "n": None}, {"phone": "+4918", "n": 3}]),
         ("x\n0.5\n9007199254740993\n", [{"x": 0.5}, {"x": 9007199254740993}]),
         (",0,1\n0,5,6\n", [{"Unnamed: 0": 0, "0": 5, "1": 6}]),

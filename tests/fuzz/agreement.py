@@ -75,6 +75,11 @@ def by_json_lines(path, ours):
     return [_as_row(json.loads(line)) for line in _text(path).split("\n") if line.strip()]
 
 
+def by_npz(path, ours):
+    with path.open("rb") as file, np.load(file) as archive:
+        return [dict(zip(archive, values, strict=True)) for values in zip(*archive.values(), strict=True)]
+
+
 def by_json(path, ours):
     return [_as_row(value) for value in json.loads(_text(path))]
 
@@ -115,6 +120,7 @@ REFERENCES = {
     "old.h5": by_h5py,
     "new.h5": by_h5py,
     "array.npy": by_numpy,
+    "arrays.npz": by_npz,
     "lines.jsonl": by_json_lines,
     "lines.jsonl.zst": by_json_lines,
     "array.json": by_json,

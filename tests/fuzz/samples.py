@@ -140,6 +140,7 @@ SAMPLES = {
     "old.h5": hdf5("earliest"),
     "new.h5": hdf5("latest"),
     "array.npy": lambda path: np.save(path, np.arange(ROWS * 4.0).reshape(ROWS, 2, 2)),
+    "arrays.npz": lambda path: np.savez_compressed(path, x=np.arange(ROWS * 2.0).reshape(ROWS, 2), y=range(ROWS)),
     "lines.jsonl": text(lambda: "".join(json.dumps(row) + "\n" for row in records())),
     "lines.jsonl.zst": text(lambda: "".join(json.dumps(row) + "\n" for row in records()), "zstd"),
     "array.json": text(lambda: json.dumps(records(), indent=1)),

@@ -52,6 +52,11 @@ TEXTS = {
     "values": ("json", "\n".join(json.dumps(row, indent=1) for row in ODD), {}),
     "a key": ("json", json.dumps({"version": 1, "rows": ODD}).encode("utf-16"), {"key": "rows", "encoding": "utf-16"}),
     "columns": ("json", pd.DataFrame({"a": [1, 2], "b": ["007", None]}).to_json(), {}),
+    "lists": ("json", json.dumps({"a": [1, 2], "b": ["x", None]}), {}),
+    "split": ("json", pd.DataFrame({"a": [1, 2]}, ["x", "y"]).to_json(orient="split"), {}),
+    "index": ("json", pd.DataFrame({"a": [1, 2]}, ["x", "y"]).to_json(orient="index"), {"orient": "index"}),
+    "formatted": ("csv", "a;b\n1.200;(1 300,5)\n\u22123;2,5 €\n", {"numbers": "loose"}),
+    "units and totals": ("csv", "n,x\n,kg\n1,2\n2,5\n3,1\nTotal,8\n", {"bad_lines": "skip"}),
     "one object": ("json", json.dumps(ODD[0]), {}),
 }
 

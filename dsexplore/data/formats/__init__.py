@@ -1,5 +1,6 @@
 """The formats. Adding one means a new file here and a line in `FORMATS`, and its names in base/extensions.py."""
 
+import re
 from collections.abc import Iterator
 from importlib import import_module
 
@@ -8,7 +9,7 @@ from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.extensions import FILE_KINDS
 from dsexplore.base.spelling import option
 from dsexplore.data.formats.base import FileReader, ReadOptions
-from dsexplore.storage.compression import extension
+from dsexplore.storage.compression import content_name, extension
 from dsexplore.storage.files import File
 
 # In the order of sniffing, sure signatures first.
@@ -17,13 +18,15 @@ FORMATS = (
     "parquet.ParquetReader",
     "arrow.ArrowReader",
     "npy.NpyReader",
+    "npz.NpzReader",
     "json.JsonReader",
     "csv.CsvReader",
     "hdf5.Hdf5Reader",
     "audio.AudioReader",
 )
-KNOWN = "tar, Arrow, Parquet, HDF5, npy, JSON, CSV or audio"
-SIDE_KINDS = ("json", "csv", "npy")  # beside shards of another format, these hold statistics and indices
+KNOWN = "tar, Arrow, Parquet, HDF5, npy, npz, JSON, CSV or audio"
+SIDE_KINDS = ("json", "csv", "npy", "npz")  # beside shards of another format, these hold statistics and indices
+LATER_SIGNATURES = re.compile(rb"\x89HDF|RIFF....WAVE", re.DOTALL)
 
 
 def _readers() -> Iterator[type[FileReader]]:
@@ -39,7 +42,7 @@ def kind_by_name(path: str) -> str | None:
 
 def is_named(kind: str, file: File, head: bytes) -> bool:
     """Whether a file has the name of a text format, and no signature that is sniffed later."""
-    return kind_by_name(file.path) == kind and not head.startswith((b"\x89HDF", b"RIFF"))
+    return kind_by_name(content_name(file, head)) == kind and not LATER_SIGNATURES.match(head)
 
 
 def may_be_text(file: File) -> bool:

@@ -5,7 +5,7 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError
@@ -63,6 +63,8 @@ class ReadOptions:
     skip_rows: int = 0
     quoted: bool | None = None
     bad_lines: str | None = None
+    numbers: str | None = None
+    orient: Literal["index", "columns"] | None = None
 
     def __post_init__(self) -> None:
         self._require(
@@ -75,6 +77,8 @@ class ReadOptions:
         )
         self._require("quoted", isinstance(self.quoted, bool | None), "True or False")
         self._require("bad_lines", self.bad_lines in (None, "skip", "pad"), '"skip" or "pad"')
+        self._require("numbers", self.numbers in (None, "loose", "strict"), '"loose" or "strict"')
+        self._require("orient", self.orient in (None, "index", "columns"), '"index" or "columns"')
         self._require("encoding", _is_encoding(self.encoding or "utf-8"), 'the name of one, such as "cp1252"')
 
     def _require(self, name: str, is_valid: bool, wanted: str) -> None:
@@ -179,6 +183,10 @@ class Reader(ABC):
     def columns_of(self, rows: list[Row]) -> list[Column]:
         """The columns that show these rows. Formats whose rows can differ take them from the rows."""
         return self.columns()
+
+    def doubts(self) -> list[DamagedFileError]:
+        """What a user may have meant to be read in another way. `dx.open` warns of it."""
+        return []
 
     def tree(self, limit: int = NO_LIMIT) -> list[Node]:
         """The first `limit` entries of the file's tree."""

@@ -2,21 +2,22 @@
 
 import csv
 import io
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.limits import over_limit
 from dsexplore.base.spelling import option
-from dsexplore.base.units import MIB, counted
+from dsexplore.base.units import MIB, counted, format_bytes
 from dsexplore.data.formats import is_named, may_be_text
 from dsexplore.data.formats.base import Column, Row, Structure
-from dsexplore.data.formats.csv_columns import FirstRows, Record, filled
+from dsexplore.data.formats.csv_columns import FirstRows, Record, Stray, filled
 from dsexplore.data.formats.csv_dialect import DELIMITERS, Dialect, dialect_of, sniffed
-from dsexplore.data.formats.csv_values import NUMBERS, Cell, converter
+from dsexplore.data.formats.csv_values import NUMBERS, Cell, Notation, converter
 from dsexplore.data.formats.text import (
     SCHEMA_CHARACTERS,
     SCHEMA_ROWS,
@@ -29,6 +30,7 @@ from dsexplore.data.formats.text import (
 from dsexplore.storage.files import File
 
 FIELD_CHARACTERS = 64 * MIB  # the parser's own limit, which is one for the whole process, refuses a long document
+RARE_IN_TEXT = "\t|"  # of the delimiters. Files with these are often written with no quoting.
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,9 @@ class _Table:
     header: list[str] | None
     columns: list[Column]
     converters: list[Callable[[str], Cell]]
-    decimal: str | None
+    notation: Notation
+    strays: list[Stray]
+    doubts: list[DamagedFileError]
 
 
 class CsvReader(TextReader[list[str]]):
@@ -72,13 +76,29 @@ class CsvReader(TextReader[list[str]]):
             except StopIteration:
                 return
             except csv.Error as error:
-                yield line, self._misquoted(line, text.line, error)
+                yield line, self._unparsed(line, text.line, error)
                 continue
+            if text.line > line:
+                self._refuse_joined_rows(cells, line, text.line)
             # A spreadsheet writes an empty row as its delimiters, and pandas the null of a single column as "".
             if cells and (cells[0].strip() or cells == [""] or filled(cells)):
                 yield line, cells
 
-    def _misquoted(self, first: int, last: int, error: csv.Error) -> DamagedFileError:
+    def _refuse_joined_rows(self, cells: list[str], first: int, last: int) -> None:
+        """Two plain quotation marks would make one field of all the rows between them."""
+        delimiter = self.dialect.settings["delimiter"]
+        if self.options.quoted or delimiter not in RARE_IN_TEXT or not any(delimiter in cell for cell in cells):
+            return
+        counts = {line.count(delimiter) for line in re.split(r"[\r\n]+", delimiter.join(cells))}
+        if len(counts) == 1:
+            problem = f"has quotation marks that join lines {first:,} to {last:,}, though each is a whole row"
+            fix = f"If they are plain text, pass {option('quoted', False)}. Otherwise pass {option('quoted', True)}."
+            raise DamagedFileError(self.file.path, problem, fix, codes.AMBIGUOUS)
+
+    def _unparsed(self, first: int, last: int, error: csv.Error) -> DamagedFileError:
+        if first >= last and "field limit" in str(error):  # csv has one type for all its errors
+            problem = f"has a field over the limit of {format_bytes(csv.field_size_limit())} on line {first:,}"
+            return over_limit(self.file.path, problem, f"Keep values of that size in Parquet, {or_skip()}.")
         lines = f"line {first:,}" if first >= last else f"lines {first:,} to {last:,}"
         cause = str(error).replace("\t", "\\t")
         problem = f"has a quotation mark out of place on {lines} ({cause})"
@@ -96,13 +116,21 @@ class CsvReader(TextReader[list[str]]):
             if isinstance(first, DamagedFileError):
                 raise first
             after_first = text.mark(0)
-            below = _sound_records(records, text, first)
+            below, is_whole = _sound_records(records, text, first)
         rows = FirstRows(self.file.path, self.options, settings["delimiter"], Record(line, first), below)
-        columns, decimal = rows.columns()
-        converters = [converter(column.type, decimal) for column in columns]
-        if rows.has_header:
-            return _Table(after_first, first, columns, converters, decimal)
-        return _Table(start, None, columns, converters, decimal)
+        columns, notation = rows.columns(is_whole)
+        return _Table(
+            first=after_first if rows.has_header else start,
+            header=first if rows.has_header else None,
+            columns=columns,
+            converters=[converter(column.type, notation) for column in columns],
+            notation=notation,
+            strays=rows.strays,
+            doubts=list(rows.doubts(columns, notation)),
+        )
+
+    def doubts(self) -> list[DamagedFileError]:
+        return self.table.doubts
 
     def _first_mark(self) -> Mark:
         return self.table.first
@@ -110,6 +138,10 @@ class CsvReader(TextReader[list[str]]):
     def _parse(self, record: list[str], line: int) -> Row:
         table = self.table
         width = len(table.columns)
+        for stray in table.strays:
+            if stray.record.line == line:
+                fix = f"Remove the line, {or_skip()}. If it is a row, pass {option('numbers', 'strict')}."
+                raise DamagedFileError(self.file.path, f"has {stray.holds} on line {line:,}", fix, codes.BAD_LINE)
         if len(record) != width:
             record = self._fitted(record, width, line)
         if width > 1 and table.header and [record[0].lstrip("\ufeff"), *record[1:]] == table.header:
@@ -150,18 +182,20 @@ class CsvReader(TextReader[list[str]]):
 
     def verify(self, found: Structure, deep: bool) -> None:
         found.schema = {each.key: "number" if each.type in NUMBERS else each.type for each in self.table.columns}
+        found.doubts += self.doubts()
         super().verify(found, deep)
 
 
 def _sound_records(
     records: Iterator[tuple[int, list[str] | DamagedFileError]], text: Text, first: list[str]
-) -> list[Record]:
-    """The next ones that parse and do not repeat the first, as many as stand for a schema."""
+) -> tuple[list[Record], bool]:
+    """The next ones that parse and do not repeat the first, as many as stand for a schema, and if they are the last."""
     found = []
     with suppress(DamagedFileError):  # damage is reported when the rows reach it
-        for line, cells in islice(records, SCHEMA_ROWS):
+        for count, (line, cells) in enumerate(records, 1):
             if isinstance(cells, list) and cells != first:
                 found.append(Record(line, cells))
-            if text.characters > SCHEMA_CHARACTERS:
-                break
-    return found
+            if count == SCHEMA_ROWS or text.characters > SCHEMA_CHARACTERS:
+                return found, False
+        return found, True
+    return found, False

@@ -6,13 +6,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import Literal, NamedTuple, TypedDict
 
+from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.spelling import option
 from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.formats.text import Mark, Text
 
 DELIMITERS = "\t;|,"  # a comma last, as it is the likeliest to stand inside values
 SNIFFED_LINES = 20
-SNIFFED_CHARACTERS = 4096  # the sniffer's time grows faster than its sample
+QUOTED = re.compile(r'"[^"]*"')
 STATED = re.compile(r'"?sep=(.)"?[\r\n]*')  # a first line that names the delimiter, as Excel reads it
 
 
@@ -31,11 +33,11 @@ class Dialect(NamedTuple):
 
 
 def sniffed(lines: list[str], delimiters: str) -> str | None:
-    """The one of `delimiters` that splits these lines alike."""
+    """The one of `delimiters` that splits these lines alike. The sniffer sees no other text, which misleads it."""
     sniffer = csv.Sniffer()
     sniffer.preferred = list(DELIMITERS)
+    sample = "\n".join(re.sub(f"[^{delimiters}]+", "x", line) for line in lines)
     with suppress(csv.Error):
-        sample = "\n".join(line.rstrip("\r\n") for line in lines)[:SNIFFED_CHARACTERS]
         return sniffer.sniff(sample, delimiters).delimiter
     return None
 
@@ -56,8 +58,9 @@ def dialect_of(text: Text, options: ReadOptions) -> Dialect:
         lines = []
     with suppress(DamagedFileError):  # damage is reported when the rows reach it
         lines += islice(filled, SNIFFED_LINES)
-    first = re.sub(r'"[^"]*"', '""', lines[0]) if lines else ""
-    delimiter = delimiter or _likeliest_delimiter(first, lines)
+    lines = re.split(r"[\r\n]+", QUOTED.sub('""', "".join(lines)).rstrip("\r\n"))
+    first = lines[0]
+    delimiter = delimiter or _delimiter(lines, text.file.path)
     settings = ParserSettings(
         delimiter=delimiter,
         skipinitialspace=first.count(delimiter) == first.count(f"{delimiter} ") > 0,
@@ -67,10 +70,19 @@ def dialect_of(text: Text, options: ReadOptions) -> Dialect:
     return Dialect(start, settings)
 
 
-def _likeliest_delimiter(first: str, lines: list[str]) -> str:
-    """`first` is the first of the lines, without what it has in quotation marks."""
-    if present := "".join(mark for mark in DELIMITERS if mark in first):
-        return sniffed(lines, present) or max(present, key=first.count)
-    # A first line with no delimiter is a title, or the name of the only column.
-    usual = (mark for mark in DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines) > 1)
-    return next(usual, ",")
+def _delimiter(lines: list[str], path: str) -> str:
+    """The lines are without what they have in quotation marks."""
+    marks = "".join(mark for mark in DELIMITERS if mark in lines[0])
+    if not marks:  # the first line is a title, or the name of the only column
+        marks = "".join(mark for mark in DELIMITERS if 2 * sum(mark in line for line in lines) >= len(lines))
+    if len(marks) < 2:
+        return marks or ","
+    without_titles = [line for line in lines if set(marks) & set(line)]
+    if found := sniffed(without_titles, marks):
+        return found
+    problem = f"has {' and '.join(map(repr, marks))} in its first lines, and none of them splits those alike"
+    fix = (
+        f"Pass the {option('delimiter')} that separates the fields. "
+        f"If a title stands above the header, pass its number of lines as {option('skip_rows')}."
+    )
+    raise DamagedFileError(path, problem, fix, codes.AMBIGUOUS)

@@ -16,6 +16,7 @@ from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, format_bytes, listed
 from dsexplore.data.formats import is_named, may_be_text
 from dsexplore.data.formats.base import Column, Row, columns_in
+from dsexplore.data.formats.json_tables import Orient, is_nested, orient_of, rows_of
 from dsexplore.data.formats.text import (
     NOT_TEXT,
     SCHEMA_CHARACTERS,
@@ -157,10 +158,31 @@ class JsonReader(TextReader[Value]):
         return self.form == "document"
 
     @cached_property
+    def orient(self) -> Orient | None:
+        """How a document is a table, unless it is none or `key` picks the rows."""
+        if self.options.key is not None or not isinstance(self.document, dict):
+            return None
+        if self.options.orient and is_nested(self.document):
+            return self.options.orient
+        orient = orient_of(self.document)
+        if orient == "unknown":
+            problem = (
+                f"is one JSON object of objects, whose names may be of rows or columns: {listed(self.document, 3)}"
+            )
+            fix = (
+                f"Pass {option('orient', 'index')} if they name rows, {option('orient', 'columns')} if they name "
+                f"columns, or {option('key', '/')} for the object as one row."
+            )
+            raise DamagedFileError(self.file.path, problem, fix, codes.AMBIGUOUS)
+        return orient
+
+    @cached_property
     def listed(self) -> list[Value]:
         """The rows of a document."""
         document = self.document
         key = self.options.key
+        if self.orient:
+            return rows_of(document, self.orient)
         if key == "/":
             return [document]
         fields = document if isinstance(document, dict) else {}
@@ -174,7 +196,7 @@ class JsonReader(TextReader[Value]):
             problem = f"is one JSON object, with lists of rows inside: {listed(tables)}"
             fix = f"Pass {option('key', tables[0])} for those rows, or {option('key', '/')} for the object as one row."
             raise DamagedFileError(self.file.path, problem, fix, codes.AMBIGUOUS)
-        return _by_row(fields) or [document]
+        return [document]
 
     def _first_mark(self) -> Mark:
         if self.form != "document" and self.options.key not in (None, "/"):
@@ -248,14 +270,3 @@ class JsonReader(TextReader[Value]):
 
     def columns_of(self, rows: list[Row]) -> list[Column]:
         return columns_in(rows)
-
-
-def _by_row(fields: dict[str, Value]) -> list[Row] | None:
-    """The rows of what `DataFrame.to_json` writes unless it is told otherwise: for each column, its values by row."""
-    indices = {tuple(value) if isinstance(value, dict) else () for value in fields.values()}
-    if len(indices) != 1:
-        return None
-    index = indices.pop()
-    if not index or not all(map(str.isdigit, index)):
-        return None
-    return [{name: values[at] for name, values in fields.items()} for at in index]

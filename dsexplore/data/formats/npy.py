@@ -19,6 +19,70 @@ from dsexplore.storage.files import File
 SPAN_BYTES = 64 * KIB  # in Fortran order a row lies scattered, and one read takes in its values that are this near
 
 
+def pickled(path: str) -> DamagedFileError:
+    """The error for an array of objects."""
+    fix = "Where you trust it, load it with numpy.load(path, allow_pickle=True) and open the array."
+    return DamagedFileError(path, "holds pickled objects, which can run code", fix, codes.UNSUPPORTED)
+
+
+class StoredArray:
+    """The header at the start of a stream of `size_bytes`, and how to read the rows behind it."""
+
+    def __init__(self, stream: BinaryIO, path: str, size_bytes: int) -> None:
+        self._path = path
+        self.size_bytes = size_bytes
+        version = np.lib.format.read_magic(stream)[0]
+        read = np.lib.format.read_array_header_1_0 if version == 1 else np.lib.format.read_array_header_2_0
+        try:
+            shape, self.is_fortran, self.dtype = read(stream)
+        except ValueError as error:
+            if str(error).startswith("EOF"):  # NumPy has no type or code for it
+                problem = "is cut short, inside its header"
+                raise DamagedFileError(path, problem, code=codes.TRUNCATED, offset=size_bytes) from None
+            raise
+        if version > 2 and self.dtype.names:  # it differs from version 2 only in that its names are UTF-8
+            self.dtype.names = tuple(name.encode("latin-1").decode() for name in self.dtype.names)
+        self._start = stream.tell()
+        self.length = (shape or (1,))[0]
+        self._shape = shape[1:]
+        self.row_bytes = math.prod(self._shape) * self.dtype.itemsize
+        self.end = self._start + self.length * self.row_bytes
+
+    def type_of(self, dtype: np.dtype[np.generic]) -> str:
+        """That of a row, or of one of its fields, such as "float32 (3, 4)"."""
+        return f"{dtype.base.name} {(self._shape + dtype.shape) or ''}".strip()
+
+    def cut(self, size: int) -> DamagedFileError:
+        problem = f"ends {format_bytes(self.end - size)} early, at byte {size:,}"
+        return DamagedFileError(self._path, problem, code=codes.TRUNCATED, offset=size)
+
+    def whole_rows(self) -> int:
+        absent = max(0, self.end - self.size_bytes)
+        step = self.dtype.itemsize if self.is_fortran else self.row_bytes
+        return max(0, self.length - math.ceil(absent / max(1, step)))
+
+    def _values(self, stream: BinaryIO, first: int, count: int) -> NDArray[np.generic]:
+        stream.seek(self._start + first * self.dtype.itemsize)
+        size = count * self.dtype.itemsize
+        data = stream.read(size)
+        if len(data) < size:
+            raise self.cut(stream.seek(0, os.SEEK_END))
+        return np.frombuffer(data, self.dtype, count).copy()
+
+    def read(self, stream: BinaryIO, start: int, stop: int) -> NDArray[np.generic]:
+        width = math.prod(self._shape)
+        count = stop - start
+        if not self.is_fortran:
+            return self._values(stream, start * width, count * width).reshape(count, *self._shape)
+        block = np.empty((width, count), self.dtype)
+        step = max(1, SPAN_BYTES // (self.length * self.dtype.itemsize))
+        for at in range(0, width, step):
+            runs = min(step, width - at)  # each has one value of every row
+            span = self._values(stream, at * self.length + start, (runs - 1) * self.length + count)
+            block[at : at + step] = np.lib.stride_tricks.sliding_window_view(span, count)[:: self.length]
+        return block.T.reshape((count, *self._shape), order="F")
+
+
 class NpyReader(FileReader):
     kind = "npy"
     has_recipe = True
@@ -26,94 +90,49 @@ class NpyReader(FileReader):
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
         with file.open() as stream:
-            version = np.lib.format.read_magic(stream)[0]
-            read = np.lib.format.read_array_header_1_0 if version == 1 else np.lib.format.read_array_header_2_0
-            try:
-                shape, self._is_fortran, self._dtype = read(stream)
-            except ValueError as error:
-                if str(error).startswith("EOF"):  # NumPy has no type or code for it
-                    problem = "is cut short, inside its header"
-                    raise DamagedFileError(file.path, problem, code=codes.TRUNCATED, offset=file.size_bytes) from None
-                raise
-            self._start = stream.tell()
-        if self._dtype.hasobject:
-            fix = "Where you trust it, load it with numpy.load(path, allow_pickle=True) and open the array."
-            raise DamagedFileError(file.path, "holds pickled objects, which can run code", fix, codes.UNSUPPORTED)
-        if version > 2 and self._dtype.names:  # it differs from version 2 only in that its names are UTF-8
-            self._dtype.names = tuple(name.encode("latin-1").decode() for name in self._dtype.names)
-        self._length = (shape or (1,))[0]
-        self._shape = shape[1:]
-        self._row_bytes = math.prod(self._shape) * self._dtype.itemsize
-        self._end = self._start + self._length * self._row_bytes
+            self._array = StoredArray(stream, file.path, file.size_bytes or 0)
+        if self._array.dtype.hasobject:
+            raise pickled(file.path)
 
     @staticmethod
     def sniff(file: File, head: bytes) -> bool:
         return head.startswith(b"\x93NUMPY")
 
     def columns(self) -> list[Column]:
-        types = {name: self._dtype[name] for name in self._dtype.names or ()} or {"value": self._dtype}
-        return [
-            Column(name, name, f"{kind.base.name} {(self._shape + kind.shape) or ''}".strip())
-            for name, kind in types.items()
-        ]
-
-    def _cut(self, size: int) -> DamagedFileError:
-        problem = f"ends {format_bytes(self._end - size)} early, at byte {size:,}"
-        return DamagedFileError(self.file.path, problem, code=codes.TRUNCATED, offset=size)
-
-    def _whole_rows(self) -> int:
-        absent = max(0, self._end - (self.file.size_bytes or 0))
-        step = self._dtype.itemsize if self._is_fortran else self._row_bytes
-        return max(0, self._length - math.ceil(absent / max(1, step)))
+        dtype = self._array.dtype
+        types = {name: dtype[name] for name in dtype.names or ()} or {"value": dtype}
+        return [Column(name, name, self._array.type_of(kind)) for name, kind in types.items()]
 
     def count(self, limit: int = NO_LIMIT) -> int:
-        rows = self._whole_rows()
-        if rows < min(limit, self._length):
-            raise self._cut(self.file.size_bytes or 0)
+        array = self._array
+        rows = array.whole_rows()
+        if rows < min(limit, array.length):
+            raise array.cut(array.size_bytes)
         return rows
 
-    def _values(self, stream: BinaryIO, first: int, count: int) -> NDArray[np.generic]:
-        stream.seek(self._start + first * self._dtype.itemsize)
-        size = count * self._dtype.itemsize
-        data = stream.read(size)
-        if len(data) < size:
-            raise self._cut(stream.seek(0, os.SEEK_END))
-        return np.frombuffer(data, self._dtype, count).copy()
-
-    def _read(self, start: int, stop: int) -> NDArray[np.generic]:
-        width = math.prod(self._shape)
-        count = stop - start
-        with self.file.open(scattered=self._is_fortran) as stream:
-            if not self._is_fortran:
-                return self._values(stream, start * width, count * width).reshape(count, *self._shape)
-            block = np.empty((width, count), self._dtype)
-            step = max(1, SPAN_BYTES // (self._length * self._dtype.itemsize))
-            for at in range(0, width, step):
-                runs = min(step, width - at)  # each has one value of every row
-                span = self._values(stream, at * self._length + start, (runs - 1) * self._length + count)
-                block[at : at + step] = np.lib.stride_tricks.sliding_window_view(span, count)[:: self._length]
-            return block.T.reshape((count, *self._shape), order="F")
-
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        names = self._dtype.names
-        end = min(stop, self._whole_rows())
-        step = chunk_rows(self._row_bytes, 1)
+        array = self._array
+        names = array.dtype.names
+        end = min(stop, array.whole_rows())
+        step = chunk_rows(array.row_bytes, 1)
         for at in range(start, end, step):
-            if preview and self._row_bytes > MAX_VALUE_BYTES:
-                yield dict.fromkeys(names or ["value"], Unread.too_large(self._row_bytes))
+            if preview and array.row_bytes > MAX_VALUE_BYTES:
+                yield dict.fromkeys(names or ["value"], Unread.too_large(array.row_bytes))
                 continue
-            for value in self._read(at, min(end, at + step)):
+            with self.file.open(scattered=array.is_fortran) as stream:
+                block = array.read(stream, at, min(end, at + step))
+            for value in block:
                 yield {name: value[name] for name in names} if names else {"value": value}
         self.count(stop)  # which raises if the file is cut before that row
 
     def ends_well(self) -> bool:
-        return self._end <= (self.file.size_bytes or 0)
+        return self._array.end <= self._array.size_bytes
 
     def verify(self, found: Structure, deep: bool) -> None:
-        found.rows = self._whole_rows()
+        found.rows = self._array.whole_rows()
         found.schema = {column.key: column.type for column in self.columns()}
         self.count()
-        if surplus := (self.file.size_bytes or 0) - self._end:
+        if surplus := self._array.size_bytes - self._array.end:
             problem = f"has {format_bytes(surplus)} after its array, which numpy.load passes over"
             fix = "If several arrays were saved into one file, save each to its own."
-            found.doubts.append(DamagedFileError(self.file.path, problem, fix, codes.TRAILING_DATA, self._end))
+            found.doubts.append(DamagedFileError(self.file.path, problem, fix, codes.TRAILING_DATA, self._array.end))

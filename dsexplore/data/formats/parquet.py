@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.units import KIB
+from dsexplore.data.formats import kind_by_name
 from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch, types_by_column
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Row, Structure, chunk_rows
 from dsexplore.storage.files import File
@@ -37,6 +38,9 @@ def _groups(parquet: pq.ParquetFile) -> Iterator[_Group]:
         start += group.num_rows
 
 
+TEXT_AFTER_MAGIC = re.compile(rb"PAR1[ -~\t\r\n]{2}")  # as in a table whose first name starts with PAR1
+
+
 class ParquetReader(FileReader):
     kind = "parquet"
     has_recipe = True
@@ -45,7 +49,8 @@ class ParquetReader(FileReader):
 
     @staticmethod
     def sniff(file: File, head: bytes) -> bool:
-        return head.startswith(b"PAR1")
+        may_be_header = TEXT_AFTER_MAGIC.match(head) and kind_by_name(file.path) != "parquet"
+        return head.startswith(b"PAR1") and not may_be_header
 
     @contextmanager
     def _open(self, checksums: bool = False) -> Iterator[pq.ParquetFile]:

@@ -20,15 +20,19 @@ def _intact_cell(cell: str, kind: str, shard: dict[str, _Any]) -> _Any:
         return None
     if kind == "bool":
         return {"true": True, "false": False}.get(text.lower(), cell)
+    if not _re.fullmatch(shard["float"], text):
+        for old, new in shard["rewrites"]:
+            text = _re.sub(old, new, text)
+        if not _re.fullmatch(shard["float"], text):
+            return cell
+    text = text.replace(shard["thousands"], "").replace(",", ".")
     if (kind == "int" or len(text) > shard["exact_digits"]) and _re.fullmatch(shard["integer"], text):
         return int(text)
-    if not _re.fullmatch(shard["float"], text):
-        return cell
-    return float(text.replace(shard["thousands"], "").replace(",", "."))
+    return float(text)
 
 
 def _intact_csv_records(file: _Any, shard: dict[str, _Any]) -> _Iterator[list[str]]:
-    """Blank lines are no records, nor are those of nothing but delimiters."""
+    """Blank lines are no records, nor are those of nothing but delimiters, of units or of totals."""
     _csv.field_size_limit(max(_csv.field_size_limit(), shard["longest_field"]))
     parser = _csv.reader(_itertools.islice(file, shard["skipped_lines"], None), **shard["dialect"])
     while True:
@@ -38,7 +42,7 @@ def _intact_csv_records(file: _Any, shard: dict[str, _Any]) -> _Iterator[list[st
             return
         except _csv.Error:
             continue
-        if cells == [""] or "".join(cells).strip():
+        if (cells == [""] or "".join(cells).strip()) and cells not in shard["no_rows"]:
             yield cells
 
 

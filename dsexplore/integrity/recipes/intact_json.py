@@ -38,9 +38,27 @@ def _intact_json_records(file: _Any, shard: dict[str, _Any]) -> _Any:
     if form == "values":
         return values
     whole = next(values)
-    if form == "columns":  # as pandas writes a table: for each column, an object of values by row
-        return ({name: column[at] for name, column in whole.items()} for at in next(iter(whole.values())))
-    return whole[shard["key"]] if form == "key" else whole
+    if form == "array":
+        return whole
+    return whole[shard["key"]] if form == "key" else _intact_json_table(whole, form)
+
+
+def _intact_json_table(whole: dict[str, _Any], orient: str) -> list[dict[str, _Any]]:
+    """The rows of a table that is one object, as pandas writes it. Names of rows become the column `index`."""
+    if orient == "list":
+        return [dict(zip(whole, values, strict=True)) for values in zip(*whole.values(), strict=True)]
+    if orient == "split":
+        rows = [dict(zip(map(str, whole["columns"]), values, strict=True)) for values in whole["data"]]
+        index = whole.get("index", [])
+    elif orient == "index":
+        rows = list(whole.values())
+        index = list(whole)
+    else:
+        index = list({at: None for column in whole.values() for at in column})
+        rows = [{name: column.get(at) for name, column in whole.items()} for at in index]
+    if all(str(name) == str(at) for at, name in enumerate(index)):
+        return rows
+    return [{"index": name, **row} for name, row in zip(index, rows, strict=True)]
 
 
 def _intact_json_rows(shards: list[dict[str, _Any]]) -> _Iterator[dict[str, _Any]]:
