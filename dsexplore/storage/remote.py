@@ -17,7 +17,15 @@ from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem, make_path_posix
 
 from dsexplore.base import codes
-from dsexplore.base.errors import DamagedFileError, MissingDependencyError, SourceError, StorageError, one_line
+from dsexplore.base.blame import OWN_FAILURE_FIX, is_own_failure, own_failure
+from dsexplore.base.errors import (
+    DamagedFileError,
+    InternalError,
+    MissingDependencyError,
+    SourceError,
+    StorageError,
+    one_line,
+)
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import KIB
 from dsexplore.storage import s3, walking, web
@@ -83,6 +91,9 @@ class Storage:
             except (SourceError, MissingDependencyError):
                 raise
             except Exception as error:
+                if is_own_failure(error):
+                    problem = f"was not read, as {redact(own_failure(error), self.options)}"
+                    raise InternalError(Chain.of(url).shown, problem, OWN_FAILURE_FIX, codes.NOT_CHECKED) from None
                 failure = self._explain(url, error)
             if failure is None:
                 raise FileNotFoundError

@@ -205,3 +205,11 @@ def test_the_chains_of_fsspec(archive, tmp_path, is_remote):
 def test_a_chain_into_a_cut_archive(archive):
     with pytest.raises(dx.DamagedFileError, match=r"a\.zip!/one\.csv is in an archive that cannot be opened"):
         dx.open(f"zip://one.csv::{cut(archive)}")
+
+
+def test_our_own_failure_is_not_the_fault_of_the_service(tmp_path, monkeypatch):
+    shard(tmp_path / "a.tar", 2)
+    monkeypatch.setattr(web, "_copies", None)
+    with serving(Ranges, tmp_path) as server:
+        report = dx.check(f"{server.url}/a.tar")
+    assert codes(report) == ["not-checked"] and "dsexplore failed in storage" in report.findings[0].message
