@@ -79,12 +79,12 @@ def test_only_thread_pools_are_said_to_fight(pool_cpu_seconds, expected):
 
 def test_a_record_has_its_hotspots_and_stages_without_a_loader():
     hotspots = pd.DataFrame({"function": ["read"], "file": "a.py", "line": 3, "share": 1.0, "slowest_line": "a.py"})
-    steps = steps_frame([Timed(Place("Resize", "transform[0]"), 0.1, "")])
+    steps = steps_frame([Timed(Place("Resize", "transform[0]"), 0.1, "fixed", "")])
     breakdown = Breakdown(hotspots, {"reading": 0.1, "handing over": 0.2}, steps)
     saved = json.dumps(record(0.1, 0.01, usage=IDLE, workers=0, breakdown=breakdown).to_dict())
     profile = from_plain_fields(json.loads(saved))
     assert profile.hotspots.equals(hotspots) and profile.stages == {"reading": 0.1}
     assert "a batch is made sooner" in profile.verdict and len(profile.plot().axes) == 4
-    assert profile.steps.equals(steps) and "100  Resize  transform[0]" in str(profile)
+    assert profile.steps.equals(steps) and "100  Resize  fixed  transform[0]" in str(profile)
     with pytest.raises(dx.OptionError, match="has no loader"):
         _ = record(0.1, 0.01).hotspots

@@ -79,6 +79,8 @@ def test_each_line_and_transform_has_its_own_time():
     assert steps["where"][5:10].tolist() == [f"transform{at}" for at in ("[0]", "[1][0]", "[1][1]", "[2][0]", "[2][1]")]
     assert steps["where"][0] == f"stepped.py, line {stepped.Lines.read.__code__.co_firstlineno + 2}, in read"
     assert steps["share"][[0, 5, 8]].tolist() == pytest.approx([4 / 7, 2 / 7, 1 / 7], abs=0.12)
+    kinds = dict(zip(steps["step"], steps["kind"], strict=True))
+    assert [kinds[name] for name in ("first = self.read(8)", "sometimes")] == ["fixed", "random"]
     assert steps["share"].sum() == pytest.approx(1) and steps["seconds"].sum() >= 0.07
     assert 2 * steps["seconds"].sum() == pytest.approx(sum(profile.stages.values()))
     assert [part.calls for part in parts] == calls
@@ -115,6 +117,7 @@ def test_a_plain_profile_of_an_image_folder(photos):
         "Resize": "RGB picture 170×128",
         "RandomCrop": "RGB picture 112×112",
     }
+    assert steps["kind"][:5].tolist() == ["fixed", "fixed", "random", "random", "fixed"]
     assert {"default_loader", "Resize.forward"} <= set(profile.hotspots["function"][:3])
 
 

@@ -4,7 +4,8 @@ import io
 import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import NamedTuple
 
@@ -63,7 +64,8 @@ def is_decoder(frame: FrameType) -> bool:
     return _call(frame) in DECODERS and module_of(frame) != "PIL.Image"  # whose `load` is for one that is decoded
 
 
-def show_opencv() -> None:
+@contextmanager
+def opencv_shown() -> Iterator[None]:
     """In a run: give OpenCV's decoders a frame, as C functions have none."""
 
     def shown(decode: Callable[..., Value]) -> Callable[..., Value]:
@@ -72,9 +74,11 @@ def show_opencv() -> None:
 
         return _opencv_decoder
 
-    if opencv := sys.modules.get("cv2"):
-        for name in ("imread", "imdecode"):
-            setattr(opencv, name, shown(getattr(opencv, name)))
+    opencv = vars(sys.modules["cv2"]) if "cv2" in sys.modules else {}
+    originals = {name: opencv[name] for name in ("imread", "imdecode") if name in opencv}
+    opencv.update({name: shown(decode) for name, decode in originals.items()})
+    yield
+    opencv.update(originals)
 
 
 def undecoded(frame: FrameType) -> Value | None:

@@ -271,14 +271,14 @@ def _measure(payload: Payload) -> _Measured:
     batches = _endless(loader)
     next(batches)  # which imports, opens and fills what later ones find ready
     handovers.send_latest()
-    decoders.show_opencv()
     places = Places(loader if inner is None else inner.dataset, collate)
     seen = Walkthrough(places)
-    followed = seen.follow(batches)
-    sizes.clear()
     clock = _Clock(places, seen)
-    with clock.running():
-        batch_seconds = _pace(batches, PLAIN_SECONDS, handovers.send_latest)
+    with decoders.opencv_shown():
+        followed = seen.follow(batches)
+        sizes.clear()
+        with clock.running():
+            batch_seconds = _pace(batches, PLAIN_SECONDS, handovers.send_latest)
     steps = timed_steps(places, seen, clock.steps, batch_seconds / (mean(sizes or [1]) or 1))
     lines, stages = _weighed(_profiled(batches), clock.functions, batch_seconds)
     if (seconds := handovers.usual_seconds()) is not None:

@@ -39,6 +39,7 @@ class Place(NamedTuple):
 
 
 LOADER_ITSELF = Place("the loader's own work")
+COLUMN_PLACES = {feature: Place(f"decoding {feature} columns", "datasets") for feature in COLUMN_DECODERS.values()}
 
 
 class Spot(NamedTuple):
@@ -136,6 +137,7 @@ class Places:
     """The steps of one loader. `subjects` has the callable behind each that is no line."""
 
     def __init__(self, dataset: Dataset, collate: object | None) -> None:
+        self.dataset = dataset
         self.subjects: dict[Place, object] = {}
         self._objects: dict[int, tuple[Place, object]] = {}  # each is held, so that its id is not used again
         self._functions: dict[CodeType, Place] = {}
@@ -197,7 +199,7 @@ class Places:
         name = frame.f_code.co_name
         module = module_of(frame)
         if feature := COLUMN_DECODERS.get((module, name)):
-            return Spot(column_place(feature), is_final=True)
+            return Spot(COLUMN_PLACES[feature], is_final=True)
         if name in FETCH_METHODS and _is_library_dataset(dataset := own_object(frame)):
             owner = next(kind for kind in type(dataset).__mro__ if not is_user_module(kind.__module__))
             return Spot(Place(f"{owner.__name__}.__getitem__", module.partition(".")[0]), outer.has_lines)
@@ -205,10 +207,6 @@ class Places:
         if module.startswith("webdataset.") and module != "webdataset.pipeline" and not name.startswith("<"):
             return Spot(Place(module.removeprefix("webdataset."), "webdataset"), outer.has_lines)
         return outer
-
-
-def column_place(feature: str) -> Place:
-    return Place(f"decoding {feature} columns", "datasets")
 
 
 class Order:

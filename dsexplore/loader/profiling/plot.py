@@ -22,6 +22,7 @@ from dsexplore.report.canvas import (
 )
 
 STAGE_COLOURS = (BLUE, ORANGE, GREEN, PINK)
+KIND_COLOURS = {"fixed": BLUE, "random": ORANGE, "unknown": GREY}
 STEP_INCHES = 0.22
 MARGIN_INCHES = 0.45  # for the legend and the caption of each plot
 LABEL_ROOM = 2.6  # times the longest bar, so that the longest name fits beside it
@@ -57,9 +58,14 @@ def _stages(axes: Axes, stages: dict[str, float]) -> None:
 
 def _steps(axes: Axes, steps: pd.DataFrame) -> None:
     """Names stand beside their bars, as on the axis they would squeeze the plots above."""
-    bars = axes.barh(range(len(steps)), steps["seconds"], 0.7, color=BLUE, alpha=0.85)
-    labels = [f"{milliseconds(row.seconds)}   {short_name(row.step)}" for row in steps.itertuples()]
-    axes.bar_label(bars, labels, padding=5, color=INK, fontsize=9, parse_math=False)
+    steps = steps.reset_index()
+    for kind, colour in KIND_COLOURS.items():
+        rows = steps[steps["kind"] == kind]
+        if len(rows):
+            bars = axes.barh(rows.index, rows["seconds"], 0.7, color=colour, alpha=0.85, label=kind)
+            labels = [f"{milliseconds(row.seconds)}   {short_name(row.step)}" for row in rows.itertuples()]
+            axes.bar_label(bars, labels, padding=5, color=INK, fontsize=9, parse_math=False)
+    legend(axes)
     axes.set(xticks=[], yticks=[], xlim=(0, LABEL_ROOM * steps["seconds"].max()), ylim=(len(steps) - 0.5, -0.5))
     axes.set_xlabel("the steps of one sample, in order")
 

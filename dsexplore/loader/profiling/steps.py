@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import pandas as pd
@@ -9,14 +10,18 @@ import pandas as pd
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted
 from dsexplore.base.usercode import SHOWN_CHARACTERS
-from dsexplore.loader.profiling.places import LOADER_ITSELF, Place, Places
+from dsexplore.loader.cheaper.kinds import kind_of, line_kinds
+from dsexplore.loader.cheaper.values import Kind
+from dsexplore.loader.profiling.places import COLUMN_PLACES, LOADER_ITSELF, Place, Places
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.report.results import Table
 
-COLUMNS = ["step", "where", "seconds", "share", "gives"]
+COLUMNS = ["step", "where", "seconds", "share", "kind", "gives"]
 LEAST_SHOWN_SHARE = 0.01
 SHOWN_STEPS = 14  # as many bars as a plot can name
 NAME_CHARACTERS = 52
+
+LineKinds = dict[tuple[str, int], Kind]
 
 
 class Timed(NamedTuple):
@@ -24,6 +29,7 @@ class Timed(NamedTuple):
 
     place: Place
     seconds: float
+    kind: Kind
     gives: str
 
 
@@ -32,7 +38,25 @@ def timed_steps(places: Places, seen: Walkthrough, clocked: dict[Place, float], 
     last = [place for place in (places.collating, LOADER_ITSELF) if place]
     order = [*(place for place in seen.order if place not in last), *last]
     total = sum(clocked.values()) or 1
-    return [Timed(place, sample_seconds * clocked.get(place, 0) / total, seen.gives.get(place, "")) for place in order]
+    lines: LineKinds = {}
+    with suppress(Exception):  # the times stand without the kinds
+        lines = line_kinds(places.dataset) if places.collating else {}
+    steps = []
+    for place in order:
+        kind = _kind(seen.openers.get(place, place), places, lines)
+        steps.append(Timed(place, sample_seconds * clocked.get(place, 0) / total, kind, seen.gives.get(place, "")))
+    return steps
+
+
+def _kind(place: Place, places: Places, lines: LineKinds) -> Kind:
+    if place in places.subjects:
+        with suppress(Exception):
+            return kind_of(places.subjects[place])
+    elif place in COLUMN_PLACES.values():
+        return "fixed"
+    elif place.line:
+        return lines.get((place.line.file, place.line.number), "unknown")
+    return "unknown"
 
 
 def name_of(place: Place) -> str:
@@ -54,14 +78,17 @@ def where_of(place: Place) -> str:
 def steps_frame(steps: Iterable[Timed]) -> pd.DataFrame:
     steps = list(steps)
     total = sum(step.seconds for step in steps) or 1
-    rows = [(name_of(place), where_of(place), seconds, seconds / total, gives) for place, seconds, gives in steps]
+    rows = [
+        (name_of(step.place), where_of(step.place), step.seconds, step.seconds / total, step.kind, step.gives)
+        for step in steps
+    ]
     return pd.DataFrame(rows, columns=COLUMNS)
 
 
 def shown_steps(steps: pd.DataFrame) -> pd.DataFrame:
-    """Those that take any time to speak of, still in order."""
-    slow = steps[steps["share"] >= LEAST_SHOWN_SHARE]
-    return slow.nlargest(SHOWN_STEPS, "share").sort_index()
+    """Those that take any time to speak of, still in order. A random one is where keeping results has to end."""
+    telling = steps[(steps["share"] >= LEAST_SHOWN_SHARE) | (steps["kind"] == "random")]
+    return telling.nlargest(SHOWN_STEPS, "share").sort_index()
 
 
 def short_name(name: str) -> str:
@@ -79,11 +106,11 @@ def steps_table(steps: pd.DataFrame) -> Table:
     title = f"Where the time goes: {milliseconds(steps['seconds'].sum())} a sample"
     if len(shown) < len(steps):
         title += f", with {counted(len(steps) - len(shown), 'quicker step')} left out"
-    rows = [
-        [f"{row.share:.0%}", milliseconds(row.seconds).removesuffix(" ms"), short_name(row.step), row.where, row.gives]
-        for row in shown.itertuples()
-    ]
-    return Table(title, ["share", "ms", "step", "where", "gives"], rows, open=True)
+    rows = []
+    for row in shown.itertuples():
+        figures = [f"{row.share:.0%}", milliseconds(row.seconds).removesuffix(" ms")]
+        rows.append([*figures, short_name(row.step), row.kind, row.where, row.gives])
+    return Table(title, ["share", "ms", "step", "kind", "where", "gives"], rows, open=True)
 
 
 def steps_text(steps: pd.DataFrame) -> list[str]:

@@ -15,7 +15,7 @@ from PIL import Image
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Value
 from dsexplore.base.usercode import Line
-from dsexplore.loader.profiling.places import Place, Places, column_place
+from dsexplore.loader.profiling.places import COLUMN_PLACES, Place, Places
 from dsexplore.loader.profiling.shapes import CHANNELS, Pictures, is_picture, leaves, pictures
 from dsexplore.loader.profiling.steps import milliseconds, name_of
 from dsexplore.loader.profiling.walkthrough import Walkthrough
@@ -213,7 +213,7 @@ def _edits(
     draft = None
     if jpeg and SHRINKING.search(name_of(shrinking)):
         with suppress(OSError):
-            draft = _draft(jpeg, sizes[at], is_column=column_place("Image") in seen.gives)
+            draft = _draft(jpeg, sizes[at], is_column=COLUMN_PLACES["Image"] in seen.gives)
     costly = max(range(1, at), key=lambda each: shares.get(seen.flow[each].place, 0), default=None)
     if costly is None or shares.get(place := seen.flow[costly].place, 0) < LEAST_COSTLY_SHARE:
         return draft, None
