@@ -1,7 +1,10 @@
 """The steps of a sample, and decoding more than is used."""
 
 import io
+import os
 import pickle
+import re
+import subprocess
 import sys
 import textwrap
 
@@ -184,7 +187,9 @@ def test_a_costly_step_before_a_crop(photos):
     def waste(*steps):
         return waste_of_pictures(stepped.Photos(photos, stepped.Compose(list(steps))), 0.1, costly="blur")
 
-    fix = waste(blur, stepped.corner).finding().fix
+    found = waste(blur, stepped.corner).finding()
+    fix = found.fix
+    assert found.message.endswith("blur works on the whole picture, and takes 80%.")
     assert "put corner before blur" in fix and "draft" not in fix and waste(stepped.corner, blur) is None
 
 
@@ -224,6 +229,34 @@ def test_only_a_loader_that_is_slow_over_media_is_broken_down_unasked(clips, tmp
     assert not runs
     assert codes(pickle.loads(pickle.dumps(profile))) == codes(profile) == ["decode-waste"]
     assert "soundfile.read(random.choice" in profile._repr_html_() and runs == [1]
+
+
+@slow
+def test_a_class_from_a_notebook_cell(clips):
+    cell = f"""
+        import glob, random, soundfile, torch, dsexplore as dx
+
+        class Seconds:
+            paths = glob.glob({str(clips / "*.flac")!r})
+
+            def __len__(self):
+                return 64
+
+            def __getitem__(self, index):
+                audio, rate = soundfile.read(
+                    self.paths[index % 3]
+                )
+                start = random.randrange(len(audio) - rate)
+                return audio[start : start + rate]
+
+        print(dx.profile_loader(torch.utils.data.DataLoader(Seconds(), 4), batches=4))
+    """
+    script = "import IPython, sys; IPython.InteractiveShell.instance().run_cell(sys.argv[1], store_history=True)"
+    command = [sys.executable, "-c", script, textwrap.dedent(cell).strip()]
+    environment = {**os.environ, "IPYTHONDIR": str(clips / "ipython"), "PYTHONUTF8": "1"}
+    shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, env=environment).stdout
+    assert "for a piece of 1.0 s (cell [1], line 14" in shown
+    assert re.search(r"soundfile.read\(self.paths\[index % 3\]\) +fixed +cell \[1\], line 10 +float64 480000", shown)
 
 
 def test_a_loader_that_cannot_be_copied_is_not_checked(clips):

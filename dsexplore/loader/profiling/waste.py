@@ -16,7 +16,7 @@ from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Value
 from dsexplore.base.usercode import Line
 from dsexplore.loader.profiling.places import COLUMN_PLACES, Place, Places
-from dsexplore.loader.profiling.shapes import CHANNELS, Pictures, is_picture, leaves, pictures
+from dsexplore.loader.profiling.shapes import CHANNELS, Pictures, described, is_picture, leaves, pictures
 from dsexplore.loader.profiling.steps import milliseconds, name_of
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.report.findings import Finding
@@ -67,6 +67,7 @@ class Move(NamedTuple):
     """`costly` works on the whole picture, which `shrinking` makes small only afterwards."""
 
     costly: Place
+    share: float
     shrinking: Place
     gain: Gain
 
@@ -87,6 +88,7 @@ class PictureWaste:
         )
         fix = "" if is_stream else KEEPING
         if move := self.move:
+            message += f" {name_of(move.costly)} works on the whole picture, and takes {move.share:.0%}."
             fix += (
                 f" By hand, put {name_of(move.shrinking)} before {name_of(move.costly)}, "
                 f"which then takes {move.gain}. That changes the values."
@@ -217,10 +219,13 @@ def _edits(
     costly = max(range(1, at), key=lambda each: shares.get(seen.flow[each].place, 0), default=None)
     if costly is None or shares.get(place := seen.flow[costly].place, 0) < LEAST_COSTLY_SHARE:
         return draft, None
+    earlier = [given.picture for given in seen.flow[:costly]]
+    # The latest may be a mask, so one that is like the step's result is more likely what it was given.
+    alike = [picture for picture in earlier if described(picture) == described(seen.flow[costly].picture)]
     gain = None
     with suppress(Exception):  # a line is no callable, and a transform may need more than the picture
-        gain = _on_less(places.subjects[place], seen.flow[costly - 1].picture, sizes[at])
-    return draft, Move(place, shrinking, gain) if gain else None
+        gain = _on_less(places.subjects[place], (alike or earlier)[-1], sizes[at])
+    return draft, Move(place, shares[place], shrinking, gain) if gain else None
 
 
 def _draft(jpeg: str | bytes, small: Pictures, is_column: bool) -> Draft | None:
