@@ -83,7 +83,7 @@ def test_each_line_and_transform_has_its_own_time():
     assert steps["where"][0] == f"stepped.py, line {stepped.Lines.read.__code__.co_firstlineno + 2}, in read"
     assert steps["share"][[0, 5, 8]].tolist() == pytest.approx([4 / 7, 2 / 7, 1 / 7], abs=0.12)
     kinds = dict(zip(steps["step"], steps["kind"], strict=True))
-    assert [kinds[name] for name in ("first = self.read(8)", "sometimes")] == ["fixed", "random"]
+    assert [kinds[name] for name in ("Tanh", "sometimes", "self.calls += 1")] == ["fixed", "random", "unknown"]
     assert steps["share"].sum() == pytest.approx(1) and steps["seconds"].sum() >= 0.07
     assert 2 * steps["seconds"].sum() == pytest.approx(sum(profile.stages.values()))
     assert [part.calls for part in parts] == calls

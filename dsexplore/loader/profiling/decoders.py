@@ -75,7 +75,7 @@ def opencv_shown() -> Iterator[None]:
         return _opencv_decoder
 
     opencv = vars(sys.modules["cv2"]) if "cv2" in sys.modules else {}
-    originals = {name: opencv[name] for name in ("imread", "imdecode") if name in opencv}
+    originals: dict[str, Value] = {name: opencv[name] for name in ("imread", "imdecode") if name in opencv}
     opencv.update({name: shown(decode) for name, decode in originals.items()})
     yield
     opencv.update(originals)

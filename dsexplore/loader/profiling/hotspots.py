@@ -1,5 +1,6 @@
 """Where the time of a batch goes: a copy of the loader does one worker's job in a child process, under pyinstrument."""
 
+import gc
 import multiprocessing
 import queue
 import sys
@@ -274,6 +275,7 @@ def _measure(payload: Payload) -> _Measured:
     places = Places(loader if inner is None else inner.dataset, collate)
     seen = Walkthrough(places)
     clock = _Clock(places, seen)
+    gc.freeze()  # a full collection among all that was imported would count toward whichever step it fell in
     with decoders.opencv_shown():
         followed = seen.follow(batches)
         sizes.clear()
