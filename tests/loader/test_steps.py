@@ -178,6 +178,7 @@ def test_a_jpeg_that_is_shrunk_gets_a_draft(photos):
 
     assert waste_of_pictures(stepped.Photos(photos, drafted)) is None
     assert waste_of_pictures(dataset, decoding_share=0.1) is None
+    assert waste_of_pictures(stepped.Photos(photos, stepped.Compose([stepped.shrink])), 0.1, costly="shrink")
 
 
 def test_a_costly_step_before_a_crop(photos):
@@ -257,6 +258,12 @@ def test_a_class_from_a_notebook_cell(clips):
     shown = subprocess.run(command, capture_output=True, encoding="utf-8", check=True, env=environment).stdout
     assert "for a piece of 1.0 s (cell [1], line 14" in shown
     assert re.search(r"soundfile.read\(self.paths\[index % 3\]\) +fixed +cell \[1\], line 10 +float64 480000", shown)
+
+
+@slow
+def test_a_profile_needs_no_torch():
+    script = "import sys, dsexplore as dx; assert len(dx.profile_loader([1, 2]).steps) and 'torch' not in sys.modules"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_loader_that_cannot_be_copied_is_not_checked(clips):

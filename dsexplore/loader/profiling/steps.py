@@ -3,25 +3,24 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted
 from dsexplore.base.usercode import SHOWN_CHARACTERS
-from dsexplore.loader.cheaper.kinds import kind_of, line_kinds
-from dsexplore.loader.cheaper.values import Kind
 from dsexplore.loader.profiling.places import COLUMN_PLACES, LOADER_ITSELF, Place, Places
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.report.results import Table
+
+if TYPE_CHECKING:
+    from dsexplore.loader.cheaper.values import Kind
 
 COLUMNS = ["step", "where", "seconds", "share", "kind", "gives"]
 LEAST_SHOWN_SHARE = 0.01
 SHOWN_STEPS = 14  # as many bars as a plot can name
 NAME_CHARACTERS = 52
-
-LineKinds = dict[tuple[str, int], Kind]
 
 
 class Timed(NamedTuple):
@@ -29,7 +28,7 @@ class Timed(NamedTuple):
 
     place: Place
     seconds: float
-    kind: Kind
+    kind: "Kind"
     gives: str
 
 
@@ -38,25 +37,29 @@ def timed_steps(places: Places, seen: Walkthrough, clocked: dict[Place, float], 
     last = [place for place in (places.collating, LOADER_ITSELF) if place]
     order = [*(place for place in seen.order if place not in last), *last]
     total = sum(clocked.values()) or 1
-    lines: LineKinds = {}
-    with suppress(Exception):  # the times stand without the kinds
-        lines = line_kinds(places.dataset) if places.collating else {}
+    kinds = _kinds(places, order) if places.collating else {}
     steps = []
     for place in order:
-        kind = _kind(seen.openers.get(place, place), places, lines)
+        kind = kinds.get(seen.openers.get(place, place), "unknown")
         steps.append(Timed(place, sample_seconds * clocked.get(place, 0) / total, kind, seen.gives.get(place, "")))
     return steps
 
 
-def _kind(place: Place, places: Places, lines: LineKinds) -> Kind:
-    if place in places.subjects:
-        with suppress(Exception):
-            return kind_of(places.subjects[place])
-    elif place in COLUMN_PLACES.values():
-        return "fixed"
-    elif place.line:
-        return lines.get((place.line.file, place.line.number), "unknown")
-    return "unknown"
+def _kinds(places: Places, order: list[Place]) -> dict[Place, "Kind"]:
+    """For a DataLoader only, as the reader imports torch. Where that fails, the times stand without a kind."""
+    from dsexplore.loader.cheaper.kinds import kind_of, line_kinds
+
+    kinds: dict[Place, Kind] = dict.fromkeys(COLUMN_PLACES.values(), "fixed")
+    lines = {}
+    with suppress(Exception):
+        lines = line_kinds(places.dataset)
+    for place in order:
+        if place in places.subjects:
+            with suppress(Exception):
+                kinds[place] = kind_of(places.subjects[place])
+        elif place.line:
+            kinds[place] = lines.get((place.line.file, place.line.number), "unknown")
+    return kinds
 
 
 def name_of(place: Place) -> str:

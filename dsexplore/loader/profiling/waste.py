@@ -196,26 +196,32 @@ def picture_waste(
         return None
     mean_pixels = mean(picture.size.pixels for picture in seen.pictures)
     usual = min(seen.pictures, key=lambda picture: abs(picture.size.pixels - mean_pixels))
-    draft, move = _edits(places, seen, usual.jpeg, shares)
-    if decoding_share < LEAST_DECODING_SHARE and not move:
+    at = _shrinking_at(seen)
+    draft, move = (None, None) if at is None else _edits(places, seen, at, usual.jpeg, shares)
+    wasted_share = decoding_share
+    if at is not None and seen.flow[at].place.name:  # a line may do much else, and its time may hold the decoding
+        wasted_share += shares.get(seen.flow[at].place, 0)
+    if wasted_share < LEAST_DECODING_SHARE and not move:
         return None
     return PictureWaste(usual.size, max(used, key=lambda size: size.pixels), ratio, decoding_share, draft, move)
 
 
-def _edits(
-    places: Places, seen: Walkthrough, jpeg: str | bytes | None, shares: dict[Place, float]
-) -> tuple[Draft | None, Move | None]:
-    """Both start from the first step that gives a much smaller picture than was decoded."""
+def _shrinking_at(seen: Walkthrough) -> int | None:
+    """The first step of the flow that gives a much smaller picture than was decoded."""
     whole = seen.pictures[0].size
-    sizes = [pictures(given.picture) or whole for given in seen.flow]
-    at = next((at for at, size in enumerate(sizes) if SHRUNK * size.pixels <= whole.pixels), None)
-    if at is None:
-        return None, None
+    sizes = (pictures(given.picture) or whole for given in seen.flow)
+    return next((at for at, size in enumerate(sizes) if SHRUNK * size.pixels <= whole.pixels), None)
+
+
+def _edits(
+    places: Places, seen: Walkthrough, at: int, jpeg: str | bytes | None, shares: dict[Place, float]
+) -> tuple[Draft | None, Move | None]:
+    small = pictures(seen.flow[at].picture) or seen.pictures[0].size
     shrinking = seen.flow[at].place
     draft = None
     if jpeg and SHRINKING.search(name_of(shrinking)):
         with suppress(OSError):
-            draft = _draft(jpeg, sizes[at], is_column=COLUMN_PLACES["Image"] in seen.gives)
+            draft = _draft(jpeg, small, is_column=COLUMN_PLACES["Image"] in seen.gives)
     costly = max(range(1, at), key=lambda each: shares.get(seen.flow[each].place, 0), default=None)
     if costly is None or shares.get(place := seen.flow[costly].place, 0) < LEAST_COSTLY_SHARE:
         return draft, None
@@ -224,7 +230,7 @@ def _edits(
     alike = [picture for picture in earlier if described(picture) == described(seen.flow[costly].picture)]
     gain = None
     with suppress(Exception):  # a line is no callable, and a transform may need more than the picture
-        gain = _on_less(places.subjects[place], (alike or earlier)[-1], sizes[at])
+        gain = _on_less(places.subjects[place], (alike or earlier)[-1], small)
     return draft, Move(place, shares[place], shrinking, gain) if gain else None
 
 
