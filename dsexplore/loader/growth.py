@@ -23,13 +23,13 @@ LEAST_DOUBTED_BYTES = 3 * KIB  # a batch; Python's and torch's own warm-up takes
 LEAST_GROWTH_BYTES = 16 * MIB  # allocators take memory in steps of a few MiB
 LEAST_KEPT_BYTES = MIB  # enough where memory rises by about the size of each batch, which such steps do not
 KEPT_SHARES = (0.5, 3)  # of a batch: what keeping its samples costs, with the gaps between them
-HELD_SHARE = 0.5  # of a worker's growth, that has to be in use
+HELD_SHARE = 1 / 3  # of a worker's growth, that has to be in use; kept samples pin gaps too
 MARGIN = 1.5  # by which an advised run is longer than the least that would tell
 FIT_POINTS = 400  # the fit compares every pair
 LEAST_COPIED_BYTES = 2 * MIB
 UNEXPLAINED_COPY_BYTES = 256 * MIB  # a worker; a garbage collection alone can copy half of that from a notebook
 PART_NAMES = {"main_bytes": "the main process", "worker_bytes": "the workers", "shared_bytes": "shared memory"}
-REMEMBERED_TENSORS = 128  # the limit of torch's SharedCache
+GAP_BATCHES = 256  # a worker: the gaps grow through two fills of torch's SharedCache, which holds 128 records
 
 
 class Growth(NamedTuple):
@@ -62,7 +62,7 @@ class Settling:
     def of(cls, batch: Batch, loader: Loader) -> "Settling":
         workers = getattr(torch_loader(loader), "num_workers", 0)
         has_gaps = glibc() is not None and bool(tensors(batch))
-        return cls(REMEMBERED_TENSORS * workers if has_gaps else 0, buffered_batches(loader))
+        return cls(GAP_BATCHES * workers if has_gaps else 0, buffered_batches(loader))
 
 
 NO_SETTLING = Settling()
@@ -132,12 +132,13 @@ def _worker_rise(window: pd.DataFrame, count: int, settling: Settling) -> _Rise:
     """Workers grow with what they have made, however far ahead. Copying a page leaves their resident size alone."""
     made = window["batch"] + window.get("ready_batches", 0)
     resident = window.get("resident_bytes", window["worker_bytes"])
+    rise = _steady_rise(made, resident)
+    held_slope = _median_slope(*_spread(made, window["held_bytes"])) if "held_bytes" in window else 0.0
+    if rise.slope and held_slope >= HELD_SHARE * rise.slope:
+        return rise
     settled = made >= settling.batches
     if settled.sum() >= LEAST_POINTS and count >= MARGIN * settling.batches:
         return _steady_rise(made[settled], resident[settled])._replace(skipped=settling.batches)
-    rise = _steady_rise(made, resident)
-    if "held_bytes" in window and _median_slope(*_spread(made, window["held_bytes"])) >= HELD_SHARE * rise.slope:
-        return rise
     return rise._replace(skipped=settling.batches, is_held=False)
 
 
