@@ -20,6 +20,7 @@ from dsexplore.loader.cheaper.expressions import ExpressionReader, Parts, Scope
 from dsexplore.loader.cheaper.trees import expression, load, operands, text
 from dsexplore.loader.cheaper.values import (
     ABSENT,
+    GIVEN,
     NEW,
     Choice,
     Effects,
@@ -96,7 +97,7 @@ class CallReader(ExpressionReader):
             return self._of_recipe(example.__name__, values)
         if example is not ABSENT and function.path is not None:
             is_vouched = any(each is example or each == example for each in self.context.vouched)
-            if not is_vouched and (result := self._follow(node, function, _arguments(node, parts))):
+            if not is_vouched and (result := self._follow(node, function, self._arguments(node, parts))):
                 return result
             nature = self._nature(node, function, is_vouched)
             if getattr(example, "__name__", "") in known.FILE_PICTURE_NAMES - {"format"}:
@@ -106,10 +107,33 @@ class CallReader(ExpressionReader):
             return self._drawn(values)
         return self._unknown(text(node.func), None, values)
 
+    def _arguments(self, node: ast.Call, parts: Parts) -> Arguments:
+        by_node = {id(part): value for part, value in parts}
+        every = list(by_node.values())
+        positional: list[Value] = []
+        for each in node.args:
+            values = self._spread(by_node[id(each.value)]) if isinstance(each, ast.Starred) else [by_node[id(each)]]
+            if values is None:
+                return Arguments(None, {}, every)
+            positional += values
+        keywords = {each.arg: by_node[id(each.value)] for each in node.keywords if each.arg}
+        spread = [by_node[id(each.value)] for each in node.keywords if not each.arg]
+        if any(not isinstance(each.path, ast.Dict) or each.path.keys for each in spread):
+            return Arguments(None, keywords, every)
+        return Arguments(positional, keywords, [*positional, *keywords.values()])
+
+    def _spread(self, sequence: Value) -> Sequence[Value] | None:
+        if sequence.items is not None or sequence.path is None or not isinstance(sequence.example, list | tuple):
+            return sequence.items
+        self.events.append(Premise(expression("len(x)", x=sequence.path), len(sequence.example)))
+        return [self.item_at(sequence, at) for at in range(len(sequence.example))]
+
     def _nature(self, node: ast.Call, function: Value, is_vouched: bool) -> known.Nature | None:
         """None for what the user vouches for."""
         example = function.example
         nature: known.Nature | None = known.nature_of(example, node)
+        if is_instance(example, "albumentations", "BaseCompose"):  # which draws, whatever its steps are
+            return "random"
         owner = getattr(example, "__self__", None)
         instance = example if not hasattr(example, "__name__") else owner if inspect.ismethod(example) else None
         if nature not in ("random", "unknown") and instance is not None and not known.holds_settings(instance):
@@ -161,9 +185,6 @@ class CallReader(ExpressionReader):
             parts = [(part, self.forget(value)) for part, value in parts]
             parts = [(part, dataclasses.replace(value, example=ABSENT)) for part, value in parts]
         result = self.lookup(node, parts, is_steady)
-        if not result.owner:
-            return result
-        result = dataclasses.replace(result, owner=frozenset[str]().union(*(each.tags for each in values)))
         return result if name in PICKS_AN_ITEM else self.as_new(result)
 
     def _of_file(self, nature: known.Nature, name: str, values: list[Value]) -> Value:
@@ -182,7 +203,7 @@ class CallReader(ExpressionReader):
                 self.events.append("drawn file")
         is_drawn = any(each.is_drawn for each in others) or (file.role == "open file" and file.is_drawn)
         if not is_drawn:
-            self.events.append("work")
+            self.events += ["work", "file"] if nature == "reads" and file.role != "open file" else ["work"]
         return Value(is_drawn=is_drawn, role="open file" if nature == "reads" else "", owner=self.new_tag())
 
     def _computed(self, values: Sequence[Value], what: Any) -> Value:
@@ -234,7 +255,7 @@ class CallReader(ExpressionReader):
         if function is not print:
             objects = [each for each in values if not has_data_methods(each.example) and not each.is_constant]
             self.context.moving |= {tag for each in objects for tag in each.owner if not tag.startswith(NEW)}
-            self.context.moving.discard("given")
+            self.context.moving.discard(GIVEN)
         is_drawn = any(each.is_drawn or each.source is None for each in values)
         return Value(is_drawn=is_drawn, is_opaque=True, owner=frozenset[str]().union(*(each.tags for each in values)))
 
@@ -266,7 +287,7 @@ class CallReader(ExpressionReader):
         self.events.append(Premise(expression("t.format['type']", t=table.path), table.example.format["type"]))
         self.note_read(expression("[t._fingerprint, t.format]", t=table.source))
         self.consume(dataclasses.replace(index, is_drawn=False))
-        self.events += ["work", "drawn file"] if index.is_drawn else ["work"]
+        self.events += ["work", "file", "drawn file"] if index.is_drawn else ["work", "file"]
         return Value(owner=self.new_tag())
 
     def _member(self, holder: Value, name: str) -> Value:
@@ -328,13 +349,9 @@ class CallReader(ExpressionReader):
         return holder if holder and holder.example is method.example.__self__ else self._member(method, "__self__")
 
     def _unwrapped(self, partial: Value, arguments: Arguments) -> tuple[Value, Arguments]:
-        def held(name: str, key: int | str) -> Value:
-            node: Any = expression("x[key]")
-            return self.lookup(node, [(node.value, self._member(partial, name)), (node.slice, literal(key))])
-
         assert partial.path is not None
-        first = [held("args", at) for at in range(len(partial.example.args))]
-        keywords = {name: held("keywords", name) for name in partial.example.keywords}
+        first = [self.item_at(self._member(partial, "args"), at) for at in range(len(partial.example.args))]
+        keywords = {name: self.item_at(self._member(partial, "keywords"), name) for name in partial.example.keywords}
         shape = [len(first), list(keywords)]
         self.events.append(Premise(expression("[len(p.args), list(p.keywords)]", p=partial.path), shape))
         whole = Arguments(
@@ -399,22 +416,6 @@ class CallReader(ExpressionReader):
 
 def _draws() -> None:
     """Stands for the random steps of a Compose."""
-
-
-def _arguments(node: ast.Call, parts: Parts) -> Arguments:
-    by_node = {id(part): value for part, value in parts}
-    every = list(by_node.values())
-    positional: list[Value] = []
-    for each in node.args:
-        values = by_node[id(each.value)].items if isinstance(each, ast.Starred) else (by_node[id(each)],)
-        if values is None:
-            return Arguments(None, {}, every)
-        positional += values
-    keywords = {each.arg: by_node[id(each.value)] for each in node.keywords if each.arg}
-    spread = [by_node[id(each.value)] for each in node.keywords if not each.arg]
-    if any(not isinstance(each.path, ast.Dict) or each.path.keys for each in spread):
-        return Arguments(None, keywords, every)
-    return Arguments(positional, keywords, [*positional, *keywords.values()])
 
 
 def _default(function: types.FunctionType, handle: ast.expr | None, name: str, premises: list[Premise]) -> Value:

@@ -15,6 +15,7 @@ from dsexplore.loader.cheaper.values import Kind, Value, is_immutable
 from dsexplore.loader.structure import EPOCH_NAMES
 
 RECIPES = "dsexplore.loader.recipes"
+UNSET = Value(is_opaque=True)
 OWN_NAMES = {"self", "index", "_kept", "_item", "_file", "_fixed"}
 
 
@@ -61,7 +62,7 @@ class Context:
             else:
                 value = function.__globals__[name]
         except (KeyError, ValueError):
-            return builtin(name) if hasattr(builtins, name) else Value(is_opaque=True)
+            return builtin(name)
         if is_library(value):
             return self.module(value, name)
         if handle is None:  # a model, which uses only what the export defines
@@ -84,7 +85,7 @@ def place_of(function: types.FunctionType, handle: ast.expr, name: str) -> ast.e
 
 
 def builtin(name: str) -> Value:
-    return Value(load(name), load(name), getattr(builtins, name), is_constant=True)
+    return Value(load(name), load(name), getattr(builtins, name), is_constant=True) if hasattr(builtins, name) else UNSET
 
 
 def is_library(value: Any) -> bool:

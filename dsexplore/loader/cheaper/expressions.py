@@ -14,12 +14,13 @@ from typing import Any
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import Line, is_user_file
 from dsexplore.loader.cheaper import known
-from dsexplore.loader.cheaper.context import Context, builtin
+from dsexplore.loader.cheaper.context import UNSET, Context, builtin
 from dsexplore.loader.cheaper.models import is_table
-from dsexplore.loader.cheaper.trees import COMPREHENSIONS, expression, load, operands, replaced, text
+from dsexplore.loader.cheaper.trees import COMPREHENSIONS, expression, load, operands, replaced, text, used
 from dsexplore.loader.cheaper.values import (
     ABSENT,
     DATA_PACKAGES,
+    GIVEN,
     NEW,
     SETTINGS_PACKAGES,
     Doubt,
@@ -56,7 +57,7 @@ class ExpressionReader(ABC):
         self.seen: dict[int, tuple[Value, Effects]] = {}
         self.frames = [Frame()]
         self._tests: list[Value] = []  # that hold where it now reads
-        self._edited = set[str]()
+        self.edited = set[str]()  # the tags of what may have been changed in place
         self._numbers = itertools.count()
 
     @abstractmethod
@@ -99,7 +100,7 @@ class ExpressionReader(ABC):
         example = value.example
         if callable(example):
             self._consume_function(value)
-        elif value.is_constant:
+        elif value.is_constant or not used(value.source):
             return
         elif is_large(example):
             self.doubt(f"it reads all of `{text(value.source)}`")
@@ -126,11 +127,11 @@ class ExpressionReader(ABC):
     def edit(self, value: Value) -> None:
         """It is changed in place."""
         self.events.append("edit")
-        self._edited |= value.owner
+        self.edited |= value.owner
         outside = {tag for tag in value.owner if not tag.startswith(NEW)}
         if outside or value.is_opaque:
             self.events.append("edits given")
-        self.changes_state(outside - {"given"})
+        self.changes_state(outside - {GIVEN})
 
     def changes_state(self, names: set[str]) -> None:
         if names:
@@ -139,10 +140,10 @@ class ExpressionReader(ABC):
 
     def spoil(self, values: Sequence[Value]) -> None:
         """They went to code that may change them."""
-        self._edited |= {tag for value in values for tag in value.tags if tag.startswith(NEW)}
+        self.edited |= {tag for value in values for tag in value.tags if tag.startswith(NEW)}
 
     def is_edited(self, value: Value) -> bool:
-        return value.source is not None and bool(value.tags & self._edited)
+        return value.source is not None and bool(value.tags & self.edited)
 
     @contextmanager
     def where(self, test: Value, holds: bool = True) -> Iterator[None]:
@@ -199,11 +200,13 @@ class ExpressionReader(ABC):
                 scope[name] = self.forget(scope[name])
             return scope[name]
         if frame.function is None:
-            value = self.context.outer.get(name) or _builtin_or_unset(name)
+            value = self.context.outer.get(name) or builtin(name)
         elif name in (*frame.function.__code__.co_varnames, *frame.function.__code__.co_cellvars):
-            value = Value(is_opaque=True)
+            value = UNSET
         else:
             value = self.context.variable(frame.function, frame.handle, name)
+        if value is UNSET:
+            self.doubt(f"what `{name}` holds is not known")
         is_moving = (frame.function and name in self.context.rebound) or value.owner & self.context.moving
         return self._moving(name, value) if is_moving else value
 
@@ -230,6 +233,10 @@ class ExpressionReader(ABC):
         path = replaced(node, {id(part): value.path for part, value in parts if value.path})
         is_constant = all(each.is_constant for each in values) and not isinstance(example, list | Mapping)
         return dataclasses.replace(result, source=source, path=path, is_constant=is_constant)
+
+    def item_at(self, holder: Value, key: int | str) -> Value:
+        node: Any = expression("holder[key]")
+        return self.lookup(node, [(node.value, holder), (node.slice, literal(key))])
 
     def as_new(self, value: Value) -> Value:
         """A new container, which holds what its operands are."""
@@ -279,6 +286,10 @@ class ExpressionReader(ABC):
             return holder.items[min(index.example, len(holder.items) - 1)]
         if holder.path and isinstance(index.example, str) and index.example in self.context.rebound:
             return self._moving(index.example, Value())
+        if holder.example is ABSENT and index.is_constant and index.example == "array":  # decodes a sound of `datasets`
+            self.consume(holder)
+            self.note_work(holder)
+            return Value(is_drawn=holder.is_drawn, is_opaque=holder.is_opaque, owner=holder.tags | self.new_tag())
         if holder.is_opaque:
             parts = [(node.value, self.forget(holder)), *parts[1:]]
         result = self.lookup(node, parts)
@@ -358,7 +369,7 @@ class ExpressionReader(ABC):
             names = [each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)]
             for default in filter(None, [*node.args.defaults, *node.args.kw_defaults]):
                 self.consume(self.value(default, scope))
-            self.consume(self.value(node.body, {**scope, **dict.fromkeys(names, Value(owner=frozenset(["given"])))}))
+            self.consume(self.value(node.body, {**scope, **dict.fromkeys(names, Value(owner=frozenset([GIVEN])))}))
             return Value(role="fixed step" if Effects(self.events[start:]).can_be_kept else "")
         for loop in node.generators:
             self.bind(loop.target, self.element(self.value(loop.iter, scope)), scope)
@@ -375,13 +386,6 @@ class ExpressionReader(ABC):
 
 def _truth_parts(node: Any, test: Value) -> Parts:
     return [(node.func, builtin("bool")), (node.args[0], test)]
-
-
-def _builtin_or_unset(name: str) -> Value:
-    try:
-        return builtin(name)
-    except AttributeError:
-        return Value(is_opaque=True)
 
 
 def _example(node: ast.expr, parts: Parts) -> Any:

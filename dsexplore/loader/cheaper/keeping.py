@@ -16,7 +16,7 @@ from dsexplore.loader.cheaper.trees import (
     text,
     used,
 )
-from dsexplore.loader.cheaper.values import NEW, Doubt, Effects, Premise
+from dsexplore.loader.cheaper.values import GIVEN, NEW, Doubt, Effects, Premise
 
 Numbering = Callable[[], int | None]  # gives the next run its number, or None where that run is not to be kept
 
@@ -44,7 +44,7 @@ class _Place:
 class _Run:
     """Statements that move `before` it, its own, and those that are put off until `after` it."""
 
-    scope: Scope
+    scope: Scope = field(default_factory=dict)
     before: list[ast.stmt] = field(default_factory=list)
     own: list[ast.stmt] = field(default_factory=list)
     after: list[ast.stmt] = field(default_factory=list)
@@ -60,6 +60,7 @@ class Keeper:
         self.needs_file_pictures = False  # whether code outside the runs may use what only an opened file has
         self._context = context
         self._scopes = whole.scopes
+        self._edited = whole.edited
         self._numbering = numbering
         self._fewer_steps = fewer_steps
         self._alone: dict[int, tuple[Effects, bool]] = {}
@@ -155,33 +156,33 @@ class Keeper:
         self, statements: list[ast.stmt], place: _Place, most_steps: int | None = None
     ) -> tuple[_Run, list[ast.stmt]]:
         """The run that starts with the first statement, and the statements that it has not reached."""
-        run = _Run(dict(self._scopes[id(statements[0])]))
+        run = _Run()
         if self._read_alone(statements[0])[1]:
             return run, statements
         for at, statement in enumerate(statements):
             effects, is_lookup = self._read_alone(statement)
-            rest = statements[at + 1 :]
             may_move = not place.live_on_error & assigned(*run.own, *run.after, statement)
+            is_done = run.steps == most_steps or bool(place.live_on_error & assigned(*run.own))
             if is_lookup and may_move and self._can_precede(statement, run.own + run.after):
                 run.before.append(statement)
-                run.scope.update(self._values_after(statement, rest))
-                continue
-            is_done = run.steps == most_steps or bool(place.live_on_error & assigned(*run.own))
-            if not is_done and (may_move or not run.after) and self._can_join(statement, rest, run, place):
+            elif not is_done and (may_move or not run.after) and self._can_join(statements[at:], run, place):
+                run.scope = self._scope_with(statement, run)
                 run.own.append(statement)
                 run.steps += effects.has("work")
-            elif run.own and not is_done and may_move and _only_draws(statement, effects):
+            elif run.own and not is_done and may_move and _can_be_put_off(statement, effects):
                 run.after.append(statement)
             else:
                 return self._trimmed(run), statements[at:]
         return self._trimmed(run), []
 
-    def _values_after(self, statement: ast.stmt, rest: list[ast.stmt]) -> Scope:
-        after = self._scopes[id(rest[0])] if rest else {}
-        return {name: after[name] for name in assigned(statement) if name in after}
+    def _scope_with(self, statement: ast.stmt, run: _Run) -> Scope:
+        """The run's inputs, once this statement has joined it."""
+        before = self._scopes[id(statement)]
+        touched = (used(statement) | assigned(statement)) - assigned(*run.own)
+        return {**{name: before[name] for name in touched & before.keys()}, **run.scope}
 
     def _trimmed(self, run: _Run) -> _Run:
-        """Without the lookups and the gathering at its end, which would only put more into the store."""
+        """Without the gathering at its end, which would only put more into the store."""
         while run.own and not self._effects(last := run.own[-1]).has("work") and not _computes(last):
             run.after.insert(0, run.own.pop())
         return run
@@ -190,43 +191,54 @@ class Keeper:
         """Whether it may move up past these."""
         if used(statement) & assigned(*others) or assigned(statement) & (used(*others) | assigned(*others)):
             return False
-        edits = any(self._effects(each).has("edit") for each in (statement, *others))
-        draws_on_it = any(self._effects(each).has("draw") and _shuffles(each) for each in others)
-        return (
-            not (edits and (used(statement) & used(*others)) - {"self"} - self._context.outer.keys())
-            and not draws_on_it
-        )
+        sharing = [each for each in others if self._tags(each) & self._tags(statement)]
+        # A random transform may be one that works in place.
+        return not sharing or not any(self._effects(each).has("edits given", "draw") for each in [statement, *sharing])
 
-    def _can_join(self, statement: ast.stmt, rest: list[ast.stmt], run: _Run, place: _Place) -> bool:
+    def _tags(self, statement: ast.stmt) -> set[str]:
+        """Of the objects in the variables that it reads."""
+        scope = self._scopes[id(statement)]
+        return {tag for name in used(statement) & scope.keys() - {"self"} for tag in scope[name].tags}
+
+    def _can_join(self, statements: list[ast.stmt], run: _Run, place: _Place) -> bool:
+        """Whether the first of these statements can."""
+        statement, *rest = statements
         is_plain = not any(isinstance(each, ast.Delete | ast.Import | ast.ImportFrom) for each in ast.walk(statement))
         if jumps(statement) or not is_plain or isinstance(statement, ast.Raise):
             return False
-        if not self._can_precede(statement, run.after):
+        if not self._can_precede(statement, run.after) or self._mixes_files(statement, run):
             return False
         own = [*run.own, statement]
-        outputs = assigned(*own) & live_before(run.after + rest, place.live_after)
+        live = live_before(run.after + rest, place.live_after)
+        outputs = assigned(*own) & live
         if not live_before(own, outputs) & assigned(*own) <= place.bound | surely_assigned(run.before):
             return False
-        effects = self._read_run(own, run.scope, outputs)
-        if run.after and (effects.has("opaque") or self._may_edit_shared(statement, run)):
+        scope = self._scope_with(statement, run)
+        effects, may_be_view = self._read_run(own, scope, outputs)
+        # A later edit of a view has to reach the input that it is a view of.
+        if may_be_view and any(scope[name].tags & self._edited for name in scope.keys() & live - outputs - {"self"}):
             return False
-        return effects.can_be_kept
+        return effects.can_be_kept and not (run.after and effects.has("opaque"))
 
-    def _may_edit_shared(self, statement: ast.stmt, run: _Run) -> bool:
-        """An edit may reach, through a view, a value that a statement which was put off has read."""
-        return self._effects(statement).has("edit") and bool(used(*run.after) & assigned(*run.own))
+    def _mixes_files(self, statement: ast.stmt, run: _Run) -> bool:
+        """A file that is drawn at random is kept by itself, as it would seldom come again with the same other one."""
+        own = Effects([event for each in run.own for event in self._effects(each).events])
+        new = self._effects(statement)
+        return own.has("file") and new.has("file") and (own.has("drawn file") or new.has("drawn file"))
 
-    def _read_run(self, statements: list[ast.stmt], scope: Scope, outputs: set[str]) -> Effects:
+    def _read_run(self, statements: list[ast.stmt], scope: Scope, outputs: set[str]) -> tuple[Effects, bool]:
+        """Its effects, and whether an output may share memory with an input."""
         reader = Reader(self._context)
         inside = at_entry(scope)
         reader.read(statements, inside)
-        for name in sorted(outputs & inside.keys()):
-            reader.consume(inside[name])
-        return Effects(reader.events)
+        values = [inside[name] for name in sorted(outputs & inside.keys())]
+        for value in values:
+            reader.consume(value)
+        return Effects(reader.events), any(GIVEN in value.tags for value in values)
 
     def _kept(self, run: _Run, live_after: set[str]) -> list[ast.stmt]:
         outputs = assigned(*run.own) & live_after
-        effects = self._read_run(run.own, run.scope, outputs)
+        effects, _ = self._read_run(run.own, run.scope, outputs)
         number = self._numbering() if outputs and effects.can_be_kept else None
         for statement in run.after:
             self.premises += self._effects(statement).each(Premise)
@@ -247,20 +259,9 @@ class Keeper:
         return [function, call]
 
 
-def _only_draws(statement: ast.stmt, effects: Effects) -> bool:
-    """Whether fixed work may be done before it in place of after it."""
-    is_known = not effects.each(Doubt) and not effects.has("edit", "opaque")
-    return is_known and not jumps(statement) and not _shuffles(statement)
-
-
-def _shuffles(statement: ast.stmt) -> bool:
-    """Whether a draw may edit something in place."""
-    for node in ast.walk(statement):
-        is_discarded = isinstance(node, ast.Expr)
-        is_named_so = isinstance(node, ast.Attribute) and node.attr.endswith("_") and not node.attr.endswith("__")
-        if is_discarded or is_named_so or (isinstance(node, ast.keyword) and node.arg in ("out", "inplace")):
-            return True
-    return False
+def _can_be_put_off(statement: ast.stmt, effects: Effects) -> bool:
+    """Whether all that it does is known. A draw whose result is not used may shuffle anything."""
+    return not (effects.each(Doubt) or effects.has("opaque", "discarded draw") or jumps(statement))
 
 
 def _computes(statement: ast.stmt) -> bool:

@@ -57,6 +57,7 @@ class Probe:
         self.seen: dict[int, Seen] = defaultdict(Seen)
         self.rows: list[Index] = []
         self.warm_seconds = 0.0
+        self.differs = False  # whether a result was another when it was worked out again
         self._generators = generators({"dataset": dataset})
         self._store = _Store(Path(tempfile.mkdtemp()), "", 2**14, budget_bytes, rewrite.needs_file_pictures)
         self._store.next_check = float("inf")
@@ -80,6 +81,7 @@ class Probe:
         self._most_calls = max(self._calls)
         self.warm_seconds = median(self._sample(self._find, 0, at, row) for at, row in enumerate(self.rows))
         self.note_keys(self.rows, 1, seconds / 2)
+        self._sample(self._check, 3, 0, self.rows[0])
 
     def note_keys(self, rows: Sequence[Index], seed: int, seconds: float) -> int:
         """With as little work as can be. It gives the number of rows that it has reached."""
@@ -140,6 +142,13 @@ class Probe:
         if seen.not_found == before:
             seen.found_seconds.append(time.perf_counter() - began)
         return value
+
+    def _check(self, number: int, work: Callable[[], object], reads: Callable[[], list[Any]]) -> object:
+        kept = self._store.kept(number, work, reads)
+        fresh = work()
+        with suppress(TypeError):
+            self.differs |= _mark(kept) != _mark(fresh)
+        return fresh
 
     def _only_key(self, number: int, work: Callable[[], object], reads: Callable[[], list[Any]]) -> object:
         self._note_key(number, reads)

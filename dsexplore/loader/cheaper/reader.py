@@ -135,12 +135,15 @@ class Reader(CallReader):
         elif is_library(module := sys.modules.get(alias.name if alias.asname else name)):
             assert module is not None
             return self.context.module(module, name)
+        self.doubt(f"what `{text(node)}` gives is not known")
         return Value(is_opaque=True)
 
     def _discarded(self, node: ast.expr, scope: Scope) -> None:
         """A method whose result is not used is called for what it does to its object."""
         start = len(self.events)
         self.value(node, scope)
+        if Effects(self.events[start:]).has("draw"):
+            self.events.append("discarded draw")
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
             return
         if not isinstance(node.func.value, ast.Name) or (holder := scope.get(node.func.value.id)) is None:
@@ -188,8 +191,7 @@ class Reader(CallReader):
         if value.items and len(value.items) == len(targets) and not has_rest:
             items = list(value.items)
         elif value.source and is_sequence and not (has_rest or value.is_opaque or isinstance(value.example, dict)):
-            node: Any = expression("x[at]")
-            items = [self.lookup(node, [(node.value, value), (node.slice, literal(at))]) for at in range(len(targets))]
+            items = [self.item_at(value, at) for at in range(len(targets))]
         else:
             items = [dataclasses.replace(self.element(value), example=ABSENT, owner=value.tags)] * len(targets)
         for target, item in zip(targets, items, strict=True):
@@ -263,9 +265,8 @@ class Reader(CallReader):
         if len(self.frames) == 1:
             self.steps[id(node)] = len(steps)
         self.events.append(Premise(expression("len(steps)", steps=iterable.path), len(steps)))
-        item: Any = expression("steps[at]")
         for at in range(len(steps)):
-            self.bind(node.target, self.lookup(item, [(item.value, iterable), (item.slice, literal(at))]), scope)
+            self.bind(node.target, self.item_at(iterable, at), scope)
             self.read(node.body, scope)
         return True
 
@@ -302,15 +303,13 @@ def at_entry(scope: Scope) -> Scope:
     """The same variables, as code that starts here sees them: each is its own source."""
     entry = {}
     for name, value in scope.items():
-        owner = {GIVEN if tag.startswith(NEW) else tag for tag in value.tags}
-        if not is_immutable(value.example) and not value.is_constant:
-            owner.add(GIVEN)
+        tags = frozenset() if is_immutable(value.example) or value.is_constant else frozenset([GIVEN])
         holder = value.holder if value.holder and value.holder.path else None
         items = (
             None if value.items is None else tuple(_entry_item(name, at, each) for at, each in enumerate(value.items))
         )
         entry[name] = dataclasses.replace(
-            value, source=load(name), owner=frozenset(owner), holds=frozenset(), items=items, holder=_outside(holder)
+            value, source=load(name), owner=tags, holds=tags, items=items, holder=_outside(holder)
         )
     return entry
 

@@ -148,7 +148,7 @@ class _Surveyor:
             return None
         probe = Probe(self.dataset, rewrite, max(self.budget_bytes, GIB))
         probe.measure(self.rows[:TRIED_ROWS], self.seconds * TRIAL_SHARE)
-        return probe if probe.seen.keys() - probe.idle else None
+        return probe if probe.seen.keys() - probe.idle and not probe.differs else None
 
     def _tried(self, rewriter: Rewriter) -> dict[int, Probe]:
         """By the number of steps that each run leaves out."""
@@ -185,7 +185,7 @@ class _Surveyor:
         return Forecast(self.reach, results, self.budget_bytes)
 
     def _obstacle(self, rewriter: Rewriter, best_seconds: float, has_rewrite: bool) -> Obstacle | None:
-        doubts = list({each.reason: each for each in rewriter.doubts}.values())
+        doubts = list({each.reason: each for each in rewriter.doubts if each.line.number}.values())
         if best_seconds < TOLD_SAMPLE_SECONDS or not doubts:
             return None
         calls = [each for each in doubts if each.function not in (None, print, time.sleep)]

@@ -112,7 +112,9 @@ class Doubt(NamedTuple):
 Mark = Literal[
     "work",  # a call that decodes or computes, and that would be the same in the next epoch
     "draw",
+    "discarded draw",  # such as a shuffle or a seeding
     "uses a draw",
+    "file",
     "drawn file",  # it reads a file, or a row, that was picked at random
     "unnamed file",  # it reads a file whose path is not known at its start
     "opaque",  # it uses a value that unknown code gave
