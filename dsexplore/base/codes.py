@@ -318,6 +318,11 @@ NOT_COMPARED = _tuners.add(
     "not-compared", "warning", "Settings were dropped, as their data could not be compared with yours."
 )
 WORKERS_KEPT = _tuners.add("workers-kept", "info", "The workers of an iterable dataset were left alone.")
+NOT_KEPT = _tuners.add(
+    "not-kept",
+    "info",
+    "A slow part of each sample is not [kept](cheaper.md), as it may not be the same in every epoch.",
+)
 SHARD_SIZE = _tuners.add("shard-size", "info", "The advised size of a shard.")
 KEYS_NOT_EXPORTED = _tuners.add(
     "keys-not-exported", "info", "The trials had storage options that the export does not hold, and requires."

@@ -3,13 +3,12 @@
 import copy
 import multiprocessing.reduction
 import os
+import pickle
 import sys
 import types
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
-
-import cloudpickle
 
 from dsexplore.base.aliases import Loader
 from dsexplore.base.optional import is_instance
@@ -18,6 +17,7 @@ from dsexplore.loader._internals import forget_iterator
 from dsexplore.loader.structure import ORDERING, Part, sent_to_workers, torch_loader, wrapped_loader
 from dsexplore.measure.reach import walk
 from dsexplore.measure.runner import Runner, start_method
+from dsexplore.measure.shipping import dumps
 from dsexplore.measure.stand_ins import handle_path
 from dsexplore.search.aliases import Payload
 
@@ -148,5 +148,5 @@ def _by_value(_pickler: object, value: Any) -> Any:
     is_code = isinstance(value, type | types.FunctionType)
     is_spawning = multiprocessing.context.get_spawning_popen() is not None
     if is_code and is_spawning and value.__module__ == "__main__" and "<" not in value.__qualname__:
-        return cloudpickle.loads, (cloudpickle.dumps(value),)
+        return pickle.loads, (dumps(value),)
     return NotImplemented

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mean
+from typing import NamedTuple
 
 from dsexplore.base.aliases import Batch, Loader, TrainingStep
 from dsexplore.loader.steps import wait_for_gpu
@@ -15,9 +16,19 @@ SIZED_BATCHES = 8
 NEARLY_WHOLE = 1.5  # an epoch that ends within this many times the batches so far is worth more than a prediction
 
 
+class FirstSample(NamedTuple):
+    """What a process pays once: `seconds` beyond a usual sample, in which it has imported `libraries`."""
+
+    seconds: float = 0.0
+    libraries: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Timing:
-    """`whole` says that an epoch ran to its end. Otherwise the rate is a prediction."""
+    """`whole` says that an epoch ran to its end. Otherwise the rate is a prediction.
+
+    The seconds of the first and of a later epoch are None where the length of an epoch is not known.
+    """
 
     rows_per_second: float
     batch_bytes: int
@@ -25,6 +36,16 @@ class Timing:
     whole: bool
     batch_rows: float = 1
     epoch_batches: int | None = None
+    first_epoch_seconds: float | None = None
+    later_epoch_seconds: float | None = None
+    first_sample: FirstSample | None = None
+
+    def with_epochs(self, first_seconds: float, later_seconds: float, epochs: int) -> "Timing":
+        """The same loader, where its epochs take these times."""
+        assert self.first_epoch_seconds is not None and self.later_epoch_seconds is not None
+        before = self.first_epoch_seconds + (epochs - 1) * self.later_epoch_seconds
+        rate = self.rows_per_second * before / (first_seconds + (epochs - 1) * later_seconds)
+        return replace(self, rows_per_second=rate, first_epoch_seconds=first_seconds, later_epoch_seconds=later_seconds)
 
 
 @dataclass(frozen=True)
@@ -70,6 +91,7 @@ class Stopwatch:
     least_seconds: float
     most_seconds: float
     clock: Callable[[], float] = time.perf_counter
+    epochs: int = EPOCHS  # that the rate stands for
 
     def __post_init__(self) -> None:
         self._began = self.clock()
@@ -77,12 +99,13 @@ class Stopwatch:
         self._batches = 0  # this and the next two are of the first epoch
         self._rows = 0
         self._batch_bytes = 0
+        self.done_seconds: list[float] = []  # until each batch of the first epoch was done
 
     def timing(self) -> Timing:
         """Run the loader, once."""
         whole: list[float] = []
         restart_seconds = None
-        while len(whole) < EPOCHS:
+        while len(whole) < min(EPOCHS, self.epochs):
             epoch = self._run_epoch(is_first=not whole)
             if epoch.seconds is None:
                 break
@@ -97,12 +120,11 @@ class Stopwatch:
             return self._predicted(epoch)
         later_seconds = mean(whole[1:]) if whole[1:] else whole[0] - self._saved_seconds(epoch, restart_seconds)
         rows = self.shape.epoch_rows or self._rows
-        rate = EPOCHS * rows / (whole[0] + (EPOCHS - 1) * later_seconds)
-        return self._timing(rate, whole=True, epoch_batches=self._batches)
+        return self._timing(rows, whole[0], later_seconds, whole=True, epoch_batches=self._batches)
 
     def _run_epoch(self, is_first: bool) -> _Epoch:
         start = self.clock()
-        done_seconds: list[float] = []
+        done_seconds = self.done_seconds if is_first else []
         iterator = iter(self.loader)
         spawn_seconds = self.clock() - start
         for batch in iterator:
@@ -166,11 +188,14 @@ class Stopwatch:
         rows_per_batch = self._rows / self._batches
         length = self.shape.epoch_batches
         if length is None:
-            return self._timing(rows_per_batch / pace, whole=False, epoch_batches=None)
+            return Timing(rows_per_batch / pace, self._batch_bytes, self._startup_seconds, False, rows_per_batch)
         first_seconds = epoch.done_seconds[-1] + max(0, length - self._batches) * pace
-        seconds = EPOCHS * first_seconds - (EPOCHS - 1) * self._saved_seconds(epoch)
         rows = self.shape.epoch_rows or rows_per_batch * max(length, self._batches)
-        return self._timing(EPOCHS * rows / seconds, whole=False, epoch_batches=length)
+        later_seconds = first_seconds - self._saved_seconds(epoch)
+        return self._timing(rows, first_seconds, later_seconds, whole=False, epoch_batches=length)
 
-    def _timing(self, rate: float, whole: bool, epoch_batches: int | None) -> Timing:
-        return Timing(rate, self._batch_bytes, self._startup_seconds, whole, self._rows / self._batches, epoch_batches)
+    def _timing(self, rows: float, first: float, later: float, whole: bool, epoch_batches: int) -> Timing:
+        """From the seconds of the first epoch and of a later one."""
+        rate = self.epochs * rows / (first + (self.epochs - 1) * later)
+        batch_rows = self._rows / self._batches
+        return Timing(rate, self._batch_bytes, self._startup_seconds, whole, batch_rows, epoch_batches, first, later)

@@ -1,6 +1,8 @@
 """In a run: plays a training loop's part for a copy of a loader, and looks at what its workers inherit."""
 
 import os
+import sys
+import time
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,8 +10,13 @@ import psutil
 import torch
 
 from dsexplore.base.aliases import Loader
+from dsexplore.base.usercode import is_user_module
 from dsexplore.loader._internals import rank_share
-from dsexplore.loader.structure import epoch_holders, orderers, parts
+from dsexplore.loader.epochs import FirstSample
+from dsexplore.loader.structure import epoch_holders, orderers, parts, torch_loader
+from dsexplore.measure import gate
+
+SLOW_START_SECONDS = 0.2  # a first sample that takes so much longer than the next has set something up
 
 
 def start_epoch(loader: Loader, number: int) -> None:
@@ -37,6 +44,23 @@ def become_rank(loader: Loader, rank: int, world_size: int) -> None:
     for sampler in orderers(loader):
         if getattr(sampler, "num_replicas", None) == world_size and "rank" in vars(sampler):
             sampler.rank = rank
+
+
+def first_sample(loader: Loader) -> FirstSample:
+    """Make a sample of a dataset with an index in this process, so that later ones find everything ready."""
+    inner = torch_loader(loader)
+    before = set(sys.modules)
+    times: list[float] = []
+    with suppress(Exception):  # which the run will meet too, and report
+        index = next(iter(inner.batch_sampler))[0] if inner.batch_sampler else next(iter(inner.sampler))
+        while not times or (len(times) == 1 and times[0] > SLOW_START_SECONDS):
+            began = time.perf_counter()
+            gate.own().call(inner.dataset.__getitem__, index)
+            times.append(time.perf_counter() - began)
+    if len(times) < 2 or times[0] - times[1] < SLOW_START_SECONDS:
+        return FirstSample()
+    libraries = [name for name in list(sys.modules) if name not in before and not is_user_module(name)]
+    return FirstSample(times[0] - times[1], tuple(libraries))
 
 
 class _OpenFile(NamedTuple):

@@ -1,5 +1,6 @@
 """The one way to send the user's objects to a child process, those from notebook cells included."""
 
+import io
 import linecache
 import marshal
 import os
@@ -61,6 +62,13 @@ def ship(payload: dict[str, Any], path: Path) -> list[str]:
                 "and open it on first use."
             ) from safe_cause(error)
     return _libraries(shipper.modules)
+
+
+def dumps(value: object) -> bytes:
+    """A pickle that has the user's classes and functions in it."""
+    file = io.BytesIO()
+    _Shipper(file).dump(value)
+    return file.getvalue()
 
 
 def receive(path: Path) -> dict[str, Any]:

@@ -36,6 +36,7 @@ class Verifier:
         """See `Observe`."""
         hang_seconds = max(2 * HANG_SECONDS, self._runner.seconds / 2)
         settings = settings or self._plan.baseline
+        self._runner.bench.preload(self._plan.preload)  # it may have grown, and this run has the time for that
         trial, outcome = self._runner.run_to_its_end(settings, function, arguments, hang_seconds=hang_seconds)
         if not trial.ok:
             raise CannotCompare(trial.reason)

@@ -3,7 +3,7 @@
 import dataclasses
 
 from dsexplore.loader.epochs import Timing
-from dsexplore.loader.tuning import runs
+from dsexplore.loader.tuning import timing as timing_module
 from dsexplore.measure.runner import trial_module
 from tests.search.given import GivenBench
 
@@ -21,12 +21,14 @@ def let_workers_win(monkeypatch, kept_gain, runs_trials=False):
     With `runs_trials`, each trial also reads an epoch, and only its speed is replaced.
     """
 
-    def timed(payload, most_seconds, **_):
+    def timed(payload, least_seconds, most_seconds, **arguments):
         timing = Timing(0, 0, 0, True, 5, 10)
         if runs_trials:
-            timing = runs.time_export(payload, 0, most_seconds)  # in the child, where it is not patched
+            timing = timing_module.time_export(
+                payload, 0, most_seconds, **arguments
+            )  # in the child, where it is not patched
         module = trial_module()
         gain = kept_gain if module._PERSISTENT_WORKERS else 1
         return dataclasses.replace(timing, rows_per_second=10**4 * (1 + module._NUM_WORKERS) * gain)
 
-    monkeypatch.setattr(runs, "time_export", timed)
+    monkeypatch.setattr(timing_module, "time_export", timed)

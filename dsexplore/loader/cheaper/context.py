@@ -85,7 +85,9 @@ def place_of(function: types.FunctionType, handle: ast.expr, name: str) -> ast.e
 
 
 def builtin(name: str) -> Value:
-    return Value(load(name), load(name), getattr(builtins, name), is_constant=True) if hasattr(builtins, name) else UNSET
+    return (
+        Value(load(name), load(name), getattr(builtins, name), is_constant=True) if hasattr(builtins, name) else UNSET
+    )
 
 
 def is_library(value: Any) -> bool:

@@ -7,6 +7,7 @@ premises hold.
 
 import ast
 import copy
+import keyword
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,7 +27,7 @@ from dsexplore.loader.cheaper.trees import (
     text,
     used,
 )
-from dsexplore.loader.cheaper.values import Choice, Effects, Premise
+from dsexplore.loader.cheaper.values import NEW, Choice, Effects, Premise
 
 MOST_ROUNDS = 80  # each opens every statement one step further
 MOST_STATEMENTS = 300  # beyond which no one would read the export
@@ -53,7 +54,47 @@ def flatten(dataset: Dataset, is_batch: bool, context: Context, opening: Opening
         is_long = sum(isinstance(each, ast.stmt) for top in statements for each in ast.walk(top)) > MOST_STATEMENTS
         if is_long or not flattener.open_block(statements, is_in_try=False):
             break
+    whole = Reader(context)
+    whole.read(statements, first_scope(dataset, is_batch))
+    _take_fields_early(statements, whole, context)
     return Flat(statements, flattener.premises, flattener.parts)
+
+
+def _take_fields_early(block: list[ast.stmt], whole: Reader, context: Context) -> None:
+    """Of a row that is used only as in `row["label"]`, take each field at once, so that the rest need not be kept."""
+    for at, statement in reversed(list(enumerate(block))):
+        if not isinstance(statement, ast.Assign) or id(statement.value) not in whole.seen:
+            continue
+        name = text(statement.targets[0])
+        later = block[at + 1 :]
+        row, effects = whole.seen[id(statement.value)]
+        is_own_row = effects.kind == "fixed" and effects.has("file") and all(tag.startswith(NEW) for tag in row.owner)
+        if not is_own_row or assigned(statement) != {name} or name in assigned(*later):
+            continue
+        fields = _fields(name, later)
+        uses = [each for one in later for each in ast.walk(one) if isinstance(each, ast.Name) and each.id == name]
+        if len(fields) == len(uses):
+            variables = {
+                key: context.fresh(key if key.isidentifier() and not keyword.iskeyword(key) else "field")
+                for key in dict.fromkeys(fields.values())
+            }
+            changes = {node: load(variables[key]) for node, key in fields.items()}
+            taken = [expression("row[key]", row=load(name), key=ast.Constant(key)) for key in variables]
+            opening = [assignment(*pair, statement) for pair in zip(variables.values(), taken, strict=True)]
+            block[at + 1 :] = [*opening, *(replaced(each, changes) for each in later)]
+
+
+def _fields(name: str, statements: list[ast.stmt]) -> dict[int, str]:
+    """The keys that are surely looked up in a variable, by the id of each such node."""
+    found = {}
+    pending: list[ast.AST] = list(statements)
+    for node in pending:
+        is_field = isinstance(node, ast.Subscript) and isinstance(node.ctx, ast.Load) and text(node.value) == name
+        if is_field and isinstance(key := getattr(node.slice, "value", None), str):  # type: ignore[attr-defined]
+            found[id(node)] = key
+        elif not isinstance(node, WHOLE) and not (isinstance(node, ast.stmt) and blocks(node)):
+            pending += ast.iter_child_nodes(node)
+    return found if not any(map(jumps, statements[:-1])) else {}
 
 
 class _Flattener:

@@ -75,16 +75,23 @@ class Forecast:
         """For the whole dataset, whatever the budget."""
         return round(sum(each.keys * each.each_bytes for each in self.results))
 
-    def missed_seconds(self, start: float, end: float) -> float:
-        """The work that is still done for the rows from `start` to `end`, counted over all epochs."""
+    def added_seconds(self, extra_seconds: float, rows: float, epoch_rows: float, epochs: int) -> list[float]:
+        """What each epoch of `epoch_rows` takes beyond a warm one, where the first `rows` took `extra_seconds` more."""
+        cold = self._missed_seconds(0, rows)
+        warm = self._missed_seconds(rows, rows, again=rows)
+        # Writing makes a result dearer than the work alone, and workers make it cheaper.
+        scale = extra_seconds / (cold - warm) if cold - warm > cold / 10 else 1.0
+        every = self.reach.rows  # on all ranks, which fill the store together
+        missed = [self._missed_seconds(epoch * every, (epoch + 1) * every) / every for epoch in range(epochs)]
+        return [scale * epoch_rows * (each - warm / rows) for each in missed]
+
+    def _missed_seconds(self, start: float, end: float, again: float = 0) -> float:
+        """The work that is done for the rows from `start` to `end` of a run, and for so many of its rows `again`."""
         stored_bytes = sum(each.distinct(self.reach, end) * each.each_bytes for each in self.results)
         fitting = min(1.0, self.budget_bytes / stored_bytes) if stored_bytes else 1.0
         seconds = 0.0
         for each in self.results:
-            calls = each.per_row * (end - start)
+            calls = each.per_row * (end - start + again)
             new = each.distinct(self.reach, end) - each.distinct(self.reach, start)
             seconds += (new + (calls - new) * (1 - fitting)) * each.each_seconds
         return seconds
-
-    def missed_in_epoch(self, epoch: int) -> float:
-        return self.missed_seconds(epoch * self.reach.rows, (epoch + 1) * self.reach.rows)

@@ -17,6 +17,7 @@ from dsexplore.loader.recipes import kept_lines
 from dsexplore.loader.recipes.kept_dataset import _twin
 from dsexplore.loader.recipes.kept_store import _Store
 from dsexplore.loader.recipes.kept_values import _flat, _mark, _plain
+from dsexplore.measure import gate
 from dsexplore.measure.randomness import generators, set_seed
 
 LEAST_ROWS = 2
@@ -101,7 +102,7 @@ class Probe:
             for generator in self._generators.values():
                 set_seed(generator, seed * 2**20 + at)
         began = time.perf_counter()
-        self._twin.__getitems__([row])
+        gate.own().call(self._twin.__getitems__, [row])
         return time.perf_counter() - began
 
     def _note_key(self, number: int, reads: Callable[[], list[Any]]) -> None:

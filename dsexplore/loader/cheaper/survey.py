@@ -1,5 +1,6 @@
 """In a child: finds the rewrite of a sample that pays best, and what stands in the way of a better one."""
 
+import dataclasses
 import inspect
 import itertools
 import random
@@ -13,16 +14,18 @@ import torch
 from dsexplore.base.aliases import Dataset, Loader
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import GIB, KIB
-from dsexplore.loader._internals import Index
+from dsexplore.loader._internals import Index, pose_as_first_worker
 from dsexplore.loader.cheaper.forecast import Forecast, Reach, Results, keys_behind
 from dsexplore.loader.cheaper.indexing import indexed_at_once
 from dsexplore.loader.cheaper.probing import Probe
 from dsexplore.loader.cheaper.rewriting import Rewrite, Rewriter
 from dsexplore.loader.cheaper.values import Doubt
 from dsexplore.loader.copying import unpacked
+from dsexplore.loader.epochs import FirstSample
 from dsexplore.loader.fetching import reads_batches
-from dsexplore.loader.probes import start_epoch
+from dsexplore.loader.probes import first_sample, start_epoch
 from dsexplore.loader.structure import rank_count, torch_loader
+from dsexplore.measure import gate
 from dsexplore.search.aliases import Payload
 
 MOST_FEWER_STEPS = 4
@@ -58,6 +61,7 @@ class Survey:
     rewrite: Rewrite | None = None
     forecast: Forecast | None = None
     obstacle: Obstacle | None = None
+    first: FirstSample | None = None
 
 
 def survey(payload: Payload, seconds: float, budget_bytes: int) -> Survey:
@@ -68,22 +72,24 @@ def survey(payload: Payload, seconds: float, budget_bytes: int) -> Survey:
     if not hasattr(dataset, "__dict__") or isinstance(dataset, list | tuple | dict | torch.Tensor):
         return Survey()
     if inner.num_workers and inner.worker_init_fn is not None:
-        _pose_as_worker(inner)
+        pose_as_first_worker(dataset, inner.num_workers)
+        inner.worker_init_fn(0)
     rows, reach = _rows(loader)
-    _sample_seconds(dataset, rows[:1])  # which imports and opens what it needs
-    is_collated_by_default = inner is loader and inner.collate_fn is torch.utils.data.default_collate
-    if is_collated_by_default and type(loader) is torch.utils.data.DataLoader and (text := indexed_at_once(dataset)):
+    first = first_sample(loader)  # which imports and opens what it needs
+    return dataclasses.replace(_survey(loader, payload["fixed"], rows, reach, seconds, budget_bytes), first=first)
+
+
+def _survey(
+    loader: Loader, vouched: Sequence[object], rows: list[Index], reach: Reach, seconds: float, budget_bytes: int
+) -> Survey:
+    inner = torch_loader(loader)
+    dataset = inner.dataset
+    is_collated = inner.batch_sampler is not None and inner.collate_fn is torch.utils.data.default_collate
+    if is_collated and type(loader) is torch.utils.data.DataLoader and (text := indexed_at_once(dataset)):
         return Survey(indexing=text)
     if reads_batches(dataset) and inner.batch_sampler is None:
         return Survey()
-    return _Surveyor(dataset, payload["fixed"], rows, reach, seconds, budget_bytes).survey()
-
-
-def _pose_as_worker(loader: Loader) -> None:
-    from dsexplore.loader._internals import pose_as_first_worker
-
-    pose_as_first_worker(loader.dataset, loader.num_workers)
-    loader.worker_init_fn(0)
+    return _Surveyor(dataset, vouched, rows, reach, seconds, budget_bytes).survey()
 
 
 def _sample_seconds(dataset: Dataset, rows: Sequence[Index]) -> float:
@@ -91,7 +97,7 @@ def _sample_seconds(dataset: Dataset, rows: Sequence[Index]) -> float:
     times = []
     for row in rows:
         began = time.perf_counter()
-        dataset[row]
+        gate.own().call(dataset.__getitem__, row)
         times.append(time.perf_counter() - began)
     return min(times)
 

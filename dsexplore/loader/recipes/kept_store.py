@@ -79,6 +79,8 @@ class _Store:
             return work()
         # A picture of `datasets` that nothing has loaded, or a decoder, is known by the bytes that it came from.
         read = [getattr(each, "_origin", each) if getattr(each, "tile", True) else each for each in read]
+        if self.plain_only and any(hasattr(each, "filename") for each in read):
+            return work()
         try:
             key = _mark(read, _plain)
             found = self.find(key)
@@ -98,9 +100,7 @@ class _Store:
                 self.check(value, found[0], began)
             elif _mark(read, _plain) == key:  # or it has edited what it read
                 self.add(key, value)
-        except TypeError:
-            return value
-        except (OSError, SyntaxError, ValueError, RuntimeError):  # as from a damaged picture, which loads only now
+        except Exception:  # it cannot be kept, and trying may have loaded a picture that was only opened
             return work()
         return value
 

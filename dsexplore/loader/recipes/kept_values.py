@@ -73,8 +73,8 @@ def _plain(value: _Any) -> _Any:
         return sorted(value)
     if type(value).__name__ in ("Series", "DataFrame"):
         return [str(value.dtypes), value.to_dict(), len(value)]
-    if type(value) is _np.memmap:
-        return _np.asarray(value)
+    if isinstance(value, _np.ndarray):
+        return _np.asarray(value) if type(value) is _np.memmap else [repr(value.dtype), value.tolist()]
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 

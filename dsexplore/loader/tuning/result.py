@@ -1,24 +1,116 @@
 """What `dx.tune_loader` returns."""
 
+import math
+import textwrap
 from dataclasses import dataclass
 
+import pandas as pd
+
 from dsexplore.base.errors import OptionError
+from dsexplore.base.units import counted, format_bytes, format_seconds
+from dsexplore.loader.epochs import EPOCHS
 from dsexplore.loader.tuning.workers import WorkerTuning
+from dsexplore.report.markup import render_html
 from dsexplore.report.results import EXPORT, Step
-from dsexplore.search.result import Settings, as_arguments
+from dsexplore.search.result import Settings, Trial, as_arguments
+
+CHEAPER = "cheaper"  # the setting that only a trial with a rewritten sample has
+KEEP = "keep"
+INDEX = "index"
+REWRITES = {KEEP: "keeping the fixed part of each sample", INDEX: "taking a batch's rows at once"}
+LABELS = {KEEP: "fixed part kept", INDEX: "rows at once"}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class LoaderTuning(WorkerTuning):
-    """A tuning whose settings are arguments of DataLoader. `mends` is what each worker of the best has to do first."""
+    """A tuning whose settings are arguments of DataLoader, and `cheaper` where the sample is rewritten.
 
+    `mends` is what each worker of the best has to do first. `kept` has each run of lines whose result it keeps, and
+    `disk_bytes` is what that takes for the whole dataset.
+    """
+
+    derived = (*WorkerTuning.derived, "first_epoch_seconds", "later_epoch_seconds", "pays_from_epoch")
     mends: str = ""
     call: str = "make_loader(dataset)"
+    epochs: int = EPOCHS
+    kept: tuple[str, ...] = ()
+    disk_bytes: int = 0
+    disk_budget_bytes: int = 0
+    store_takes_memory: bool = False
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """A row a trial, in the order in which they ran."""
+        return super().trials.fillna({CHEAPER: ""})
+
+    @property
+    def first_epoch_seconds(self) -> float | None:
+        """Of the best. None where the length of an epoch is not known."""
+        return self.best.extras.get("first_epoch_seconds")
+
+    @property
+    def later_epoch_seconds(self) -> float | None:
+        """The mean of those after the first."""
+        return self.best.extras.get("later_epoch_seconds")
+
+    @property
+    def pays_from_epoch(self) -> int | None:
+        """The first epoch, from 1, by whose end the best has taken less time than the current settings."""
+        own = self.baseline.extras
+        if self.first_epoch_seconds is None or self.later_epoch_seconds is None or not own.get("first_epoch_seconds"):
+            return None
+        lost = self.first_epoch_seconds - own["first_epoch_seconds"]
+        won = own["later_epoch_seconds"] - self.later_epoch_seconds
+        if lost < 0:
+            return 1
+        return 2 + math.floor(lost / won) if won > 0 else None
+
+    def _changes(self, trial: Trial) -> Settings:
+        return {name: value for name, value in super()._changes(trial).items() if name != CHEAPER}
+
+    def _label(self, trial: Trial) -> str:
+        parts = [LABELS.get(trial.settings.get(CHEAPER, "")), as_arguments(self._changes(trial))]
+        return ", ".join(filter(None, parts)) or super()._label(trial)
 
     @property
     def edit(self) -> str:
         """The smallest change. Where the arguments alone would change the data, it cannot be pasted as it is."""
-        return f"{super().edit} with a worker_init_fn" if self.mends else super().edit
+        arguments = f"{super().edit} with a worker_init_fn" if self.mends else super().edit
+        return " with ".join(filter(None, [REWRITES.get(self.best.settings.get(CHEAPER, "")), arguments]))
+
+    @property
+    def verdict(self) -> str:
+        verdict = super().verdict
+        if CHEAPER not in self.best.settings:
+            return verdict
+        return verdict[0].upper() + verdict[1:].replace(
+            "× as fast:", f"× as fast over {counted(self.epochs, 'epoch')}:"
+        )
+
+    def _epoch_lines(self) -> list[str]:
+        own = self.baseline.extras
+        if not self.kept or self.first_epoch_seconds is None or self.later_epoch_seconds is None:
+            return []
+        first = format_seconds(self.first_epoch_seconds)
+        times = f"The first epoch takes {first}, and a later one {format_seconds(self.later_epoch_seconds)}"
+        if self.pays_from_epoch:
+            gain = own["later_epoch_seconds"] / self.later_epoch_seconds
+            times += f" in place of {format_seconds(own['later_epoch_seconds'])} ({gain:.1f}× as fast)."
+            times += f" It pays from epoch {self.pays_from_epoch}"
+        place = "memory, as the temporary folder is in memory" if self.store_takes_memory else "disk"
+        disk = f"The whole dataset needs {format_bytes(self.disk_bytes)} of {place}"
+        if self.disk_bytes > self.disk_budget_bytes:
+            share = self.disk_budget_bytes / self.disk_bytes
+            disk += f". The budget of {format_bytes(self.disk_budget_bytes)} holds {share:.0%} of that"
+        return [f"{times}.", f"{disk}."]
+
+    def _exhibit_text(self) -> list[str]:
+        kept = [f"Kept:\n{textwrap.indent(lines, '    ')}" for lines in self.kept]
+        return [*self._epoch_lines(), *super()._exhibit_text(), *kept]
+
+    def _exhibit(self) -> str:
+        lines = [*self._epoch_lines(), *super()._exhibit_text()]
+        return render_html("kept.html", lines=lines, kept=self.kept)
 
     @property
     def training_arguments(self) -> Settings:
@@ -28,7 +120,14 @@ class LoaderTuning(WorkerTuning):
                 f"These settings keep your data only if each worker {self.mends}, which TrainingArguments cannot say. "
                 "Return the loader of tuning.to_code() from your Trainer's get_train_dataloader."
             )
-        return {f"dataloader_{name}": value for name, value in self.best.settings.items()}
+        return {f"dataloader_{name}": value for name, value in self.best.settings.items() if name != CHEAPER}
+
+    def _for_a_trainer(self) -> list[Step]:
+        if not self.kept or self.mends:
+            return []
+        arguments = f"TrainingArguments(..., {as_arguments(self.training_arguments)})"
+        call = f"Trainer(..., args={arguments}, train_dataset=cheaper_dataset(dataset))"
+        return [Step("With a Hugging Face Trainer, and the code below:", call)]
 
     def _onward(self, name: str) -> Step:
         return Step("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")
@@ -37,6 +136,8 @@ class LoaderTuning(WorkerTuning):
         if not self.best.ok or not self.edit:
             return super()._next_steps(name)
         export = f"the measured code in a new cell ({name}.to_code() gives it as text), and call {self.call}:"
+        if CHEAPER in self.best.settings:
+            return [*self._for_a_trainer(), Step(f"Get {export}", EXPORT)]
         if self.mends:
             return [
                 Step(f"The settings alone would change your data: each worker also {self.mends}. Get {export}", EXPORT)

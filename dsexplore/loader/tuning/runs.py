@@ -1,4 +1,4 @@
-"""In a child: runs the user's loader or its export, for its speed or for its data."""
+"""In a child: runs the user's loader or its export for its data."""
 
 import copy
 import dataclasses
@@ -10,19 +10,16 @@ from itertools import count, islice
 from typing import NamedTuple
 
 import cloudpickle
-import torch
 
 from dsexplore.base import aliases
-from dsexplore.base.aliases import Loader, Tensor
+from dsexplore.base.aliases import Loader
 from dsexplore.loader._internals import Index, around_next_index
 from dsexplore.loader.copying import set_workers, unpacked, worker_method
-from dsexplore.loader.epochs import Shape, Stopwatch, Timing
 from dsexplore.loader.fetching import WorkerStart
 from dsexplore.loader.probes import FilePositions, become_rank, start_epoch
 from dsexplore.loader.structure import epoch_batches, is_stream, torch_loader
 from dsexplore.loader.tuning.arguments import arguments_of
 from dsexplore.loader.tuning.seeding import Seeding
-from dsexplore.measure.payload import leaves
 from dsexplore.measure.randomness import generators, set_seed
 from dsexplore.measure.reach import walk
 from dsexplore.measure.runner import trial_module
@@ -33,31 +30,10 @@ from dsexplore.search.outputs import Batch, Output, Pass
 OPENING_BATCHES = 2  # after which the files that are opened on first use are looked for
 
 
-def _exported(own: Loader, **overrides: object) -> Loader:
+def exported(own: Loader, **overrides: object) -> Loader:
     loader = trial_module().make_loader(torch_loader(own).dataset, **arguments_of(own).objects, **overrides)
     set_workers(loader, worker_init_fn=WorkerStart(torch_loader(loader).worker_init_fn))
     return loader
-
-
-def _to_gpu(batch: aliases.Batch) -> list[Tensor]:
-    return [leaf.cuda(non_blocking=True) for leaf in leaves(batch) if torch.is_tensor(leaf)]
-
-
-def time_export(payload: Payload, least_seconds: float, most_seconds: float) -> Timing:
-    """The speed of the module under trial."""
-    own = unpacked(payload)
-    step = payload["step"]
-    if step is None and torch.cuda.is_available():  # pinning pays only in the copy to the GPU
-        torch.cuda.init()
-        step = _to_gpu
-    if step is not None:  # a first step imports and compiles, which is no cost of the loader
-        for batch in islice(_exported(own, persistent_workers=False), 1):
-            step(batch)
-    loader = _exported(own)
-    inner = torch_loader(loader)
-    rows = epoch_batches(inner.sampler) if inner.batch_size and not inner.drop_last else None
-    shape = Shape(int(inner.num_workers), bool(inner.persistent_workers), epoch_batches(loader), rows)
-    return Stopwatch(loader, shape, step, least_seconds, most_seconds).timing()
 
 
 @dataclass(frozen=True)
@@ -71,6 +47,8 @@ class Reading:
     by_sample: bool = False  # where workers share a stream out, so that a sample may get into any batch
     with_step: bool = False  # where the step can reach the dataset, and so may change it
     without_workers: bool = False
+    repeats: bool = False  # a part of an epoch is read again in the next, so that what was kept is used
+    most_rows: int | None = None  # of each batch
     salt: int = 0
     ages: bool = False
     indices: bytes = b""  # to read in place of the sampler's: those of an earlier `Seen`
@@ -90,6 +68,7 @@ class Seen:
 class _Epoch(NamedTuple):
     output: Pass
     indices: list[Index]  # that the sampler gave
+    dealt: list[Index]  # and that were read
 
     @property
     def order(self) -> Pass:
@@ -108,13 +87,15 @@ class _Dealer:
     It notes what the sampler gives. Where there is a `script`, it hands out that in its place.
     """
 
-    def __init__(self, limit: int) -> None:
+    def __init__(self, limit: int, most_rows: int | None) -> None:
         self._limit = limit
+        self._most_rows = most_rows
         self.start([])
 
     def start(self, script: list[Index]) -> None:
         self._script = script
         self.sampled: list[Index] = []
+        self.dealt: list[Index] = []
         self.was_cut = False
 
     def deal(self, ask_sampler: Callable[[], Index]) -> Index:
@@ -126,24 +107,30 @@ class _Dealer:
             self.was_cut = True
             raise StopIteration
         self.sampled.append(copy.copy(index))  # a sampler may fill the same list again
-        return self._script[at] if at < len(self._script) else index
+        if at < len(self._script):
+            index = self._script[at]
+        elif self._most_rows and isinstance(index, list):
+            index = index[: self._most_rows]
+        self.dealt.append(copy.copy(index))
+        return index
 
 
 def _epochs(loader: Loader, reading: Reading, after_each: Callable[[aliases.Batch], None]) -> Iterator[_Epoch]:
-    dealer = _Dealer(reading.batches)
+    dealer = _Dealer(reading.batches, reading.most_rows)
     if not is_stream(loader):
         around_next_index(dealer.deal)
     describe = Batch.of_samples if torch_loader(loader).collate_fn is list else Batch.of
     scripts = pickle.loads(reading.indices) if reading.indices else None
     for epoch in range(reading.epochs):
         start_epoch(loader, epoch)
-        dealer.start(scripts[epoch] if scripts else [])
+        again = dealer.dealt if reading.repeats and dealer.was_cut else []
+        dealer.start(scripts[epoch] if scripts else again)
         batches = []
         for batch in islice(loader, reading.batches + 1):
             batches.append(describe(batch))
             after_each(batch)
-        is_whole = len(batches) <= reading.batches and not dealer.was_cut
-        yield _Epoch(Pass(batches[: reading.batches], is_whole, epoch, reading.rank), dealer.sampled)
+        is_whole = len(batches) <= reading.batches and not dealer.was_cut and not reading.most_rows
+        yield _Epoch(Pass(batches[: reading.batches], is_whole, epoch, reading.rank), dealer.sampled, dealer.dealt)
 
 
 def _prepared(payload: Payload, reading: Reading, is_own: bool) -> Loader:
@@ -152,7 +139,7 @@ def _prepared(payload: Payload, reading: Reading, is_own: bool) -> Loader:
     if is_own:
         set_workers(loader, worker_init_fn=WorkerStart(torch_loader(loader).worker_init_fn))
     else:
-        loader = _exported(loader)
+        loader = exported(loader)
     if reading.without_workers:
         set_workers(loader, num_workers=0)
     if reading.by_sample and torch_loader(loader).batch_sampler is not None:
@@ -189,7 +176,7 @@ def read(payload: Payload, reading: Reading, is_own: bool) -> Seen:
     return Seen(
         output=Output([epoch.output for epoch in epochs], epoch_batches(loader), seeding.draws.marks()),
         order=Output([epoch.order for epoch in epochs]),
-        indices=cloudpickle.dumps([epoch.indices for epoch in epochs]),
+        indices=cloudpickle.dumps([epoch.dealt for epoch in epochs]),
         has_open_files=holds_file or bool(files.moved),
         counters=seeding.counters.names(),
     )

@@ -20,6 +20,7 @@ from dsexplore.search.search import Observe
 WHOLE_SHARE = 1 / 24
 PART_SHARE = 1 / 80
 LEAST_BATCHES = 3  # enough for two workers to differ, and for one of them to go on
+LEAST_ROWS = 4  # of a batch that is cut short, which has a multiple of them
 MOST_BATCHES = 256  # of an epoch
 MOST_ROWS = 8192
 MOST_RANKS = 4  # of more, the first three and the last are compared
@@ -57,6 +58,7 @@ class Sameness:
         timing: Timing | None,
         seconds: float,
         by_sample: bool,
+        repeats: bool,
     ) -> None:
         self._observe = observe
         self._has_workers = bool(torch_loader(loader).num_workers)
@@ -65,6 +67,8 @@ class Sameness:
         batches = _batches_to_read(timing, seconds / len(ranks))
         with_step = not by_sample and _share_objects(step, loader)
         first = Reading(batches, world_size=world_size, by_sample=by_sample, with_step=with_step)
+        if repeats:
+            first = dataclasses.replace(first, repeats=True, most_rows=_most_rows(timing, seconds / len(ranks)))
         self._readings = [dataclasses.replace(first, rank=rank) for rank in ranks]
         self._workers_failed = False
         try:
@@ -156,6 +160,15 @@ def _batches_to_read(timing: Timing | None, seconds: float) -> int:
     if timing.epoch_batches and timing.epoch_batches <= min(most, per_second * seconds * WHOLE_SHARE):
         return max(LEAST_BATCHES, int(most))
     return max(LEAST_BATCHES, int(min(most, per_second * seconds * PART_SHARE)))
+
+
+def _most_rows(timing: Timing | None, seconds: float) -> int | None:
+    """Of a batch, where a few whole ones would take much of the search's time."""
+    if timing is None:
+        return None
+    rows = timing.rows_per_second * seconds * WHOLE_SHARE / LEAST_BATCHES
+    most = max(1, int(rows / LEAST_ROWS)) * LEAST_ROWS
+    return most if most < timing.batch_rows else None
 
 
 def _joined(ranks: list[Seen]) -> Output:

@@ -2,7 +2,9 @@
 
 import functools
 import tempfile
+import zlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from dsexplore.loader._internals import Index, around_fetch
 from dsexplore.loader.draws import Draws
 from dsexplore.loader.fetching import WorkerInit
 from dsexplore.measure.channel import Channel
-from dsexplore.measure.randomness import RandomGenerator, generators
+from dsexplore.measure.randomness import RandomGenerator, generators, set_seed
 from dsexplore.measure.reach import walk
 from dsexplore.search.outputs import fingerprint
 
@@ -127,3 +129,26 @@ class Seeding:
     def _seeded(self, fetch: Callable[[], Batch], seed: int) -> Batch:
         with self.draws.seeded(self._generators, seed):
             return fetch()
+
+
+@dataclass
+class Reseeding:
+    """Seeds each batch by its indices and notes nothing, so that it can be timed. It is a `worker_init_fn` too."""
+
+    roots: dict[str, object]
+    init: WorkerInit | None
+
+    def __call__(self, worker: int) -> None:
+        if self.init:
+            self.init(worker)
+        self.install()
+
+    def install(self) -> None:
+        found = generators(self.roots).values()
+
+        def seeded(fetch: Callable[[], Batch], _number: int, index: Index, _has_index: bool) -> Batch:
+            for generator in found:
+                set_seed(generator, zlib.crc32(repr(index).encode()))
+            return fetch()
+
+        around_fetch(seeded)

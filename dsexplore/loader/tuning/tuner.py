@@ -1,7 +1,8 @@
-"""`dx.tune_loader`: workers, prefetch, persistence and pinning for a torch DataLoader."""
+"""`dx.tune_loader`: cheaper samples, workers, prefetch, persistence and pinning for a torch DataLoader."""
 
+import dataclasses
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from dsexplore.base import codes
@@ -10,10 +11,11 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import require
 from dsexplore.loader._internals import require_patched_names
 from dsexplore.loader.copying import packed, start_method_of
-from dsexplore.loader.epochs import Timing
+from dsexplore.loader.epochs import EPOCHS, FirstSample, Timing
 from dsexplore.loader.steps import require_step
 from dsexplore.loader.structure import epoch_batches, is_stream, needs_new_workers, torch_loader
-from dsexplore.loader.tuning.result import LoaderTuning
+from dsexplore.loader.tuning.cheapening import DEFAULT_WISHES, Cheapening, Wishes
+from dsexplore.loader.tuning.result import CHEAPER, LoaderTuning
 from dsexplore.loader.tuning.workers import (
     more_workers,
     persistence_ladders,
@@ -42,21 +44,25 @@ OPTIMIZER_IMPORT = "torch._dynamo"  # at its first step. It is only preloaded, s
 
 class LoaderPlan(Plan):
     recipe = "loader"
-    preload: Sequence[str] = ("torch.utils.data", "dsexplore.loader.tuning.runs")
+    preload: Sequence[str] = ("torch.utils.data", "dsexplore.loader.tuning.timing", "dsexplore.loader.cheaper.survey")
     result_type = LoaderTuning
 
-    def __init__(self, loader: Loader, step: TrainingStep | None, workers: Sequence[int] | None) -> None:
+    def __init__(
+        self, loader: Loader, step: TrainingStep | None, workers: Sequence[int] | None, wishes: Wishes = DEFAULT_WISHES
+    ) -> None:
         torch = require("torch", "torch")
         require_patched_names()
         from dsexplore.loader.tuning.arguments import arguments_of
-        from dsexplore.loader.tuning.runs import time_export
+        from dsexplore.loader.tuning.timing import time_export
 
         inner = torch_loader(loader)
         self.loader = loader
         self.passed = arguments_of(loader)
         self.drive = time_export  # type: ignore[method-assign]
         self.has_gpu = torch.cuda.is_available()
-        self.payload = {**packed(loader), "step": step}
+        self.payload = {**packed(loader), "step": step, "fixed": wishes.fixed}
+        self.arguments = {"epochs": wishes.epochs}
+        self.cheapening = Cheapening(wishes, epoch_batches(inner.dataset) or 1)
         if step is not None and OPTIMIZER_IMPORT in sys.modules:
             self.preload = (*self.preload, OPTIMIZER_IMPORT)
         self.method = start_method_of(loader)
@@ -71,7 +77,8 @@ class LoaderPlan(Plan):
 
     def mends(self, settings: Settings) -> dict[str, bool]:
         """What each worker has to do first, so that these settings give the user's data."""
-        if self.sameness is None or not settings["num_workers"] or settings == self.baseline:
+        is_own = all(settings[name] == self.baseline[name] for name in SETTINGS)
+        if self.sameness is None or not settings["num_workers"] or is_own:
             return dict.fromkeys(MENDS, False)
         return {
             "reopens": self.sameness.has_open_files and self.method == "fork" and sys.platform == "linux",
@@ -86,18 +93,35 @@ class LoaderPlan(Plan):
             "watches": settings["persistent_workers"] and not self.baseline["persistent_workers"],
             "copies": self.passed.needs_copy,
         }
-        return prune(assemble({self.recipe: render(self.recipe, {**constants, **settings})}), switches)
+        plain = render(self.recipe, {**constants, **{name: settings[name] for name in SETTINGS}})
+        return prune(
+            assemble(self.cheapening.recipes(plain) if CHEAPER in settings else {self.recipe: plain}), switches
+        )
 
     def study(self, observe: Observe, seconds: float) -> None:
         from dsexplore.loader.tuning.sameness import Sameness
 
+        if self.timing and not is_stream(self.loader):
+            self._preload(self.timing.first_sample)
+            self._preload(self.cheapening.study(observe, seconds))
+            self.arguments = {**self.arguments, "forecast": self.cheapening.forecast}
         # No workers and one worker read a stream alike.
         shares = {max(1, count) for count in [*self.counts, self.baseline["num_workers"]]}
         shares_out = is_stream(self.loader) and len(shares) > 1
         try:
-            self.sameness = Sameness(self.loader, self.payload["step"], observe, self.timing, seconds, shares_out)
+            repeats = self.cheapening.forecast is not None
+            self.sameness = Sameness(
+                self.loader, self.payload["step"], observe, self.timing, seconds, shares_out, repeats
+            )
         except CannotCompare as error:
             self.unread = str(error)
+
+    def _preload(self, first: FirstSample | None) -> None:
+        """Later runs find imported what a first sample imports, though the user's own workers may not."""
+        if first and first.libraries:
+            self.preload = (*self.preload, *first.libraries)
+            if self.method == "fork" and not sys.modules.keys() >= set(first.libraries):
+                self.arguments = {**self.arguments, "import_seconds": first.seconds}
 
     def compare(self, observe: Observe, settings: Settings) -> Comparison:
         if self.sameness is None:
@@ -108,10 +132,11 @@ class LoaderPlan(Plan):
     def details(self, best: Trial) -> dict[str, object]:
         names = "".join(f", {name}=…" for name in self.passed.objects)
         mends = [MENDS[name] for name, is_needed in self.mends(best.settings).items() if is_needed]
-        return {"mends": " and ".join(mends), "call": f"make_loader(dataset{names})"}
+        return {"mends": " and ".join(mends), "call": f"make_loader(dataset{names})", **self.cheapening.details(best)}
 
     def stages(self) -> Sequence[Stage]:
-        return [self._workers, self._persistence, self._more_workers, prefetch_ladders, self._pinning]
+        of_workers = [self._workers, self._persistence, self._more_workers, prefetch_ladders, self._pinning]
+        return [self.cheapening.ladders, *of_workers]
 
     def _workers(self, best: Settings) -> Iterable[Ladder]:
         return worker_ladders(best, self.counts)
@@ -130,11 +155,14 @@ class LoaderPlan(Plan):
             yield [{**best, "pin_memory": not best["pin_memory"]}]
 
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
-        self.timing = self.timing or outcome.value
-        return with_full_queue(trial, outcome.value, outcome.readings)
+        timing: Timing = outcome.value
+        self.timing = self.timing or timing
+        trial = with_full_queue(trial, timing, outcome.readings)
+        epochs = {"first_epoch_seconds": timing.first_epoch_seconds, "later_epoch_seconds": timing.later_epoch_seconds}
+        return self.cheapening.judged(dataclasses.replace(trial, extras={**trial.extras, **epochs}))
 
     def findings(self, trials: Sequence[Trial]) -> list[Finding]:
-        findings = []
+        findings = self.cheapening.findings()
         if self.leaves_workers_alone:
             message = "With an iterable dataset, the number of workers changes the batches, so it was left alone."
             fix = "If the dataset splits itself among workers and the order is free, pass workers=[2, 4, 8]."
@@ -173,12 +201,17 @@ def tune_loader(
     *,
     step: TrainingStep | None = None,
     workers: Sequence[int] | None = None,
+    epochs: int = EPOCHS,
+    disk_budget: int | str | None = None,
+    fixed: Sequence[Callable[..., object]] = (),
     memory_budget: int | str | None = None,
     seconds: float = 60,
 ) -> Tuning:
-    """Find faster settings for a DataLoader, by trials in child processes. Only those that give its data can win.
+    """Make a DataLoader faster, by cheaper samples and other settings. Only what gives its data can win.
 
     `step(batch)` is the training step; trials run a copy of it. `workers` lists the numbers of workers to try.
+    Trials are ranked by the time of so many `epochs`. What is the same in each of them may be kept on disk, up to
+    `disk_budget`. `fixed` lists further functions whose results depend on their arguments alone.
 
     >>> tuning = dx.tune_loader(loader, memory_budget="4GiB")
     >>> print(tuning.to_code())
@@ -190,4 +223,5 @@ def tune_loader(
     require_step(step)
     if workers is not None and not _are_counts(workers):
         raise OptionError(f"workers={workers!r} cannot work. Give a list of counts, such as [0, 2, 4].")
-    return search(LoaderPlan(loader, step, workers), memory_budget, seconds)
+    wishes = Wishes.checked(epochs, disk_budget, fixed, memory_budget)
+    return search(LoaderPlan(loader, step, workers, wishes), memory_budget, seconds)

@@ -50,7 +50,11 @@ def settle():
 def exactly(value):
     """Something that is equal only for equal types, shapes and bits."""
     if isinstance(value, torch.Tensor):
-        return type(value).__name__, exactly(value.numpy())
+        return (
+            type(value).__name__,
+            value.dtype,
+            exactly((value.float() if value.dtype is torch.bfloat16 else value).numpy()),
+        )
     if isinstance(value, np.ndarray | np.generic):
         return type(value).__name__, value.dtype.str, value.shape, value.tobytes()
     if isinstance(value, dict):
