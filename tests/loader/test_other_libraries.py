@@ -9,7 +9,6 @@ import torch
 from torch.utils import data
 
 import dsexplore as dx
-from dsexplore.measure.runner import start_method
 from tests.loader.pictures import Augmented, write_pictures
 from tests.loader.speeds import let_workers_win
 from tests.support import slow, stack
@@ -105,11 +104,6 @@ def test_a_transform_of_albumentations_flips_anew_in_each_epoch(augmented, impor
     assert first != second
 
 
-@pytest.mark.xfail(
-    start_method() != "fork",
-    reason="workers that are not forked cannot find an export's functions in a cell",
-    strict=True,
-)
 def test_an_export_that_reseeds_its_workers_runs_in_a_cell(augmented):
     loader, tuning = augmented
     cell = {}

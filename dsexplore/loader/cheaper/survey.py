@@ -64,8 +64,8 @@ class Survey:
     first: FirstSample | None = None
 
 
-def survey(payload: Payload, seconds: float, budget_bytes: int) -> Survey:
-    """`seconds` is that of the whole search, of which this takes about a tenth."""
+def survey(payload: Payload, search_seconds: float, disk_bytes: int) -> Survey:
+    """It takes about a tenth of the search's time."""
     loader = unpacked(payload)
     inner = torch_loader(loader)
     dataset = inner.dataset
@@ -76,7 +76,7 @@ def survey(payload: Payload, seconds: float, budget_bytes: int) -> Survey:
         inner.worker_init_fn(0)
     rows, reach = _rows(loader)
     first = first_sample(loader)  # which imports and opens what it needs
-    return dataclasses.replace(_survey(loader, payload["fixed"], rows, reach, seconds, budget_bytes), first=first)
+    return dataclasses.replace(_survey(loader, payload["fixed"], rows, reach, search_seconds, disk_bytes), first=first)
 
 
 def _survey(

@@ -89,7 +89,7 @@ class Cheapening:
         from dsexplore.loader.cheaper.survey import survey
 
         try:
-            self._survey = observe(survey, seconds=seconds, budget_bytes=self._budget_bytes)
+            self._survey = observe(survey, search_seconds=seconds, disk_bytes=self._budget_bytes)
         except CannotCompare as error:
             self._failure = str(error)
         return self._survey.first if self._survey else None
