@@ -119,7 +119,7 @@ class DsexploreMagics(Magics):
         return text
 
     def _export(self, name: str, flags: dict[str, str]) -> None:
-        from dsexplore.report.results import latest
+        from dsexplore.report.results import Result, latest, picked_trials
 
         _refuse_unknown(flags, [lambda _, again=False: None])
         try:
@@ -129,7 +129,8 @@ class DsexploreMagics(Magics):
         if not hasattr(result, "to_code"):
             problem = f"{name} has no code to export" if name else "There is no result to export yet"
             raise UsageError(f"{problem}. Run `%dsexplore tune loader` first.")
-        code: str = result.to_code().rstrip()  # type: ignore[union-attr]
+        trial = picked_trials.get(result) if isinstance(result, Result) else None
+        code: str = (result.to_code() if trial is None else result.to_code(trial)).rstrip()  # type: ignore[union-attr]
         # Each Run All would add one more cell. The comment is left out, as its figures differ from run to run.
         cell = (getattr(self.shell, "parent_header", None) or {}).get("metadata", {}).get("cellId")
         mark = (cell, "".join(line for line in code.splitlines() if not line.startswith("#")))

@@ -21,9 +21,10 @@ def _shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
-def in_ipython() -> bool:
-    """Whether `_` holds the value of the last cell."""
-    return _shell() is not None
+def output_name() -> str:
+    """While IPython shows the value of a cell: where it keeps that, as "Out[7]". Any loop may overwrite `_`."""
+    shell = _shell()
+    return f"Out[{shell.displayhook.prompt_count}]" if shell and shell.displayhook.is_active else ""
 
 
 class Line(NamedTuple):

@@ -12,6 +12,7 @@ from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.spelling import option
 from dsexplore.base.units import listed
 from dsexplore.data import folders
+from dsexplore.data.caches import CACHED_SHARD, INFO
 from dsexplore.data.formats import SIDE_KINDS, kind_by_name
 from dsexplore.data.formats.folder import Root
 from dsexplore.data.layout import Layout, Split
@@ -19,12 +20,10 @@ from dsexplore.data.selection import without_leftovers
 from dsexplore.storage.files import File
 from dsexplore.storage.walking import UnlistedError, aliases, walk
 
-INFO = "dataset_info.json"
 STATE = "state.json"
 DICT = "dataset_dict.json"
 SEARCH_DEPTH = 6  # from HF_HOME down to a build: datasets/name/config/version/hash
 NUMBERED = re.compile(r"(?P<stem>.+?)(-(?P<index>\d{5})-of-(?P<total>\d{5})(-[0-9a-f]+)?)?\.(?P<suffix>arrow|parquet)")
-CACHED_SHARD = re.compile(r".+-[A-Za-z][\w.]*(-\d{5}-of-\d{5})?\.arrow")
 SAVED_SHARD = re.compile(r"(data-\d{5}-of-\d{5}|dataset)\.arrow")
 NOT_DATASETS = re.compile(r".*\.incomplete|downloads|assets|(models|spaces)--.*")  # in a cache
 VERSION = re.compile(r"\d+\.\d+\.\d+")

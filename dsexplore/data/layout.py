@@ -86,6 +86,8 @@ class Layout:
             raise SourceError(f"{self.name} has no data file{f' in split {split}' if split else ''}. Save it again.")
         partitions = self.by_split[split].partitions
         return [
-            Shard.of_file(part, options, partitions.get(part.path)) if isinstance(part, File) else part(options)
+            Shard.of_file(part, options, partitions.get(part.path), self.style)
+            if isinstance(part, File)
+            else part(options)
             for part in parts
         ]

@@ -1,14 +1,15 @@
 """One shard: its reader, made on first use, and its failures, each with the file's name."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import NamedTuple
 
 from dsexplore.base import codes
 from dsexplore.base.blame import OWN_FAILURE_FIX, is_own_failure, own_failure
-from dsexplore.base.errors import DamagedFileError, DsexploreError, InternalError, one_line, safe_cause
+from dsexplore.base.errors import USUAL_FIX, DamagedFileError, DsexploreError, InternalError, one_line, safe_cause
 from dsexplore.base.limits import too_deep
+from dsexplore.data.caches import cache_fix
 from dsexplore.data.formats import detect
 from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, Node, Reader, ReadOptions, Row
 from dsexplore.data.partitions import Partition
@@ -48,28 +49,44 @@ class Shard:
         make_reader: Callable[[], Reader],
         file: File | None = None,
         partition: Partition | None = None,
+        style: str = "live",
     ) -> None:
         self.path = path
         self.size_bytes = size_bytes
         self._make_reader = make_reader
         self._file = file
         self._partition = partition
+        self._style = style  # of its layout
         self.known_rows: int | None = None  # set once a count or a read has reached the end
 
     @classmethod
-    def of_file(cls, file: File, options: ReadOptions, partition: Partition | None = None) -> "Shard":
-        return cls(file.path, file.size_bytes, lambda: detect(file, options)(file, options), file, partition)
+    def of_file(
+        cls, file: File, options: ReadOptions, partition: Partition | None = None, style: str = "named"
+    ) -> "Shard":
+        return cls(file.path, file.size_bytes, lambda: detect(file, options)(file, options), file, partition, style)
 
     def __repr__(self) -> str:
         return f"Shard(path={self.path!r}, size_bytes={self.size_bytes})"
 
     @cached_property
     def reader(self) -> Reader:
-        with naming_failures(self.path):
+        with self._advising(), naming_failures(self.path):
             return self._make_reader()
 
-    def _reading(self) -> AbstractContextManager[None]:
-        return naming_failures(self.path, self.reader.runs_user_code)
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        with self._advising(), naming_failures(self.path, self.reader.runs_user_code):
+            yield
+
+    @contextmanager
+    def _advising(self) -> Iterator[None]:
+        """A cache that was built on this machine has nowhere to be copied from."""
+        try:
+            yield
+        except DamagedFileError as error:
+            if error.fix == USUAL_FIX and (fix := cache_fix(error.path, self._style)):
+                raise DamagedFileError(error.path, error.problem, fix, error.code, error.offset) from error.__cause__
+            raise
 
     def columns(self, rows: list[Row] | None = None) -> list[Column]:
         """All columns, or those that show the given rows."""

@@ -9,12 +9,12 @@ from dsexplore.base import codes
 from dsexplore.base.codes import Severity
 from dsexplore.base.errors import USUAL_FIX, DamagedFileError, DsexploreError
 from dsexplore.base.units import counted
+from dsexplore.data.caches import cache_fix
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import FileReader
 from dsexplore.data.layout import Layout
 from dsexplore.data.shard import naming_failures
 from dsexplore.integrity.files import Examined, Task, examine
-from dsexplore.integrity.loading import rebuilding
 from dsexplore.integrity.writing import excuse_unfinished
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
@@ -78,8 +78,8 @@ def damage_finding(
 
 def _fetch(path: str, layout: Layout) -> str:
     name = "it" if path.startswith("pipe:") else Path(os.path.relpath(path, layout.root)).as_posix()
-    if rebuild := rebuilding(path, layout):
-        return f"If this cache is a copy, copy {name} again. If it was built here, {rebuild}."
+    if fix := cache_fix(path, layout.style):
+        return fix
     if layout.style != "snapshot":
         return f"Copy {name} again from where the data came from."
     snapshot = Path(layout.root).absolute()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
-from dsexplore.data.huggingface import INFO
+from dsexplore.data.caches import INFO
 from dsexplore.data.layout import Layout, Split
 from dsexplore.integrity import series, webdataset
 from dsexplore.integrity.damage import against_metadata, damage_finding, plain_finding

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dsexplore.base import codes
-from dsexplore.data.huggingface import CACHED_SHARD, DICT, INFO, STATE
+from dsexplore.data.huggingface import DICT, STATE
 from dsexplore.data.layout import Layout
 from dsexplore.report.findings import Finding
 from dsexplore.storage.walking import walk
@@ -23,7 +23,6 @@ FROZEN = (
 )
 # A cache under one of these names was built from the user's own files, and no name loads it.
 BUILDERS = re.compile(r"arrow|csv|generator|hdf5|json|pandas|parquet|text|webdataset|xml|\w+folder")
-MAPPED = re.compile(r"cache-[0-9a-f]+(_\d+_of_\d+)?\.arrow")
 
 
 class LoadCall(NamedTuple):
@@ -77,16 +76,6 @@ def _dataset_folder(build: Path) -> Path | None:
     """A build lies at <cache_dir>/<dataset>/<config>/<version>/<hash>, unless it was moved out."""
     parents = Path(os.path.abspath(build)).parents
     return parents[2] if len(parents) > 3 and re.fullmatch(r"\d+\.\d+\.\d+", parents[0].name) else None
-
-
-def rebuilding(path: str, layout: Layout) -> str | None:
-    """How `datasets` is made to write a file of its cache anew. It reuses whatever it finds there, whole or not."""
-    file = Path(os.path.abspath(path))
-    if MAPPED.fullmatch(file.name):
-        return f"delete {file}, and repeat the `map` or `filter` that wrote it"
-    is_in_cache = CACHED_SHARD.fullmatch(file.name) and file.with_name(INFO).exists()  # as a loaded dataset's file is
-    is_build = layout.style == "cache" or (layout.style == "named" and is_in_cache)
-    return f"delete the folder {file.parent}, and repeat the call that built it" if is_build else None
 
 
 def load_call(layout: Layout, split: str | None) -> LoadCall | None:

@@ -15,7 +15,8 @@ from dsexplore.base import codes
 from dsexplore.base.aliases import Dataset, Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import format_bytes
-from dsexplore.data.huggingface import INFO, stays_inside
+from dsexplore.data.caches import INFO
+from dsexplore.data.huggingface import stays_inside
 from dsexplore.data.layout import Layout
 from dsexplore.data.opening import layout_on_disk
 from dsexplore.data.selection import without_leftovers

@@ -135,7 +135,7 @@ def _steps(findings: list[Finding], export: _Export, load_call: loading.LoadCall
         steps.append(Step(f"Get {', and '.join(export.parts)}", EXPORT))
     if load_call:
         offline = " with HF_HUB_OFFLINE=1 set before Python starts" if load_call.asks_hub else ""
-        steps.append(Step(f"Load it{offline}:", load_call.code))
+        steps.append(Step(f"Load it{offline}:", f"import datasets\n{load_call.code}"))
     if steps or any(each.row is not None for each in findings):  # the report offers to open those rows
         return steps
     if any(each.severity == "error" for each in findings):

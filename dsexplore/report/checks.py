@@ -33,7 +33,7 @@ class Report(Result):
 
     def to_code(self) -> str:
         """A module that works round what was found. With nothing to work round, one comment."""
-        call = f"# Load it with: {self.load_call}\n" if self.load_call else ""
+        call = f"# After `import datasets`, load it with: {self.load_call}\n" if self.load_call else ""
         return comment(self.summary) + call + self.code
 
     def _table(self) -> Table | None:

@@ -3,17 +3,19 @@
 import base64
 import dataclasses
 import math
+import re
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
 
 from dsexplore.base.secrets import redact_nested, redact_sources
-from dsexplore.base.usercode import in_ipython, name_of
+from dsexplore.base.usercode import name_of, output_name
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
 
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
 DICT_VERSION = 1
-EXPORT = "%dsexplore export"
+EXPORT = "%dsexplore export"  # shown with the name of its result, as a later one may have come since
 CODE_FIELD = "code"  # it has to run as it is, so an export takes each secret as an argument
 SHOWN_FINDINGS = 30  # more would bury the next step
 
@@ -85,6 +87,18 @@ class Result(ABC):
     def _next_steps(self, name: str) -> list[Step]:
         """The last is the cell to run next. `name` is the user's variable that holds this result."""
 
+    def _shown_steps(self, output: str = "", in_panel: bool = False) -> list[Step]:
+        """The next steps in the user's names. `output` reaches a result that no variable holds."""
+        known = name_of(self, output)
+        name = known or self.variable
+        steps = self._next_steps(name)
+        if in_panel:  # which is open already, and has a button that exports
+            steps = [step for step in steps if step.code not in (EXPORT, f"dx.explore({name})")]
+        steps = [step._replace(code=f"{EXPORT} {name}") if step.code == EXPORT else step for step in steps]
+        if not known and any(re.search(rf"(^|\(|{EXPORT} ){name}\b", step.code) for step in steps):
+            steps.insert(0, Step(f"For the cells below, keep this result in a variable named {name}.", ""))
+        return steps
+
     def _code_choices(self) -> list[str]:
         """The code behind each row of the table, where rows can be exported."""
         return []
@@ -100,7 +114,7 @@ class Result(ABC):
         return f"<{self.label or type(self).__name__}: {codes or 'no findings'}>"
 
     def __str__(self) -> str:
-        steps = [f"{caption}\n{code}".strip() for caption, code in self._next_steps(name_of(self, self.variable))]
+        steps = [f"{caption}\n{code}".strip() for caption, code in self._shown_steps()]
         return "\n".join(redact_nested([self.verdict, *self._finding_lines(), *self._exhibit_text(), *steps]))
 
     def _finding_lines(self) -> list[str]:
@@ -111,18 +125,14 @@ class Result(ABC):
         return lines
 
     def _repr_html_(self) -> str:
-        return self._html(standalone=True)
+        return self._html(standalone=True, output=output_name())
 
-    def _html(self, standalone: bool) -> str:
+    def _html(self, standalone: bool, output: str = "") -> str:
         """Without `standalone`, the part that the live panel does not draw for itself."""
         plot = None
         if figure := self._shown_plot():
             png, sizes = figure._repr_png_()
             plot = {"uri": "data:image/png;base64," + base64.b64encode(png).decode(), "width": sizes["width"]}
-        name = name_of(self, "_" if standalone and in_ipython() else self.variable)
-        steps = self._next_steps(name)
-        if not standalone:  # the panel is open already, and has a button that exports
-            steps = [step for step in steps if step.code not in (EXPORT, f"dx.explore({name})")]
         return render_html(
             "result.html",
             standalone=standalone,
@@ -132,7 +142,7 @@ class Result(ABC):
             more_findings=max(0, len(self.findings) - SHOWN_FINDINGS),
             table=self._table(),
             exhibit=self._exhibit(),
-            next_steps=steps,
+            next_steps=self._shown_steps(output, in_panel=not standalone),
         )
 
 
@@ -156,6 +166,7 @@ def _plain(value: Any) -> Any:
 
 R = TypeVar("R", bound=Result)
 _latest: Result | None = None
+picked_trials: WeakKeyDictionary[Result, int | None] = WeakKeyDictionary()  # in a panel, and so the ones to export
 
 
 def remember(result: R) -> R:

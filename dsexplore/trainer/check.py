@@ -15,6 +15,7 @@ from dsexplore.base.codes import Code
 from dsexplore.base.errors import NotCheckedError, one_line
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed
+from dsexplore.base.usercode import name_of
 from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import EXPORT, Step
@@ -46,7 +47,7 @@ def check(trainer: Trainer, rows: float) -> TrainerReport:
     except Exception as error:  # the user's code runs only inside blocks that catch its exceptions
         message = f"dsexplore itself failed ({one_line(error)})."
         draft.add("", Finding.of(codes.NOT_CHECKED, message, "Your Trainer may be sound."))
-    return _report(draft, checks)
+    return _report(trainer, draft, checks)
 
 
 @contextmanager
@@ -179,8 +180,8 @@ def _report_no_batches(sampled: SampledSet, batch_size: int, draft: ReportDraft)
     draft.add(sampled.name, Finding.of(codes.NO_BATCHES, f"The {sampled.name} has {problem}.", fix), problem)
 
 
-def _report(draft: ReportDraft, checks: list[SetCheck]) -> TrainerReport:
-    findings = draft.findings()
+def _report(trainer: Trainer, draft: ReportDraft, checks: list[SetCheck]) -> TrainerReport:
+    findings = draft.findings(trainer)
     faults = [finding.code for finding in findings if finding.severity != "info"]
     shown = next((each for each in checks if each.shown), None)
     shares = (each.masks.padding_share for each in checks)
@@ -189,7 +190,7 @@ def _report(draft: ReportDraft, checks: list[SetCheck]) -> TrainerReport:
         findings,
         _coverage(draft, checks),
         render("trainer_fixes", {"fixes": draft.fixes}) if draft.fixes else "",
-        steps=(_next_step(faults, draft, checks),),
+        steps=(_next_step(name_of(trainer, "trainer"), faults, draft, checks),),
         stages=dict(draft.stages),
         batch=shown.shown if shown else [],
         batch_title=_batch_title(shown) if shown else "",
@@ -231,19 +232,19 @@ def _covered(set_check: SetCheck) -> str:
     return f"{rows} ({counted(set_check.passes, 'batch')} through the model)"
 
 
-def _next_step(faults: list[Code], draft: ReportDraft, checks: list[SetCheck]) -> Step:
+def _next_step(name: str, faults: list[Code], draft: ReportDraft, checks: list[SetCheck]) -> Step:
     if draft.fixes:
-        caption = "Make the edits above, or get apply_fixes(trainer) in a new cell and call it."
+        caption = f"Make the edits above, or get apply_fixes({name}) in a new cell and call it."
         if left := [code for code in dict.fromkeys(faults) if code not in draft.fixable()]:
             caption += f" It leaves {listed(left)} to you."
         return Step(caption, EXPORT)
     if faults == [codes.NOT_CHECKED]:
-        return Step("Check again:", "dx.check(trainer)")
+        return Step("Check again:", f"dx.check({name})")
     if faults:
-        return Step("Make the edits above, then check again:", "dx.check(trainer)")
+        return Step("Make the edits above, then check again:", f"dx.check({name})")
     if checks and not checks[0].sampled.is_training:
-        return Step("Next:", "trainer.evaluate()")
-    return Step("Next:", "trainer.train()")
+        return Step("Next:", f"{name}.evaluate()")
+    return Step("Next:", f"{name}.train()")
 
 
 def _batch_title(shown: SetCheck) -> str:

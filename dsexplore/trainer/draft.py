@@ -4,11 +4,14 @@ import dataclasses
 from collections import defaultdict
 from typing import TypedDict
 
+from transformers import Trainer
+
 from dsexplore.base.codes import Code
 from dsexplore.base.units import listed
 from dsexplore.base.usercode import raised_at
 from dsexplore.report.checks import by_severity
 from dsexplore.report.findings import Finding
+from dsexplore.trainer.names import in_own_names
 
 
 class Fixes(TypedDict, total=False):
@@ -48,13 +51,14 @@ class ReportDraft:
     def has(self, where: str, code: Code, cause: str = "") -> bool:
         return where in self._found.get((code, cause), {})
 
-    def findings(self) -> list[Finding]:
+    def findings(self, trainer: Trainer) -> list[Finding]:
         merged = []
         for sets in self._found.values():
             worst = by_severity(list(sets.values()))[0]
+            place = next(where for where, finding in sets.items() if finding is worst)
             others = [f"the {where}" for where, finding in sets.items() if finding is not worst]
             also = f" It shows in {listed(others)} too." if others else ""
-            merged.append(dataclasses.replace(worst, message=worst.message + also))
+            merged.append(in_own_names(dataclasses.replace(worst, message=worst.message + also), trainer, place))
         return by_severity(merged)
 
     def fixable(self) -> list[Code]:

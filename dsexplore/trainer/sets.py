@@ -27,6 +27,7 @@ SEARCHED_ROWS = 100_000
 SEARCHED_BYTES = 16 * MIB
 SEARCHED_COLUMNS = 16
 SEARCHED_INDICES = 2_000_000
+TRAINING_SET = "training set"
 Rows: TypeAlias = dict[int, Sample]  # by their numbers in the set
 
 
@@ -195,16 +196,21 @@ def sets_of(trainer: Trainer) -> Iterator[SampledSet]:
     kept = _internals.kept_columns(trainer) if args.remove_unused_columns else None
     if trainer.train_dataset is not None or overrides(trainer, "get_train_dataloader"):
         size = _internals.train_batch_size(trainer)
-        training = SampledSet("training set", trainer.train_dataset, trainer.data_collator, size, True, kept)
+        training = SampledSet(TRAINING_SET, trainer.train_dataset, trainer.data_collator, size, True, kept)
         if has_length(training.dataset):
             batches = len(training.dataset) / (size * args.world_size)
             training.epoch_batches = math.floor(batches) if args.dataloader_drop_last else math.ceil(batches)
         yield training
+    for _, name, dataset in evaluation_sets(trainer):
+        yield SampledSet(name, dataset, trainer.data_collator, args.eval_batch_size, False, kept)
+
+
+def evaluation_sets(trainer: Trainer) -> Iterator[tuple[str | None, str, Dataset]]:
+    """Each with its key in `eval_dataset`, if that has several, and with its name in findings."""
     sets = trainer.eval_dataset if isinstance(trainer.eval_dataset, Mapping) else {None: trainer.eval_dataset}
     for key, dataset in sets.items():
         if dataset is not None:
-            name = "evaluation set" if key is None else f"evaluation set {key!r}"
-            yield SampledSet(name, dataset, trainer.data_collator, args.eval_batch_size, False, kept)
+            yield key, "evaluation set" if key is None else f"evaluation set {key!r}", dataset
 
 
 def adopt_loader(sampled: SampledSet, trainer: Trainer) -> None:

@@ -14,6 +14,7 @@ from dsexplore.media.batches import Field
 from dsexplore.media.values import channels_last, understand
 from dsexplore.widgets import cells
 from dsexplore.widgets.base import View
+from dsexplore.widgets.normalising import Normalize
 
 SHOWN_NUMBERS = 12
 PICTURE_PIXELS = 192
@@ -53,7 +54,7 @@ def _number(value: object) -> str:
     return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def sample_view(field: Field, sample: int, rate: int | None) -> View:
+def sample_view(field: Field, sample: int, rate: int | None, normalize: Normalize | None = None) -> View:
     """One sample's value of a field."""
     value = field.values[sample]
     if field.is_sound(sample):
@@ -62,7 +63,14 @@ def sample_view(field: Field, sample: int, rate: int | None) -> View:
         return {"kind": "audio", "text": text, "image": _waveform(samples)}
     pixels = field.pixels(sample)
     if pixels is not None:
-        return {"kind": "image", "text": f"{value.dtype} {value.shape}", "image": _picture(pixels)}
+        text = f"{value.dtype} {value.shape}"
+        drawn = ""
+        if normalize and (plain := normalize.undone(pixels)) is not None:
+            pixels = plain
+            drawn = "with Normalize undone"
+        elif pixels.dtype.kind == "f" and not is_from_0_to_1(pixels):
+            drawn = "stretched to its range"
+        return {"kind": "image", "text": text, "image": _picture(pixels), "drawn": drawn}
     if isinstance(value, np.ndarray) and value.dtype.kind in arrays.REAL and value.size > 1:
         shown = [_number(number) for number in value.flat[:SHOWN_NUMBERS]]
         if value.size > SHOWN_NUMBERS:
@@ -71,9 +79,14 @@ def sample_view(field: Field, sample: int, rate: int | None) -> View:
     return cells.cell(value, Column(field.name, field.name, hint=field.hint))
 
 
+def is_from_0_to_1(pixels: Array) -> bool:
+    """Such floats are taken for plain pixels."""
+    return bool(pixels.dtype.kind == "f" and pixels.size and 0 <= pixels.min() <= pixels.max() <= 1)
+
+
 def _picture(pixels: Array) -> str:
-    """Floats from 0 to 1 show as they are. Others, such as normalised ones, are stretched to their range."""
-    if pixels.dtype.kind == "f" and 0 <= pixels.min() <= pixels.max() <= 1:
+    """Floats from 0 to 1 show as they are. Others are stretched to their range."""
+    if is_from_0_to_1(pixels):
         pixels = (pixels * 255).round().astype(np.uint8)
     elif pixels.dtype == np.uint8 and pixels.ndim == 2:  # a mask of a few classes would be black
         pixels = pixels.astype(np.float32)

@@ -20,6 +20,7 @@ from dsexplore.report.markup import render_html
 from dsexplore.widgets import batch_views
 from dsexplore.widgets._internals import end_workers
 from dsexplore.widgets.base import STATIC, Answer, View, Widget, script
+from dsexplore.widgets.normalising import Normalize, normalize_of
 
 KEPT_BATCHES = 4  # to go back to
 IDLE_SECONDS = 120  # after which the workers end, as a widget in an old cell would keep them for ever
@@ -54,6 +55,7 @@ class Batches(Widget):
         if torch_loader(self._loader) is not torch_loader(loader):
             set_workers(self._loader, persistent_workers=False)  # so that `stop` ends them
         self._size = getattr(next(parts(loader)), "batch_size", None)
+        self._normalize = normalize_of(loader)
         self._randomness = OwnRandomness({"loader": self._loader})
         self._iterator: Iterator[Batch] | None = None
         self._kept: deque[_Kept] = deque(maxlen=KEPT_BATCHES)
@@ -92,7 +94,7 @@ class Batches(Widget):
                         raise
                     raise OptionError(
                         f"The loader fails at batch {self._count:,}: {one_line(error)}. "
-                        "dx.check(loader) names the sample and your line."
+                        "dx.check names the sample and your line."
                     ) from safe_cause(error)
                 self._kept.append(_Kept(self._pass, self._count - 1, batch))
                 self._timer = threading.Timer(IDLE_SECONDS, self.stop)
@@ -130,12 +132,16 @@ class Batches(Widget):
         count = sample_count(self._fields, self._size)
         self._columns = [field for field in self._fields if field.length == count]
         first = max(0, min(first, count - 1))
+        # Judged by the whole batch, as one grey picture stays within 0 to 1 when it is normalised.
+        plain = [batch_views.is_from_0_to_1(field.numbers()) for field in self._columns]
+        undoing = [None if is_plain else self._normalize for is_plain in plain]
+        rows = [self._row(sample, undoing) for sample in range(first, min(count, first + self.page_size))]
         self.page = {
             "title": self._title(kept),
-            "description": _description(fields, count),
+            "description": _description(fields, count) + _how_drawn(self._columns, rows),
             "fields": [batch_views.summary(field) for field in self._fields],
             "columns": [{"name": field.name} for field in self._columns],
-            "rows": [self._row(sample) for sample in range(first, min(count, first + self.page_size))],
+            "rows": rows,
             "first": first,
             "count": count,
             "page_size": self.page_size,
@@ -151,9 +157,13 @@ class Batches(Widget):
             title += f", pass {kept.pass_number}"
         return title
 
-    def _row(self, sample: int) -> View:
+    def _row(self, sample: int, undoing: list[Normalize | None]) -> View:
         rate = self._rate(sample)
-        return {"label": str(sample), "cells": [batch_views.sample_view(each, sample, rate) for each in self._columns]}
+        cells = [
+            batch_views.sample_view(field, sample, rate, normalize)
+            for field, normalize in zip(self._columns, undoing, strict=True)
+        ]
+        return {"label": str(sample), "cells": cells}
 
     def _rate(self, sample: int) -> int | None:
         return self.sample_rate or stated_rate(self._fields, sample)
@@ -172,6 +182,17 @@ class Batches(Widget):
         problems = [f"{each['name']} has {each['problem']}." for each in self.page["fields"] if each["problem"]]
         title = f"{self.page['title']}: {self.page['description']}. {'; '.join(lines)}"
         return render_html("page.html", title=title, page={**self.page, "problems": problems})
+
+
+def _how_drawn(columns: list[Field], rows: list[View]) -> str:
+    """For each field whose pictures are not drawn as they are."""
+    ways = {
+        (field.name, cell["drawn"]): None
+        for row in rows
+        for field, cell in zip(columns, row["cells"], strict=True)
+        if cell.get("drawn")
+    }
+    return "".join(f"; {name} is drawn {way}" for name, way in ways)
 
 
 def _description(fields: list[Field], count: int) -> str:

@@ -13,7 +13,7 @@ from dsexplore.data.formats.base import Column
 from dsexplore.integrity.report import DataReport
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import understand
-from dsexplore.report.results import SHOWN_FINDINGS, Result
+from dsexplore.report.results import SHOWN_FINDINGS, Result, picked_trials, remember
 from dsexplore.widgets import cells
 from dsexplore.widgets.base import Answer, Widget, script
 
@@ -47,6 +47,11 @@ class Panel(Widget):
             ],
         }
         super().__init__(view=view)
+        picked_trials.pop(result, None)
+
+    @traitlets.observe("trial")
+    def _export_what_is_shown(self, _change: object) -> None:
+        picked_trials[remember(self.result)] = self.trial
 
     @traitlets.validate("trial")
     def _known_trial(self, proposal: dict[str, int | None]) -> int | None:
@@ -102,4 +107,4 @@ class Panel(Widget):
         return f"<Panel of {self.result!r}>"
 
     def _repr_html_(self) -> str:
-        return self.result._repr_html_()
+        return self.result._html(standalone=True)

@@ -170,7 +170,7 @@ def test_a_jpeg_that_is_shrunk_gets_a_draft(photos):
     assert "88 times as many pixels as it uses: pictures such as 1200×900, for 128×96" in found.message
     names = {"Image": Image}
     exec(printed_code(found), names)
-    assert "dx.tune(loader)" in found.fix and names["load"](dataset.paths[0]).size == (150, 113)
+    assert "dx.tune" in found.fix and names["load"](dataset.paths[0]).size == (150, 113)
 
     def drafted(picture):
         picture.draft("RGB", (96, 96))

@@ -40,7 +40,7 @@ def test_the_winner_is_confirmed_and_exports_the_same_batches(tmp_path, monkeypa
     tuning = dx.tune(loader, workers=[4], seconds=600)
     assert torch.equal(state, torch.get_rng_state()) and loader.num_workers == 0
     assert tuning.best.settings["num_workers"] > 2 and tuning.best.stage == "confirm"
-    assert tuning.to_code().endswith(tuning.best.code) and tuning.edit in tuning._repr_html_()
+    assert tuning.best.code in tuning.to_code() and tuning.edit in tuning._repr_html_()
     assert json.loads(json.dumps(tuning.to_dict(), allow_nan=False))["best"]["settings"] == tuning.best.settings
     arguments = TrainingArguments(tmp_path, **tuning.training_arguments)
     assert arguments.dataloader_num_workers == tuning.best.settings["num_workers"]

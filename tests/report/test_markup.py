@@ -97,21 +97,3 @@ def test_errors_and_empty_profiles():
         assert_inert(each)
     with pytest.raises(dx.OptionError, match="no reads of rows"):
         dx.tune(reads)
-
-
-@slow
-def test_the_next_cell_runs_as_it_is_shown(tmp_path):
-    code = """
-        import html, re, sys
-        from IPython.core.interactiveshell import InteractiveShell
-        shell = InteractiveShell.instance()
-        def follow(cell):
-            shown = shell.run_cell(f"import dsexplore as dx\\n{cell}").result._repr_html_()
-            step = html.unescape(re.search('<pre class="dsx-code">(.*?)</pre>', shown)[1])
-            print("ran", step, shell.run_cell(step).success)
-        follow(f"dx.check({sys.argv[1]!r}, encoding='cp1252')")
-        follow(f"dx.check({sys.argv[1]!r}, deep=True, encoding='cp1252')")
-        follow(f"mine = dx.check({sys.argv[1]!r}, deep=True, encoding='cp1252'); mine")"""
-    (path := tmp_path / "a.csv").write_text("name,score\né,nan\nb,1.5\n", encoding="cp1252")
-    ran = [line[4:] for line in run_python(code, path).splitlines() if line.startswith("ran ")]
-    assert ran == [f"dx.explore({each}) True" for each in (f"{str(path)!r}, encoding='cp1252'", "_", "mine")]

@@ -14,13 +14,12 @@ import torch
 import webdataset as wds
 
 import dsexplore as dx
-from dsexplore.measure.runner import start_method
 from dsexplore.streaming import tuner
 from dsexplore.streaming.export import render_loader
 from dsexplore.streaming.tuner import ShardPlan
 from tests.integrity.test_check_webdataset import write_shards
 from tests.streaming.exports import Noise, code_for, keys, loader_of
-from tests.support import codes, finding, linux_only, slow, stack, write_tar
+from tests.support import codes, finding, linux_only, run_python, slow, stack, write_tar
 from tests.test_secrets import SECRET, forms
 
 pytestmark = linux_only
@@ -180,14 +179,18 @@ def test_an_export_keeps_to_its_own_names(tmp_path):
 
 @slow
 @stack
-@pytest.mark.xfail(
-    start_method() != "fork",
-    reason="workers that are not forked cannot find an export's classes in a cell",
-    strict=True,
-)
-def test_an_export_with_workers_runs_in_a_cell(tmp_path):
+@pytest.mark.parametrize("batching", ["loader", "webloader"])
+def test_an_export_with_workers_runs_in_a_cell(tmp_path, batching):
     url = write_shards(tmp_path, [9])
-    assert sorted(keys(loader_of(code_for(url, num_workers=1)))) == stored_keys(url)
+    cell = """
+        import json, multiprocessing, sys
+        multiprocessing.set_start_method("spawn")
+        exec(sys.argv[1])
+        loader = make_loader(lambda sample: {**sample, "mine": 1})
+        print(json.dumps([[key for batch in loader for key in batch["__key__"]] for epoch in range(2)]))"""
+    code = code_for(url, num_workers=1, persistent_workers=True, batching=batching)
+    first, second = json.loads(run_python(cell, code, without_dsexplore=True))
+    assert sorted(first) == sorted(second) == stored_keys(url) and first != second
 
 
 @pytest.fixture

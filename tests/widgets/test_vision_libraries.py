@@ -114,8 +114,37 @@ def test_the_output_of_albumentations(albumentations, to_tensor, shape):
     assert np.array_equal(pixels_of(cells(widget)["mask"])[..., 0], MASK[:, ::-1] * 255)
 
 
-@pytest.mark.xfail(reason="A normalised picture is stretched to its range, so black is drawn as blue.", strict=True)
-def test_normalised_black_is_drawn_black(albumentations):
-    sample = albumentations.Normalize()(image=np.zeros_like(PIXELS))
-    widget = dx.explore(DataLoader([sample] * 3, 3))
-    assert not pixels_of(cells(widget)["image"]).any()
+class Transformed(torch.utils.data.Dataset):
+    def __init__(self, pixels, transform):
+        self.pixels = pixels
+        self.transform = transform
+
+    def __len__(self):
+        return 3
+
+    def __getitem__(self, _):
+        return {"image": self.transform(self.pixels), "target": (self.pixels / 255).astype("f4")}
+
+
+@pytest.fixture(params=["albumentations", "v2", "v1"])
+def normalise(request, torchvision):
+    mean, std = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+    if request.param == "albumentations":
+        library = request.getfixturevalue("albumentations")
+        steps = library.Compose([library.Normalize(mean, std)])
+        return lambda pixels: steps(image=pixels)["image"]
+    library = request.getfixturevalue("v2") if request.param == "v2" else torchvision.transforms
+    return library.Compose([torchvision.transforms.ToTensor(), library.Normalize(mean, std)])
+
+
+@pytest.mark.parametrize("pixels", [np.zeros_like(PIXELS), PIXELS, PIXELS // 4 + 96], ids=["black", "bright", "dull"])
+def test_a_normalised_picture_is_drawn_in_its_own_colours(normalise, pixels):
+    widget = dx.explore(DataLoader(Transformed(pixels, normalise), 3))
+    assert [np.array_equal(pixels_of(cell), pixels) for cell in cells(widget).values()] == [True, True]
+    assert widget.page["description"].endswith("KiB; image is drawn with Normalize undone")
+
+
+def test_a_picture_that_no_known_normalize_made_is_said_to_be_stretched(normalise):
+    rows = [{"image": normalise(PIXELS)}] * 3
+    for dataset in (rows, Transformed(PIXELS, lambda pixels: normalise(pixels) * 3)):
+        assert dx.explore(DataLoader(dataset, 3)).page["description"].endswith("image is drawn stretched to its range")

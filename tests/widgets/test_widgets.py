@@ -146,4 +146,4 @@ def test_tune_and_export(magic):
     panel = magic("tuning", tuning=tuning)
     assert panel.code == tuning.to_code()
     panel.trial = 0
-    assert panel.code.endswith(tuning.baseline.code)
+    assert tuning.baseline.code in panel.code

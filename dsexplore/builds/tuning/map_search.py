@@ -18,8 +18,8 @@ RACE_SECONDS = 2.0  # how long one process should take over the rows on which se
 QUICK_SECONDS = 1.0  # a whole job that is quicker cannot gain from workers
 KEPT_IN_MEMORY_FIX = (
     "Leave out keep_in_memory, and map a dataset that is on disk: dataset.save_to_disk(folder), then "
-    "load_from_disk(folder). Or pass cache_file_name=, with a new name for each dataset and function, as a name that "
-    "was used gives the old rows."
+    "load_from_disk(folder). Or pass a path with its folder, as in `cache_file_name='./mapped.arrow'`. Take a new name "
+    "for each dataset and function, as a name that was used gives the old rows."
 )
 
 

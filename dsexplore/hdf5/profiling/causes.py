@@ -20,7 +20,7 @@ LEAST_TINY_READS = 100
 TINY_ROWS = 8
 TINY_BYTES = 32 * KIB
 MOSTLY = 0.5
-TUNE = "dx.tune(profile) measures readers that avoid this."
+TUNE = "dx.tune measures readers that avoid this."
 
 
 class _Cause(NamedTuple):
@@ -79,7 +79,7 @@ def _decompression(site: SiteRow) -> Iterator[_Cause]:
             f"About {site.decompress_seconds / site.seconds:.0%} of the time goes on {site.compression}, which "
             f"makes the array {site.packing:.0%} of its size."
         )
-        fix = "Store it unpacked, or with a lighter filter. dx.tune(profile) tries both."
+        fix = "Store it unpacked, or with a lighter filter. dx.tune tries both."
         yield _Cause(codes.DECOMPRESSION, seen, fix)
 
 

@@ -16,7 +16,7 @@ from dsexplore.hdf5.profiling.selections import ALL, COLUMNS, OTHER
 from dsexplore.hdf5.profiling.trace import MOST_STREAMS, Stream, Trace
 
 FEW_ARRAYS = 8  # that a loop may read whole as it starts, such as labels or statistics
-USE_THE_LOADER = "To keep these reads as they are, put them in a DataLoader and use dx.tune(loader)."
+USE_THE_LOADER = "To keep these reads as they are, put them in a DataLoader and pass that to dx.tune."
 ONLY_THE_LOOP = "Profile the training loop alone."
 
 Meetings = dict[int, np.ndarray]  # for each thread, the counts of rows at which some arrays had read the same ones

@@ -48,7 +48,7 @@ class H5Tuning(Tuning):
         return f"for {self._variables()} in read_batches({', '.join(arguments)}): ..."
 
     def _onward(self, name: str) -> Step:
-        return Step("Next, measure the whole loader:", "dx.profile_loader(loader)")
+        return Step("Next, pass the whole loader to dx.profile_loader, or compare the trials:", f"{name}.trials")
 
     def _variables(self) -> str:
         names = [key.rpartition("/")[2] for key in self.keys]

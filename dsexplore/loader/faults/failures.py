@@ -110,9 +110,10 @@ class Ending:
             return "Mend or skip that item; with webdataset, handler=wds.warn_and_continue skips it."
         if row is None:
             return "Mend that sample, or leave it out of the dataset."
+        dataset = f"{self.name}.dataset"
         return (
-            f"Look at {self.name}.dataset[{row}], and mend it or leave it out: "
-            f"Subset(dataset, [i for i in range(len(dataset)) if i != {row}])."
+            f"Look at {dataset}[{row}], and mend it, or give the loader the other rows: "
+            f"`torch.utils.data.Subset({dataset}, [i for i in range(len({dataset})) if i != {row}])`."
         )
 
     def _death(self, pid: int, doing: Doing, status: int) -> Failure:

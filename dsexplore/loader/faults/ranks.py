@@ -7,6 +7,7 @@ from dsexplore.base import codes
 from dsexplore.base.aliases import Loader
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, listed
+from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import rank_share
 from dsexplore.loader.faults.order import SHARED, Order
 from dsexplore.loader.faults.traces import Epoch, Share
@@ -60,8 +61,9 @@ class Ranks:
         self._order.covered.append(f"the rows of {self._count} ranks")
         rows = counted(len(self._order.torch_loader.dataset), "row")
         message = f"Nothing in the loader splits the rows, so each of the {self._count} ranks reads all {rows}."
+        dataset = name_of(self._order.torch_loader.dataset, "dataset")
         fix = (
-            "Pass sampler=torch.utils.data.DistributedSampler(dataset) in place of shuffle= or your sampler, "
+            f"Pass sampler=torch.utils.data.DistributedSampler({dataset}) in place of shuffle= or your sampler, "
             f"and call its set_epoch in each epoch. {UNLESS}"
         )
         return Finding.of(codes.NO_RANK_SPLIT, message, fix)
@@ -131,9 +133,12 @@ class Ranks:
             # After a split, `take` counts in each worker, and before the examples are dealt out to the ranks.
             rows = math.ceil(max(counts) / min(workers, order.rank_shards or 1)) * batch_size
             rows *= self._count if order.deals_examples else 1
-            edit = f"stream = stream.repeat(None).take({rows})"
+            name = name_of(dataset, "stream")
+            edit = f"{name} = {name}.repeat(None).take({rows})"
             return f"After split_dataset_by_node, write `{edit}`. {EVENED}"
         if is_instance(dataset, "webdataset", "DataPipeline"):
-            edit = f"dataset = dataset.with_epoch({math.ceil(max(counts) / workers) * batch_size})"
+            name = name_of(dataset, "dataset")
+            edit = f"{name} = {name}.with_epoch({math.ceil(max(counts) / workers) * batch_size})"
             return f"Write `{edit}`, which counts in each worker. {EVENED}"
-        return f"End each rank's epoch with the shortest: `itertools.islice(loader, {min(counts)})`."
+        name = name_of(self._loader, "loader")
+        return f"End each rank's epoch with the shortest: `itertools.islice({name}, {min(counts)})`."

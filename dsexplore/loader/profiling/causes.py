@@ -13,6 +13,7 @@ from dsexplore.base import codes
 from dsexplore.base.aliases import Dataset, Loader, Tensor, Value
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, format_seconds, listed
+from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import has_indices_mapping
 from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.structure import is_stream, needs_new_workers, parts, torch_loader
@@ -63,7 +64,7 @@ def restart_findings(loader: Loader, batches: pd.DataFrame, epoch_batches: int |
         message = f"The workers restart each epoch. That takes {format_seconds(start)}, {share:.0%} of the epoch."
         fix = (
             "Pass persistent_workers=True, if your loop never changes the dataset between epochs. "
-            "The export of dx.tune(loader) is safe either way."
+            "The export of dx.tune is safe either way."
         )
         yield Finding.of(codes.WORKERS_RESTART, message, fix)
 
@@ -133,7 +134,7 @@ def _mapping_findings(dataset: Dataset, race: _Race) -> Iterator[Finding]:
     )
     if saving:
         message = f"shuffle, select or filter has left an indices mapping. Finding the rows takes {saving} without."
-        fix = "Write the rows in their new order once: dataset = dataset.flatten_indices()."
+        fix = _edit("Write the rows in their new order once", dataset, "flatten_indices()")
         yield Finding.of(codes.INDICES_MAPPING, message, fix)
 
 
@@ -157,7 +158,13 @@ def _format_findings(dataset: Dataset, race: _Race) -> Iterator[Finding]:
         return
     if saving:
         message = f"{listed(names)}: read as Python lists, then turned into tensors. That takes {saving} with a format."
-        yield Finding.of(codes.NO_TENSOR_FORMAT, message, 'Set dataset = dataset.with_format("torch").')
+        yield Finding.of(codes.NO_TENSOR_FORMAT, message, _edit("Set a format", dataset, 'with_format("torch")'))
+
+
+def _edit(words: str, dataset: Dataset, call: str) -> str:
+    if name := name_of(dataset, ""):
+        return f"{words}, before the loader is made:\n    {name} = {name}.{call}"
+    return f"{words}: add .{call} to the dataset that the loader is given."
 
 
 def _is_number_list(kind: "pyarrow.DataType", depth: int = 0) -> bool:

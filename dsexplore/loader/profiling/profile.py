@@ -165,7 +165,7 @@ class LoaderProfile(Result):
         except OptionError as error:
             raise OptionError(
                 f"{error} Profile an object that can start again, such as a DataLoader and not a generator, "
-                "and see dx.check_loader(loader)."
+                "and pass it to dx.check."
             ) from safe_cause(error)
         object.__setattr__(self, "breakdown", breakdown)
         return breakdown

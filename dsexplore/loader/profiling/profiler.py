@@ -110,7 +110,7 @@ class _Recording:
         what = f"raised at batch {at:,}: {one_line(error)}"
         if self._is_in_step:
             return Finding.of(codes.STEP_ERROR, f"The step {what}", "Run it in a plain loop for the whole traceback.")
-        return Finding.of(codes.LOADER_ERROR, f"The loader {what}", "dx.check(loader) names the sample and your line.")
+        return Finding.of(codes.LOADER_ERROR, f"The loader {what}", "dx.check names the sample and your line.")
 
     def _notes(self, frame: pd.DataFrame) -> Iterator[Finding]:
         memory = self._memory

@@ -28,9 +28,7 @@ LEAST_GAIN = 1.3  # of the part that an edit changes
 SHRUNK = 4  # times fewer pixels, from which `draft` can decode a JPEG at half its size
 SHRINKING = re.compile(r"resize|rescale|thumbnail|MaxSize|interpolate", re.IGNORECASE)
 ROUNDS = 5
-KEEPING = (
-    "dx.tune(loader) tries to decode each file only once, with identical batches."  # by index, so not for a stream
-)
+KEEPING = "dx.tune tries to decode each file only once, with identical batches."  # by index, so not for a stream
 
 
 class Gain(NamedTuple):

@@ -10,6 +10,7 @@ from torch.utils import data
 
 from dsexplore.base.aliases import Loader
 from dsexplore.base.errors import OptionError
+from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import ITERATOR, has_set_length
 from dsexplore.loader.structure import Sampler, torch_loader, wrapped_loader
 
@@ -31,6 +32,14 @@ class Arguments:
     @property
     def needs_copy(self) -> bool:
         return "loader" in self.objects
+
+    def typed(self, loader: Loader) -> dict[str, str]:
+        """The dataset and the `objects` as the user would type them, with "..." for what no variable leads to."""
+        name = name_of(loader, "")
+        typed = {}
+        for key, value in {"dataset": torch_loader(loader).dataset, **self.objects}.items():
+            typed[key] = name_of(value, ".".join([name, *self.inner, key]) if name else "...")
+        return typed
 
 
 def arguments_of(loader: Loader) -> Arguments:

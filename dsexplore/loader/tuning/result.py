@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -29,9 +30,10 @@ class LoaderTuning(WorkerTuning):
     `disk_bytes` is what that takes for the whole dataset.
     """
 
-    derived = (*WorkerTuning.derived, "first_epoch_seconds", "later_epoch_seconds", "pays_from_epoch")
+    derived = (*WorkerTuning.derived, "call", "first_epoch_seconds", "later_epoch_seconds", "pays_from_epoch")
     mends: str = ""
-    call: str = "make_loader(dataset)"
+    loader_name: str = ""  # the user's variable, if one holds it
+    typed: Mapping[str, str] = field(default_factory=lambda: {"dataset": "..."})  # what `make_loader` has to be given
     epochs: int = EPOCHS
     kept: tuple[str, ...] = ()
     disk_bytes: int = 0
@@ -118,19 +120,33 @@ class LoaderTuning(WorkerTuning):
         if self.mends:
             raise OptionError(
                 f"These settings keep your data only if each worker {self.mends}, which TrainingArguments cannot say. "
-                "Return the loader of tuning.to_code() from your Trainer's get_train_dataloader."
+                "Return the loader of to_code() from your Trainer's get_train_dataloader."
             )
         return {f"dataloader_{name}": value for name, value in self.best.settings.items() if name != CHEAPER}
+
+    @property
+    def call(self) -> str:
+        """Of the exported `make_loader`, in the user's names."""
+        arguments = [text if name == "dataset" else f"{name}={text}" for name, text in self.typed.items()]
+        return f"make_loader({', '.join(arguments)})"
+
+    def to_code(self, trial: int | None = None) -> str:
+        code = super().to_code(trial)
+        if not code.endswith((self.best if trial is None else self.runs[trial]).code):
+            return code
+        return f"{code}\n\n# Then: {self.loader_name or 'loader'} = {self.call}\n"
 
     def _for_a_trainer(self) -> list[Step]:
         if not self.kept or self.mends:
             return []
         arguments = f"TrainingArguments(..., {as_arguments(self.training_arguments)})"
-        call = f"Trainer(..., args={arguments}, train_dataset=cheaper_dataset(dataset))"
+        call = f"Trainer(..., args={arguments}, train_dataset=cheaper_dataset({self.typed['dataset']}))"
         return [Step("With a Hugging Face Trainer, and the code below:", call)]
 
     def _onward(self, name: str) -> Step:
-        return Step("Next, see where its time goes:", "dx.profile_loader(loader).hotspots")
+        if not self.loader_name:
+            return super()._onward(name)
+        return Step("Next, see where its time goes:", f"dx.profile_loader({self.loader_name}).hotspots")
 
     def _next_steps(self, name: str) -> list[Step]:
         if not self.best.ok or not self.edit:

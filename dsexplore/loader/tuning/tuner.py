@@ -9,6 +9,7 @@ from dsexplore.base import codes
 from dsexplore.base.aliases import Loader, TrainingStep
 from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import require
+from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import require_patched_names
 from dsexplore.loader.copying import packed, start_method_of
 from dsexplore.loader.epochs import EPOCHS, FirstSample, Timing
@@ -130,9 +131,9 @@ class LoaderPlan(Plan):
         return self.sameness.compare(settings, changes_workers)
 
     def details(self, best: Trial) -> dict[str, object]:
-        names = "".join(f", {name}=…" for name in self.passed.objects)
+        names = {"loader_name": name_of(self.loader, ""), "typed": self.passed.typed(self.loader)}
         mends = [MENDS[name] for name, is_needed in self.mends(best.settings).items() if is_needed]
-        return {"mends": " and ".join(mends), "call": f"make_loader(dataset{names})", **self.cheapening.details(best)}
+        return {"mends": " and ".join(mends), **names, **self.cheapening.details(best)}
 
     def stages(self) -> Sequence[Stage]:
         of_workers = [self._workers, self._persistence, self._more_workers, prefetch_ladders, self._pinning]

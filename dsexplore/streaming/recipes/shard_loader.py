@@ -15,6 +15,7 @@ import torch.distributed as _dist
 import webdataset as _wds
 
 from dsexplore.search.recipes.reseeding import _reseed
+from dsexplore.search.recipes.sending import _sendable
 from dsexplore.streaming.recipes.shard_ranks import (
     _shard_find_rank,
     _shard_gather,
@@ -190,6 +191,10 @@ class _ShardSamples(_torch.utils.data.IterableDataset):
         # The epoch's seed, the rank, the number of ranks and whether they talk. Persistent workers have to see it.
         self.place = _torch.zeros(4, dtype=_torch.int64, device="cpu").share_memory_()
 
+    def __reduce__(self) -> _Any:
+        state = {name: _sendable(value) for name, value in vars(self).items()}
+        return _sendable(type(self)), (None,), {**state, "place": self.place}  # which only torch can send as shared
+
     def _stored(self, worker: int, workers: int) -> _Iterator[dict[str, _Any]]:
         seed, rank, ranks, can_talk = self.place.tolist()
         urls = self.job.urls
@@ -258,7 +263,7 @@ class _ShardLoader:
         self.loader = kind(
             self.samples,
             batch_size=job.batch_size if job.batching == "loader" else None,
-            collate_fn=self.samples.collate if job.batching == "loader" else _shard_same,
+            collate_fn=self.samples.collate if job.batching == "loader" else _sendable(_shard_same),
             **workers,
         )
 
