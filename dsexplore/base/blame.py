@@ -34,4 +34,9 @@ def own_failure(error: BaseException) -> str:
     """Such as "dsexplore failed in data/shard.py, line 12 (KeyError: 'x')"."""
     places = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
     *_, (file, line) = (place for place in places if place[0].startswith(PACKAGE))
+    return failure_at(file, line, error)
+
+
+def failure_at(file: str, line: int, error: BaseException) -> str:
+    """The same, for a place that the exception's own traceback does not have."""
     return f"dsexplore failed in {file.removeprefix(PACKAGE)}, line {line} ({one_line(error)})"

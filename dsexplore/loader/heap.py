@@ -37,6 +37,12 @@ def glibc() -> ctypes.CDLL | None:
     return library
 
 
+def release_free_memory() -> None:
+    """glibc keeps what has been freed, and a leak would fill that before it shows, in forked workers too."""
+    if library := glibc():
+        library.malloc_trim(0)
+
+
 def _held_bytes(library: ctypes.CDLL) -> int:
     info = library.mallinfo()
     arrow_bytes = sys.modules["pyarrow"].total_allocated_bytes() if "pyarrow" in sys.modules else 0

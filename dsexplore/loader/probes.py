@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -12,11 +13,9 @@ import torch
 from dsexplore.base.aliases import Loader
 from dsexplore.base.usercode import is_user_module
 from dsexplore.loader._internals import rank_share
-from dsexplore.loader.epochs import FirstSample
+from dsexplore.loader.epochs import SLOW_START_SECONDS, FirstSample
 from dsexplore.loader.structure import epoch_holders, orderers, parts, torch_loader
 from dsexplore.measure import gate
-
-SLOW_START_SECONDS = 0.2  # a first sample that takes so much longer than the next has set something up
 
 
 def start_epoch(loader: Loader, number: int) -> None:
@@ -44,6 +43,12 @@ def become_rank(loader: Loader, rank: int, world_size: int) -> None:
     for sampler in orderers(loader):
         if getattr(sampler, "num_replicas", None) == world_size and "rank" in vars(sampler):
             sampler.rank = rank
+
+
+def keep_to_cores(cores: Sequence[int]) -> None:
+    """Leave the other cores to the other ranks, as training will have to. With none named, all stay in use."""
+    if cores:
+        os.sched_setaffinity(0, cores)
 
 
 def first_sample(loader: Loader) -> FirstSample:

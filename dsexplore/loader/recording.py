@@ -12,7 +12,7 @@ from dsexplore.base.errors import NotCheckedError
 from dsexplore.loader._internals import kept_workers, ready_batches, require_patched_names
 from dsexplore.loader.copying import set_workers, worker_method
 from dsexplore.loader.growth import copy_findings
-from dsexplore.loader.heap import CountingStart, HeldBytes, glibc
+from dsexplore.loader.heap import CountingStart, HeldBytes, glibc, release_free_memory
 from dsexplore.loader.structure import largest_hoard, torch_loader
 from dsexplore.measure.meter import MemoryMeter
 from dsexplore.report.findings import Finding
@@ -29,17 +29,11 @@ class _Note(NamedTuple):
     held_bytes: int
 
 
-def _release_free_memory() -> None:
-    """glibc keeps what has been freed, and a leak would fill that before it shows, in forked workers too."""
-    if library := glibc():
-        library.malloc_trim(0)
-
-
 class MemoryLog(MemoryMeter):
     """A meter that also notes what tells a leak from a queue that fills and from pages that are copied."""
 
     def __init__(self, loader: Loader, forked_from: int | None = None) -> None:
-        _release_free_memory()
+        release_free_memory()
         super().__init__(forked_from=forked_from)
         inner = loader if torch_loader(loader) is None else torch_loader(loader)
         self.workers: int = getattr(inner, "num_workers", 0) or 0

@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 Settings = dict[str, Any]
 TrialStage = Literal["baseline", "search", "confirm", "predicted"]
+NOISE = 1.25  # a gain whose highest and lowest readings are further apart is told with its range
+# Each leaves open whether other settings are faster. The first that a tuning has is its reason.
+LEFT_OPEN = (codes.NOT_CHECKED, codes.INTERRUPTED, codes.OUT_OF_TIME, codes.UNCONFIRMED, codes.NOT_COMPARED)
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,16 @@ class Trial:
     predicted: bool = False
     extras: Mapping[str, Any] = field(default_factory=dict)  # further figures of this kind of tuner
     raised: Raised | None = None  # the exception, where one made its status "failed"
+    is_rough: bool = False  # its time was too short to tell a slow start from the pace
 
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def is_own_failure(self) -> bool:
+        """Whether dsexplore itself failed in it, which says nothing of its settings."""
+        return self.raised is not None and self.raised.is_ours
 
 
 def changes(settings: Settings, baseline: Settings) -> Settings:
@@ -105,22 +114,78 @@ class Tuning(Result):
         return f"{figures}, predicted from part of the job" if trial.predicted else figures
 
     @property
+    def gain_range(self) -> tuple[float, float] | None:
+        """The lowest and the highest gain between any run of the best settings and any of the baseline's."""
+        its = self._rates(self.best)
+        own = self._rates(self.baseline)
+        if self.best.settings == self.baseline.settings or not its or not own:
+            return None
+        return min(its) / max(own), max(its) / min(own)
+
+    def _rates(self, trial: Trial) -> list[float]:
+        return [run.rows_per_second for run in self.runs if run.ok and run.settings == trial.settings]
+
+    def _doubts(self) -> str:
+        """Sentences to follow the best figures where they may mislead, each with a space before it."""
+        doubts = []
+        if self.best.peak_bytes > self.budget_bytes:
+            doubts.append(f"That breaks the budget of {format_bytes(self.budget_bytes)}, as memory keeps growing.")
+        if self.best.is_rough or self.baseline.is_rough:
+            doubts.append("The trials were too short to tell a slow start from the pace, so pass a larger seconds=.")
+        low, high = self.gain_range or (1, 1)
+        if high > NOISE * low:
+            doubts.append(f"Runs of the same settings differed, and gave gains from {low:.1f} to {high:.1f}×.")
+        return "".join(f" {doubt}" for doubt in doubts)
+
+    def _left_open(self) -> str:
+        """Why it is not known whether other settings are faster. Empty where the search came to its end."""
+        for code in LEFT_OPEN:
+            if message := next((finding.message for finding in self.findings if finding.code == code), ""):
+                return message[0].lower() + message[1:]
+        others = [run for run in self.runs if run.settings != self.baseline.settings]
+        is_slow = any(run.status == "timed out" for run in others or self.runs)
+        return "the trials did not finish in time." if is_slow and not any(run.ok for run in others) else ""
+
+    def _not_checked(self) -> str:
+        """The verdict of a search that ended early with nothing better than its baseline. Otherwise empty."""
+        best = self.best
+        if best.settings != self.baseline.settings or not (reason := self._left_open()):
+            return ""
+        if best.ok:
+            so_far = f"The first settings give {self._figures(best)}, and others may be faster."
+            return f"Not checked: {reason} {so_far}{self._doubts()}"
+        return f"Not checked: {reason}" if best.status in ("timed out", "interrupted") or best.is_own_failure else ""
+
+    def _gain_words(self) -> str:
+        return f"{self.best.rows_per_second / self.baseline.rows_per_second:.1f}× as fast"
+
+    @property
     def verdict(self) -> str:
         best = self.best
-        baseline = self.baseline
+        if not_checked := self._not_checked():
+            return not_checked
         if best.status == "over budget":
             return f"Nothing fits the budget of {format_bytes(self.budget_bytes)}."
         if best.status == "rejected":
             return f"There is no code to offer: it {best.reason}."
         if not best.ok:
             return "No trial finished."
-        if not self.edit and any(finding.code in (codes.OTHER_DATA, codes.NOT_COMPARED) for finding in self.findings):
+        return self._choice() + self._doubts()
+
+    def _choice(self) -> str:
+        best = self.best
+        baseline = self.baseline
+        if not self.edit and best.peak_bytes > self.budget_bytes:
+            return f"Nothing tried is faster than the current settings, with {self._figures(best)}."
+        if not self.edit and any(finding.code == codes.OTHER_DATA for finding in self.findings):
             return f"Keep the current settings, with {self._figures(best)}: no others were shown to give the same data."
         if not self.edit:
             return f"Keep the current settings: nothing tried beats their {self._figures(best)}."
+        if baseline.status == "timed out":
+            return f"The gain is not known, as the current settings timed out. {self.edit} gives {self._figures(best)}."
         if not baseline.ok:
             return f"{self.edit} works where the current settings do not ({baseline.status}): {self._figures(best)}."
-        return f"{self.edit} is {best.rows_per_second / baseline.rows_per_second:.1f}× as fast: {self._figures(best)}."
+        return f"{self.edit} is {self._gain_words()}: {self._figures(best)}."
 
     def to_code(self, trial: int | None = None) -> str:
         """The measured code of the best trial, or of a row of `trials`. With nothing to change, one comment."""
@@ -159,7 +224,7 @@ class Tuning(Result):
                 self._label(run),
                 format_rate(run.rows_per_second) if run.ok else "",
                 format_bytes(run.peak_bytes),
-                f"{run.stage}, best" if run is self.best else run.stage,
+                f"{run.stage}, best" if run is self.best and run.ok else run.stage,
                 run.reason or ("predicted" if run.predicted else "measured"),
             ]
             for run in self.runs

@@ -18,7 +18,7 @@ from dsexplore.report.results import remember
 from dsexplore.search.aliases import ChildFunction, Payload
 from dsexplore.search.comparison import Comparison
 from dsexplore.search.result import Settings, Trial, TrialStage, Tuning, as_arguments
-from dsexplore.search.trials import HANG_SECONDS, SHORTEST_SECONDS, ChildBench, OutOfTime, TrialRunner
+from dsexplore.search.trials import HANG_SECONDS, SHORTEST_SECONDS, ChildBench, OutOfTime, OwnFailure, TrialRunner
 from dsexplore.search.verifier import Verifier
 
 STEP_GAIN = 1.05  # a step has to gain this much to be kept
@@ -66,8 +66,16 @@ class Plan:
         """In the child: run `trial_module()` for a while, and return what `judge` needs."""
         raise NotImplementedError
 
+    def drive_arguments(self, limit_seconds: float) -> Mapping[str, object]:
+        """The further arguments of `drive`, for a run that is stopped after so long."""
+        return self.arguments
+
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         """The trial with its figures, from a run that finished."""
+        return trial
+
+    def foreseen(self, trial: Trial) -> Trial:
+        """The trial with the peak of the whole job, if memory keeps growing as any trial has shown."""
         return trial
 
     def study(self, observe: Observe, seconds: float) -> None:
@@ -163,9 +171,13 @@ class Search(Strategy):
             raise OutOfTime
         # One hang must leave time for the others.
         share = runner.seconds / (2 if stage == "baseline" else 6)
-        limit = min(left, max(HANG_SECONDS, share, 2 * self.longest_seconds))
-        trial, outcome = runner.run(settings, stage, self.plan.drive, self._drive_arguments(stage, limit), limit)
-        if trial.status == "timed out" and runner.trials and limit < HANG_SECONDS:
+        hang_seconds = max(HANG_SECONDS, share, 2 * self.longest_seconds)
+        limit = min(left, hang_seconds)
+        try:
+            trial, outcome = runner.run(settings, stage, self.plan.drive, self._drive_arguments(stage, limit), limit)
+        except OwnFailure as failure:
+            return failure.trial
+        if trial.status == "timed out" and runner.trials and left < hang_seconds:
             raise OutOfTime  # the search ended, which says nothing of these settings
         if not trial.ok:
             return trial
@@ -177,19 +189,26 @@ class Search(Strategy):
         within_limit = max(0.6 * limit_seconds, min(self.longest_seconds, limit_seconds - 1))
         most = min(within_limit, max(SHORTEST_SECONDS, seconds / 12))
         least = min(most, seconds / 30, CONFIRM_SECONDS if stage == "confirm" else SCREEN_SECONDS)
-        return {"least_seconds": least, "most_seconds": most, **self.plan.arguments}
+        return {"least_seconds": least, "most_seconds": most, **self.plan.drive_arguments(limit_seconds)}
 
     def _within_budget(self, trial: Trial) -> Trial:
-        """A plan may foresee a higher peak than its short run reached."""
+        """A plan may foresee a higher peak than its short run reached.
+
+        Growth may be a cache that ends. So it rules out only settings that break a budget which the baseline keeps.
+        """
         budget = self.runner.budget_bytes
-        if not trial.ok or trial.peak_bytes <= budget:
+        baseline_fits = self.baseline.ok and self.plan.foreseen(self.baseline).peak_bytes <= budget
+        peak_bytes = self.plan.foreseen(trial).peak_bytes if baseline_fits else trial.peak_bytes
+        if not trial.ok or peak_bytes <= budget:
             return trial
-        reason = f"would reach {format_bytes(trial.peak_bytes)}, over the budget of {format_bytes(budget)}"
+        reason = f"would reach {format_bytes(peak_bytes)}, over the budget of {format_bytes(budget)}"
         return dataclasses.replace(trial, status="over budget", reason=reason)
 
     def explore(self) -> None:
         plan = self.plan
         self.measure(plan.baseline, "baseline")
+        if self.baseline.is_own_failure:
+            return
         if plan.exports_baseline and self.baseline.ok and not self.verifier.passes(self.baseline.settings):
             self.start_from(self.runner.trials[0])  # as it now stands, rejected
             return
@@ -294,6 +313,8 @@ class Search(Strategy):
     def _explain_failures(self) -> None:
         leader = self.leader
         baseline = self.baseline
+        if baseline.is_own_failure:
+            return
         if leader.status == "over budget":
             message = f"Even the smallest settings do not fit: {leader.reason}."
             fix = "Raise memory_budget=, or have the job hold less: smaller batches, or data that stays on disk."
@@ -310,11 +331,13 @@ class Search(Strategy):
         self._drop_uncompared()
         self._drop_unconfirmed()
         self._explain_failures()
-        runs = tuple(self.runner.trials) or (self.baseline,)
+        measured = self.runner.trials or [self.baseline]
+        foreseen = {id(trial): self.plan.foreseen(trial) for trial in (*measured, self.baseline, self.leader)}
+        runs = tuple(foreseen[id(trial)] for trial in measured)
         return self.plan.result_type(
             runs,
-            self.baseline,
-            self.leader,
+            foreseen[id(self.baseline)],
+            foreseen[id(self.leader)],
             self.runner.budget_bytes,
             [*self.plan.findings(runs), *self.findings],
             comparisons=self.verifier.compared,

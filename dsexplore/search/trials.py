@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from dsexplore.base import codes
+from dsexplore.base.blame import OWN_FAILURE_FIX
 from dsexplore.base.errors import NotCheckedError
 from dsexplore.base.progress import progress
 from dsexplore.base.secrets import redact
@@ -28,6 +29,14 @@ BAR_FORMAT = "{desc}: {bar} {n:.0f} s of at most {total:.0f}{postfix}"
 
 class OutOfTime(Exception):
     """Ends a phase of the search."""
+
+
+class OwnFailure(Exception):
+    """dsexplore itself failed in a `trial`, which says nothing of its settings. Uncaught, it ends the search."""
+
+    def __init__(self, trial: Trial) -> None:
+        super().__init__(trial.reason)
+        self.trial = trial
 
 
 class Bench(Protocol):
@@ -89,6 +98,7 @@ class TrialRunner:
         self.seconds = seconds
         self.trials: list[Trial] = []
         self.findings: list[Finding] = []
+        self.has_own_failure = False
         self._plan = plan
         self._began = began
         self._deadline = began + seconds
@@ -109,8 +119,8 @@ class TrialRunner:
             self._deadline = deadline
 
     def run_phases(self, explore: Callable[[], None], confirm: Callable[[], None]) -> None:
-        """The end of the time ends one phase, and an interrupt both. What was measured stays."""
-        with self._bar:
+        """The end of the time ends one phase, and an interrupt or a failure of ours both. What was measured stays."""
+        with self._bar, suppress(OwnFailure):
             try:
                 self.bench.start(self.left_seconds)
                 self._explore(explore)
@@ -139,19 +149,33 @@ class TrialRunner:
         arguments: Mapping[str, object],
         limit_seconds: float,
     ) -> Run:
-        """Run the code of these settings once. However that ends, the trial says so, and is ready to `record`."""
+        """Run the code of these settings once. The trial says how that ended, and is ready to `record`.
+
+        Where dsexplore itself failed, that is noted as a finding, and raised as `OwnFailure`.
+        """
         self._bar.set_postfix_str(as_arguments(settings), refresh=False)
         trial = self.unrun(settings, stage)
+        ends_with_search = self.left_seconds <= limit_seconds
         outcome = self.bench.run(trial, function, arguments, limit_seconds, self.budget_bytes)
         self._bar.update(min(self.seconds, round(self.bench.now() - self._began)) - self._bar.n)
+        if outcome.status == "timed out" and ends_with_search:
+            outcome = dataclasses.replace(outcome, reason=f"cut short, as the {format_seconds(self.seconds)} ran out")
         if isinstance(failure := outcome.value, Failure):
-            if failure.is_ours:  # which says nothing of these settings, and would meet every other trial too
+            if failure.lacks_name:  # which says nothing of these settings, and would meet every other trial too
                 raise NotCheckedError(failure.reason)
             outcome = dataclasses.replace(outcome, status="failed", value=None, reason=failure.reason)
             trial = dataclasses.replace(trial, raised=failure.raised)
         reason = redact(outcome.reason, self._plan.payload.get("storage_options"))
         trial = dataclasses.replace(trial, status=outcome.status, reason=reason, peak_bytes=outcome.peak_bytes)
+        if trial.raised and trial.raised.is_ours:
+            self._note_own_failure(reason)
+            raise OwnFailure(trial)
         return Run(trial, outcome)
+
+    def _note_own_failure(self, reason: str) -> None:
+        if not self.has_own_failure:
+            self.findings.append(Finding.of(codes.NOT_CHECKED, f"In a trial, {reason}.", OWN_FAILURE_FIX))
+        self.has_own_failure = True
 
     def run_to_its_end(
         self,

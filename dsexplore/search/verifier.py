@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dsexplore.base import codes
+from dsexplore.base.blame import OWN_FAILURE_FIX
 from dsexplore.report.findings import Finding
 from dsexplore.search.aliases import ChildFunction
 from dsexplore.search.comparison import CannotCompare
 from dsexplore.search.result import Settings, as_arguments, changes
-from dsexplore.search.trials import HANG_SECONDS, TrialRunner
+from dsexplore.search.trials import HANG_SECONDS, OwnFailure, TrialRunner
 
 if TYPE_CHECKING:
     from dsexplore.search.search import Plan
@@ -37,7 +38,10 @@ class Verifier:
         hang_seconds = max(2 * HANG_SECONDS, self._runner.seconds / 2)
         settings = settings or self._plan.baseline
         self._runner.bench.preload(self._plan.preload)  # it may have grown, and this run has the time for that
-        trial, outcome = self._runner.run_to_its_end(settings, function, arguments, hang_seconds=hang_seconds)
+        try:
+            trial, outcome = self._runner.run_to_its_end(settings, function, arguments, hang_seconds=hang_seconds)
+        except OwnFailure as failure:
+            raise CannotCompare(failure.trial.reason) from None
         if not trial.ok:
             raise CannotCompare(trial.reason)
         return outcome.value
@@ -59,7 +63,8 @@ class Verifier:
         try:
             comparison = self._plan.compare(self.observe, settings)
         except CannotCompare as error:
-            self._refuse(settings, codes.NOT_COMPARED, f"could not be compared with your own: {error}", OWN_CODE_FIX)
+            fix = OWN_FAILURE_FIX if self._runner.has_own_failure else OWN_CODE_FIX
+            self._refuse(settings, codes.NOT_COMPARED, f"could not be compared with your own: {error}", fix)
             return
         if difference := comparison.difference:
             self._refuse(settings, codes.OTHER_DATA, f"gives other data: {difference.what}", difference.fix)

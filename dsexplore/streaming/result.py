@@ -15,16 +15,15 @@ class ShardTuning(WorkerTuning):
     @property
     def verdict(self) -> str:
         best = self.best
-        if not best.ok:
+        if not best.ok or self._not_checked():
             return super().verdict
         if not self.edit:
             speed = f"The starting settings are the best tried: {self._figures(best)}."
         elif self.baseline.ok:
-            gain = best.rows_per_second / self.baseline.rows_per_second
-            speed = f"{self.edit} is {gain:.1f}× as fast as the starting settings: {self._figures(best)}."
+            speed = f"{self.edit} is {self._gain_words()} as the starting settings: {self._figures(best)}."
         else:
-            speed = super().verdict
-        return f"{speed} Batches are {best.extras['mixing']:.0%} mixed."
+            speed = self._choice()
+        return f"{speed}{self._doubts()} Batches are {best.extras['mixing']:.0%} mixed."
 
     def to_code(self, trial: int | None = None) -> str:
         if trial is None and self.best.ok:

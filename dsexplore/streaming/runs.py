@@ -6,19 +6,22 @@ import re
 import socket
 import tarfile
 import tempfile
+import time
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
 from dsexplore.base.aliases import Collator, Loader, Sample, Value
+from dsexplore.base.errors import DsexploreError
 from dsexplore.base.extensions import PICKLES
 from dsexplore.loader.draws import Draws
 from dsexplore.loader.epochs import Shape, Stopwatch, Timing
+from dsexplore.loader.tuning.notes import MemoryNotes
 from dsexplore.measure.channel import Channel
 from dsexplore.measure.randomness import RandomGenerator, generators
 from dsexplore.measure.runner import start_method, trial_module
@@ -61,17 +64,32 @@ class Reference:
     skipped_epochs: int = 0
 
 
-def time_export(payload: Payload, least_seconds: float, most_seconds: float, shard_rows: int, batches: int) -> Timed:
+def time_export(
+    payload: Payload,
+    least_seconds: float,
+    most_seconds: float,
+    shard_rows: int,
+    batches: int,
+    limit_seconds: float = 0.0,
+    cores: Sequence[int] = (),
+) -> Timed:
     """The speed of the module under trial, whose shards have about so many rows each, and batches in all."""
     from dsexplore.loader.fetching import finish_samples
+    from dsexplore.loader.probes import keep_to_cores
 
+    deadline = time.perf_counter() + limit_seconds
+    keep_to_cores(cores)
     module = trial_module()
     make_loader = partial(module.make_loader, **payload, world_size=1)
     mixing = mixing_of(make_loader, shard_rows)
     finish_samples()
     shape = Shape(module._NUM_WORKERS, module._PERSISTENT_WORKERS, batches)
+    loader = make_loader()
+    notes = MemoryNotes(loader.loader)
+    left_seconds = deadline - time.perf_counter()
     # Longer than for other loaders, as a window shorter than a shard would miss the cost of opening one.
-    return Timed(Stopwatch(make_loader(), shape, None, 2 * least_seconds, most_seconds).timing(), mixing)
+    stopwatch = Stopwatch(loader, shape, None, 2 * least_seconds, most_seconds, limit_seconds=left_seconds, watch=notes)
+    return Timed(replace(stopwatch.timing(), memory=notes.numbers), mixing)
 
 
 class _Seeded:
@@ -225,7 +243,7 @@ def on_ranks(payload: Payload, urls: list[str], rows: int) -> list[Epochs]:
     try:
         torch.multiprocessing.start_processes(_as_rank, arguments, RANKS, start_method=start_method())
     except torch.multiprocessing.ProcessRaisedException as error:  # torch gives only the text of the traceback
-        raise RuntimeError(str(error).strip().splitlines()[-1]) from None
+        raise DsexploreError(str(error).strip().splitlines()[-1]) from None
     return [epochs for rank in range(RANKS) for epochs in _channel_of(rank, folder).received()]
 
 

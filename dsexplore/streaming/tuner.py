@@ -15,10 +15,12 @@ from dsexplore.base.optional import require
 from dsexplore.base.secrets import has_secret
 from dsexplore.base.units import GIB, MIB, format_bytes, format_seconds, listed, require_positive
 from dsexplore.loader._internals import require_patched_names
+from dsexplore.loader.epochs import EPOCHS
+from dsexplore.loader.tuning.leaks import Leaks
 from dsexplore.loader.tuning.workers import (
+    WorkerPlan,
     persistence_ladders,
     prefetch_ladders,
-    with_full_queue,
     with_workers,
     worker_counts,
     worker_ladders,
@@ -27,7 +29,7 @@ from dsexplore.measure.runner import Outcome
 from dsexplore.report.findings import Finding
 from dsexplore.search.comparison import Comparison
 from dsexplore.search.result import Settings, Trial, Tuning
-from dsexplore.search.search import Ladder, Observe, Plan, Search, Stage, search
+from dsexplore.search.search import Ladder, Observe, Search, Stage, search
 from dsexplore.storage.remote import is_s3
 from dsexplore.storage.urls import is_url
 from dsexplore.streaming.comparison import STATE_FIX, ShardComparer, open_file_in
@@ -52,7 +54,7 @@ MOST_COMPARED_ROWS = 1000
 MOST_COMPARED_SHARDS = 16
 
 
-class ShardPlan(Plan):
+class ShardPlan(WorkerPlan):
     recipe = "shard_loader"
     result_type = ShardTuning
     exports_baseline = True
@@ -84,6 +86,7 @@ class ShardPlan(Plan):
         self._choose_start(shuffle)
         self.least_mixing: float | None = None  # that of the first trial that got through
         self.process_rate = 0.0  # its rows a second in each process
+        self.leaks = Leaks(EPOCHS)
         self.notes: list[Finding] = []
         self.comparer: ShardComparer | None = None
         if name := open_file_in({name: self.payload[name] for name in FUNCTIONS}):
@@ -148,7 +151,7 @@ class ShardPlan(Plan):
 
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         timed: Timed = outcome.value
-        trial = with_full_queue(trial, timed.timing, outcome.readings)
+        trial = self.timed(trial, timed.timing, outcome.readings)
         trial = dataclasses.replace(trial, extras={**trial.extras, "mixing": timed.mixing})
         if self.least_mixing is None:
             self.least_mixing = timed.mixing
@@ -177,7 +180,8 @@ class ShardPlan(Plan):
         best = max((trial for trial in trials if trial.ok), key=lambda trial: trial.rows_per_second, default=None)
         if best is None:
             return self.notes
-        return [*self.notes, _shard_size(self.shards, best, self.world_size), *self._key_findings()]
+        shard_size = _shard_size(self.shards, best, self.world_size)
+        return [*self.notes, *super().findings(trials), shard_size, *self._key_findings()]
 
     def _key_findings(self) -> Iterator[Finding]:
         required = self.options.required

@@ -18,7 +18,7 @@ from dsexplore.builds.tuning.tap import Enough, only_our_builders, only_our_writ
 from dsexplore.measure import child
 from dsexplore.measure.meter import own_bytes
 from dsexplore.measure.patches import Method, Patches
-from dsexplore.search.raised import not_checked
+from dsexplore.search.raised import not_checked, own_mistake
 
 if TYPE_CHECKING:
     from datasets import SplitGenerator
@@ -253,7 +253,7 @@ def take_survey(
     except Enough:
         pass
     except Exception as error:
-        if not_checked(error):  # which is no fault of the job
+        if not_checked(error) or own_mistake(error):  # which is no fault of the job
             raise
         surveyor.note_error(error)
     surveyor.survey.imports = [name for name in absent if name in sys.modules]

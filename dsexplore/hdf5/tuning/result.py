@@ -92,7 +92,7 @@ class H5Tuning(Tuning):
     def verdict(self) -> str:
         best = self.best
         baseline = self.baseline
-        if not best.ok:
+        if not best.ok or self._not_checked():
             return super().verdict
         job = f"batches of {self.batch_size:,} with shuffle={self.shuffle!r}"
         if self.row_range:
@@ -103,7 +103,7 @@ class H5Tuning(Tuning):
         if baseline.ok:
             gain = f"is {format_rate(best.rows_per_second / baseline.rows_per_second)}× as fast as"
         before = SELECTIONS[baseline.settings["selection"]]
-        return f"For {job}, reading by {self._label(best)} {gain} {before}: {self._figures(best)}."
+        return f"For {job}, reading by {self._label(best)} {gain} {before}: {self._figures(best)}.{self._doubts()}"
 
     def _ranking(self) -> "Ranking | None":
         from dsexplore.search.plot import Ranking

@@ -85,9 +85,11 @@ class LoaderTuning(WorkerTuning):
         verdict = super().verdict
         if CHEAPER not in self.best.settings:
             return verdict
-        return verdict[0].upper() + verdict[1:].replace(
-            "× as fast:", f"× as fast over {counted(self.epochs, 'epoch')}:"
-        )
+        return verdict[0].upper() + verdict[1:]
+
+    def _gain_words(self) -> str:
+        words = super()._gain_words()
+        return f"{words} over {counted(self.epochs, 'epoch')}" if CHEAPER in self.best.settings else words
 
     def _epoch_lines(self) -> list[str]:
         own = self.baseline.extras

@@ -4,7 +4,9 @@ import copy
 import dataclasses
 import os
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import mean
@@ -15,9 +17,10 @@ from dsexplore.base.aliases import Batch, Loader, Tensor, TrainingStep
 from dsexplore.loader._internals import Index, around_next_index
 from dsexplore.loader.cheaper.forecast import Forecast
 from dsexplore.loader.copying import set_workers, unpacked
-from dsexplore.loader.epochs import EPOCHS, FirstSample, Shape, Stopwatch, Timing
-from dsexplore.loader.probes import first_sample
+from dsexplore.loader.epochs import EPOCHS, SLOW_START_SECONDS, FirstSample, Shape, Stopwatch, Timing
+from dsexplore.loader.probes import first_sample, keep_to_cores
 from dsexplore.loader.structure import epoch_batches, is_stream, torch_loader
+from dsexplore.loader.tuning.notes import MemoryNotes
 from dsexplore.loader.tuning.runs import exported
 from dsexplore.loader.tuning.seeding import Reseeding
 from dsexplore.measure.allowance import available_bytes
@@ -38,6 +41,16 @@ def _shape(loader: Loader) -> Shape:
     return Shape(int(inner.num_workers), bool(inner.persistent_workers), epoch_batches(loader), rows)
 
 
+def _warm_up(own: Loader, step: TrainingStep) -> float:
+    """A first step imports and compiles, which is no cost of the loader. Gives the wait for its batch, which is."""
+    began = time.perf_counter()
+    seconds = 0.0
+    for batch in islice(exported(own, persistent_workers=False), 1):
+        seconds = time.perf_counter() - began
+        step(batch)
+    return seconds
+
+
 def time_export(
     payload: Payload,
     least_seconds: float,
@@ -45,8 +58,12 @@ def time_export(
     epochs: int = EPOCHS,
     forecast: Forecast | None = None,
     import_seconds: float = 0.0,
+    limit_seconds: float = 0.0,
+    cores: Sequence[int] = (),
 ) -> Timing:
     """`import_seconds` is what a new worker of the user's would spend on libraries that this run has already."""
+    deadline = time.perf_counter() + limit_seconds
+    keep_to_cores(cores)
     own = unpacked(payload)
     step = payload["step"]
     if step is None and torch.cuda.is_available():  # pinning pays only in the copy to the GPU
@@ -54,17 +71,22 @@ def time_export(
         step = _to_gpu
     shape = _shape(exported(own))
     first = FirstSample() if shape.workers or is_stream(own) else first_sample(own)
-    if step is not None:  # a first step imports and compiles, which is no cost of the loader
-        for batch in islice(exported(own, persistent_workers=False), 1):
-            step(batch)
+    first_batch_seconds = 0.0 if step is None else _warm_up(own, step)
+    left_seconds = deadline - time.perf_counter()
     if forecast and hasattr(trial_module(), "cheaper_dataset"):
-        timing = _Keeping(own, shape, step, forecast).timing(least_seconds, most_seconds, epochs)
+        timing = _Keeping(own, shape, step, forecast).timing(least_seconds, most_seconds, epochs, left_seconds)
     else:
-        timing = Stopwatch(exported(own), shape, step, least_seconds, most_seconds, epochs=epochs).timing()
+        loader = exported(own)
+        notes = MemoryNotes(loader)
+        seconds = (least_seconds, most_seconds)
+        stopwatch = Stopwatch(loader, shape, step, *seconds, epochs=epochs, limit_seconds=left_seconds, watch=notes)
+        timing = dataclasses.replace(stopwatch.timing(), memory=notes.numbers)
     if timing.first_epoch_seconds is None or timing.later_epoch_seconds is None:
         return timing
     # Imports that a run pays once are the same for all settings, and only the baseline's first run would have them.
     once_seconds = import_seconds if shape.workers else 0.0 if first.libraries else first.seconds
+    if not shape.workers and first_batch_seconds - timing.startup_seconds > SLOW_START_SECONDS:
+        once_seconds += first_batch_seconds - timing.startup_seconds
     each_seconds = import_seconds if shape.workers and not shape.keeps_workers else 0.0
     timing = timing.with_epochs(
         timing.first_epoch_seconds + once_seconds, timing.later_epoch_seconds + each_seconds, epochs
@@ -84,14 +106,16 @@ class _Keeping:
         self._indices: list[Index] = []
         self._replayed: int | None = None  # None while the indices are noted
 
-    def timing(self, least_seconds: float, most_seconds: float, epochs: int) -> Timing:
+    def timing(self, least_seconds: float, most_seconds: float, epochs: int, limit_seconds: float) -> Timing:
+        timed = partial(Stopwatch, shape=self._shape, step=self._step, limit_seconds=limit_seconds / 2)
         around_next_index(self._deal)
-        cold = Stopwatch(self._loader(), self._shape, self._step, least_seconds, most_seconds, epochs=1)
+        cold = timed(self._loader(), least_seconds=least_seconds, most_seconds=most_seconds, epochs=1)
         rows = cold.timing().batch_rows * len(cold.done_seconds)
         del self._indices[len(cold.done_seconds) :]
         self._replayed = 0
-        seconds = (WARM_SHARE * least_seconds, WARM_SHARE * most_seconds)
-        warm = Stopwatch(self._loader(), self._shape, self._step, *seconds, epochs=max(2, epochs)).timing()
+        least = WARM_SHARE * least_seconds
+        most = WARM_SHARE * most_seconds
+        warm = timed(self._loader(), least_seconds=least, most_seconds=most, epochs=max(2, epochs)).timing()
         assert warm.first_epoch_seconds is not None and warm.later_epoch_seconds is not None and warm.epoch_batches
         pace = (warm.first_epoch_seconds - warm.startup_seconds) / max(1, warm.epoch_batches - 1)
         extra_seconds = cold.done_seconds[-1] - warm.startup_seconds - pace * (len(self._indices) - 1)

@@ -14,14 +14,15 @@ from dsexplore.loader._internals import require_patched_names
 from dsexplore.loader.copying import packed, start_method_of
 from dsexplore.loader.epochs import EPOCHS, FirstSample, Timing
 from dsexplore.loader.steps import require_step
-from dsexplore.loader.structure import epoch_batches, is_stream, needs_new_workers, torch_loader
+from dsexplore.loader.structure import buffered_batches, epoch_batches, is_stream, needs_new_workers, torch_loader
 from dsexplore.loader.tuning.cheapening import DEFAULT_WISHES, Cheapening, Wishes
+from dsexplore.loader.tuning.leaks import Leaks
 from dsexplore.loader.tuning.result import CHEAPER, LoaderTuning
 from dsexplore.loader.tuning.workers import (
+    WorkerPlan,
     more_workers,
     persistence_ladders,
     prefetch_ladders,
-    with_full_queue,
     with_workers,
     worker_counts,
     worker_ladders,
@@ -33,7 +34,7 @@ from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
 from dsexplore.search.comparison import CannotCompare, Comparison
 from dsexplore.search.result import Settings, Trial, Tuning
-from dsexplore.search.search import Ladder, Observe, Plan, Stage, search
+from dsexplore.search.search import Ladder, Observe, Stage, search
 
 if TYPE_CHECKING:
     from dsexplore.loader.tuning.sameness import Sameness
@@ -43,7 +44,7 @@ MENDS = {"reopens": "opens the dataset's files again", "reseeds": "seeds the dat
 OPTIMIZER_IMPORT = "torch._dynamo"  # at its first step. It is only preloaded, so it may be absent.
 
 
-class LoaderPlan(Plan):
+class LoaderPlan(WorkerPlan):
     recipe = "loader"
     preload: Sequence[str] = ("torch.utils.data", "dsexplore.loader.tuning.timing", "dsexplore.loader.cheaper.survey")
     result_type = LoaderTuning
@@ -63,6 +64,7 @@ class LoaderPlan(Plan):
         self.has_gpu = torch.cuda.is_available()
         self.payload = {**packed(loader), "step": step, "fixed": wishes.fixed}
         self.arguments = {"epochs": wishes.epochs}
+        self.leaks = Leaks(wishes.epochs, buffered_batches(loader))
         self.cheapening = Cheapening(wishes, epoch_batches(inner.dataset) or 1)
         if step is not None and OPTIMIZER_IMPORT in sys.modules:
             self.preload = (*self.preload, OPTIMIZER_IMPORT)
@@ -158,12 +160,12 @@ class LoaderPlan(Plan):
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         timing: Timing = outcome.value
         self.timing = self.timing or timing
-        trial = with_full_queue(trial, timing, outcome.readings)
+        trial = self.timed(trial, timing, outcome.readings)
         epochs = {"first_epoch_seconds": timing.first_epoch_seconds, "later_epoch_seconds": timing.later_epoch_seconds}
         return self.cheapening.judged(dataclasses.replace(trial, extras={**trial.extras, **epochs}))
 
     def findings(self, trials: Sequence[Trial]) -> list[Finding]:
-        findings = self.cheapening.findings()
+        findings = [*super().findings(trials), *self.cheapening.findings()]
         if self.leaves_workers_alone:
             message = "With an iterable dataset, the number of workers changes the batches, so it was left alone."
             fix = "If the dataset splits itself among workers and the order is free, pass workers=[2, 4, 8]."

@@ -1,14 +1,17 @@
 """The settings of a DataLoader's workers, as every tuner that has them tries and judges them."""
 
 import dataclasses
-from collections.abc import Iterable, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from dsexplore.loader.epochs import Timing
-from dsexplore.measure.allowance import core_count
+from dsexplore.loader.tuning.leaks import Leaks
+from dsexplore.measure.allowance import core_count, local_ranks
 from dsexplore.measure.meter import Reading
+from dsexplore.report.findings import Finding
 from dsexplore.search.result import Settings, Trial, Tuning
-from dsexplore.search.search import Ladder
+from dsexplore.search.search import Ladder, Plan
 
 DEFAULT_PREFETCH = 2  # torch's own
 MOST_WORKERS = 64  # or twice the cores: a loader that waits on storage gains from far more workers than cores
@@ -27,6 +30,41 @@ class WorkerTuning(Tuning):
         return changes
 
 
+class WorkerPlan(Plan):
+    """A plan whose trials a `Stopwatch` times, on the cores that are this rank's share."""
+
+    leaks: Leaks
+
+    def drive_arguments(self, limit_seconds: float) -> Mapping[str, object]:
+        return {**self.arguments, "limit_seconds": limit_seconds, "cores": own_cores()}
+
+    def timed(self, trial: Trial, timing: Timing, readings: Sequence[Reading]) -> Trial:
+        """The trial with its figures."""
+        self.leaks.note(trial.settings, timing)
+        return with_full_queue(trial, timing, readings)
+
+    def foreseen(self, trial: Trial) -> Trial:
+        return self.leaks.foreseen(trial)
+
+    def findings(self, trials: Sequence[Trial]) -> list[Finding]:
+        return self.leaks.findings(trials)
+
+
+def _core_share() -> int:
+    return max(1, core_count() // local_ranks())
+
+
+def own_cores() -> list[int]:
+    """The cores of this rank, where others run on this machine too. Empty where a trial may use all."""
+    if local_ranks() == 1 or not hasattr(os, "sched_getaffinity"):
+        return []
+    cores = sorted(os.sched_getaffinity(0))
+    share = _core_share()
+    rank = os.environ.get("LOCAL_RANK") or os.environ.get("RANK", "")
+    first = share * int(rank) if rank.isdigit() else 0
+    return [cores[at % len(cores)] for at in range(first, first + share)]
+
+
 def with_workers(settings: Settings, count: int) -> Settings:
     """Other settings follow the workers, as DataLoader refuses them without any."""
     if not count:
@@ -35,11 +73,12 @@ def with_workers(settings: Settings, count: int) -> Settings:
 
 
 def worker_counts(most: int | None) -> list[int]:
-    """Powers of two and the number of cores, up to `most`."""
-    top = max(MOST_WORKERS, 2 * core_count())
+    """Powers of two and this rank's share of the cores, up to `most`."""
+    cores = _core_share()
+    top = max(MOST_WORKERS // local_ranks(), 2 * cores)
     if most:
         top = min(top, most)
-    return sorted(count for count in {0, core_count(), *(2**power for power in range(12))} if count <= top)
+    return sorted(count for count in {0, cores, *(2**power for power in range(12))} if count <= top)
 
 
 def more_workers(best: Settings, counts: Sequence[int]) -> Ladder:
@@ -80,5 +119,6 @@ def with_full_queue(trial: Trial, timing: Timing, readings: Sequence[Reading]) -
         rows_per_second=timing.rows_per_second,
         peak_bytes=max(trial.peak_bytes, full_bytes),
         predicted=not timing.whole,
+        is_rough=timing.is_rough,
         extras={"startup_seconds": timing.startup_seconds},
     )
