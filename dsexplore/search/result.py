@@ -47,6 +47,15 @@ class Trial:
         return self.status == "ok"
 
     @property
+    def outcome(self) -> str:
+        """How it ended, or how far its figures can be trusted."""
+        if self.reason:
+            return self.reason
+        if self.is_rough:
+            return "too short to tell its start from its pace"
+        return "predicted" if self.predicted else "measured"
+
+    @property
     def is_own_failure(self) -> bool:
         """Whether dsexplore itself failed in it, which says nothing of its settings."""
         return self.raised is not None and self.raised.is_ours
@@ -143,6 +152,8 @@ class Tuning(Result):
             if message := next((finding.message for finding in self.findings if finding.code == code), ""):
                 return message[0].lower() + message[1:]
         others = [run for run in self.runs if run.settings != self.baseline.settings]
+        if any(run.is_rough for run in others):
+            return "a trial was too short to tell a slow start from the pace."
         is_slow = any(run.status == "timed out" for run in others or self.runs)
         return "the trials did not finish in time." if is_slow and not any(run.ok for run in others) else ""
 
@@ -225,7 +236,7 @@ class Tuning(Result):
                 format_rate(run.rows_per_second) if run.ok else "",
                 format_bytes(run.peak_bytes),
                 f"{run.stage}, best" if run is self.best and run.ok else run.stage,
-                run.reason or ("predicted" if run.predicted else "measured"),
+                run.outcome,
             ]
             for run in self.runs
         ]

@@ -25,7 +25,7 @@ ROWS = 2240  # three epochs of which take two workers 7 s
 ROW_SECONDS = 0.002
 SHARDS = 4
 SHARD_ROWS = 1100  # three epochs of which take four workers 14 s
-START_SECONDS = 2
+START_SECONDS = 1
 
 
 class Work:

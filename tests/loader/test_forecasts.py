@@ -89,6 +89,27 @@ def tuned(answer, **settings):
     return WorkersBench(answer).tune(SameData(DataLoader(range(20_000), 4, **settings), None, [0, 2]))
 
 
+@pytest.mark.parametrize(("epoch_seconds", "edit"), [(2, "num_workers=2, persistent_workers=True"), (5, "")])
+def test_workers_that_lose_only_by_their_start_are_tried_as_persistent(epoch_seconds, edit):
+    def answer(settings, function, **_):
+        if function is Comparison:
+            return Answer(Comparison("all"))
+        start = 3 if settings["num_workers"] else 0
+        first = start + (epoch_seconds if settings["num_workers"] else 4)
+        later = first - start * settings["persistent_workers"]
+        return Answer(Timing(1000 / (first + 2 * later), 0, start, True, 4, 50, first, later))
+
+    tuning = tuned(answer)
+    assert tuning.edit == edit and tuning.trials["persistent_workers"].any() == bool(edit)
+
+
+def test_a_trial_that_saw_only_its_start_has_not_lost():
+    def answer(settings, function, **_):
+        return Answer(Timing(8, 0, 2, False, is_rough=True) if settings["num_workers"] else Timing(500, 0, 0, True))
+
+    assert tuned(answer).verdict.startswith("Not checked: a trial was too short")
+
+
 def leaking(bytes_per_batch, batches_without_workers=200):
     """Kept workers are fastest. Each trial sees 200 batches of the 5,000 in an epoch."""
 

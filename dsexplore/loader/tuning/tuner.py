@@ -12,7 +12,7 @@ from dsexplore.base.optional import require
 from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import require_patched_names
 from dsexplore.loader.copying import packed, start_method_of
-from dsexplore.loader.epochs import EPOCHS, FirstSample, Timing
+from dsexplore.loader.epochs import EPOCHS, SLOW_START_SECONDS, FirstSample, Timing
 from dsexplore.loader.steps import require_step
 from dsexplore.loader.structure import buffered_batches, epoch_batches, is_stream, needs_new_workers, torch_loader
 from dsexplore.loader.tuning.cheapening import DEFAULT_WISHES, Cheapening, Wishes
@@ -34,7 +34,7 @@ from dsexplore.report.exports.rendering import render
 from dsexplore.report.findings import Finding
 from dsexplore.search.comparison import CannotCompare, Comparison
 from dsexplore.search.result import Settings, Trial, Tuning
-from dsexplore.search.search import Ladder, Observe, Stage, search
+from dsexplore.search.search import WIN_GAIN, Ladder, Observe, Stage, search
 
 if TYPE_CHECKING:
     from dsexplore.loader.tuning.sameness import Sameness
@@ -75,6 +75,7 @@ class LoaderPlan(WorkerPlan):
         fewest = with_workers(self.baseline, self.counts[0])
         self.smallest = {**fewest, "prefetch_factor": 1} if self.counts[0] else fewest
         self.timing: Timing | None = None  # of the first trial that got through
+        self.late_starter = 0  # a number of workers whose slow start may be all that they lose by
         self.sameness: Sameness | None = None
         self.unread = ""  # why there is no `sameness`
 
@@ -152,6 +153,8 @@ class LoaderPlan(WorkerPlan):
     def _persistence(self, best: Settings) -> Iterable[Ladder]:
         if not self.passed.needs_copy and not needs_new_workers(self.loader):
             yield from persistence_ladders(best)
+            if not best["num_workers"] and CHEAPER not in best and self.late_starter:
+                yield from persistence_ladders(with_workers(best, self.late_starter))
 
     def _pinning(self, best: Settings) -> Iterable[Ladder]:
         if self.has_gpu:
@@ -160,6 +163,8 @@ class LoaderPlan(WorkerPlan):
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         timing: Timing = outcome.value
         self.timing = self.timing or timing
+        if not self.late_starter and _pays_if_kept(timing, self.timing):
+            self.late_starter = trial.settings["num_workers"]
         trial = self.timed(trial, timing, outcome.readings)
         epochs = {"first_epoch_seconds": timing.first_epoch_seconds, "later_epoch_seconds": timing.later_epoch_seconds}
         return self.cheapening.judged(dataclasses.replace(trial, extras={**trial.extras, **epochs}))
@@ -178,6 +183,13 @@ class LoaderPlan(WorkerPlan):
             fix = "Move each class and function that the loader uses into a .py file, import them, and use no lambda."
             findings.append(Finding.of(codes.SPAWN_UNSAFE, message, fix, severity="warning"))
         return findings
+
+
+def _pays_if_kept(timing: Timing, baseline: Timing) -> bool:
+    """Whether a later epoch would beat the baseline's, if it did not have this slow start."""
+    if timing.startup_seconds < SLOW_START_SECONDS or not timing.later_epoch_seconds:
+        return False
+    return WIN_GAIN * (timing.later_epoch_seconds - timing.startup_seconds) < (baseline.later_epoch_seconds or 0)
 
 
 def _counts(loader: Loader, workers: Sequence[int] | None) -> list[int]:
