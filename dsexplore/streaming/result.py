@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from dsexplore.loader.tuning.workers import WorkerTuning
-from dsexplore.report.exports.rendering import comment
+from dsexplore.report.exports.rendering import call_comment, comment
 from dsexplore.report.results import EXPORT, Step
 from dsexplore.search.result import Trial, as_arguments
 
@@ -11,6 +11,8 @@ from dsexplore.search.result import Trial, as_arguments
 @dataclass(frozen=True, repr=False, eq=False)
 class ShardTuning(WorkerTuning):
     """The user has no loader yet, so there is always code, and the baseline is no settings of theirs."""
+
+    call: str = "make_loader()"  # in the user's names
 
     @property
     def verdict(self) -> str:
@@ -27,7 +29,7 @@ class ShardTuning(WorkerTuning):
 
     def to_code(self, trial: int | None = None) -> str:
         if trial is None and self.best.ok:
-            return comment(f"{self.verdict} {self._sameness(self.best)}") + self.best.code
+            return comment(f"{self.verdict} {self._sameness(self.best)}") + self.best.code + call_comment(self.call)
         return super().to_code(trial)
 
     def _sameness(self, trial: Trial) -> str:
@@ -39,5 +41,5 @@ class ShardTuning(WorkerTuning):
         return as_arguments(self._changes(trial)) or "starting settings"
 
     def _next_steps(self, name: str) -> list[Step]:
-        export = Step(f"Get make_loader() in a new cell ({name}.to_code() gives it as text):", EXPORT)
+        export = Step(f"Get the code in a new cell ({name}.to_code() gives it as text), and call {self.call}:", EXPORT)
         return [export] if self.best.ok else super()._next_steps(name)

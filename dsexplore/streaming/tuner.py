@@ -14,6 +14,7 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import require
 from dsexplore.base.secrets import has_secret
 from dsexplore.base.units import GIB, MIB, format_bytes, format_seconds, listed, require_positive
+from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import require_patched_names
 from dsexplore.loader.epochs import EPOCHS
 from dsexplore.loader.tuning.leaks import Leaks
@@ -122,6 +123,13 @@ class ShardPlan(WorkerPlan):
         start = {"num_workers": 0, "prefetch_factor": None, "persistent_workers": False, "batching": "loader"}
         self.smallest = {**start, "transport": self.shards.typed_transport, "shuffle_buffer": buffer}
         self.baseline = with_workers(self.smallest, min(BASELINE_WORKERS, self.counts[-1]))
+
+    def details(self, best: Trial) -> dict[str, object]:
+        passed = {name: value for name, value in self.payload.items() if value is not None}
+        if not self.options.required:
+            passed.pop("storage_options", None)
+        arguments = ", ".join(f"{name}={name_of(value, '...')}" for name, value in passed.items())
+        return {"call": f"make_loader({arguments})"}
 
     def do_without_workers(self) -> None:
         self.counts = [0]

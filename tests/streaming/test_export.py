@@ -164,6 +164,14 @@ def test_a_shard_that_lacks_a_member_in_a_worker_of_its_own(tmp_path):
 
 
 @slow
+def test_an_export_ends_with_its_own_call(tmp_path, only_the_start, shell):
+    shell.run_cell("def mark(sample):\n    return {**sample, 'marked': 1}")
+    tuning = only_the_start(write_shards(tmp_path, [9]), transform=shell.user_ns["mark"])
+    shell.run_cell(tuning.to_code().replace("# Then: ", "")).raise_error()
+    assert [int(mark) for batch in shell.user_ns["loader"] for mark in batch["marked"]] == [1] * 9
+
+
+@slow
 def test_an_export_keeps_to_its_own_names(tmp_path):
     train = shards_in(tmp_path / "train", [20, 20])
     test = shards_in(tmp_path / "test", [3, 3])

@@ -11,6 +11,7 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.loader.epochs import EPOCHS
 from dsexplore.loader.tuning.workers import WorkerTuning
+from dsexplore.report.exports.rendering import call_comment
 from dsexplore.report.markup import render_html
 from dsexplore.report.results import EXPORT, Step
 from dsexplore.search.result import Settings, Trial, as_arguments
@@ -136,7 +137,7 @@ class LoaderTuning(WorkerTuning):
         code = super().to_code(trial)
         if not code.endswith((self.best if trial is None else self.runs[trial]).code):
             return code
-        return f"{code}\n\n# Then: {self.loader_name or 'loader'} = {self.call}\n"
+        return code + call_comment(self.call, self.loader_name)
 
     def _for_a_trainer(self) -> list[Step]:
         if not self.kept or self.mends:

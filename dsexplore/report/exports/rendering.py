@@ -44,6 +44,11 @@ def render(recipe: str, settings: Mapping[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
+def call_comment(call: str, variable: str = "") -> str:
+    """The last line of an exported loader."""
+    return f"\n\n# Then: {variable or 'loader'} = {call}\n"
+
+
 def comment(text: str) -> str:
     """Text as one comment, whatever line breaks it holds."""
     printable = "".join(character if character.isprintable() else " " for character in text)
