@@ -23,10 +23,11 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def shell(tmp_path, monkeypatch):
     """IPython with the magics. It is gone afterwards, as results word their next cell for it while it is there."""
     from IPython.core.interactiveshell import InteractiveShell
+    from traitlets.config import Config
 
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path / "ipython"))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # which the shell replaces
-    running = InteractiveShell.instance()
+    running = InteractiveShell.instance(config=Config({"HistoryManager": {"enabled": False}}))
     running.run_line_magic("load_ext", "dsexplore")
     yield running
     InteractiveShell.clear_instance()
