@@ -13,7 +13,7 @@ from dsexplore.builds.tuning.forecast import Forecast
 from dsexplore.builds.tuning.map_plan import MapPlan
 from dsexplore.builds.tuning.map_search import MapSearch
 from dsexplore.builds.tuning.result import BuildTuning, Peak
-from dsexplore.builds.tuning.survey import Survey
+from dsexplore.builds.tuning.survey import Survey, _growth
 from dsexplore.builds.tuning.tap import Point
 from dsexplore.builds.tuning.writer import WriterPlan, WriterSearch
 from dsexplore.search.comparison import Comparison, Difference
@@ -34,17 +34,29 @@ class Job:
     spans: dict = dataclasses.field(default_factory=dict)
     spoilt_by: tuple = ()
     comparing_status: str = "ok"
+    interrupted_in: str = ""
+    leak_bytes: int = 0
+    is_endless: bool = False
+    jumps_at_rows: int = ROWS + 1
 
     def answer(self, settings, function, **arguments):
+        if function.__name__ == self.interrupted_in:
+            return Answer(status="interrupted")
         if function.__name__ == "survey":
             held = [self.row_bytes] * ROWS
-            survey = Survey(EMPTY_BYTES, held, self.spans, complete=True, row_seconds=self.row_seconds)
-            return Answer(survey, peak_bytes=EMPTY_BYTES)
+            survey = Survey(EMPTY_BYTES, held, self.spans, complete=not self.is_endless, row_seconds=self.row_seconds)
+            survey.growth_bytes = self.leak_bytes
+            return Answer(survey, peak_bytes=EMPTY_BYTES + ROWS * self.leak_bytes)
         if function.__name__ == "probe":
             rows = arguments["rows"]
             held = rows * self.row_bytes
-            point = Point(rows, held, EMPTY_BYTES + held, EMPTY_BYTES + 3 * held, rows * self.row_seconds)
-            return Answer(point, 0.2 + point.seconds, point.peak_bytes)
+            leaked = rows * self.leak_bytes
+            filled = EMPTY_BYTES + held + leaked
+            peak = filled + 2 * held + leaked
+            if rows >= self.jumps_at_rows:
+                peak += 200 * GIB
+            point = Point(rows, held, filled, peak - leaked, peak, 2 * rows, self.row_seconds)
+            return Answer(point, 0.2 + 2 * rows * self.row_seconds, peak)
         if function.__name__ == "drive":
             return Answer((settings["num_proc"] or 1) / self.row_seconds, peak_bytes=EMPTY_BYTES)
         return Answer(status=self.comparing_status)
@@ -62,12 +74,12 @@ class Job:
     def tune_writer(self, budget_bytes, seconds=120):
         return self.tune(WriterPlan(print, None, {}), WriterSearch, budget_bytes, seconds)
 
-    def tune_map(self, budget_bytes, **options):
+    def tune_map(self, budget_bytes, seconds=120, **options):
         class OnDisk(SimpleNamespace):
             def __len__(self):
                 return ROWS
 
-        return self.tune(MapPlan(OnDisk(cache_files=["a.arrow"]), print, options), MapSearch, budget_bytes)
+        return self.tune(MapPlan(OnDisk(cache_files=["a.arrow"]), print, options), MapSearch, budget_bytes, seconds)
 
     def runs_of(self, name):
         return [run for run in self.bench.runs if run.function.__name__ == name]
@@ -113,6 +125,48 @@ def test_one_size_that_gives_other_data_rules_out_the_others():
 def test_a_size_whose_comparison_was_interrupted_is_not_offered():
     tuning = Job(comparing_status="interrupted").tune_writer(GIB)
     assert not tuning.edit and {"interrupted", "not-compared"} <= set(codes(tuning))
+    assert tuning.verdict.startswith("Not checked: writer_batch_size=125")
+
+
+@pytest.mark.parametrize("run", ["survey", "probe"])
+def test_a_search_that_built_nothing_does_not_say_what_fits(run):
+    assert Job(interrupted_in=run).tune_writer(100 * GIB).verdict.startswith("Not checked: the search was interrupted")
+    assert Job().tune_writer(100 * GIB).verdict.startswith("Keep the current settings: they fit")
+
+
+def test_a_map_is_kept_as_it_is_only_after_a_whole_race():
+    verdicts = {seconds: Job(row_bytes=1000).tune_map(GIB, seconds).verdict for seconds in range(1, 40)}
+    assert all(verdict.startswith(("Not checked: ", "num_proc=")) for verdict in verdicts.values())
+    assert verdicts[3].startswith("Not checked: ") and verdicts[39].startswith("num_proc=4 is 4.0× as fast")
+    assert Job(row_bytes=1000, interrupted_in="drive").tune_map(GIB).verdict.startswith("Not checked: ")
+
+
+def test_a_build_that_broke_the_budget_outranks_the_forecast():
+    tuning = Job(jumps_at_rows=62).tune_writer(100 * GIB)
+    assert tuning.baseline.status == "over budget" and tuning.edit == "writer_batch_size=31"
+
+
+def test_a_leak_is_counted_once_for_each_row():
+    tuning = Job(leak_bytes=MIB).tune_writer(100 * GIB)
+    assert tuning.best.peak_bytes == EMPTY_BYTES + (3000 + ROWS) * MIB and tuning.verdict.startswith("Keep")
+
+
+@linux_only
+def test_workers_share_a_leak():
+    healthy, leaky = (Job(row_bytes=1000, leak_bytes=leak).tune_map(100 * GIB) for leak in (0, MIB))
+    assert leaky.edit == "num_proc=4" and leaky.best.peak_bytes - healthy.best.peak_bytes == ROWS * MIB
+
+
+def test_a_leak_in_a_job_of_unknown_length_may_not_fit():
+    assert Job(leak_bytes=1000, is_endless=True).tune_writer(100 * GIB).verdict.startswith("Not checked: memory grows")
+    assert Job(is_endless=True).tune_writer(100 * GIB).verdict.startswith("Keep")
+
+
+@pytest.mark.parametrize("leak_bytes", [0, 4096])
+def test_a_small_leak_shows_beside_the_lists_of_the_survey(leak_bytes):
+    survey = Survey(0, held=[1000] * 5000, spans={str(column): [] for column in range(100)})
+    memory = [row * (leak_bytes + 102 * 40) // (2 * MIB) * 2 * MIB for row in range(5000)]
+    assert _growth(memory, survey) == pytest.approx(leak_bytes, rel=0.25)
 
 
 def test_no_batch_is_built_or_offered_beyond_the_limit_on_a_column():

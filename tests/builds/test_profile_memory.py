@@ -156,7 +156,7 @@ def test_a_profile_is_a_plain_record():
     batch = WriterBatch(1000, 800 * MIB, 0, 1, call.cell(), call.cell(900 * MIB), call.setting)
     profile = dx.MemoryProfile(samples, batches, 900 * MIB, batch)
     assert finding(profile, "writer-batch").fix.startswith("Pass a smaller batch_size=. dx.tune_map(songs, widen,")
-    assert str(profile).endswith('dx.tune_map(songs, widen, batched=True, memory_budget="900 MiB")')
+    assert str(profile).endswith('dx.tune_map(songs, widen, batched=True, memory_limit="900 MiB")')
     assert "<img" in profile._repr_html_() and profile.to_dict()["writer_batch"]["tune_cell"] == call.cell()
 
 

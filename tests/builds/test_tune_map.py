@@ -1,4 +1,5 @@
 import dataclasses
+import time
 
 import datasets
 import pytest
@@ -6,6 +7,7 @@ import pytest
 import dsexplore as dx
 from dsexplore.builds.tuning import map_search
 from dsexplore.builds.tuning.map_plan import MapPlan
+from dsexplore.builds.tuning.map_timing import time_map
 from tests.builds.jobs import SECONDS
 from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
@@ -47,6 +49,22 @@ def test_workers_win_where_they_are_faster(numbers, monkeypatch):
     tuning = dx.tune_map(numbers, lambda row: {"twice": 2 * row["n"]}, seconds=SECONDS)
     assert tuning.best.settings["num_proc"] >= 2 and tuning.best.stage == "confirm" and "as fast" in tuning.verdict
     assert tuning.edit == f"num_proc={tuning.best.settings['num_proc']}" and tuning._repr_html_()
+
+
+@stack
+@pytest.mark.parametrize("options", [{}, {"num_proc": 2}, {"batched": True, "with_indices": True}], ids=str)
+def test_a_slow_start_is_timed_apart_from_the_rows(numbers, options, one_runner):
+    def lazy(row, *_, loaded=[]):  # noqa: B006
+        if not loaded:
+            time.sleep(2)
+            loaded.append(True)
+        return {"half": row["n"].astype("f4") / 2}
+
+    plan = MapPlan(numbers.with_format("numpy"), lazy, options)
+    outcome = one_runner(plan.payload).run(
+        time_map, code=plan.code(plan.baseline), seconds=SECONDS, budget_bytes=2**40, rows=4
+    )
+    assert outcome.value.once_seconds >= 2 > outcome.value.rows_seconds
 
 
 def test_workers_that_change_the_rows_are_rejected(numbers):

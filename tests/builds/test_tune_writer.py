@@ -2,6 +2,8 @@ import functools
 import importlib
 import json
 import sys
+import tempfile
+import time
 from pathlib import Path
 
 import datasets
@@ -12,8 +14,10 @@ from datasets import Audio, Features, Value
 import dsexplore as dx
 from dsexplore.base.errors import NotCheckedError
 from dsexplore.builds.tuning import search
+from dsexplore.builds.tuning.writer import WriterPlan
+from dsexplore.measure.child import LONGEST_TMPDIR_BYTES
 from tests.builds.jobs import FEATURES, SECONDS, real_build, rows_of
-from tests.support import MIB, codes, finding, linux_only, slow, stack
+from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
 pytestmark = [slow, pytest.mark.usefixtures("any_machine")]
 tune = functools.partial(dx.tune, seconds=SECONDS)
@@ -52,6 +56,55 @@ def test_the_forecast_and_the_export_hold_in_real_builds(kind, count, size, defa
     if kind == "audio":
         assert_costs_of_audio(tuning.storage, size)
     assert tuning.storage.empty == (kind != "audio")
+
+
+def decoded_rows():
+    """Each row is still alive while the next is made, and is far smaller once stored."""
+    for index in range(6):
+        samples = np.full(150 * MIB, index, "u1")
+        yield {"blob": samples[:1000].tobytes()}
+
+
+@linux_only
+def test_a_short_build_reaches_the_peak_of_later_rows(one_runner):
+    tuning = tune(decoded_rows)
+    assert min(build.peak_bytes for build in tuning.short_builds) > 300 * MIB
+    assert tuning.best.peak_bytes == pytest.approx(tuning.short_builds[0].peak_bytes, rel=0.1)
+
+
+def test_a_slow_start_does_not_end_the_survey(one_runner):
+    def job():
+        time.sleep(3)
+        yield from ({"n": n} for n in range(3))
+
+    plan = WriterPlan(job, None, {})
+    limits = {"seconds": SECONDS, "budget_bytes": 2**40, "span_seconds": 2.5}
+    assert one_runner(plan.payload).run(plan.survey, code=plan.code(plan.baseline), **limits).value.complete
+
+
+IN_A_KERNEL = """
+import sys, datasets, torch, dsexplore as dx
+def rows():
+    for index in range(200):
+        yield {"blob": bytes([index + 1]) * 2**21}
+with dx.profile_memory() as empty:
+    pass
+limit = empty.peak_bytes + 250 * 2**20
+with dx.profile_memory(limit) as stopped:
+    datasets.Dataset.from_generator(rows, cache_dir=sys.argv[1])
+tuning = eval(str(stopped).splitlines()[-1].replace("(rows,", "(rows, seconds=240,"))
+exec(tuning.to_code())
+with dx.profile_memory(limit) as tuned:
+    built = build_dataset(rows, cache_dir=sys.argv[1])
+print(tuning.best.peak_bytes / tuned.peak_bytes, stopped.verdict, tuning.verdict, tuned.verdict, len(built), sep="\\n")
+"""
+
+
+@linux_only
+def test_what_is_tuned_for_a_limit_runs_under_that_limit(tmp_path):
+    ratio, stopped, tuning, tuned, rows = run_python(IN_A_KERNEL, tmp_path).splitlines()
+    assert stopped.startswith("Not checked in full: the limit ended the block") and "in this kernel" in tuning
+    assert tuned.startswith("Memory peaks at") and rows == "200" and float(ratio) > 0.85
 
 
 def builder_class():
@@ -129,6 +182,16 @@ def test_nothing_is_written_in_or_beside_the_working_folder(tmp_path, monkeypatc
     assert sorted(tmp_path.rglob("*")) == before
 
 
+@linux_only
+def test_a_job_that_uses_datasets_under_a_long_temporary_folder(monkeypatch):
+    def job():
+        yield from datasets.Dataset.from_generator(lambda: iter([{"n": 0}]))
+
+    with tempfile.TemporaryDirectory(prefix="x" * (LONGEST_TMPDIR_BYTES - len("/tmp/12345678")), dir="/tmp") as folder:
+        monkeypatch.setattr(tempfile, "tempdir", folder)
+        assert tune(job).rows == 1
+
+
 def test_a_private_name_that_is_gone_is_no_fault_of_the_job(one_runner):
     def job():
         import datasets.arrow_writer
@@ -166,7 +229,7 @@ def test_the_limit_on_one_column(one_runner, monkeypatch):
         while True:
             yield {"clip": {"bytes": bytes([1]) * 31_750_000, "path": None}}
 
-    monkeypatch.setattr(search, "MOST_SURVEY_SECONDS", 0)  # a single row
+    monkeypatch.setattr(search, "MOST_SURVEY_SECONDS", 0)  # two rows
     monkeypatch.setattr(search, "LARGE_BATCH_BYTES", 50 * MIB)
     features = Features(clip={"bytes": Value("binary"), "path": Value("string")})
     tuning = tune(job, features=features, rows=150, memory_budget="1000GiB")
@@ -241,3 +304,7 @@ def test_wrong_calls():
     for job, problem in [(rows_of("binary", 1, 1), "already been called"), (dict, "neither"), (3, "neither")]:
         with pytest.raises(dx.OptionError, match=problem):
             dx.tune_writer(job)
+    with pytest.raises(dx.OptionError, match="already holds"):
+        dx.tune_writer(rows_of, memory_limit="1MiB")
+    with pytest.raises(dx.OptionError, match="only one"):
+        dx.tune_writer(rows_of, memory_limit="1000GiB", memory_budget="1GiB")

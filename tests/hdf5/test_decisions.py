@@ -65,6 +65,11 @@ def test_slow_readers_leave_time_for_the_layouts(path):
     assert "out-of-time" in codes(tuning) and len(tuning.layouts)
 
 
+def test_a_search_that_ended_at_its_baseline_is_not_checked(path):
+    assert tune(path, {"mapped": 900}, seconds=2).verdict.startswith("Not checked: ")
+    assert "no reader beats" in tune(path, {}).verdict
+
+
 def test_a_baseline_that_gives_other_data_is_not_exported(path):
     tuning = tune(path, {}, spoilt=["select"])
     assert tuning.best.status == "rejected" and tuning.layouts.empty and "def " not in tuning.to_code()

@@ -184,4 +184,4 @@ def test_seconds_end_a_script(shell, path, tmp_path, capsys, monkeypatch):
     assert "Traceback" not in capsys.readouterr().out
     with dx.profile_h5(seconds=0.05) as profile:
         time.sleep(600)
-    assert codes(profile) == ["stopped", "no-reads"]
+    assert codes(profile) == ["stopped", "no-reads"] and profile.verdict.startswith("Not checked: the block ended")

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dsexplore.base.aliases import Dataset
-from dsexplore.base.units import format_bytes
+from dsexplore.base.units import format_bytes, parse_bytes
 from dsexplore.base.usercode import name_of
 from dsexplore.builds.profiling._internals import generates_examples, running_builder
 
@@ -19,10 +19,12 @@ class TuneCall:
     arguments: tuple[str, ...]
     setting: str = "writer_batch_size"
 
-    def cell(self, budget_bytes: int | None = None) -> str:
+    def cell(self, limit_bytes: int | None = None) -> str:
         arguments = list(self.arguments)
-        if budget_bytes:
-            arguments.append(f'memory_budget="{format_bytes(budget_bytes)}"')
+        if limit_bytes:
+            rounded = format_bytes(limit_bytes)
+            is_within = parse_bytes(rounded, "limit") <= limit_bytes
+            arguments.append(f'memory_limit="{rounded}"' if is_within else f"memory_limit={limit_bytes}")
         return f"{self.function}({', '.join(arguments)})"
 
 

@@ -18,6 +18,12 @@ LEAST_BATCH_BYTES = 64 * MIB  # a writer that takes less is not worth tuning
 FILLING_SHARE = 0.5  # of the rise in memory, for a batch to be named as its cause
 FLUSH_COPIES = 2  # about as many as a flush makes of its batch
 TABLE_ROWS = 200
+GAPS = {
+    codes.MEMORY_LIMIT: "the limit ended the block",
+    codes.INTERRUPTED: "the block was interrupted",
+    codes.BLOCK_ERROR: "the block raised",
+    codes.RECORD_INCOMPLETE: "part of the block was not recorded",
+}
 
 
 @dataclass(frozen=True)
@@ -83,8 +89,10 @@ class MemoryProfile(Result):
     def verdict(self) -> str:
         at = self.samples["seconds"][self.samples["memory_bytes"].idxmax()]
         cause = ", and the Arrow writer's batch is the cause" if self._culprit else ""
+        gap = next((GAPS[note.code] for note in self.notes if note.code in GAPS), None)
+        opening = f"Not checked in full: {gap}, so its peak may be higher. Memory reached" if gap else "Memory peaks at"
         return (
-            f"Memory peaks at {format_bytes(self.peak_bytes)} after {format_seconds(at)}, "
+            f"{opening} {format_bytes(self.peak_bytes)} after {format_seconds(at)}, "
             f"{format_bytes(self._rise)} more than at the start{cause}."
         )
 

@@ -24,7 +24,7 @@ NOT_DOWNLOADS = (".lock", ".incomplete", ".json")
 
 
 def _scratch() -> Path:
-    return Path(tempfile.gettempdir()).parent
+    return Path(tempfile.gettempdir()).resolve().parent  # the name of a run's folder may be a short link to it
 
 
 def _twin(folder: str | Path) -> Path:
@@ -62,7 +62,7 @@ def _cache_file(original: Method) -> Method:
 def _build_folder(original: Method) -> Method:
     def build_folder(builder: "DatasetBuilder") -> str:
         theirs = Path(original(builder))
-        if not theirs.is_relative_to(_scratch()):
+        if not theirs.resolve().is_relative_to(_scratch()):
             cache = str(_twin(_internals.cache_folder(builder)))
             _internals.set_folders(builder, cache, downloads_like(_internals.downloads_folder(builder)))
             if (theirs / "dataset_info.json").exists():

@@ -15,7 +15,7 @@ OFFSET_LIMIT = 2 * GIB  # Arrow's offsets have 32 bits
 NOISE_BYTES = 16 * MIB  # builds that differ by less give no slope
 USUAL_COPIES = 3.5  # of a batch at its flush; the upper end of what is measured, and used until a slope is
 UNKNOWN_BATCHES = 100  # stands for a job of unknown length, whose heaviest batch grows very slowly with this number
-MARGIN = 0.12  # of the batch's part of a forecast: later batches peak a little higher than the first
+MARGIN = 0.12  # of the batch's part of a forecast: the same batch does not always peak as high
 
 
 class Overflow(NamedTuple):
@@ -27,12 +27,16 @@ class Overflow(NamedTuple):
 
 @dataclass
 class Forecast:
-    """Memory is a line over the bytes that a batch holds. `rows` is the length of the job, where it is known."""
+    """Memory is a line over the bytes that a batch holds. `rows` is the length of the job, where it is known.
+
+    `surplus_bytes` is what the process that will run the job holds beyond the fresh one that was measured.
+    """
 
     survey: Survey
     survey_peak: int
     rows: int | None
     points: list[Point] = field(default_factory=list)
+    surplus_bytes: int = 0
 
     def batch_rows(self, size: int) -> int:
         """A batch is no longer than the job."""
@@ -67,10 +71,19 @@ class Forecast:
         held = self.survey.held
         return min(self.held(size), 1.1 * max(sum(held[:size]), size * sum(held) / len(held)))
 
+    def leaked_bytes(self, rows: float) -> int:
+        """What the job keeps of so many rows, whatever its batch size."""
+        return int(self.survey.growth_bytes * rows)
+
+    @property
+    def _survey_bytes(self) -> int:
+        """No build takes less than the survey did, which held no batch and saw the most rows."""
+        return self.survey_peak - self.leaked_bytes(len(self.survey.held))
+
     def _on_line(self, held: float, measured: Sequence[tuple[int, int]], usual_slope: float) -> float:
         """The memory where a batch holds so much. `measured` pairs what other batches held with their memory."""
         if not measured:
-            return self.survey_peak + usual_slope * max(0, held - max(self.survey.held))
+            return self._survey_bytes + usual_slope * max(0, held - max(self.survey.held))
         across, up = np.array(sorted(measured), float).T
         up = np.maximum.accumulate(up)
         if held <= across[-1]:
@@ -81,25 +94,27 @@ class Forecast:
         return float(up[-1] + slope * (held - across[-1]))
 
     def flush_bytes(self, held: float, without_last: bool = False) -> float:
-        """The peak of a build whose batch holds so much."""
+        """The peak of a build whose batch holds so much, without what it leaks."""
         points = self.points[:-1] if without_last else self.points
-        return self._on_line(held, [(point.held_bytes, point.peak_bytes) for point in points], USUAL_COPIES)
+        # Making a row may set the peak of small batches. That line is flatter than the flush's, which overtakes it.
+        first = [(point.held_bytes, point.first_peak_bytes - self.leaked_bytes(point.rows)) for point in points]
+        later = [(point.held_bytes, point.peak_bytes - self.leaked_bytes(point.made_rows)) for point in points]
+        peaks = [self._on_line(held, measured, USUAL_COPIES) for measured in (first, later)]
+        return max(self._survey_bytes, *peaks) + self.surplus_bytes
 
     def _filled_bytes(self, held: float) -> float:
         """The memory of a build that holds so much, before the flush."""
-        return self._on_line(held, [(point.held_bytes, point.filled_bytes) for point in self.points], 1)
+        filled = [(point.held_bytes, point.filled_bytes - self.leaked_bytes(point.rows)) for point in self.points]
+        return self._on_line(held, filled, 1) + self.surplus_bytes
 
     def with_margin(self, peak_bytes: float) -> float:
         """What the budget has to allow, for a job that is forecast to reach this peak."""
         floor = min((point.peak_bytes for point in self.points), default=self.survey_peak)
-        return peak_bytes + MARGIN * max(0, peak_bytes - floor)
+        return peak_bytes + MARGIN * max(0, peak_bytes - floor - self.surplus_bytes)
 
     def peak_bytes(self, size: int) -> int:
         """Of the whole job, in one process."""
-        peak = self.flush_bytes(self.held(size))
-        if self.rows:
-            peak += self.survey.growth_bytes * self.rows
-        return int(peak)
+        return int(self.flush_bytes(self.held(size))) + self.leaked_bytes(self.rows or len(self.survey.held))
 
     def overflow(self, size: int) -> Overflow | None:
         """Where several columns overflow, those at which the build fails come first."""
@@ -114,7 +129,7 @@ class Forecast:
         sizes = np.concatenate([held, np.full(max(0, int(length) - len(held)), np.mean(held))])
         for start in range(0, len(sizes), size):
             filling = np.cumsum(sizes[start : start + size])
-            room = budget_bytes - self.survey.growth_bytes * start
+            room = budget_bytes - self.leaked_bytes(start + len(filling))
             if self.flush_bytes(filling[-1]) > room:
                 over = (at for at, each in enumerate(filling) if self._filled_bytes(each) > room)
                 return start + next(over, len(filling) - 1)

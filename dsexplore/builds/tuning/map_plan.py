@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import math
 import sys
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,11 +12,12 @@ from dsexplore.base.aliases import Dataset
 from dsexplore.base.secrets import has_secret
 from dsexplore.base.units import MIB
 from dsexplore.builds.tuning.map_runs import MapFunction, run_map, watch_types
+from dsexplore.builds.tuning.map_timing import time_map
 from dsexplore.builds.tuning.parts import FEATURES_FIX, compare_runs, part_for_types
 from dsexplore.builds.tuning.plan import BuildPlan
 from dsexplore.builds.tuning.shares import DROPS_OTHER_ROWS, compare_shares
 from dsexplore.builds.tuning.survey import MOST_ROWS, Survey, take_survey
-from dsexplore.builds.tuning.tap import Point, build_one_batch
+from dsexplore.builds.tuning.tap import BATCHES, Point, short_build
 from dsexplore.measure.runner import Outcome
 from dsexplore.search.aliases import Payload
 from dsexplore.search.comparison import Comparison
@@ -111,13 +111,14 @@ class MapPlan(BuildPlan):
     @staticmethod
     def probe(payload: Payload, rows: int) -> Point:
         def build() -> None:
-            run_map(payload, range(rows), drop_last_batch=False)
+            made_rows = min(BATCHES * rows, len(payload["dataset"]))
+            run_map(payload, range(made_rows), batch_size=rows, drop_last_batch=False)
 
-        return build_one_batch(build, rows, writes=1 if payload["options"].get("batched") else rows)
+        return short_build(build, rows, writes=1 if payload["options"].get("batched") else rows)
 
     def probing(self, size: int) -> Settings:
         alone = {**self.baseline, "num_proc": None}
-        # A batched function gets a small batch from a small dataset, so its batch_size stays as it is.
+        # `probe` itself gives a batched function its small batch.
         return alone if self.is_batched else {**alone, self.lever: size}
 
     def choices(self) -> Sequence[Settings]:
@@ -132,20 +133,23 @@ class MapPlan(BuildPlan):
 
     def peak_bytes(self, settings: Settings) -> int:
         workers = min(settings["num_proc"] or 0, self.rows)
-        start = self.forecast.survey.start_bytes
-        peak = self.forecast.peak_bytes(min(settings[self.lever], math.ceil(self.rows / (workers or 1))))
+        forecast = self.forecast
+        peak = forecast.peak_bytes(min(settings[self.lever], math.ceil(self.rows / (workers or 1))))
         if workers:
-            each = peak - start + WORKER_BYTES if sys.platform == "linux" else peak
-            peak = start + workers * each + 2 * self.input_bytes  # rows in memory are pickled for their worker
+            start = forecast.survey.start_bytes
+            once = forecast.surplus_bytes + forecast.leaked_bytes(self.rows)  # a worker leaks only its own rows
+            each = peak - once - start + WORKER_BYTES if sys.platform == "linux" else peak - once
+            peak = start + once + workers * each + 2 * self.input_bytes  # rows in memory are pickled for their worker
         if self.keeps_in_memory:
             peak += BUFFER_COPIES * self.result_bytes
         return peak
 
     @staticmethod
     def drive(payload: Payload, least_seconds: float, most_seconds: float, rows: int = 0) -> float:
-        began = time.perf_counter()
-        run_map(payload, range(rows), drop_last_batch=False)  # these rows may be fewer than a batch
-        return rows / (time.perf_counter() - began)
+        """Rows a second over the whole dataset, which pays for the start only once."""
+        times = time_map(payload, rows)
+        whole_rows = len(payload["dataset"])
+        return whole_rows / (times.once_seconds + times.rows_seconds * whole_rows / rows)
 
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         return dataclasses.replace(trial, rows_per_second=outcome.value, extras={"measured_bytes": trial.peak_bytes})

@@ -7,11 +7,12 @@ from functools import partial
 from dsexplore.base import codes
 from dsexplore.base.units import format_bytes
 from dsexplore.builds.tuning.map_plan import BUFFER_COPIES, MapPlan
+from dsexplore.builds.tuning.result import BuildTuning
 from dsexplore.builds.tuning.search import BuildSearch
 from dsexplore.measure.allowance import core_count
 from dsexplore.report.findings import Finding
-from dsexplore.search.result import Settings, Trial
-from dsexplore.search.search import Ladder, Search
+from dsexplore.search.result import Settings, Trial, as_arguments, changes
+from dsexplore.search.search import MORE_SECONDS_FIX, Ladder, Search
 from dsexplore.search.trials import TrialRunner
 
 RACE_SECONDS = 2.0  # how long one process should take over the rows on which settings are compared
@@ -107,7 +108,17 @@ class MapSearch(BuildSearch):
         )
 
     def extra_findings(self, best: Trial) -> list[Finding]:
-        return [*self._on_kept_result(best), *self._on_kept_batch_size(best)]
+        return [*self._on_unconfirmed(), *self._on_kept_result(best), *self._on_kept_batch_size(best)]
+
+    def result(self) -> BuildTuning:
+        return dataclasses.replace(super().result(), seeks_speed=True)
+
+    def _on_unconfirmed(self) -> list[Finding]:
+        race = self.race
+        if race.is_confirmed or not race.has_challenger or not race.leader.ok:
+            return []
+        edit = as_arguments(changes(race.leader.settings, self.plan.baseline))
+        return [Finding.of(codes.UNCONFIRMED, f"{edit} led, but no fresh run has confirmed it.", MORE_SECONDS_FIX)]
 
     def _on_kept_result(self, best: Trial) -> list[Finding]:
         result_bytes = self.plan.result_bytes

@@ -21,6 +21,7 @@ def tune_map(
     function: MapFunction,
     *,
     memory_budget: int | str | None = None,
+    memory_limit: int | str | None = None,
     seconds: float = 60,
     **map_options: Any,
 ) -> BuildTuning:
@@ -28,6 +29,7 @@ def tune_map(
 
     It tries `writer_batch_size` and `num_proc`. `batch_size` can change the result, so it is tried only if a list.
     Settings are offered only if they gave the same data as the user's own call on a part of the dataset.
+    `memory_budget` is for a fresh process. `memory_limit` is for this one, with all that it holds already.
 
     >>> dx.tune_map(dataset, tokenize, batched=True, batch_size=[100, 1000], memory_budget="8GiB")
     """
@@ -39,7 +41,7 @@ def tune_map(
     if not len(dataset):
         raise OptionError("The dataset has no rows, so there is nothing to map.")
     plan = MapPlan(dataset, function, _checked_options(dataset, map_options))
-    return cast(BuildTuning, search(plan, memory_budget, seconds, kind=MapSearch))
+    return cast(BuildTuning, search(plan, plan.budget(memory_budget, memory_limit), seconds, kind=MapSearch))
 
 
 def _checked_options(dataset: Dataset, given: Settings) -> Settings:

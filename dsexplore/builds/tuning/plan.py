@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
+from dsexplore.base.errors import OptionError
+from dsexplore.base.units import format_bytes, parse_bytes
 from dsexplore.builds.tuning.forecast import Forecast
 from dsexplore.builds.tuning.parts import part_for_types
 from dsexplore.builds.tuning.result import AS_ARGUMENTS, EditForm
 from dsexplore.builds.tuning.survey import Survey
 from dsexplore.builds.tuning.tap import Point
+from dsexplore.measure.meter import MemoryMeter
 from dsexplore.search.aliases import Payload
 from dsexplore.search.result import Settings, changes
 from dsexplore.search.search import Plan
@@ -20,6 +23,7 @@ class BuildPlan(Plan, ABC):
     sizes: Sequence[int] | None = None
     rows: int | None
     edit_forms: Sequence[EditForm] = (AS_ARGUMENTS,)
+    kernel_bytes = 0  # what the kernel holds, where the job has to fit beside that
 
     @staticmethod
     @abstractmethod
@@ -29,12 +33,32 @@ class BuildPlan(Plan, ABC):
     @staticmethod
     @abstractmethod
     def probe(payload: Payload, rows: int) -> Point:
-        """In the child: `build_one_batch` of so many rows, in one process."""
+        """In the child: a `short_build` with batches of so many rows, in one process."""
+
+    def budget(self, memory_budget: int | str | None, memory_limit: int | str | None) -> int | str | None:
+        """The one that was given. A limit counts all that this process and its children hold, as a profile's does."""
+        if memory_limit is None:
+            return memory_budget
+        if memory_budget is not None:
+            raise OptionError("memory_budget= is for a fresh process, and memory_limit= for this one. Give only one.")
+        limit = parse_bytes(memory_limit, "memory_limit")
+        with MemoryMeter() as meter:
+            meter.correct()
+            meter.sample()
+        self.kernel_bytes = meter.readings()[0].memory_bytes
+        if self.kernel_bytes >= limit:
+            raise OptionError(
+                f"memory_limit= is {format_bytes(limit)}, and this process already holds "
+                f"{format_bytes(self.kernel_bytes)}. Give a higher one, or restart the kernel."
+            )
+        return limit
 
     def learn(self, survey: Survey, survey_peak_bytes: int, budget_bytes: int, seconds: float) -> None:
         """Once the rows have been surveyed, and before anything is predicted or compared."""
         self.baseline = {**self.baseline, self.lever: self.baseline[self.lever] or survey.default_size}
-        self.forecast = Forecast(survey, survey_peak_bytes, len(survey.held) if survey.complete else self.rows)
+        rows = len(survey.held) if survey.complete else self.rows
+        surplus = max(0, self.kernel_bytes - survey.start_bytes)
+        self.forecast = Forecast(survey, survey_peak_bytes, rows, surplus_bytes=surplus)
         self.budget_bytes = budget_bytes
         self.seconds = seconds
 

@@ -44,11 +44,22 @@ class Predictor:
             if trial.settings == settings and not trial.ok:
                 return trial
         trial = self._with_figures(settings)
+        if stopped := self._stopped_below(settings):
+            trial = dataclasses.replace(trial, peak_bytes=max(trial.peak_bytes, stopped.peak_bytes))
         if self._plan.forecast.with_margin(trial.peak_bytes) > self._runner.budget_bytes:
             return dataclasses.replace(trial, status="over budget", reason=self._excess(trial))
         if reason := self._objection(settings):
             return dataclasses.replace(trial, status="rejected", reason=reason)
         return dataclasses.replace(trial, status="ok", reason="")
+
+    def _stopped_below(self, settings: Settings) -> Trial | None:
+        """A run with a smaller batch that broke the budget, whatever the forecast had been."""
+        lever = self._plan.lever
+        for trial in self._runner.trials:
+            is_alike = {**trial.settings, lever: settings[lever]} == settings
+            if trial.status == "over budget" and is_alike and trial.settings[lever] < settings[lever]:
+                return trial
+        return None
 
     def _with_figures(self, settings: Settings) -> Trial:
         forecast = self._plan.forecast

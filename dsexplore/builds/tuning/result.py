@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
+from dsexplore.base import codes
 from dsexplore.base.units import counted, format_bytes, format_rate
 from dsexplore.report.results import Step, Table
 from dsexplore.search.result import Settings, Trial, Tuning, as_arguments
@@ -40,11 +41,13 @@ class BuildTuning(Tuning):
     """Each `peak_bytes` is for the whole job. `storage` compares the ways to store audio, and is empty without any."""
 
     lever: str = "writer_batch_size"
+    seeks_speed: bool = False  # and not only settings that fit
     surveyed_rows: int = 0
     rows: int | None = None
     storage: pd.DataFrame = field(default_factory=pd.DataFrame)
     forecast: Sequence[Peak] = ()  # of the whole job, by the value of `lever`
     short_builds: Sequence[Peak] = ()  # as measured
+    surplus_bytes: int | None = None  # in each peak, for what the kernel holds; None where they are of a fresh process
     edit_forms: Sequence[EditForm] = (AS_ARGUMENTS,)  # the first is that of `edit`
 
     @property
@@ -57,17 +60,46 @@ class BuildTuning(Tuning):
         return Step("Next, run the job under this first line, to watch its memory:", "%%dsexplore memory")
 
     def _figures(self, trial: Trial) -> str:
-        peak = f"a peak of {format_bytes(trial.peak_bytes)}"
+        where = "a fresh process" if self.surplus_bytes is None else "this kernel"
+        peak = f"a peak of {format_bytes(trial.peak_bytes)} in {where}"
         if not trial.predicted:
             return peak
         seen = "all" if self.surveyed_rows == self.rows else "a sample of"
         return f"{peak}, predicted from short builds and the sizes of {seen} {counted(self.surveyed_rows, 'row')}"
+
+    def _rates(self, trial: Trial) -> list[float]:
+        """Only those of a race, as a short build has another pace."""
+        return [run.rows_per_second for run in self.runs if run.settings == trial.settings and "speed_up" in run.extras]
+
+    def _not_checked(self) -> str:
+        """The verdict where it is not known what fits, or of a map whether anything is faster. Otherwise empty."""
+        if not self.forecast:
+            return super()._not_checked()
+        best = self.best
+        messages = {finding.code: finding.message for finding in self.findings}
+        reason = self._left_open()
+        if best.status == "rejected" and codes.NOT_COMPARED in messages:
+            return f"Not checked: {messages[codes.NOT_COMPARED]}"
+        if reason and not self.short_builds:
+            return f"Not checked: {reason} No batch was built, so each peak is a guess from the sizes of the rows."
+        if best.ok and self.rows is None and codes.MEMORY_GROWTH in messages:
+            seen = counted(self.surveyed_rows, "row")
+            return (
+                "Not checked: memory grows with every row, and the length of the job is not known. "
+                f"After {seen}, {self.edit or 'it'} has {self._figures(best)}."
+            )
+        if reason and self.seeks_speed and best.ok and not self.edit:
+            fit = f"These fit {format_bytes(self.budget_bytes)}, with {self._figures(best)}"
+            return f"Not checked: {reason} Other settings may be faster. {fit}."
+        return "" if best.ok else super()._not_checked()
 
     @property
     def verdict(self) -> str:
         best = self.best
         baseline = self.baseline
         budget = format_bytes(self.budget_bytes)
+        if not_checked := self._not_checked():
+            return not_checked
         if best.status == "failed":
             return "No trial finished." if self.forecast else "The job fails at any batch size."
         if best.status == "rejected":
@@ -77,7 +109,7 @@ class BuildTuning(Tuning):
         if not self.edit:
             return f"Keep the current settings: they fit {budget}, with {self._figures(best)}."
         if baseline.ok:
-            return f"{self.edit} is {best.extras['speed_up']:.1f}× as fast, with {self._figures(best)}."
+            return f"{self.edit} is {best.extras['speed_up']:.1f}× as fast, with {self._figures(best)}.{self._doubts()}"
         failure = f"need {format_bytes(baseline.peak_bytes)}" if baseline.status == "over budget" else "fail"
         return f"The current settings would {failure}. {self.edit} fits {budget}, with {self._figures(best)}."
 

@@ -8,7 +8,7 @@ from dsexplore.builds.tuning import advice
 from dsexplore.builds.tuning.plan import BuildPlan
 from dsexplore.builds.tuning.predictor import Predictor, halvings
 from dsexplore.builds.tuning.result import BuildTuning, Peak
-from dsexplore.builds.tuning.tap import Point
+from dsexplore.builds.tuning.tap import BATCHES, Point
 from dsexplore.report.findings import Finding
 from dsexplore.search.result import Trial, as_arguments
 from dsexplore.search.search import MORE_SECONDS_FIX, Strategy
@@ -108,7 +108,8 @@ class BuildSearch(Strategy):
 
     def _is_too_large(self, size: int) -> bool:
         forecast = self.plan.forecast
-        peak = forecast.with_margin(forecast.flush_bytes(forecast.first_batch(size)))
+        leaked = forecast.leaked_bytes(self._made_rows(size))
+        peak = forecast.with_margin(forecast.flush_bytes(forecast.first_batch(size)) + leaked)
         return (size > 1 and peak > self.runner.budget_bytes) or forecast.overflow(size) is not None
 
     def _has_settled(self, size: int, top: int) -> bool:
@@ -125,12 +126,17 @@ class BuildSearch(Strategy):
 
     def _affords(self, size: int) -> bool:
         forecast = self.plan.forecast
-        # The first build has a single row, and so pays for the start of the job too.
+        # The first build has too few rows to give a pace.
         pace = forecast.row_seconds if len(self.predictor.built) > 1 else forecast.survey.row_seconds
-        return 1.1 * size * pace + SHORTEST_SECONDS < self.runner.left_seconds - self.reserved_seconds()
+        needed = 1.1 * self._made_rows(size) * pace + SHORTEST_SECONDS
+        return needed < self.runner.left_seconds - self.reserved_seconds()
+
+    def _made_rows(self, size: int) -> int:
+        """By a short build."""
+        return self.plan.forecast.batch_rows(BATCHES * size)
 
     def _build(self, size: int) -> bool:
-        """A short build of one batch. False if it does not pass."""
+        """A short build. False if it does not pass."""
         runner = self.runner
         began = runner.bench.now()
         with runner.keeping_back(self.reserved_seconds()):
@@ -174,6 +180,7 @@ class BuildSearch(Strategy):
         runs = {id(trial): trial for trial in (*ladder, *others, best)}
         findings = advice.on_forecast(plan.forecast, baseline, best, plan.lever, self.is_settled)
         sizes = self.predictor.sizes()
+        surplus = plan.forecast.surplus_bytes
         return BuildTuning(
             tuple(runs.values()),
             baseline,
@@ -185,6 +192,7 @@ class BuildSearch(Strategy):
             surveyed_rows=len(plan.forecast.survey.held),
             rows=plan.forecast.rows,
             forecast=[Peak(size, plan.peak_bytes({**plan.baseline, plan.lever: size})) for size in sizes],
-            short_builds=[Peak(point.rows, point.peak_bytes) for point in plan.forecast.points],
+            short_builds=[Peak(point.rows, point.peak_bytes + surplus) for point in plan.forecast.points],
+            surplus_bytes=surplus if plan.kernel_bytes else None,
             edit_forms=plan.edit_forms,
         )

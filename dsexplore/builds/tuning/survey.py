@@ -26,7 +26,10 @@ if TYPE_CHECKING:
 
 MOST_ROWS = 20_000  # more add nothing to the spread of sizes
 MOST_KINDS = 32  # of rows, by their types; a dict with free keys has no end of them
-LEAST_GROWTH_BYTES = 48 * MIB  # allocators take memory in steps of several MiB
+# Allocators take memory in steps, which are larger where the rows are. A rise within a step is no leak.
+SMALLEST_STEP_BYTES = 4 * MIB
+LARGEST_STEP_BYTES = 24 * MIB
+ENTRY_BYTES = 40  # of a number in one of the survey's own lists
 LATE_IMPORTS = ("torch", "torchcodec.encoders")  # which `datasets` loads at the first row of audio
 
 
@@ -88,13 +91,15 @@ def _is_text(kind: pa.DataType) -> bool:
     return pa.types.is_binary(kind) or pa.types.is_string(kind)
 
 
-def _growth(memory: list[int]) -> float:
+def _growth(memory: list[int], survey: Survey) -> float:
     """Bytes a row, if the least memory of each quarter after warm-up is above that of the one before."""
     if len(memory) < 8:
         return 0.0
-    floors = [part.min() for part in np.array_split(np.array(memory), 4)[1:]]
+    own_lists = ENTRY_BYTES * (2 + len(survey.spans)) * np.arange(len(memory))
+    floors = [part.min() for part in np.array_split(memory - own_lists, 4)[1:]]
+    step = np.clip(4 * max(survey.held), SMALLEST_STEP_BYTES, LARGEST_STEP_BYTES)
     rise = floors[-1] - floors[0]
-    return 2 * rise / len(memory) if rise >= LEAST_GROWTH_BYTES / 2 and min(np.diff(floors)) > rise / 4 else 0.0
+    return float(2 * rise / len(memory)) if rise >= step and min(np.diff(floors)) > rise / 4 else 0.0
 
 
 def _last_widening(kinds: Sequence[_Kind]) -> Widening:
@@ -217,7 +222,9 @@ class _Surveyor:
             raise Enough
         # A job that is nearly over is worth more than a forecast.
         is_ending = self.rows is not None and seen <= self.rows and self.rows * survey.row_seconds < 1.5 * self.seconds
-        if seen >= MOST_ROWS or (taken + survey.row_seconds > self.seconds and not is_ending):
+        # The first row gives no pace, as it has paid for whatever the job loads.
+        is_late = seen > 1 and taken + survey.row_seconds > self.seconds
+        if seen >= MOST_ROWS or (is_late and not is_ending):
             raise Enough
 
     def note_error(self, error: Exception) -> None:
@@ -229,7 +236,7 @@ class _Surveyor:
     def finish(self) -> Survey:
         survey = self.survey
         survey.faults += self.witness.doubts
-        survey.growth_bytes = _growth(self.memory)
+        survey.growth_bytes = _growth(self.memory, survey)
         kinds = sorted(self.kinds, key=lambda kind: kind.row)
         survey.telling_rows = [kind.row for kind in kinds]
         # In a sample, a kind may first come in a row that was left out.

@@ -22,6 +22,9 @@ if TYPE_CHECKING:
     from datasets.arrow_writer import ArrowWriter
 
 FOLDER = "dsexplore-build"
+# Of a short build. Later batches peak higher than the first: the last row is still alive while the next is made,
+# and the allocator keeps what a flush has freed.
+BATCHES = 2
 Listener = Callable[["ArrowWriter", Value, int, Callable[[], None]], None]
 
 
@@ -75,41 +78,51 @@ def tap(listener: Listener) -> None:
         finally:
             busy = False
 
+    def finalize(original: Method, *arguments: object, **options: object) -> object:
+        nonlocal busy
+        busy = True  # it passes on the rows that wait, which have been heard
+        try:
+            return original(*arguments, **options)
+        finally:
+            busy = False
+
+    Patches().wrap(ArrowWriter, "finalize", only_our_writers(finalize))
     for name in ("write", "write_row", "write_batch", "write_table"):
         Patches().wrap(ArrowWriter, name, only_our_writers(write))
 
 
 @dataclass(frozen=True)
 class Point:
-    """A build of one batch: what its rows held, and the process's memory before and during the flush."""
+    """A short build with batches of `rows`: what a batch held, and the process's memory before the first flush.
+
+    `first_peak_bytes` is the peak up to the end of that flush. `peak_bytes` is that of all the `made_rows`.
+    """
 
     rows: int
     held_bytes: int
     filled_bytes: int
+    first_peak_bytes: int
     peak_bytes: int
-    seconds: float
-
-    @property
-    def row_seconds(self) -> float:
-        return self.seconds / self.rows
+    made_rows: int
+    row_seconds: float
 
 
-class _OneBatch:
-    """Follows a build until it has made so many `writes`."""
+class _ShortBuild:
+    """Follows a build for `BATCHES`, of so many `writes` each."""
 
     def __init__(self, writes: int) -> None:
         self.writes = writes
         self.count = 0
         self.most_held = 0
         self.filled = 0
+        self.first_peak = 0
         self.began = time.perf_counter()
+        self.first_write_at = self.began
         self._held = 0
         self._writer: ArrowWriter | None = None
 
     def listen(self, writer: "ArrowWriter", _: Value, held: int, write: Callable[[], None]) -> None:
-        if not self.count and self.writes > 1:
-            self.began = time.perf_counter()  # without the start of the build
-        if writer is not self._writer:  # a new split starts a new batch
+        if writer is not self._writer or not self.count % self.writes:  # a new split starts a new batch too
             self._writer = writer
             self._held = 0
         self._held += held
@@ -118,18 +131,34 @@ class _OneBatch:
         if self.count == self.writes:
             self.filled = own_bytes()
         write()
+        if self.count == 1:
+            self.first_write_at = time.perf_counter()
         if self.count == self.writes:
+            self.first_peak = own_peak_bytes()
+        if self.count == BATCHES * self.writes:
             raise Enough
 
+    def write_seconds(self) -> float:
+        """Without the start of the build, which the first write has paid for."""
+        if self.count < 2:
+            return time.perf_counter() - self.began
+        return (time.perf_counter() - self.first_write_at) / (self.count - 1)
 
-def build_one_batch(build: Callable[[], object], rows: int, writes: int) -> Point:
-    """Run a build until it has made so many writes, which hold so many rows."""
-    batch = _OneBatch(writes)
-    tap(batch.listen)
+
+def short_build(build: Callable[[], object], rows: int, writes: int) -> Point:
+    """Run a build for its first batches. Each has so many rows, which reach the writer in so many writes."""
+    seen = _ShortBuild(writes)
+    tap(seen.listen)
     with suppress(Enough):
         build()
-    seconds = time.perf_counter() - batch.began
-    if batch.count > 1:  # the clock started once the first row had been made
-        seconds *= batch.count / (batch.count - 1)
-    built = rows if batch.count == writes else max(1, batch.count)
-    return Point(built, batch.most_held, batch.filled or own_bytes(), own_peak_bytes(), seconds)
+    made_rows = max(1, seen.count * rows // writes)
+    peak = own_peak_bytes()
+    return Point(
+        rows=min(rows, made_rows),
+        held_bytes=seen.most_held,
+        filled_bytes=seen.filled or own_bytes(),
+        first_peak_bytes=seen.first_peak or peak,
+        peak_bytes=peak,
+        made_rows=made_rows,
+        row_seconds=seen.write_seconds() * writes / rows,
+    )

@@ -18,7 +18,7 @@ from dsexplore.builds.tuning.plan import BuildPlan
 from dsexplore.builds.tuning.result import BuildTuning, EditForm
 from dsexplore.builds.tuning.search import BuildSearch
 from dsexplore.builds.tuning.survey import LATE_IMPORTS, Survey, take_survey
-from dsexplore.builds.tuning.tap import Point, build_one_batch
+from dsexplore.builds.tuning.tap import Point, short_build
 from dsexplore.builds.tuning.writer_runs import run_build, watch_build
 from dsexplore.report.findings import Finding
 from dsexplore.search.aliases import Payload
@@ -62,7 +62,7 @@ class WriterPlan(BuildPlan):
 
     @staticmethod
     def probe(payload: Payload, rows: int) -> Point:
-        return build_one_batch(lambda: run_build(payload), rows, writes=rows)
+        return short_build(lambda: run_build(payload), rows, writes=rows)
 
     def compare(self, observe: Observe, settings: Settings) -> Comparison:
         part = parts.part_for_types(self.forecast.survey, settings[self.lever])
@@ -119,6 +119,7 @@ class WriterSearch(BuildSearch):
         held = forecast.survey.held
         typical = sum(held) / len(held) / held[0]  # the clips are from the first row
         empty = min((point.filled_bytes - point.held_bytes for point in forecast.points), default=forecast.survey_peak)
+        empty += forecast.surplus_bytes
         rise = 0 if form == "paths" else max(0, max(cost.peak_bytes, trial.peak_bytes) - cost.start_bytes)
         batch = typical * forecast.batch_rows(plan.own_size) * rise / cost.rows
         disk = int(typical * cost.disk_bytes)
@@ -145,11 +146,13 @@ def tune_writer(
     features: Mapping[str, object] | None = None,
     gen_kwargs: Mapping[str, object] | None = None,
     memory_budget: int | str | None = None,
+    memory_limit: int | str | None = None,
     seconds: float = 60,
 ) -> BuildTuning:
     """Predict the peak memory of a dataset build from short real builds, and find a `writer_batch_size` that fits.
 
     `job` is a generator function, or a `GeneratorBasedBuilder` or its class. `rows` is how many rows it yields in all.
+    `memory_budget` is for a fresh process. `memory_limit` is for this one, with all that it holds already.
 
     >>> tuning = dx.tune_writer(songs, features=features, rows=150, memory_budget="12GiB")
     >>> tuning.baseline.peak_bytes, tuning.edit
@@ -165,7 +168,8 @@ def tune_writer(
 
         features = Features(features)
     options = {name: value for name, value in {"features": features, "gen_kwargs": gen_kwargs}.items() if value}
-    return cast(BuildTuning, search(WriterPlan(job, rows, options), memory_budget, seconds, kind=WriterSearch))
+    plan = WriterPlan(job, rows, options)
+    return cast(BuildTuning, search(plan, plan.budget(memory_budget, memory_limit), seconds, kind=WriterSearch))
 
 
 def _require_job(job: Job) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
 TABLE_ROWS = 50
+EARLY_ENDS = {codes.STOPPED, codes.INTERRUPTED, codes.BLOCK_ERROR}
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -72,6 +73,14 @@ class H5Profile(Result):
 
     @property
     def verdict(self) -> str:
+        noted = {note.code for note in self.notes}
+        if codes.RECORD_INCOMPLETE in noted:
+            return f"Not checked in full: some reads of workers were not recorded. {self._totals()}"
+        if not self.read_count and noted & EARLY_ENDS:
+            return "Not checked: the block ended early, before any h5py read."
+        return self._totals()
+
+    def _totals(self) -> str:
         if not self.read_count:
             return "No h5py read was recorded."
         fetched = f"{self.amplification:,.1f}×"
