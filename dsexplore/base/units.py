@@ -54,7 +54,7 @@ def counted(count: int, noun: str) -> str:
     """`counted(1200, "batch")` is "1,200 batches"."""
     if count == 1:
         return f"1 {noun}"
-    ending = "es" if noun.endswith(("ch", "s")) else "s"
+    ending = "es" if noun.endswith(("ch", "s")) and not noun.endswith("epoch") else "s"
     return f"{count:,} {noun}{ending}"
 
 

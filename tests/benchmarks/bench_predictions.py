@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 import torch
-from torch.utils.data import DataLoader, IterableDataset
+from torch.utils.data import DataLoader
 
 import dsexplore as dx
 from dsexplore.base.units import KIB, format_bytes
@@ -24,7 +24,7 @@ EPOCHS = 3
 ROWS = 2240  # three epochs of which take two workers 7 s
 ROW_SECONDS = 0.002
 SHARDS = 4
-SHARD_ROWS = 1100  # three epochs of which take four workers 14 s
+SHARD_ROWS = 1050  # three epochs of which take four workers 13 s
 START_SECONDS = 1
 
 
@@ -54,19 +54,6 @@ class Rows:
 
     def __getitem__(self, index):
         return self.work(torch.ones(3, 32, 32))
-
-
-class Stream(IterableDataset):
-    def __init__(self, work):
-        self.rows = Rows(work)
-
-    def __len__(self):
-        return ROWS
-
-    def __iter__(self):
-        worker = torch.utils.data.get_worker_info()
-        share = range(worker.id, ROWS, worker.num_workers) if worker else range(ROWS)
-        return (self.rows[index] for index in share)
 
 
 def run_plainly(path):
@@ -137,10 +124,6 @@ def bench_loader_leak(folder):
 
 def bench_loader_slow_start(folder):
     hold_loader("a loader with a slow start", Rows(Work(start_seconds=START_SECONDS)), folder)
-
-
-def bench_stream_slow_start(folder):
-    hold_loader("a stream with a slow start", Stream(Work(start_seconds=START_SECONDS)), folder)
 
 
 def hold_shards(name, transform, folder):

@@ -135,6 +135,7 @@ def test_a_leak_that_breaks_the_budget_is_not_told_to_stay():
     tuning = tuned(leaking(4 * 864 * KIB), num_workers=2, persistent_workers=True)
     assert tuning.best.peak_bytes == (3 * 5000 - 200) * 4 * 864 * KIB and tuning.best is tuning.baseline
     assert "Keep" not in tuning.verdict and "breaks the budget of 1.0 GiB" in tuning.verdict
+    assert "allow for 3 epochs" in finding(tuning, "memory-growth").message
     assert "3.4 MiB a batch, mostly in the workers" in finding(tuning, "memory-growth").message
 
 
