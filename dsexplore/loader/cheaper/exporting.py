@@ -3,6 +3,7 @@
 import zlib
 
 from dsexplore.loader.cheaper.survey import Survey
+from dsexplore.report.exports.pruning import prune_switches
 from dsexplore.report.exports.rendering import render
 
 LINES = "kept_lines"
@@ -19,8 +20,9 @@ def rendered_with(survey: Survey, loader_recipe: str, rows: int, disk_budget: in
     measured = {
         "name": f"{zlib.crc32(survey.rewrite.text.encode()):08x}",
         "results_per_row": round(max(1, SPARE_RESULTS * sum(each.keys for each in survey.forecast.results) / rows), 1),
-        "plain_only": survey.rewrite.needs_file_pictures,
+        "plain_pictures": survey.rewrite.needs_file_pictures,
         "whole_batches": survey.rewrite.is_batch,
     }
     keeping = render("keeping_loader", {"disk_budget": disk_budget, "measured": measured})
-    return {LINES: imports + survey.rewrite.text, **plain, "keeping_loader": keeping}
+    store = prune_switches(render("kept_store", {}), {"origins": "_unloaded_rows(" in survey.rewrite.text})
+    return {LINES: imports + survey.rewrite.text, "kept_store": store, **plain, "keeping_loader": keeping}

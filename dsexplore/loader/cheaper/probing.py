@@ -15,7 +15,6 @@ from dsexplore.loader._internals import Index
 from dsexplore.loader.cheaper.rewriting import Rewrite
 from dsexplore.loader.recipes import kept_lines
 from dsexplore.loader.recipes.kept_dataset import _twin
-from dsexplore.loader.recipes.kept_store import _Store
 from dsexplore.loader.recipes.kept_values import _flat, _mark, _plain
 from dsexplore.measure import gate
 from dsexplore.measure.randomness import generators, set_seed
@@ -60,12 +59,14 @@ class Probe:
         self.warm_seconds = 0.0
         self.differs = False  # whether a result was another when it was worked out again
         self._generators = generators({"dataset": dataset})
+        from dsexplore.loader.recipes.kept_store import _Store  # which Windows cannot import
+
         self._store = _Store(Path(tempfile.mkdtemp()), "", 2**14, budget_bytes, rewrite.needs_file_pictures)
         self._store.next_check = float("inf")
         names = dict(vars(kept_lines))
         exec(rewrite.text, names)
         whole = type(dataset).__getitems__ if rewrite.is_batch else None
-        self._twin = _twin(dataset, names["_rewritten"], lambda *call: self._kept(*call), whole)
+        self._twin = _twin(dataset, names["_rewritten"], lambda *call: self._kept(*call), whole, None)
         self._kept: Callable[..., object] = self._fill
         self._place = (0, 0)  # the seed, and the number of the row
         self._calls: list[int] = []  # of each row so far
@@ -158,7 +159,7 @@ class Probe:
         return self._store.kept(number, work, reads)
 
     def _stored_bytes(self) -> int:
-        return sum(each.stat().st_size for each in self._store.folder.glob("*.values"))
+        return (self._store.folder / "values").stat().st_size
 
     @property
     def idle(self) -> set[int]:

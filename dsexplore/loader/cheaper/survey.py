@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import itertools
 import random
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,7 +88,8 @@ def _survey(
     is_collated = inner.batch_sampler is not None and inner.collate_fn is torch.utils.data.default_collate
     if is_collated and type(loader) is torch.utils.data.DataLoader and (text := indexed_at_once(dataset)):
         return Survey(indexing=text)
-    if reads_batches(dataset) and inner.batch_sampler is None:
+    can_lock_files = sys.platform != "win32"
+    if not can_lock_files or not budget_bytes or (reads_batches(dataset) and inner.batch_sampler is None):
         return Survey()
     return _Surveyor(dataset, vouched, rows, reach, seconds, budget_bytes).survey()
 

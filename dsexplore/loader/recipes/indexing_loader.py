@@ -1,3 +1,4 @@
+import functools as _functools
 from typing import Any as _Any
 
 import torch as _torch
@@ -11,10 +12,14 @@ def _row_by_row(dataset: _Any, indices: _Any) -> _Any:
     return _torch.utils.data.default_collate([dataset[index] for index in indices])
 
 
+def _by_batch(dataset: _Any, rewritten: _Any) -> _Any:
+    return _twin(dataset, rewritten, None, _row_by_row, _functools.partial(_by_batch, rewritten=rewritten))
+
+
 def make_loader(dataset: _Any, *, _own: tuple[_Any, _Any] = (_rewritten, _plain_loader), **options: _Any) -> _Any:
     """The tuned loader, which indexes the dataset once a batch. `options` are arguments of DataLoader."""
     rewritten, plain_loader = _own
     if options.get("collate_fn") or options.get("batch_size", 1) is None:  # these need each row by itself
         return plain_loader(dataset, **options)
     options["collate_fn"] = _torch.utils.data.default_convert
-    return plain_loader(_twin(dataset, rewritten, otherwise=_row_by_row), **options)
+    return plain_loader(_by_batch(dataset, rewritten), **options)

@@ -1,4 +1,6 @@
+import functools as _functools
 import pathlib as _pathlib
+import shutil as _shutil
 import tempfile as _tempfile
 from typing import Any as _Any
 
@@ -8,22 +10,25 @@ from dsexplore.loader.recipes.kept_store import _Store
 from dsexplore.loader.recipes.loader import make_loader as _plain_loader
 
 _DISK_BUDGET: int | None = None  # bytes; None is half of the free space
-_STORE_FOLDER: str | None = None  # None is the temporary folder
-_MEASURED: dict[str, _Any] = {"name": "", "results_per_row": 1.0, "plain_only": False, "whole_batches": False}
+_MEASURED: dict[str, _Any] = {"name": "", "results_per_row": 1.0, "plain_pictures": False, "whole_batches": False}
 
 
 def cheaper_dataset(
     dataset: _Any,
     disk_budget: int | None = _DISK_BUDGET,
-    store_folder: str | None = _STORE_FOLDER,
-    _own: tuple[_Any, _Any] = (_rewritten, _MEASURED),
+    store_folder: _Any = None,
+    _own: _Any = (_rewritten, _Store, _MEASURED),
 ) -> _Any:
     """The same samples, with their fixed part kept on disk until the run ends. `dataset` stays as it is."""
-    rewritten, measured = _own
+    rewritten, store_type, measured = _own
     parent = _pathlib.Path(store_folder or _tempfile.gettempdir()).absolute()
+    parent.mkdir(parents=True, exist_ok=True)
+    budget = _shutil.disk_usage(parent).free // 2 if disk_budget is None else disk_budget
     entries = int(len(dataset) * measured["results_per_row"])
-    store = _Store(parent, measured["name"], entries, disk_budget, measured["plain_only"])
-    return _twin(dataset, rewritten, store.kept, type(dataset).__getitems__ if measured["whole_batches"] else None)
+    store = store_type(parent, measured["name"], entries, budget, measured["plain_pictures"])
+    whole = type(dataset).__getitems__ if measured["whole_batches"] else None
+    again = _functools.partial(cheaper_dataset, disk_budget=budget, store_folder=parent, _own=_own)
+    return _twin(dataset, rewritten, store.kept, whole, again)
 
 
 def make_loader(dataset: _Any, *, _own: tuple[_Any, _Any] = (cheaper_dataset, _plain_loader), **options: _Any) -> _Any:

@@ -18,7 +18,7 @@ def _lines_for(dataset: _Any, choices: list[_Any], otherwise: _Any) -> _Any:
     return otherwise
 
 
-def _twin(dataset: _Any, rewritten: _Any, kept: _Any = None, otherwise: _Any = None) -> _Any:
+def _twin(dataset: _Any, rewritten: _Any, kept: _Any, otherwise: _Any, again: _Any) -> _Any:
     """A subclass that shares the dataset's attributes. With `otherwise`, the rewritten lines make a whole batch."""
     chosen: dict[int, _Any] = {}  # anew for each batch
 
@@ -36,7 +36,7 @@ def _twin(dataset: _Any, rewritten: _Any, kept: _Any = None, otherwise: _Any = N
 
     choices = rewritten(kept, item)
     members = {"__getitem__": row, "__getitems__": rows, "_unchanged_dataset": dataset, "__del__": lambda _: None}
-    members["__reduce_ex__"] = lambda *_: (_sendable(_twin), (dataset, *map(_sendable, (rewritten, kept, otherwise))))
+    members["__reduce_ex__"] = lambda *_: (_sendable(again), (dataset,))  # for a worker that is not forked
     kind = type(dataset)
     twin: _Any = object.__new__(type(kind.__name__, (kind,), {**members, "__module__": kind.__module__}))
     object.__setattr__(twin, "__dict__", vars(dataset))

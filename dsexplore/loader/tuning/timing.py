@@ -153,7 +153,7 @@ class _Keeping:
 
 def _drop_from_memory(folder: Path) -> None:
     """A store that is larger than the memory is read from its disk."""
-    for path in folder.glob("*/*.values") if hasattr(os, "posix_fadvise") else ():
+    for path in folder.glob("*/values") if hasattr(os, "posix_fadvise") else ():
         with path.open("r+b") as file:
             os.fsync(file.fileno())
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

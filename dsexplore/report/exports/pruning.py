@@ -10,11 +10,16 @@ SWITCH_HEADING = "# Switches."  # the comment above them, which goes with them
 
 def prune(source: str, switches: Mapping[str, bool]) -> str:
     """Settle each `if _SWITCH:`, and drop the imports and private names that nothing uses any more."""
-    known = {f"_{name.upper()}": value for name, value in switches.items()}
-    lines = [line for line in source.splitlines() if not line.startswith(SWITCH_HEADING)]
-    text = _without_unused(_settled(lines, known))
+    text = _without_unused(prune_switches(source, switches).splitlines())
     text = re.sub(r"\n{4,}", "\n\n\n", text).strip()
     return re.sub(r"\n{3}(?=_[A-Z_]+ =|from |import )", "\n\n", text) + "\n"
+
+
+def prune_switches(source: str, switches: Mapping[str, bool]) -> str:
+    """Only settle them, as for a recipe that is yet to be joined with those that use it."""
+    known = {f"_{name.upper()}": value for name, value in switches.items()}
+    lines = [line for line in source.splitlines() if not line.startswith(SWITCH_HEADING)]
+    return "\n".join(_settled(lines, known)) + "\n"
 
 
 def _settled(lines: list[str], switches: Mapping[str, bool]) -> list[str]:

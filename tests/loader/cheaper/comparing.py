@@ -79,4 +79,4 @@ def epochs(loader, count=3, before_each=lambda epoch: None):
 
 
 def stored_bytes(folder):
-    return sum(each.stat().st_size for each in folder.glob("kept-samples-*/*.values"))
+    return sum(each.stat().st_size for each in folder.glob("kept-samples-*/values"))
