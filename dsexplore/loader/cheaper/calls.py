@@ -7,15 +7,15 @@ import inspect
 import os
 import types
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import is_user_file
 from dsexplore.loader.cheaper import known, models
 from dsexplore.loader.cheaper.context import RECIPES, Context
-from dsexplore.loader.cheaper.definitions import Definition, definition_of
+from dsexplore.loader.cheaper.definitions import Definition, definition_of, only_stores_settings
 from dsexplore.loader.cheaper.expressions import ExpressionReader, Parts, Scope
 from dsexplore.loader.cheaper.trees import expression, load, operands, text
 from dsexplore.loader.cheaper.values import (
@@ -26,6 +26,7 @@ from dsexplore.loader.cheaper.values import (
     Effects,
     Premise,
     Value,
+    can_hold_only_numbers,
     first_item,
     has_data_methods,
     is_immutable,
@@ -37,16 +38,16 @@ PASSING = {"zip", "enumerate", "map", "filter", "reversed", "iter", "items", "ke
 PICKS_AN_ITEM = {"get", "getattr", "max", "min"}  # where other lookups make a new object
 
 
-class Arguments(NamedTuple):
-    """`positional` is None where `*` or `**` hides which argument is which."""
+@dataclass(frozen=True)
+class Arguments:
+    """`spread` has each dict that is passed with `**`."""
 
-    positional: Sequence[Value] | None
+    positional: Sequence[Value]
     keywords: Mapping[str, Value]
-    every: Sequence[Value]
+    spread: Sequence[Value] = ()
 
     def after(self, *first: Value) -> "Arguments":
-        positional = None if self.positional is None else [*first, *self.positional]
-        return Arguments(positional, self.keywords, [*first, *self.every])
+        return dataclasses.replace(self, positional=[*first, *self.positional])
 
 
 @dataclass(frozen=True)
@@ -95,32 +96,50 @@ class CallReader(ExpressionReader):
             return dataclasses.replace(self.lookup(node, [(node.func, function), *parts]), holder=values[-1])
         if function.is_constant and str(getattr(example, "__module__", "")).startswith(RECIPES):
             return self._of_recipe(example.__name__, values)
+        if self._makes_step(node, function, parts):
+            return self.as_new(self.lookup(node, [(node.func, function), *parts]))
         if example is not ABSENT and function.path is not None:
             is_vouched = any(each is example or each == example for each in self.context.vouched)
-            if not is_vouched and (result := self._follow(node, function, self._arguments(node, parts))):
+            arguments = None if is_vouched else self._arguments(node, parts)
+            if arguments and (result := self._follow(node, function, arguments)):
                 return result
             nature = self._nature(node, function, is_vouched)
             if getattr(example, "__name__", "") in known.FILE_PICTURE_NAMES - {"format"}:
                 self.events.append("file picture")
             return self._of_nature(nature, example, node, [(node.func, function), *parts], len(parts))
-        if example is not ABSENT and known.nature_of(example, node) == "random":
+        if example is not ABSENT and not inspect.ismethod(example) and known.nature_of(example, node) == "random":
             return self._drawn(values)
-        return self._unknown(text(node.func), None, values)
+        return self._unknown(text(node.func), None, values, function.holder if inspect.ismethod(example) else None)
 
-    def _arguments(self, node: ast.Call, parts: Parts) -> Arguments:
+    def _makes_step(self, node: ast.Call, kind: Value, parts: Parts) -> bool:
+        """Whether it builds a transform that is the same for every row, which is then known as any other."""
+        example: Any = kind.example
+        is_step = isinstance(example, type) and any("__call__" in vars(each) for each in example.__mro__)
+        if not is_step or kind.path is None or not all(value.path for _, value in parts):
+            return False
+        premises = [Premise(kind.path, example)]
+        if not example.__module__.startswith("torchvision.transforms") and example.__init__ is not object.__init__:
+            arguments = self._arguments(node, parts)
+            start = self._member(kind, "__init__")
+            callee = arguments and self._read_by_source(start.example, start, arguments.after(Value()))
+            if not callee or not only_stores_settings(callee.definition):
+                return False
+            premises += callee.premises
+        self.events += premises
+        return True
+
+    def _arguments(self, node: ast.Call, parts: Parts) -> Arguments | None:
         by_node = {id(part): value for part, value in parts}
-        every = list(by_node.values())
         positional: list[Value] = []
         for each in node.args:
             values = self._spread(by_node[id(each.value)]) if isinstance(each, ast.Starred) else [by_node[id(each)]]
             if values is None:
-                return Arguments(None, {}, every)
+                return None
             positional += values
         keywords = {each.arg: by_node[id(each.value)] for each in node.keywords if each.arg}
         spread = [by_node[id(each.value)] for each in node.keywords if not each.arg]
-        if any(not isinstance(each.path, ast.Dict) or each.path.keys for each in spread):
-            return Arguments(None, keywords, every)
-        return Arguments(positional, keywords, [*positional, *keywords.values()])
+        spread = [each for each in spread if not isinstance(each.path, ast.Dict) or each.path.keys]
+        return Arguments(positional, keywords, spread)
 
     def _spread(self, sequence: Value) -> Sequence[Value] | None:
         if sequence.items is not None or sequence.path is None or not isinstance(sequence.example, list | tuple):
@@ -138,8 +157,10 @@ class CallReader(ExpressionReader):
         instance = example if not hasattr(example, "__name__") else owner if inspect.ismethod(example) else None
         if nature not in ("random", "unknown") and instance is not None and not known.holds_settings(instance):
             nature = "unknown"
-        if is_vouched or (nature == "unknown" and self.context.trusts_all and example is not print):
+        if is_vouched:
             nature = None
+        if nature != "random" and instance is not None and self._is_moving_step(instance):
+            return "unknown"
         if function.is_constant or function.path is None or nature == "unknown":
             return nature
         if nature == "random":  # that it draws is all that counts
@@ -151,6 +172,11 @@ class CallReader(ExpressionReader):
         else:
             self.events.append(Premise(expression("type(step)", step=function.path), type(example)))
         return nature
+
+    def _is_moving_step(self, step: object) -> bool:
+        return id(step) in self.context.moving_objects or bool(
+            self.context.moving & getattr(step, "__dict__", {}).keys()
+        )
 
     def _of_nature(self, nature: known.Nature | None, what: Any, node: ast.Call, parts: Parts, count: int) -> Value:
         """`what` is a function or a method's name. The last `count` parts are data: its receiver and arguments."""
@@ -165,6 +191,8 @@ class CallReader(ExpressionReader):
         if nature == "changes":
             return self._changed(node, parts, values)
         if nature == "random":
+            if values and (name == "shuffle" or name.endswith("_") or getattr(what, "inplace", False)):
+                self.edit(values[0])
             return self._drawn(values, picks=name == "choice")
         if nature is None:
             return self._vouched_for(values)
@@ -172,13 +200,16 @@ class CallReader(ExpressionReader):
             self.events.append("unnamed file")
             return self._computed(values, what)
         function = None if isinstance(what, str) else parts[0][1]
-        if function and inspect.ismethod(what) and function.holder and not function.holder.is_constant:
-            values = [function.holder, *values]
-        return self._unknown(text(node.func), function.example if function else None, values)
+        if function is None:
+            return self._unknown(text(node.func), None, values[1:], values[0])
+        return self._unknown(text(node.func), what, values, function.holder if inspect.ismethod(what) else None)
 
     def _looked_up(self, name: str, node: ast.Call, parts: Parts, values: list[Value], is_steady: bool) -> Value:
         functions = [each for each in values if callable(each.example) and not isinstance(each.example, type)]
         only_inspects = name in ("len", "isinstance", "hasattr", "callable", "type", "bool")
+        asks_for = {each.example for each in values[1:2] if isinstance(each.example, str)}
+        if name == "type" or (name in ("getattr", "hasattr") and asks_for <= known.FILE_PICTURE_NAMES):
+            self.events += ["file picture"] if values[0].example is ABSENT else []
         if name == "getattr" and values[1].is_constant and values[1].example in self.context.moving:
             return self._moving(values[1].example, Value())
         if name in PASSING or (functions and not only_inspects and name != "getattr"):
@@ -217,6 +248,8 @@ class CallReader(ExpressionReader):
             return dataclasses.replace(result, role="open file")
         if isinstance(what, type) and any("__call__" in vars(kind) for kind in what.__mro__):
             return dataclasses.replace(result, role="fixed step")
+        if isinstance(what, str) and what == "copy" and not can_hold_only_numbers(values[0].example):
+            return dataclasses.replace(result, holds=tags)  # that of a dict or a list has the same items
         copies = what is not ABSENT and known.copies(what)
         return result if copies else dataclasses.replace(result, owner=result.owner | tags)
 
@@ -237,6 +270,8 @@ class CallReader(ExpressionReader):
         for each in values[:1] if is_receiver else values:
             if not is_immutable(each.example):
                 self.edit(each)
+        if is_receiver:
+            self.put_into(values[0], values[1:])
         tags = frozenset[str]().union(*(each.tags for each in values))
         return result or Value(is_drawn=any(each.is_drawn for each in values), owner=tags)
 
@@ -249,11 +284,15 @@ class CallReader(ExpressionReader):
         is_opaque = any(each.is_opaque for each in values)
         return Value(example=example, is_drawn=True, is_opaque=is_opaque, owner=tags, holder=holder)
 
-    def _unknown(self, name: str, function: object, values: Sequence[Value]) -> Value:
+    def _unknown(self, name: str, function: object, values: Sequence[Value], receiver: Value | None = None) -> Value:
         self.doubt(f"`{name}` is not known to depend on its arguments alone", function)
+        objects = [each for each in values if not has_data_methods(each.example) and not each.is_constant]
+        if receiver and not receiver.is_constant:
+            values = [receiver, *values]
+            objects += [] if can_hold_only_numbers(receiver.example) else [receiver]
         self.spoil(values)
         if function is not print:
-            objects = [each for each in values if not has_data_methods(each.example) and not each.is_constant]
+            self.events += ["file picture" for each in values if each.role == "open file"]
             self.context.moving |= {tag for each in objects for tag in each.owner if not tag.startswith(NEW)}
             self.context.moving.discard(GIVEN)
         is_drawn = any(each.is_drawn or each.source is None for each in values)
@@ -278,7 +317,7 @@ class CallReader(ExpressionReader):
         if models.is_table(example):
             return self._row_of_table(holder, index)
         getter = self._member(holder, "__getitem__")
-        found = getter.path and self._follow(node, getter, Arguments([index], {}, [index]))
+        found = getter.path and self._follow(node, getter, Arguments([index], {}))
         return found or self._unknown(text(node), getter.example, [index])
 
     def _row_of_table(self, table: Value, index: Value) -> Value:
@@ -298,7 +337,7 @@ class CallReader(ExpressionReader):
         found = inspect.getattr_static(holder.example, node.attr, None)
         if holder.path is not None and isinstance(found, property):
             path = ast.Attribute(ast.Attribute(expression("type(x)", x=holder.path), node.attr), "fget")
-            if result := self._follow(node, Value(path, path, found.fget), Arguments([holder], {}, [holder])):
+            if result := self._follow(node, Value(path, path, found.fget), Arguments([holder], {})):
                 return result
         self.doubt(f"`{text(node)}` is worked out by code that is not followed")
         return Value(is_opaque=True, is_drawn=holder.is_drawn)
@@ -336,8 +375,7 @@ class CallReader(ExpressionReader):
             return self._read_by_source(example, function, arguments)
         if isinstance(example, type) or not callable(example) or _has_hooks(example):
             return None
-        count = len(arguments.every) - len(arguments.keywords) if arguments.positional is not None else 2
-        if model := models.model_of_call(example, count):
+        if model := models.model_of_call(example, len(arguments.positional)):
             return self._modelled(model, function, arguments)
         method = self._member(function, "forward" if _is_plain_module(example) else "__call__")
         return self._callee(method, arguments) if method.path and inspect.ismethod(method.example) else None
@@ -354,9 +392,7 @@ class CallReader(ExpressionReader):
         keywords = {name: self.item_at(self._member(partial, "keywords"), name) for name in partial.example.keywords}
         shape = [len(first), list(keywords)]
         self.events.append(Premise(expression("[len(p.args), list(p.keywords)]", p=partial.path), shape))
-        whole = Arguments(
-            arguments.positional, {**keywords, **arguments.keywords}, [*arguments.every, *keywords.values()]
-        )
+        whole = dataclasses.replace(arguments, keywords={**keywords, **arguments.keywords})
         return self._member(partial, "func"), whole.after(*first)
 
     def _modelled(self, model: Any, receiver: Value, arguments: Arguments) -> Callee | None:
@@ -378,7 +414,7 @@ class CallReader(ExpressionReader):
     def _read_by_source(self, function: Any, value: Value, arguments: Arguments) -> Callee | None:
         if not isinstance(function, types.FunctionType) or value.path is None:
             return None
-        receiver = arguments.every[0].example if arguments.every and inspect.ismethod(value.example) else None
+        receiver = arguments.positional[0].example if arguments.positional and inspect.ismethod(value.example) else None
         is_datasets = is_instance(receiver, "torch.utils.data", "Dataset")
         if not is_user_file(function.__code__.co_filename) and not is_datasets:
             return None
@@ -388,7 +424,12 @@ class CallReader(ExpressionReader):
         self, function: types.FunctionType, handle: ast.expr | None, arguments: Arguments, premises: list[Premise]
     ) -> Callee | None:
         definition = definition_of(function.__code__)
-        if definition is None or inspect.isgeneratorfunction(function) or arguments.positional is None:
+        if definition is None or inspect.isgeneratorfunction(function):
+            return None
+        takes_all_keywords = definition.arguments.kwarg and not (
+            definition.arguments.args or definition.arguments.kwonlyargs
+        )
+        if arguments.spread and not takes_all_keywords:
             return None
         signature = inspect.signature(function, follow_wrapped=False)
         try:
@@ -397,21 +438,20 @@ class CallReader(ExpressionReader):
             return None
         parameters = {}
         for name, parameter in signature.parameters.items():
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                parameters[name] = self._gathered(
-                    given.get(name, () if parameter.kind is parameter.VAR_POSITIONAL else {})
-                )
+            if parameter.kind is parameter.VAR_POSITIONAL:
+                parameters[name] = self._gathered(given.get(name, ()), lambda slots: ast.Tuple(slots, ast.Load()))
+            elif parameter.kind is parameter.VAR_KEYWORD:
+                keys: list[ast.expr | None] = [*map(ast.Constant, given.get(name, {})), *[None] * len(arguments.spread)]
+                values = [*given.get(name, {}).values(), *arguments.spread]
+                parameters[name] = self._gathered(values, functools.partial(ast.Dict, keys))
             else:
                 parameters[name] = given.get(name) or _default(function, handle, name, premises)
         return Callee(function, handle, definition, parameters, premises)
 
-    def _gathered(self, values: tuple[Value, ...] | dict[str, Value]) -> Value:
+    def _gathered(self, values: Sequence[Value], display: Callable[[list[ast.expr]], ast.expr]) -> Value:
         """The value of `*args` or `**kwargs`."""
         slots: list[ast.expr] = [load("each") for _ in values]
-        if isinstance(values, tuple):
-            return self._combined(ast.Tuple(slots, ast.Load()), list(zip(slots, values, strict=True)))
-        node = ast.Dict([ast.Constant(name) for name in values], slots)
-        return self._combined(node, list(zip(slots, values.values(), strict=True)))
+        return self._combined(display(slots), list(zip(slots, values, strict=True)))
 
 
 def _draws() -> None:

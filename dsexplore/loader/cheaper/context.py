@@ -16,16 +16,16 @@ from dsexplore.loader.structure import EPOCH_NAMES
 
 RECIPES = "dsexplore.loader.recipes"
 UNSET = Value(is_opaque=True)
-OWN_NAMES = {"self", "index", "_kept", "_item", "_file", "_fixed"}
+OWN_NAMES = {"self", "index", "_kept", "_item", "_file", "_fixed", "_rows"}
 
 
 @dataclass
 class Context:
-    """`vouched` has the functions that the user says are fixed. With `trusts_all`, so are all unknown ones."""
+    """`vouched` has the functions that the user says are fixed."""
 
     vouched: Sequence[object] = ()
-    trusts_all: bool = False
     moving: set[str] = field(default_factory=lambda: set(EPOCH_NAMES))  # attributes and globals that are written to
+    moving_objects: set[int] = field(default_factory=set)  # the ids of what those hold
     rebound: set[str] = field(default_factory=set)  # globals that are assigned
     line_kinds: dict[tuple[str, int], Kind] = field(default_factory=dict)
     # The variables that stand for modules, and for the globals of the user's functions.

@@ -8,7 +8,9 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import NamedTuple
 
-from dsexplore.loader.cheaper.trees import load, never_ends
+from dsexplore.loader.cheaper.trees import assigned, has_return, load, never_ends, operands, text, used
+
+PLAIN_CALLS = {"isinstance", "int", "float", "len", "list", "tuple", "min", "max"}
 
 
 class Definition(NamedTuple):
@@ -24,7 +26,7 @@ def definition_of(code: CodeType) -> Definition | None:
     first_lines = _functions("".join(linecache.getlines(code.co_filename)))
     named = first_lines.get((code.co_name, code.co_firstlineno), [])
     found = [each for each in (_prepared(node, owner) for node, owner in named) if _could_be(each, code)]
-    if len(found) != 1:
+    if len(found) != 1 or _binds_late(found[0]):
         return None
     return Definition(found[0].args, _with_returns_last(found[0].body))
 
@@ -121,10 +123,43 @@ def _words(code: CodeType) -> Iterator[str]:
             yield repr(constant)
 
 
+def _binds_late(function: ast.FunctionDef) -> bool:
+    """Whether a function within it reads a variable that is set after it is made."""
+    nodes = [each for statement in function.body for each in ast.walk(statement)]
+    stores = [each for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
+    arguments = [each for node in nodes if isinstance(node, ast.Call) and not _stores(node) for each in operands(node)]
+    for inner in nodes:
+        if isinstance(inner, ast.Lambda | ast.FunctionDef) and not any(inner is each for each in arguments):
+            free = used(inner) - {each.arg for each in ast.walk(inner.args) if isinstance(each, ast.arg)}
+            later = {each.id for each in stores if each.lineno > (inner.end_lineno or 0)}
+            loops = [each for each in nodes if isinstance(each, ast.For | ast.While) and inner in ast.walk(each)]
+            if free & (later | assigned(*loops)):
+                return True
+    return False
+
+
+def _stores(call: ast.Call) -> bool:
+    """Whether a function that it is given may be called later: it makes an object, or adds to one."""
+    name = text(call.func).rpartition(".")[2]
+    return name[:1].isupper() or name in ("append", "insert", "setdefault", "partial", "map", "filter")
+
+
+def only_stores_settings(definition: Definition) -> bool:
+    """Whether an `__init__` calls nothing but built-in functions, and sets attributes of its own object alone."""
+    own = definition.arguments.args[0].arg
+    for node in (each for statement in definition.body for each in ast.walk(statement)):
+        if isinstance(node, ast.Call) and text(node.func) not in PLAIN_CALLS:
+            return False
+        is_store = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(node.ctx, ast.Store)
+        if isinstance(node, ast.Global) or (is_store and text(node.value) != own):  # type: ignore[attr-defined]
+            return False
+    return True
+
+
 def _with_returns_last(statements: list[ast.stmt]) -> list[ast.stmt]:
     """What follows `if …: return` moves into the branches that go on."""
     for at, statement in enumerate(statements):
-        if not isinstance(statement, ast.If) or not any(isinstance(each, ast.Return) for each in ast.walk(statement)):
+        if not isinstance(statement, ast.If) or not has_return(statement):
             continue
         rest = statements[at + 1 :]
         for branch in (statement.body, statement.orelse):

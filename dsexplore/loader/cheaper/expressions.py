@@ -6,10 +6,13 @@ import inspect
 import itertools
 import types
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, MappingView, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import Line, is_user_file
@@ -36,6 +39,7 @@ from dsexplore.loader.cheaper.values import (
 )
 
 Scope = dict[str, Value]
+REPEATABLE = (list, tuple, range, np.ndarray, type(ABSENT))  # a key can go over them again
 Parts = Sequence[tuple[ast.expr, Value]]  # the operands of a node, each with its value
 
 
@@ -56,8 +60,10 @@ class ExpressionReader(ABC):
         self.events: list[Event] = []
         self.seen: dict[int, tuple[Value, Effects]] = {}
         self.frames = [Frame()]
-        self._tests: list[Value] = []  # that hold where it now reads
+        self._tests: list[Value] = []  # that hold where it now reads, and what the loops around it go over
+        self._loops: dict[int, str] = {}  # the variable of each of those loops, by its place among them
         self.edited = set[str]()  # the tags of what may have been changed in place
+        self._held = defaultdict[str, set[str]](set)  # by a container's tag, the tags of what was put into it
         self._numbers = itertools.count()
 
     @abstractmethod
@@ -84,8 +90,11 @@ class ExpressionReader(ABC):
 
     def note_read(self, source: ast.expr) -> None:
         """Under a test, it is read only where that holds, as it may raise elsewhere."""
-        for test in reversed(self._tests):
-            if test.source is not None:
+        for at, test in reversed(list(enumerate(self._tests))):
+            if test.source is not None and at in self._loops:
+                each = ast.comprehension(ast.Name(self._loops[at], ast.Store()), test.source, [], 0)
+                source = ast.ListComp(source, [each]) if self._loops[at] in used(source) else source
+            elif test.source is not None:
                 source = expression("read if test else None", read=source, test=test.source)
         self.events.append(source)
 
@@ -133,6 +142,17 @@ class ExpressionReader(ABC):
             self.events.append("edits given")
         self.changes_state(outside - {GIVEN})
 
+    def put_into(self, container: Value, values: Sequence[Value]) -> None:
+        for tag in container.owner:
+            self._held[tag].update(*(each.tags for each in values))
+
+    def as_it_is(self, value: Value) -> Value:
+        """With all that has been put into it, through whichever variable."""
+        tags = set(value.tags)
+        while more := set().union(*(self._held[tag] for tag in tags)) - tags:
+            tags |= more
+        return dataclasses.replace(value, holds=value.holds | (tags - value.owner)) if tags != value.tags else value
+
     def changes_state(self, names: set[str]) -> None:
         if names:
             self.context.moving |= names
@@ -152,6 +172,17 @@ class ExpressionReader(ABC):
         self._tests.append(test)
         yield
         self._tests.pop()
+
+    @contextmanager
+    def each_of(self, iterable: Value) -> Iterator[Value]:
+        """Any item of a loop. What is read of it within is read of all items, so no source may outlast the block."""
+        item = self.element(iterable)
+        if iterable.source is not None and not iterable.is_opaque and isinstance(iterable.example, REPEATABLE):
+            self._loops[len(self._tests)] = f"_each_{len(self._loops) + 1}"
+            item = dataclasses.replace(item, source=load(self._loops[len(self._tests)]))
+        with self.where(Value(item.source and iterable.source)):
+            yield item
+        self._loops.pop(len(self._tests), None)
 
     def settled(self, test: Value) -> bool | None:
         """The outcome of a test that is the same for every row."""
@@ -183,19 +214,21 @@ class ExpressionReader(ABC):
             return self._chosen(node, scope) if isinstance(node, ast.IfExp) else self._either(node, scope)
         if isinstance(node, (*COMPREHENSIONS, ast.Lambda)):
             return self._of_inner_scope(node, dict(scope))
+        if isinstance(node, ast.NamedExpr):
+            self.doubt(f"`{text(node)}` sets a variable within an expression")
+            scope[node.target.id] = dataclasses.replace(self.forget(self.value(node.value, scope)), is_opaque=True)
+            return scope[node.target.id]
         parts = [(each, self.value(each, scope)) for each in operands(node)]
         if isinstance(node, ast.Attribute):
             return self.attribute(node, parts[0][1])
         if isinstance(node, ast.Subscript):
             return self._item(node, parts)
-        if isinstance(node, ast.NamedExpr | ast.Yield | ast.YieldFrom | ast.Await):
-            self.doubt(f"`{text(node)}` is not followed")
-            scope.update(dict.fromkeys(scope, Value(is_opaque=True, is_drawn=True)))
         return self._combined(node, parts)
 
     def _variable(self, name: str, scope: Scope) -> Value:
         frame = self.frames[-1]
         if name in scope:
+            scope[name] = self.as_it_is(scope[name])
             if self.is_edited(scope[name]):
                 scope[name] = self.forget(scope[name])
             return scope[name]
@@ -269,7 +302,7 @@ class ExpressionReader(ABC):
                 self.doubt(f"`{text(node)}` is of an object that is not known")
         result = self.lookup(node, [(node.value, self.forget(holder) if holder.is_opaque else holder)])
         is_object = example is not ABSENT and not holder.is_constant and not can_be_key_type(example)
-        if is_object and (name in self.context.moving or "self" in self.context.moving):
+        if is_object and (self.context.moving & {name, "self"} or id(example) in self.context.moving_objects):
             return self._moving(name, dataclasses.replace(result, owner=frozenset([name])))
         if name in known.SMALL_ATTRIBUTES and not is_object:
             return dataclasses.replace(result, owner=frozenset(), holder=holder)
@@ -371,12 +404,14 @@ class ExpressionReader(ABC):
                 self.consume(self.value(default, scope))
             self.consume(self.value(node.body, {**scope, **dict.fromkeys(names, Value(owner=frozenset([GIVEN])))}))
             return Value(role="fixed step" if Effects(self.events[start:]).can_be_kept else "")
-        for loop in node.generators:
-            self.bind(loop.target, self.element(self.value(loop.iter, scope)), scope)
-            for test in loop.ifs:
-                self.consume_test(self.value(test, scope))
-        made = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
-        values = [self.forget(self.value(each, scope)) for each in made]
+        with ExitStack() as within:
+            for loop in node.generators:
+                self.bind(loop.target, within.enter_context(self.each_of(self.value(loop.iter, scope))), scope)
+                for condition in loop.ifs:
+                    self.consume_test(test := self.value(condition, scope))
+                    within.enter_context(self.where(test))
+            made = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+            values = [self.forget(self.value(each, scope)) for each in made]
         if isinstance(node, ast.SetComp):
             self.doubt("the order of a set differs between processes")
         is_drawn = Effects(self.events[start:]).has("draw", "uses a draw")
@@ -426,6 +461,8 @@ def _is_container(example: object) -> bool:
     if example is ABSENT:
         return True
     if is_table(example) or is_instance(example, "torch.utils.data", "Dataset"):
+        return False
+    if not isinstance(getattr(example, "default_factory", None), type | None):  # a lookup runs it
         return False
     getter = getattr(type(example), "__getitem__", None)
     module = getattr(getter, "__module__", None) or getattr(getter, "__objclass__", type(example)).__module__

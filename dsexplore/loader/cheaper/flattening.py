@@ -14,7 +14,7 @@ from typing import Any, Literal
 from dsexplore.base.aliases import Dataset
 from dsexplore.loader.cheaper.context import Context
 from dsexplore.loader.cheaper.inlining import inlined
-from dsexplore.loader.cheaper.reader import Reader, at_entry, first_lines, first_scope
+from dsexplore.loader.cheaper.reader import Reader, at_entry, first_lines, first_scope, loop_parts
 from dsexplore.loader.cheaper.trees import (
     assigned,
     assignment,
@@ -22,6 +22,7 @@ from dsexplore.loader.cheaper.trees import (
     expression,
     jumps,
     load,
+    never_ends,
     operands,
     replaced,
     text,
@@ -73,7 +74,7 @@ def _take_fields_early(block: list[ast.stmt], whole: Reader, context: Context) -
             continue
         fields = _fields(name, later)
         uses = [each for one in later for each in ast.walk(one) if isinstance(each, ast.Name) and each.id == name]
-        if len(fields) == len(uses):
+        if len(set(fields.values())) == len(uses):  # a file may give a new array for each lookup
             variables = {
                 key: context.fresh(key if key.isidentifier() and not keyword.iskeyword(key) else "field")
                 for key in dict.fromkeys(fields.values())
@@ -128,7 +129,9 @@ class _Flattener:
             return node.body if outcome else node.orelse
         if not self._needs_opening(effects, jumps(node)):
             return None
-        if isinstance(node, ast.For) and id(node) in reader.steps:
+        if isinstance(node, ast.If) and node.orelse and never_ends(node.body):
+            return [ast.If(node.test, node.body, []), *node.orelse]
+        if isinstance(node, ast.For) and id(node) in reader.steps and not used(node.iter) & assigned(*node.body):
             return self._unrolled(node, reader)
         if blocks(node):
             is_in_try |= isinstance(node, ast.Try | ast.With)
@@ -156,19 +159,22 @@ class _Flattener:
         return outcome
 
     def _unrolled(self, node: ast.For, reader: Reader) -> list[ast.stmt]:
-        steps, effects = reader.seen[id(node.iter)]
-        assert steps.path is not None and isinstance(node.target, ast.Name)
+        counter, target, items = loop_parts(node)
+        steps, effects = reader.seen[id(items)]
+        assert steps.path is not None and target is not None
         count = reader.steps[id(node)]
         self.premises += [*effects.each(Premise), Premise(expression("len(steps)", steps=steps.path), count)]
-        holder = node.iter.value if isinstance(node.iter, ast.Subscript) and _is_from_start(node.iter) else node.iter
-        name = node.target.id
+        holder = items.value if isinstance(items, ast.Subscript) and _is_from_start(items) else items
         statements = []
+        meanings: dict[str, ast.expr] = {}
         for at in range(count):
-            step = expression("steps[at]", steps=holder, at=ast.Constant(at))
+            is_written_out = isinstance(holder, ast.List | ast.Tuple) and len(holder.elts) == count
+            item = holder.elts[at] if is_written_out else expression("steps[at]", steps=holder, at=ast.Constant(at))  # type: ignore[attr-defined]
+            meanings = {target: item, **({counter: ast.Constant(at)} if counter else {})}
             for statement in node.body:
-                uses = [each for each in ast.walk(statement) if isinstance(each, ast.Name) and each.id == name]
-                statements.append(replaced(statement, {id(each): copy.deepcopy(step) for each in uses}))
-        return [*statements, assignment(name, step, node)] if count else []
+                uses = [each for each in ast.walk(statement) if isinstance(each, ast.Name) and each.id in meanings]
+                statements.append(replaced(statement, {id(each): copy.deepcopy(meanings[each.id]) for each in uses}))
+        return [*statements, *(assignment(name, last, node) for name, last in meanings.items())]
 
     def _opened_value(self, node: Any, reader: Reader, is_in_try: bool) -> list[ast.stmt] | None:
         top = node.value
@@ -190,7 +196,10 @@ class _Flattener:
         if isinstance(top, ast.Call) and isinstance(top.func, ast.Attribute):
             parts[0] = top.func.value
         if busy := [each for each in parts if not _is_inert(each, reader)]:
-            return self._hoisted(node, busy[0])
+            after = reader.seen[id(busy[0])][1]
+            earlier = [each for each in parts[: parts.index(busy[0])] if not _is_steady(each, reader)]
+            may_change_them = after.has("edit") or after.kind != "fixed"
+            return self._hoisted(node, earlier[0] if earlier and may_change_them else busy[0])
         if isinstance(top, ast.Subscript) and (choices := effects.each(Choice)) and id(top) not in reader.callees:
             self.parts += choices[0].datasets
             return [replaced(node, {id(top): expression("_item(part, at)", part=top.value, at=top.slice)})]
@@ -257,6 +266,10 @@ def _is_inert(node: ast.expr, reader: Reader) -> bool:
         return True
     value, effects = reader.seen[id(node)]
     return value.source is not None and effects.kind == "fixed" and not effects.has("work", "edit")
+
+
+def _is_steady(node: ast.expr, reader: Reader) -> bool:
+    return isinstance(node, ast.Name | ast.Constant) or reader.seen[id(node)][0].path is not None
 
 
 def _is_from_start(node: ast.Subscript) -> bool:

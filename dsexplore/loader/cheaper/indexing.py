@@ -10,7 +10,7 @@ from dsexplore.base.aliases import Dataset
 from dsexplore.loader.cheaper.context import Context
 from dsexplore.loader.cheaper.flattening import flatten
 from dsexplore.loader.cheaper.reader import Reader, first_scope, read_sample
-from dsexplore.loader.cheaper.trees import assignment, expression, load, replaced, text
+from dsexplore.loader.cheaper.trees import expression, load, replaced, text
 from dsexplore.loader.cheaper.values import Premise
 from dsexplore.loader.cheaper.writing import Sample, written
 
@@ -31,6 +31,13 @@ CONVERTING_METHODS = {
     "copy",
 }
 EXACT_OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div)
+GUARDED = """
+_rows = index
+try:
+    index = _numbers(index)
+except (IndexError, TypeError):
+    return _row_by_row(self, _rows)
+"""
 
 
 class _NotByRows(Exception):
@@ -52,8 +59,9 @@ def indexed_at_once(dataset: Dataset) -> str | None:
         statements = [batcher.statement(each) for each in flat.statements]
     except _NotByRows:
         return None
-    opening = assignment("index", expression("_numbers(index)"), statements[0])
-    return written([Sample(dataset, context, [opening, *statements], flat.premises + batcher.premises)])
+    guarded: Any = ast.parse(GUARDED).body
+    guarded[1].body += statements
+    return written([Sample(dataset, context, guarded, flat.premises + batcher.premises)])
 
 
 class _Batcher:
@@ -104,6 +112,8 @@ class _Batcher:
         if isinstance(node, ast.Subscript):
             return self._rows(node)
         if isinstance(node, ast.BinOp) and isinstance(node.op, EXACT_OPERATORS) and self._is_constant(node.right):
+            if self._is_of_python(node.left):  # whose floats have another width
+                raise _NotByRows
             return replaced(node, {id(node.left): self._column(node.left)})
         if not isinstance(node, ast.Call) or not isinstance(node.func, ast.Attribute):
             raise _NotByRows
@@ -127,6 +137,9 @@ class _Batcher:
             raise _NotByRows
         self.premises.append(Premise(expression("type(rows)", rows=rows.path), type(rows.example)))
         return ast.Call(load("_rows_of"), [node.value, self._column(at)], [])
+
+    def _is_of_python(self, node: ast.expr) -> bool:
+        return type(self._seen[id(node)][0].example) is int
 
     def _is_constant(self, node: ast.expr) -> bool:
         value = self._seen[id(node)][0]

@@ -6,10 +6,10 @@ from collections.abc import Callable, Mapping
 
 from dsexplore.loader.cheaper.calls import Callee
 from dsexplore.loader.cheaper.context import Context, place_of
-from dsexplore.loader.cheaper.trees import assigned, assignment, blocks, load, never_ends, replaced, used
+from dsexplore.loader.cheaper.trees import assigned, assignment, blocks, has_return, load, never_ends, replaced, used
 
 SEES_ITS_SCOPE = {"locals", "vars", "globals", "eval", "exec", "dir"}
-NOT_MOVED = (ast.FunctionDef, ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.NamedExpr, ast.Nonlocal)
+NOT_MOVED = (ast.ClassDef, ast.AsyncFunctionDef, ast.Match, ast.Nonlocal)
 Finish = Callable[[ast.expr], ast.stmt]  # makes the statement that takes the function's result
 
 
@@ -27,6 +27,7 @@ def inlined(callee: Callee, finish: Finish | None, spare: set[str], context: Con
     own = assigned(*callee.definition.body) - declared
     inner = {each.arg for each in nodes if isinstance(each, ast.arg)}
     inner |= assigned(*(each.target for each in nodes if isinstance(each, ast.comprehension)))
+    inner |= assigned(*(each for node in nodes if isinstance(node, ast.FunctionDef) for each in node.body))
     opening, meanings = _parameters(callee, own | inner, spare, context)
     free = used(*callee.definition.body) - own - meanings.keys()
     if inner & (free & {*callee.function.__code__.co_freevars, *callee.function.__globals__}):
@@ -41,6 +42,9 @@ def inlined(callee: Callee, finish: Finish | None, spare: set[str], context: Con
 
 
 def _can_move(nodes: list[ast.AST]) -> bool:
+    inner_arguments = {each.arg for each in nodes if isinstance(each, ast.arg)}  # which may get other names
+    if inner_arguments & {each.arg for each in nodes if isinstance(each, ast.keyword)}:
+        return False
     for node in nodes:
         is_relative = isinstance(node, ast.ImportFrom) and node.level
         is_dotted = isinstance(node, ast.Import) and any("." in each.name and not each.asname for each in node.names)
@@ -80,12 +84,12 @@ def _is_place(node: ast.expr) -> bool:
 def _finish(block: list[ast.stmt], finish: Finish) -> bool:
     """Replace the return at the end of each way through a block. False if one stands elsewhere."""
     last = block[-1] if block else None
-    if any(_has_return(each) for each in block[:-1]):
+    if any(has_return(each) for each in block[:-1]):
         return False
     if isinstance(last, ast.Return):
         block[-1] = ast.copy_location(finish(last.value or ast.Constant(None)), last)
         return True
-    if last is None or not _has_return(last):
+    if last is None or not has_return(last):
         if not isinstance(last, ast.Raise):
             block.append(finish(ast.Constant(None)))
         return True
@@ -93,10 +97,6 @@ def _finish(block: list[ast.stmt], finish: Finish) -> bool:
         return _finish(last.body, finish) and _finish(last.orelse, finish)
     is_plain_try = isinstance(last, ast.Try) and not last.orelse and not last.finalbody
     return (isinstance(last, ast.With) or is_plain_try) and all(_finish(each, finish) for each in blocks(last))
-
-
-def _has_return(statement: ast.stmt) -> bool:
-    return any(isinstance(each, ast.Return) for each in ast.walk(statement))
 
 
 class _Renamer(ast.NodeTransformer):
@@ -126,6 +126,10 @@ class _Renamer(ast.NodeTransformer):
 
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         node.name = node.name and self._name(node.name)
+        return self.generic_visit(node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        node.name = self._name(node.name)
         return self.generic_visit(node)
 
     def visit_Global(self, node: ast.Global) -> ast.AST:

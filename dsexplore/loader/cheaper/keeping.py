@@ -1,6 +1,8 @@
 """Finds the runs of fixed statements in a flattened sample, and puts each into a function whose result is kept."""
 
 import ast
+import copy
+import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +14,7 @@ from dsexplore.loader.cheaper.trees import (
     blocks,
     jumps,
     live_before,
+    load,
     surely_assigned,
     text,
     used,
@@ -38,6 +41,7 @@ class _Place:
     bound: set[str]
     live_after: set[str]
     live_on_error: set[str] = field(default_factory=set)
+    catches: bool = False
 
 
 @dataclass
@@ -91,10 +95,12 @@ class Keeper:
         statements = self._without_idle(statements, place)
         done: list[ast.stmt] = []
         while statements:
-            here = _Place(place.bound | surely_assigned(done), place.live_after, place.live_on_error)
+            here = dataclasses.replace(place, bound=place.bound | surely_assigned(done))
             run, rest = self._longest_run(statements, here)
             if run.steps and self._fewer_steps:
                 run, rest = self._longest_run(statements, here, max(1, run.steps - self._fewer_steps))
+            while run.steps and self._gives_step(run, live_before(run.after + rest, place.live_after)):
+                run, rest = self._longest_run(statements, here, run.steps - 1)
             if not run.steps:
                 done.append(self._within(statements[0], statements[1:], here))
                 statements = statements[1:]
@@ -107,6 +113,12 @@ class Keeper:
                 statements = statements[1:]
         return done
 
+    def _gives_step(self, run: _Run, live_after: set[str]) -> bool:
+        """Whether a transform that it makes is used after it. No store can hold that."""
+        scope = at_entry(run.scope)
+        Reader(self._context).read(self._usual(*run.own), scope)
+        return any(scope[name].role == "fixed step" for name in assigned(*run.own) & live_after & scope.keys())
+
     def _goes_on(self, run: _Run, statement: ast.stmt) -> bool:
         """Whether it is one of the steps that were left out of a run."""
         return bool(used(statement) & assigned(*run.own)) and self._effects(statement).can_be_kept
@@ -118,7 +130,7 @@ class Keeper:
             if isinstance(statement, ast.Assign) and len(statement.targets) == 1:
                 live = live_before(statements[at + 1 :], place.live_after) | place.live_on_error
                 is_same = text(statement.targets[0]) == text(statement.value)
-                is_step = isinstance(statement.value, ast.Subscript) and used(statement.value) == {"self"}
+                is_step = isinstance(statement.value, ast.Subscript | ast.Constant)
                 is_unused = isinstance(statement.targets[0], ast.Name) and not assigned(statement) & live
                 if (is_same or (is_step and is_unused)) and self._read_alone(statement)[1]:
                     continue
@@ -149,7 +161,9 @@ class Keeper:
                 *(live_before(each.body, live_after | place.live_after) for each in statement.handlers)
             )
         for block in blocks(statement):
-            block[:] = self._block(block, _Place(bound, live_after, on_error))
+            block[:] = self._block(
+                block, _Place(bound, live_after, on_error, place.catches or isinstance(statement, ast.Try))
+            )
         return statement
 
     def _longest_run(
@@ -162,6 +176,7 @@ class Keeper:
         for at, statement in enumerate(statements):
             effects, is_lookup = self._read_alone(statement)
             may_move = not place.live_on_error & assigned(*run.own, *run.after, statement)
+            may_put_off = may_move and not (place.catches and effects.has("draw"))  # an error would skip the draw
             is_done = run.steps == most_steps or bool(place.live_on_error & assigned(*run.own))
             if is_lookup and may_move and self._can_precede(statement, run.own + run.after):
                 run.before.append(statement)
@@ -169,7 +184,7 @@ class Keeper:
                 run.scope = self._scope_with(statement, run)
                 run.own.append(statement)
                 run.steps += effects.has("work")
-            elif run.own and not is_done and may_move and _can_be_put_off(statement, effects):
+            elif run.own and not is_done and may_put_off and _can_be_put_off(statement, effects):
                 run.after.append(statement)
             else:
                 return self._trimmed(run), statements[at:]
@@ -192,8 +207,12 @@ class Keeper:
         if used(statement) & assigned(*others) or assigned(statement) & (used(*others) | assigned(*others)):
             return False
         sharing = [each for each in others if self._tags(each) & self._tags(statement)]
-        # A random transform may be one that works in place.
-        return not sharing or not any(self._effects(each).has("edits given", "draw") for each in [statement, *sharing])
+        if not sharing:
+            return True
+        scope = self._scopes[id(statement)]
+        moves_in_file = any(scope[name].role == "open file" for name in used(statement) & scope.keys())
+        may_edit = any(self._effects(each).has("edits given", "draw") for each in [statement, *sharing])
+        return not may_edit and not (moves_in_file and self._effects(statement).has("work"))
 
     def _tags(self, statement: ast.stmt) -> set[str]:
         """Of the objects in the variables that it reads."""
@@ -204,11 +223,14 @@ class Keeper:
         """Whether the first of these statements can."""
         statement, *rest = statements
         is_plain = not any(isinstance(each, ast.Delete | ast.Import | ast.ImportFrom) for each in ast.walk(statement))
-        if jumps(statement) or not is_plain or isinstance(statement, ast.Raise):
+        usual = self._usual(statement)
+        if any(map(jumps, usual)) or not is_plain or isinstance(statement, ast.Raise):
+            return False
+        if usual != [statement] and run.after:  # its other way may draw, or return
             return False
         if not self._can_precede(statement, run.after) or self._mixes_files(statement, run):
             return False
-        own = [*run.own, statement]
+        own = self._usual(*run.own, statement)
         live = live_before(run.after + rest, place.live_after)
         outputs = assigned(*own) & live
         if not live_before(own, outputs) & assigned(*own) <= place.bound | surely_assigned(run.before):
@@ -216,9 +238,27 @@ class Keeper:
         scope = self._scope_with(statement, run)
         effects, may_be_view = self._read_run(own, scope, outputs)
         # A later edit of a view has to reach the input that it is a view of.
-        if may_be_view and any(scope[name].tags & self._edited for name in scope.keys() & live - outputs - {"self"}):
+        edited = self._edited & {tag for name in scope.keys() - {"self"} for tag in scope[name].tags}
+        others = self._scopes[id(statement)]
+        if may_be_view and any(others[name].tags & edited for name in others.keys() & live - outputs - {"self"}):
             return False
         return effects.can_be_kept and not (run.after and effects.has("opaque"))
+
+    def _usual(self, *statements: ast.stmt) -> list[ast.stmt]:
+        """As they run where nothing is caught, logged or skipped. Elsewhere these raise, and the run is done again."""
+        usual: list[ast.stmt] = []
+        for statement in statements:
+            if isinstance(statement, ast.Try) and not statement.finalbody:
+                usual += statement.body + statement.orelse
+            elif isinstance(statement, ast.If) and not statement.orelse and self._is_exception(statement):
+                usual.append(ast.If(statement.test, [ast.Raise(load("LookupError"))], []))
+            else:
+                usual.append(statement)
+        return usual
+
+    def _is_exception(self, statement: ast.If) -> bool:
+        only_tells = all(isinstance(each, ast.Expr) for each in statement.body)
+        return jumps(statement.body[-1]) or (only_tells and self._effects(statement).kind == "unknown")
 
     def _mixes_files(self, statement: ast.stmt, run: _Run) -> bool:
         """A file that is drawn at random is kept by itself, as it would seldom come again with the same other one."""
@@ -237,8 +277,10 @@ class Keeper:
         return Effects(reader.events), any(GIVEN in value.tags for value in values)
 
     def _kept(self, run: _Run, live_after: set[str]) -> list[ast.stmt]:
-        outputs = assigned(*run.own) & live_after
-        effects, _ = self._read_run(run.own, run.scope, outputs)
+        usual = self._usual(*run.own)
+        outputs = assigned(*usual) & live_after
+        effects, _ = self._read_run(usual, run.scope, outputs)
+        inputs = live_before(usual, outputs) & assigned(*usual)
         number = self._numbering() if outputs and effects.can_be_kept else None
         for statement in run.after:
             self.premises += self._effects(statement).each(Premise)
@@ -248,15 +290,15 @@ class Keeper:
         lines = [line for statement in run.own for line in text(statement).splitlines()]
         self.sites.append(Site(number, lines, run.steps, effects.has("drawn file")))
         names = ", ".join(sorted(outputs))
-        inputs = ", ".join(f"{name}={name}" for name in sorted(live_before(run.own, outputs) & assigned(*run.own)))
-        function, call = ast.parse(f"def _fixed({inputs}): return {names}\n{names} = _kept({number}, _fixed, 0)").body
-        assert isinstance(function, ast.FunctionDef) and isinstance(call, ast.Assign)
-        function.body[:0] = run.own
-        reads = {text(each): each for each in effects.each(ast.expr)}
-        reading = ast.parse("lambda: 0", mode="eval").body
-        reading.body = ast.List(list(reads.values()), ast.Load())  # type: ignore[attr-defined]
-        call.value.args[2] = reading  # type: ignore[attr-defined]
-        return [function, call]
+        defaults = ", ".join(f"{name}={name}" for name in sorted(inputs))
+        reads = ", ".join(dict.fromkeys(map(text, effects.each(ast.expr))))
+        template = f"def _fixed({defaults}): return {names}\n{names} = _kept({number}, _fixed, lambda: [{reads}])"
+        function, call = ast.parse(template).body
+        assert isinstance(function, ast.FunctionDef)
+        function.body[:0] = copy.deepcopy(usual)
+        if usual == run.own:
+            return [function, call]
+        return [function, ast.Try([call], [ast.ExceptHandler(load("Exception"), None, run.own)], [], [])]
 
 
 def _can_be_put_off(statement: ast.stmt, effects: Effects) -> bool:
@@ -268,4 +310,8 @@ def _computes(statement: ast.stmt) -> bool:
     """Arithmetic and slicing are worth keeping, and the making of a tuple or a dict is not."""
     value = getattr(statement, "value", None)
     is_gathering = isinstance(statement, ast.Assign) and isinstance(value, ast.Tuple | ast.Dict | ast.List | ast.Name)
-    return not is_gathering and not isinstance(statement, ast.Assert)
+    return (
+        not is_gathering
+        and not isinstance(statement, ast.Assert)
+        and not (isinstance(statement, ast.If) and not assigned(statement))
+    )

@@ -137,6 +137,7 @@ FIXED: Table = {
         norm outer permute polar pow prod quantile real reciprocal relu remainder repeat_interleave reshape rot90 round
         rsqrt searchsorted sign softmax sort split square squeeze sub swapaxes t tan tensor_split tile topk transpose
         tril triu trunc unbind unique unique_consecutive unsqueeze var view_as_complex view_as_real vstack""",
+    "torch.autograd": "Variable",
     "torch.fft": "fft fft2 fftfreq fftn fftshift ifft ifft2 ifftn ifftshift irfft irfft2 rfft rfft2 rfftfreq",
     "torch.linalg": "det inv norm pinv solve svd vector_norm",
     "torch.nn.functional": """adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d adaptive_max_pool2d

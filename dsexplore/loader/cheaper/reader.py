@@ -13,7 +13,7 @@ from dsexplore.loader.cheaper.calls import Callee, CallReader
 from dsexplore.loader.cheaper.context import Context, is_library
 from dsexplore.loader.cheaper.definitions import definition_of
 from dsexplore.loader.cheaper.expressions import Frame, Scope
-from dsexplore.loader.cheaper.trees import assigned, expression, jumps, load, operands, replaced, text
+from dsexplore.loader.cheaper.trees import assigned, expression, jumps, load, never_ends, operands, replaced, text
 from dsexplore.loader.cheaper.values import (
     ABSENT,
     GIVEN,
@@ -30,6 +30,7 @@ from dsexplore.measure.reach import walk
 
 RESULT = "#result"  # the variable that a return sets
 MOST_STEPS = 64  # of a list of transforms, that are read one by one
+MOST_SETTINGS = 6  # and of any other list, such as the names of stems
 KINDS: tuple[Kind, ...] = ("fixed", "unknown", "random")  # of a line that runs several times, the later one counts
 
 
@@ -40,6 +41,7 @@ class Reader(CallReader):
         super().__init__(context)
         self.scopes: dict[int, Scope] = {}
         self.steps: dict[int, int] = {}
+        self._changed_by_loops: list[list[str]] = []
 
     def read(self, statements: Sequence[ast.stmt], scope: Scope) -> Effects:
         start = len(self.events)
@@ -58,7 +60,7 @@ class Reader(CallReader):
     def _statement(self, node: ast.stmt, scope: Scope) -> None:
         frame = self.frames[-1]
         if frame.function is None:
-            self.scopes[id(node)] = {name: self._as_it_is(value) for name, value in scope.items()}
+            self.scopes[id(node)] = {name: self._seen_now(self.as_it_is(value)) for name, value in scope.items()}
         elif frame.handle is not None:
             frame.line = Line(frame.function.__code__.co_filename, node.lineno, frame.function.__name__)
         start = len(self.events)
@@ -74,7 +76,7 @@ class Reader(CallReader):
             self._simple(node, scope)
             self._note_kind(node, start)
 
-    def _as_it_is(self, value: Value) -> Value:
+    def _seen_now(self, value: Value) -> Value:
         return dataclasses.replace(value, source=None, path=None, is_constant=False) if self.is_edited(value) else value
 
     def _note_kind(self, node: ast.stmt | ast.expr, start: int) -> None:
@@ -121,7 +123,9 @@ class Reader(CallReader):
         elif isinstance(node, ast.Global):
             self.context.rebound |= set(node.names)
             self.doubt(f"it may change `{node.names[0]}`")
-        elif not isinstance(node, ast.Raise | ast.Pass | ast.Break | ast.Continue):  # nothing is kept of an exception
+        elif isinstance(node, ast.Break | ast.Continue):
+            self._forget_all(self._changed_by_loops[-1] if self._changed_by_loops else [], scope)
+        elif not isinstance(node, ast.Raise | ast.Pass):  # nothing is kept of an exception
             self.doubt(f"`{text(node).splitlines()[0]}` is not followed")
             self.context.moving |= {each.attr for each in ast.walk(node) if _is_stored_attribute(each)}  # type: ignore[attr-defined]
             scope.update(dict.fromkeys(assigned(node), Value(is_opaque=True, is_drawn=True)))
@@ -155,15 +159,15 @@ class Reader(CallReader):
                 for name in scope.keys() & {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
             ]
             is_drawn = Effects(self.events[start:]).has("draw", "uses a draw")
-            self._put_into(node.func.value, [*added, Value(is_drawn=is_drawn)], scope)
+            self._taint(node.func.value, [*added, Value(is_drawn=is_drawn)], scope)
 
-    def _put_into(self, container: ast.expr, values: Sequence[Value], scope: Scope) -> None:
+    def _taint(self, container: ast.expr, values: Sequence[Value], scope: Scope) -> None:
+        """A container is drawn or opaque once such a value is in it."""
         while isinstance(container, ast.Subscript | ast.Attribute):
             container = container.value
         if isinstance(container, ast.Name) and (old := scope.get(container.id)) and has_data_methods(old.example):
             scope[container.id] = dataclasses.replace(
                 old,
-                holds=old.holds.union(*(each.tags for each in values)) - old.owner,
                 is_drawn=old.is_drawn or any(each.is_drawn for each in values),
                 is_opaque=old.is_opaque or any(each.is_opaque for each in values),
             )
@@ -183,7 +187,8 @@ class Reader(CallReader):
             for each in (value, *indices):
                 self.consume(each)
             self.edit(holder)
-            self._put_into(target, [value, *indices], scope)
+            self.put_into(holder, [value])
+            self._taint(target, [value, *indices], scope)
 
     def _unpack(self, targets: Sequence[ast.expr], value: Value, scope: Scope) -> None:
         has_rest = any(isinstance(each, ast.Starred) for each in targets)
@@ -223,7 +228,9 @@ class Reader(CallReader):
                 ways.append(dict(scope))
                 with self.where(test, holds):
                     self.read(block, ways[-1])
-        if len(ways) == 2:
+        if len(ways) == 2 and never_ends(node.body) and not node.orelse:  # only its result goes on
+            self._join(test, {**scope, RESULT: ways[0].get(RESULT, literal(None))}, ways[1], scope)
+        elif len(ways) == 2:
             self._join(test, ways[0], ways[1], scope)
         else:
             scope.update(*ways)
@@ -233,45 +240,53 @@ class Reader(CallReader):
             scope[name] = self.merged(test, one.get(name, literal(None)), other.get(name, literal(None)))
 
     def _loop(self, node: ast.For | ast.While, scope: Scope) -> None:
-        iterable = self._head(node.iter, scope) if isinstance(node, ast.For) else None
-        if isinstance(node, ast.For) and iterable and self._read_each_step(node, iterable, scope):
+        if isinstance(node, ast.For) and self._read_each_step(node, scope):
             return
-        element = self.element(iterable) if iterable else Value()
+        iterable = self._head(node.iter, scope) if isinstance(node, ast.For) else None
         changed = sorted(assigned(node) | {RESULT})
-        first = None
+        self._changed_by_loops.append(changed)
+        self._forget_all(changed, scope)
+        before = dict(scope)
         for _ in range(2):  # the second round sees what the first has left
-            for name in changed:
-                if name in scope:
-                    scope[name] = self.forget(scope[name])
-            first = first or dict(scope)
-            if isinstance(node, ast.For):
-                self.bind(node.target, element, scope)
-            else:
-                self.consume_test(self._head(node.test, scope))
-            with self.where(Value(is_drawn=element.is_drawn)):
+            with self.each_of(iterable or Value()) as item:
+                if isinstance(node, ast.For):
+                    self.bind(node.target, item, scope)
+                else:
+                    self.consume_test(self._head(node.test, scope))
                 self.read(node.body, scope)
+                self._forget_all(changed, scope)
+        self._changed_by_loops.pop()
         self.read(node.orelse, scope)
-        self._join(Value(is_drawn=element.is_drawn), dict(scope), first or {}, scope)
+        self._join(Value(is_drawn=item.is_drawn), dict(scope), before, scope)
 
-    def _read_each_step(self, node: ast.For, iterable: Value, scope: Scope) -> bool:
-        """Whether it is a loop over transforms, and so has been read once for each."""
-        steps = iterable.example
-        is_list = isinstance(steps, list | tuple) or is_instance(steps, "torch.nn", "Sequential", "ModuleList")
-        if iterable.path is None or not is_list or len(steps) > MOST_STEPS or not all(map(callable, steps)):
+    def _forget_all(self, names: Sequence[str], scope: Scope) -> None:
+        scope.update({name: self.forget(scope[name]) for name in names if name in scope})
+
+    def _read_each_step(self, node: ast.For, scope: Scope) -> bool:
+        """Whether it is a loop over transforms or a few settings, and so has been read once for each."""
+        counter, target, items = loop_parts(node)
+        has_lambda = any(isinstance(each, ast.Lambda | ast.FunctionDef) for each in ast.walk(node))
+        if target is None or node.orelse or has_lambda or any(map(jumps, node.body)):
             return False
-        is_plain = isinstance(node.target, ast.Name) and not node.orelse and not any(map(jumps, node.body))
-        if not is_plain or assigned(node.target) & assigned(*node.body):
+        start = len(self.events)
+        iterable = self._head(items, scope)
+        if iterable.path is None or not _is_short(iterable.example) or assigned(node.target) & assigned(*node.body):
+            del self.events[start:]
             return False
+        count = len(iterable.example)
         if len(self.frames) == 1:
-            self.steps[id(node)] = len(steps)
-        self.events.append(Premise(expression("len(steps)", steps=iterable.path), len(steps)))
-        for at in range(len(steps)):
-            self.bind(node.target, self.item_at(iterable, at), scope)
+            self.steps[id(node)] = count
+        self.events.append(Premise(expression("len(steps)", steps=iterable.path), count))
+        for at in range(count):
+            scope[target] = self.item_at(iterable, at)
+            scope.update({counter: literal(at)} if counter else {})
             self.read(node.body, scope)
         return True
 
     def _with(self, node: ast.With, scope: Scope) -> None:
         for item in node.items:
+            if text(item.context_expr) == "torch.no_grad()":
+                continue
             value = self._head(item.context_expr, scope)
             if value.role != "open file":
                 self.doubt(f"what `with {text(item.context_expr)}` does is not known")
@@ -283,6 +298,7 @@ class Reader(CallReader):
         self.doubt("it catches an error, which may not come again")
         before = dict(scope)
         self.read([*node.body, *node.orelse], scope)
+        usual = dict(scope)
         for handler in node.handlers:
             caught: Scope = {}
             self._join(Value(), before, scope, caught)
@@ -292,7 +308,23 @@ class Reader(CallReader):
             if not isinstance(handler.body[-1], ast.Raise | ast.Continue):
                 returned = {name: value for name, value in caught.items() if name == RESULT}
                 self._join(Value(), dict(scope), {**scope, **returned} if jumps(handler.body[-1]) else caught, scope)
+        scope.update({name: dataclasses.replace(scope[name], is_drawn=usual[name].is_drawn) for name in usual})
         self.read(node.finalbody, scope)
+
+
+def loop_parts(node: ast.For) -> tuple[str | None, str | None, ast.expr]:
+    """The variable that counts, if it has one, that of the item, and what it goes over."""
+    names = [getattr(each, "id", None) for each in getattr(node.target, "elts", [node.target])]
+    items = node.iter
+    if isinstance(items, ast.Call) and text(items.func) == "enumerate" and len(items.args) == 1 and not items.keywords:
+        return (*names, items.args[0]) if len(names) == 2 and all(names) else (None, None, items)  # type: ignore[return-value]
+    return None, getattr(node.target, "id", None), items
+
+
+def _is_short(steps: Any) -> bool:
+    if not isinstance(steps, list | tuple | range) and not is_instance(steps, "torch.nn", "Sequential", "ModuleList"):
+        return False
+    return (len(steps) <= MOST_STEPS and all(map(callable, steps))) or len(steps) <= MOST_SETTINGS
 
 
 def _is_stored_attribute(node: ast.AST) -> bool:
@@ -335,13 +367,18 @@ def first_lines(is_batch: bool) -> list[ast.stmt]:
 
 def read_sample(dataset: Dataset, is_batch: bool, context: Context) -> Effects:
     """All that a sample does. It leaves in `context` what changes as the dataset trains."""
-    for _, value in walk({"dataset": dataset}):
+    holders = [value for _, value in walk({"dataset": dataset}) if hasattr(value, "__dict__")]
+    for value in holders:
         code = getattr(getattr(type(value), "set_epoch", None), "__code__", None)
         if code and is_user_file(code.co_filename) and (definition := definition_of(code)):
             nodes = [each for statement in definition.body for each in ast.walk(statement)]
             context.moving |= {each.attr for each in nodes if _is_stored_attribute(each)}  # type: ignore[attr-defined]
     while True:
         known = len(context.moving) + len(context.rebound)
+        held = {name: item for holder in holders for name, item in vars(holder).items() if name in context.moving}
+        context.moving_objects |= {
+            id(value) for _, value in walk(held) if callable(value) and not isinstance(value, type)
+        }
         effects = Reader(context).read(first_lines(is_batch), first_scope(dataset, is_batch))
         if len(context.moving) + len(context.rebound) == known:
             return effects

@@ -27,7 +27,7 @@ class Rewrite:
     text: str
     sites: Sequence[Site]
     is_batch: bool
-    needs_file_pictures: bool
+    needs_file_pictures: bool  # whether later lines may use what only a picture that was opened from a file has
 
 
 @dataclass
@@ -46,7 +46,6 @@ class Rewriter:
 
     dataset: Dataset
     vouched: Sequence[object] = ()
-    trusts_all: bool = False
     doubts: list[Doubt] = field(default_factory=list)
     _variants: dict[Opening, list[_Variant]] = field(default_factory=dict)
 
@@ -80,13 +79,13 @@ class Rewriter:
             seen = set[bytes]()
             for dataset in pending:
                 is_batch = dataset is self.dataset and reads_batches(dataset)
-                learner = Context(self.vouched, self.trusts_all)
+                learner = Context(self.vouched)
                 effects = read_sample(dataset, is_batch, learner)
                 if (likeness := _likeness(dataset, effects)) in seen:
                     continue
                 seen.add(likeness)
                 self.doubts += effects.each(Doubt)
-                context = Context(self.vouched, self.trusts_all, learner.moving, learner.rebound)
+                context = Context(self.vouched, learner.moving, learner.moving_objects, learner.rebound)
                 variants.append(_Variant(dataset, is_batch, context, flatten(dataset, is_batch, context, opening)))
                 pending += variants[-1].flat.parts[: max(0, MOST_PARTS - len(pending))]
                 if len(variants) == MOST_VARIANTS:

@@ -70,7 +70,8 @@ def survey(payload: Payload, search_seconds: float, disk_bytes: int) -> Survey:
     loader = unpacked(payload)
     inner = torch_loader(loader)
     dataset = inner.dataset
-    if not hasattr(dataset, "__dict__") or isinstance(dataset, list | tuple | dict | torch.Tensor):
+    has_slots = any(vars(kind).get("__slots__") for kind in type(dataset).__mro__)
+    if has_slots or not hasattr(dataset, "__dict__") or isinstance(dataset, list | tuple | dict | torch.Tensor):
         return Survey()
     if inner.num_workers and inner.worker_init_fn is not None:
         pose_as_first_worker(dataset, inner.num_workers)

@@ -87,6 +87,10 @@ def jumps(node: ast.AST, in_loop: bool = False) -> bool:
     return not is_own_scope and any(jumps(child, in_loop or is_loop) for child in ast.iter_child_nodes(node))
 
 
+def has_return(node: ast.AST) -> bool:
+    return jumps(node, in_loop=True)
+
+
 def used(*nodes: ast.AST) -> set[str]:
     """The variables that may be read."""
     names = set()

@@ -70,6 +70,10 @@ def has_data_methods(example: object) -> bool:
     return package_of(example) in DATA_PACKAGES and (is_container or package_of(example) in ("pandas", "PIL", "h5py"))
 
 
+def can_hold_only_numbers(example: object) -> bool:
+    return is_immutable(example) or isinstance(example, np.ndarray) or is_instance(example, "torch", "Tensor")
+
+
 def is_large(example: Any) -> bool:
     if isinstance(size := getattr(example, "nbytes", None), int):
         return size > MOST_KEY_BYTES

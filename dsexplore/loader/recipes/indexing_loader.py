@@ -5,11 +5,8 @@ import torch as _torch
 
 from dsexplore.loader.recipes.kept_dataset import _twin
 from dsexplore.loader.recipes.kept_lines import _rewritten
+from dsexplore.loader.recipes.kept_steps import _row_by_row
 from dsexplore.loader.recipes.loader import make_loader as _plain_loader
-
-
-def _row_by_row(dataset: _Any, indices: _Any) -> _Any:
-    return _torch.utils.data.default_collate([dataset[index] for index in indices])
 
 
 def _by_batch(dataset: _Any, rewritten: _Any) -> _Any:

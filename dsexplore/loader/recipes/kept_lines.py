@@ -1,6 +1,6 @@
 from typing import Any as _Any
 
-from dsexplore.loader.recipes.kept_steps import _last_steps, _numbers, _rows_of, _unloaded_rows  # noqa: F401
+from dsexplore.loader.recipes.kept_steps import _last_steps, _numbers, _row_by_row, _rows_of, _unloaded_rows  # noqa: F401
 from dsexplore.loader.recipes.kept_values import _file  # noqa: F401
 
 

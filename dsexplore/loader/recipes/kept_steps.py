@@ -52,8 +52,14 @@ def _numbers(indices: _Any) -> _Any:
 
 def _rows_of(rows: _Any, numbers: _Any) -> _Any:
     """`rows[number]` for each number, as collating would stack them."""
+    if numbers.ndim != 1 or not str(numbers.dtype).endswith("int64"):
+        raise TypeError("these are not numbers of rows")
     if isinstance(rows, _torch.Tensor):
         return rows[_torch.as_tensor(numbers)].contiguous()
     if isinstance(rows, _np.ndarray):
         return _np.ascontiguousarray(rows[numbers])
-    return _np.array([rows[number] for number in numbers.tolist()])
+    return _np.array([rows[number] for number in numbers.tolist()]).astype(_np.int64, casting="no")
+
+
+def _row_by_row(dataset: _Any, indices: _Any) -> _Any:
+    return _torch.utils.data.default_collate([dataset[index] for index in indices])

@@ -1,5 +1,4 @@
 import enum as _enum
-import functools as _functools
 import hashlib as _hashlib
 import inspect as _inspect
 import json as _json
@@ -11,6 +10,8 @@ from typing import Any as _Any
 
 import numpy as _np
 import torch as _torch
+
+_SOURCES: dict[_Any, str] = {}
 
 
 def _flat(value: _Any, parts: list[_Any], other: _Any = None) -> _Any:
@@ -68,10 +69,11 @@ def _plain(value: _Any) -> _Any:
     raise TypeError(f"a {type(value).__name__} is not plain data")
 
 
-@_functools.cache
 def _source(code: _Any) -> str:
-    constants = [each for each in code.co_consts if code.co_name == "<lambda>" and not _inspect.iscode(each)]
-    return " ".join(_inspect.getsource(code).split()) + repr(constants)  # lambdas may share a line
+    if code not in _SOURCES:
+        constants = [each for each in code.co_consts if code.co_name == "<lambda>" and not _inspect.iscode(each)]
+        _SOURCES[code] = " ".join(_inspect.getsource(code).split()) + repr(constants)  # lambdas may share a line
+    return _SOURCES[code]
 
 
 def _settings(value: _Any) -> _Any:

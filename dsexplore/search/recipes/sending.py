@@ -20,4 +20,4 @@ def _sendable(function: _Any) -> _Any:
     """A worker that is not forked cannot import a notebook's cell, so from there it gets the code itself."""
     module = _sys.modules.get(_sendable.__module__ or "")
     is_in_file = hasattr(module, "__file__") and getattr(module, "_sendable", None) is _sendable
-    return function if is_in_file or function is None else _ByValue(function)
+    return function if is_in_file else _ByValue(function)
