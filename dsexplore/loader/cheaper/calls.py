@@ -2,75 +2,37 @@
 
 import ast
 import dataclasses
-import functools
 import inspect
 import os
-import types
-from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 from dsexplore.base.optional import is_instance
-from dsexplore.base.usercode import is_user_file
 from dsexplore.loader.cheaper import known, models
 from dsexplore.loader.cheaper.context import RECIPES, Context
-from dsexplore.loader.cheaper.definitions import Definition, definition_of, only_stores_settings
-from dsexplore.loader.cheaper.expressions import ExpressionReader, Parts, Scope
-from dsexplore.loader.cheaper.trees import expression, load, operands, text
+from dsexplore.loader.cheaper.definitions import only_stores_settings
+from dsexplore.loader.cheaper.following import Arguments, Follower
+from dsexplore.loader.cheaper.ledger import Parts, Scope
+from dsexplore.loader.cheaper.trees import expression, operands, text
 from dsexplore.loader.cheaper.values import (
     ABSENT,
     GIVEN,
     NEW,
     Choice,
-    Effects,
     Premise,
     Value,
+    as_item_of,
     can_hold_only_numbers,
     first_item,
     has_data_methods,
     is_immutable,
-    literal,
 )
 
-MOST_DEPTH = 16  # of calls within calls
 PASSING = {"zip", "enumerate", "map", "filter", "reversed", "iter", "items", "keys", "values"}  # give iterators
 PICKS_AN_ITEM = {"get", "getattr", "max", "min"}  # where other lookups make a new object
 
 
-@dataclass(frozen=True)
-class Arguments:
-    """`spread` has each dict that is passed with `**`."""
-
-    positional: Sequence[Value]
-    keywords: Mapping[str, Value]
-    spread: Sequence[Value] = ()
-
-    def after(self, *first: Value) -> "Arguments":
-        return dataclasses.replace(self, positional=[*first, *self.positional])
-
-
-@dataclass(frozen=True)
-class Callee:
-    """A function that is read in place of a call. `handle` leads to it from the dataset, and a model has none."""
-
-    function: types.FunctionType
-    handle: ast.expr | None
-    definition: Definition
-    parameters: Scope
-    premises: Sequence[Premise]
-
-
-class CallReader(ExpressionReader):
-    """`callees` has what each outermost call runs."""
-
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.callees: dict[int, Callee] = {}
-
-    @abstractmethod
-    def run(self, callee: Callee) -> Value: ...
-
+class CallReader(Follower):
     def call(self, node: ast.Call, scope: Scope) -> Value:
         is_method = isinstance(node.func, ast.Attribute)
         head = node.func.value if isinstance(node.func, ast.Attribute) else node.func
@@ -92,6 +54,8 @@ class CallReader(ExpressionReader):
         if function.role == "fixed step":
             self.consume(function)
             return self._computed(values, example)
+        if function.role == "random step":
+            return self._drawn(values)
         if example is super:
             return dataclasses.replace(self.lookup(node, [(node.func, function), *parts]), holder=values[-1])
         if function.is_constant and str(getattr(example, "__module__", "")).startswith(RECIPES):
@@ -100,8 +64,8 @@ class CallReader(ExpressionReader):
             return self.as_new(self.lookup(node, [(node.func, function), *parts]))
         if example is not ABSENT and function.path is not None:
             is_vouched = any(each is example or each == example for each in self.context.vouched)
-            arguments = None if is_vouched else self._arguments(node, parts)
-            if arguments and (result := self._follow(node, function, arguments)):
+            arguments = None if is_vouched else self.arguments(node, parts)
+            if arguments and (result := self.follow(node, function, arguments)):
                 return result
             nature = self._nature(node, function, is_vouched)
             if getattr(example, "__name__", "") in known.FILE_PICTURE_NAMES - {"format"}:
@@ -119,33 +83,14 @@ class CallReader(ExpressionReader):
             return False
         premises = [Premise(kind.path, example)]
         if not example.__module__.startswith("torchvision.transforms") and example.__init__ is not object.__init__:
-            arguments = self._arguments(node, parts)
-            start = self._member(kind, "__init__")
-            callee = arguments and self._read_by_source(start.example, start, arguments.after(Value()))
+            arguments = self.arguments(node, parts)
+            start = self.member(kind, "__init__")
+            callee = arguments and self.read_by_source(start.example, start, arguments.after(Value()))
             if not callee or not only_stores_settings(callee.definition):
                 return False
             premises += callee.premises
         self.events += premises
         return True
-
-    def _arguments(self, node: ast.Call, parts: Parts) -> Arguments | None:
-        by_node = {id(part): value for part, value in parts}
-        positional: list[Value] = []
-        for each in node.args:
-            values = self._spread(by_node[id(each.value)]) if isinstance(each, ast.Starred) else [by_node[id(each)]]
-            if values is None:
-                return None
-            positional += values
-        keywords = {each.arg: by_node[id(each.value)] for each in node.keywords if each.arg}
-        spread = [by_node[id(each.value)] for each in node.keywords if not each.arg]
-        spread = [each for each in spread if not isinstance(each.path, ast.Dict) or each.path.keys]
-        return Arguments(positional, keywords, spread)
-
-    def _spread(self, sequence: Value) -> Sequence[Value] | None:
-        if sequence.items is not None or sequence.path is None or not isinstance(sequence.example, list | tuple):
-            return sequence.items
-        self.events.append(Premise(expression("len(x)", x=sequence.path), len(sequence.example)))
-        return [self.item_at(sequence, at) for at in range(len(sequence.example))]
 
     def _nature(self, node: ast.Call, function: Value, is_vouched: bool) -> known.Nature | None:
         """None for what the user vouches for."""
@@ -210,8 +155,8 @@ class CallReader(ExpressionReader):
         asks_for = {each.example for each in values[1:2] if isinstance(each.example, str)}
         if name == "type" or (name in ("getattr", "hasattr") and asks_for <= known.FILE_PICTURE_NAMES):
             self.events += ["file picture"] if values[0].example is ABSENT else []
-        if name == "getattr" and values[1].is_constant and values[1].example in self.context.moving:
-            return self._moving(values[1].example, Value())
+        if name in ("getattr", "hasattr") and values[1].is_constant and values[1].example in self.context.moving:
+            return self.moving(values[1].example, Value())
         if name in PASSING or (functions and not only_inspects and name != "getattr"):
             parts = [(part, self.forget(value)) for part, value in parts]
             parts = [(part, dataclasses.replace(value, example=ABSENT)) for part, value in parts]
@@ -228,10 +173,8 @@ class CallReader(ExpressionReader):
         elif not is_named:
             self.events.append("unnamed file")
         else:
-            self.consume(dataclasses.replace(file, is_drawn=False))
+            self.consume(dataclasses.replace(file, is_drawn=False, is_picked=file.is_drawn or file.is_picked))
             self.note_read(expression("_file(path)", path=_watched(nature, name, values, self.context)))
-            if file.is_drawn:
-                self.events.append("drawn file")
         is_drawn = any(each.is_drawn for each in others) or (file.role == "open file" and file.is_drawn)
         if not is_drawn:
             self.events += ["work", "file"] if nature == "reads" and file.role != "open file" else ["work"]
@@ -282,7 +225,8 @@ class CallReader(ExpressionReader):
         example = first_item(holder.example) if holder else ABSENT
         tags = frozenset() if is_immutable(example) else frozenset[str]().union(*(each.tags for each in values))
         is_opaque = any(each.is_opaque for each in values)
-        return Value(example=example, is_drawn=True, is_opaque=is_opaque, owner=tags, holder=holder)
+        drawn = Value(example=example, is_drawn=True, is_opaque=is_opaque, owner=tags, holder=holder)
+        return as_item_of(holder, drawn) if holder else drawn
 
     def _unknown(self, name: str, function: object, values: Sequence[Value], receiver: Value | None = None) -> Value:
         self.doubt(f"`{name}` is not known to depend on its arguments alone", function)
@@ -295,7 +239,7 @@ class CallReader(ExpressionReader):
             self.events += ["file picture" for each in values if each.role == "open file"]
             self.context.moving |= {tag for each in objects for tag in each.owner if not tag.startswith(NEW)}
             self.context.moving.discard(GIVEN)
-        is_drawn = any(each.is_drawn or each.source is None for each in values)
+        is_drawn = any(each.is_drawn or not (each.source or each.is_opaque) for each in values)
         return Value(is_drawn=is_drawn, is_opaque=True, owner=frozenset[str]().union(*(each.tags for each in values)))
 
     def _of_recipe(self, name: str, values: Sequence[Value]) -> Value:
@@ -303,8 +247,7 @@ class CallReader(ExpressionReader):
         if name == "_unloaded_rows":
             self.doubt("it is the batch of `datasets`")
             return Value(owner=self.new_tag())
-        self.events.append("draw")
-        return Value(is_drawn=True, example=_draws)
+        return Value(role="random step")
 
     def item_of_dataset(self, node: ast.expr, holder: Value, index: Value) -> Value:
         example = holder.example
@@ -316,8 +259,8 @@ class CallReader(ExpressionReader):
             return Value(is_opaque=True, is_drawn=True)
         if models.is_table(example):
             return self._row_of_table(holder, index)
-        getter = self._member(holder, "__getitem__")
-        found = getter.path and self._follow(node, getter, Arguments([index], {}))
+        getter = self.member(holder, "__getitem__")
+        found = getter.path and self.follow(node, getter, Arguments([index], {}))
         return found or self._unknown(text(node), getter.example, [index])
 
     def _row_of_table(self, table: Value, index: Value) -> Value:
@@ -325,153 +268,9 @@ class CallReader(ExpressionReader):
         assert table.source and table.path
         self.events.append(Premise(expression("t.format['type']", t=table.path), table.example.format["type"]))
         self.note_read(expression("[t._fingerprint, t.format]", t=table.source))
-        self.consume(dataclasses.replace(index, is_drawn=False))
-        self.events += ["work", "file", "drawn file"] if index.is_drawn else ["work", "file"]
+        self.consume(dataclasses.replace(index, is_drawn=False, is_picked=index.is_drawn or index.is_picked))
+        self.events += ["work", "file"]
         return Value(owner=self.new_tag())
-
-    def _member(self, holder: Value, name: str) -> Value:
-        node = ast.Attribute(load("holder"), name, ast.Load())
-        return dataclasses.replace(self.lookup(node, [(node.value, holder)]), holder=holder)
-
-    def property_of(self, node: ast.Attribute, holder: Value) -> Value:
-        found = inspect.getattr_static(holder.example, node.attr, None)
-        if holder.path is not None and isinstance(found, property):
-            path = ast.Attribute(ast.Attribute(expression("type(x)", x=holder.path), node.attr), "fget")
-            if result := self._follow(node, Value(path, path, found.fget), Arguments([holder], {})):
-                return result
-        self.doubt(f"`{text(node)}` is worked out by code that is not followed")
-        return Value(is_opaque=True, is_drawn=holder.is_drawn)
-
-    def _follow(self, node: ast.expr, function: Value, arguments: Arguments) -> Value | None:
-        """None where it is not to be read by its source."""
-        callee = self._callee(function, arguments)
-        if callee is None:
-            return None
-        is_again = any(frame.function is callee.function and callee.handle for frame in self.frames[1:])
-        if (is_again and _is_same_object(callee, self.frames)) or len(self.frames) > MOST_DEPTH:
-            self.doubt("it calls itself")
-            return Value(is_opaque=True, is_drawn=True)
-        if len(self.frames) == 1:
-            self.callees[id(node)] = callee
-        start = len(self.events)
-        self.events += ["followed", *callee.premises]
-        result = self.run(callee)
-        if Effects(self.events[start:]).kind == "fixed" or result.source is None:
-            return result
-        return dataclasses.replace(result, path=None, is_constant=False)
-
-    def _callee(self, function: Value, arguments: Arguments) -> Callee | None:
-        example = function.example
-        assert function.path is not None
-        if isinstance(example, functools.partial):
-            return self._callee(*self._unwrapped(function, arguments))
-        if inspect.ismethod(example):
-            receiver = self._receiver(function)
-            name = example.__name__
-            if name.startswith("__getitem") and (model := models.model_of_item(example.__self__, example.__func__)):
-                return self._modelled(model, receiver, arguments)
-            return self._read_by_source(example.__func__, function, arguments.after(receiver))
-        if isinstance(example, types.FunctionType):
-            return self._read_by_source(example, function, arguments)
-        if isinstance(example, type) or not callable(example) or _has_hooks(example):
-            return None
-        if model := models.model_of_call(example, len(arguments.positional)):
-            return self._modelled(model, function, arguments)
-        method = self._member(function, "forward" if _is_plain_module(example) else "__call__")
-        return self._callee(method, arguments) if method.path and inspect.ismethod(method.example) else None
-
-    def _receiver(self, method: Value) -> Value:
-        holder = method.holder
-        if holder and isinstance(holder.example, super):
-            holder = holder.holder
-        return holder if holder and holder.example is method.example.__self__ else self._member(method, "__self__")
-
-    def _unwrapped(self, partial: Value, arguments: Arguments) -> tuple[Value, Arguments]:
-        assert partial.path is not None
-        first = [self.item_at(self._member(partial, "args"), at) for at in range(len(partial.example.args))]
-        keywords = {name: self.item_at(self._member(partial, "keywords"), name) for name in partial.example.keywords}
-        shape = [len(first), list(keywords)]
-        self.events.append(Premise(expression("[len(p.args), list(p.keywords)]", p=partial.path), shape))
-        whole = dataclasses.replace(arguments, keywords={**keywords, **arguments.keywords})
-        return self._member(partial, "func"), whole.after(*first)
-
-    def _modelled(self, model: Any, receiver: Value, arguments: Arguments) -> Callee | None:
-        assert receiver.path is not None
-        premises = [Premise(expression("type(x)", x=receiver.path), type(receiver.example))]
-        if is_instance(receiver.example, "datasets", "Dataset"):
-            form = [receiver.example.format[name] for name in ("type", "output_all_columns")]
-            premises.append(
-                Premise(expression("[x.format['type'], x.format['output_all_columns']]", x=receiver.path), form)
-            )
-        if model is models.albumentations_steps:
-            steps = receiver.example.transforms
-            count = next((at for at, step in enumerate(steps) if known.nature_of(step) != "fixed"), len(steps))
-            if not count or "force_apply" in arguments.keywords:
-                return None
-            arguments = arguments.after(literal(count))
-        return self._bound(model, None, arguments.after(receiver), premises)
-
-    def _read_by_source(self, function: Any, value: Value, arguments: Arguments) -> Callee | None:
-        if not isinstance(function, types.FunctionType) or value.path is None:
-            return None
-        receiver = arguments.positional[0].example if arguments.positional and inspect.ismethod(value.example) else None
-        is_datasets = is_instance(receiver, "torch.utils.data", "Dataset")
-        if not is_user_file(function.__code__.co_filename) and not is_datasets:
-            return None
-        return self._bound(function, value.path, arguments, [Premise(value.path, function)])
-
-    def _bound(
-        self, function: types.FunctionType, handle: ast.expr | None, arguments: Arguments, premises: list[Premise]
-    ) -> Callee | None:
-        definition = definition_of(function.__code__)
-        if definition is None or inspect.isgeneratorfunction(function):
-            return None
-        takes_all_keywords = definition.arguments.kwarg and not (
-            definition.arguments.args or definition.arguments.kwonlyargs
-        )
-        if arguments.spread and not takes_all_keywords:
-            return None
-        signature = inspect.signature(function, follow_wrapped=False)
-        try:
-            given = signature.bind(*arguments.positional, **arguments.keywords).arguments
-        except TypeError:
-            return None
-        parameters = {}
-        for name, parameter in signature.parameters.items():
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                parameters[name] = self._gathered(given.get(name, ()), lambda slots: ast.Tuple(slots, ast.Load()))
-            elif parameter.kind is parameter.VAR_KEYWORD:
-                keys: list[ast.expr | None] = [*map(ast.Constant, given.get(name, {})), *[None] * len(arguments.spread)]
-                values = [*given.get(name, {}).values(), *arguments.spread]
-                parameters[name] = self._gathered(values, functools.partial(ast.Dict, keys))
-            else:
-                parameters[name] = given.get(name) or _default(function, handle, name, premises)
-        return Callee(function, handle, definition, parameters, premises)
-
-    def _gathered(self, values: Sequence[Value], display: Callable[[list[ast.expr]], ast.expr]) -> Value:
-        """The value of `*args` or `**kwargs`."""
-        slots: list[ast.expr] = [load("each") for _ in values]
-        return self._combined(display(slots), list(zip(slots, values, strict=True)))
-
-
-def _draws() -> None:
-    """Stands for the random steps of a Compose."""
-
-
-def _default(function: types.FunctionType, handle: ast.expr | None, name: str, premises: list[Premise]) -> Value:
-    assert handle is not None  # a model has no defaults
-    if name in (function.__kwdefaults__ or {}):
-        example = (function.__kwdefaults__ or {})[name]
-        path = expression("f.__kwdefaults__[name]", f=handle, name=ast.Constant(name))
-    else:
-        code = function.__code__
-        at = code.co_varnames.index(name) - code.co_argcount + len(function.__defaults__ or ())
-        example = (function.__defaults__ or ())[at]
-        path = expression("f.__defaults__[at]", f=handle, at=ast.Constant(at))
-    if type(example) in (str, int, bool, type(None)):
-        premises.append(Premise(path, example))
-        return literal(example)
-    return Value(path, path, example, owner=frozenset() if is_immutable(example) else frozenset([name]))
 
 
 def _watched(nature: known.Nature, name: str, values: list[Value], context: Context) -> ast.expr:
@@ -484,16 +283,3 @@ def _watched(nature: known.Nature, name: str, values: list[Value], context: Cont
     if len(sources) > 1 and not isinstance(values[0].example, str):  # the method of a path
         return expression("os.path.dirname(os.path.join(a, b))", os=module, a=sources[0], b=sources[1])
     return expression("os.path.dirname(pattern)", os=module, pattern=sources[0])
-
-
-def _is_same_object(callee: Callee, frames: Sequence[Any]) -> bool:
-    """A wrapper may hold another of its own class."""
-    return any(frame.handle and callee.handle and text(frame.handle) == text(callee.handle) for frame in frames)
-
-
-def _is_plain_module(example: object) -> bool:
-    return is_instance(example, "torch.nn", "Module") and type(example).__call__.__module__.startswith("torch.nn")
-
-
-def _has_hooks(example: object) -> bool:
-    return bool(getattr(example, "_forward_hooks", None) or getattr(example, "_forward_pre_hooks", None))

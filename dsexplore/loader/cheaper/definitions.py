@@ -119,6 +119,8 @@ def _words(code: CodeType) -> Iterator[str]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _words(constant)
+        elif type(constant) is int and 0 <= constant < 256:  # which Python 3.14 may put into the instruction
+            continue
         elif isinstance(constant, int | float | str) and "<locals>" not in str(constant):
             yield repr(constant)
 

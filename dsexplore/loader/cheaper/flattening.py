@@ -14,7 +14,8 @@ from typing import Any, Literal
 from dsexplore.base.aliases import Dataset
 from dsexplore.loader.cheaper.context import Context
 from dsexplore.loader.cheaper.inlining import inlined
-from dsexplore.loader.cheaper.reader import Reader, at_entry, first_lines, first_scope, loop_parts
+from dsexplore.loader.cheaper.reader import Reader, loop_parts
+from dsexplore.loader.cheaper.samples import at_entry, first_lines, first_scope
 from dsexplore.loader.cheaper.trees import (
     assigned,
     assignment,

@@ -9,7 +9,8 @@ import torch
 from dsexplore.base.aliases import Dataset
 from dsexplore.loader.cheaper.context import Context
 from dsexplore.loader.cheaper.flattening import flatten
-from dsexplore.loader.cheaper.reader import Reader, first_scope, read_sample
+from dsexplore.loader.cheaper.reader import Reader
+from dsexplore.loader.cheaper.samples import first_scope, read_sample
 from dsexplore.loader.cheaper.trees import expression, load, replaced, text
 from dsexplore.loader.cheaper.values import Premise
 from dsexplore.loader.cheaper.writing import Sample, written

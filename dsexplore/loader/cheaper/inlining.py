@@ -4,8 +4,8 @@ import ast
 import copy
 from collections.abc import Callable, Mapping
 
-from dsexplore.loader.cheaper.calls import Callee
 from dsexplore.loader.cheaper.context import Context, place_of
+from dsexplore.loader.cheaper.following import Callee
 from dsexplore.loader.cheaper.trees import assigned, assignment, blocks, has_return, load, never_ends, replaced, used
 
 SEES_ITS_SCOPE = {"locals", "vars", "globals", "eval", "exec", "dir"}

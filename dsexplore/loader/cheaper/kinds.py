@@ -2,23 +2,25 @@
 
 import ast
 import inspect
+from typing import Any
 
 from dsexplore.base.aliases import Dataset
 from dsexplore.base.optional import is_instance
 from dsexplore.loader.cheaper import known
 from dsexplore.loader.cheaper.context import Context
-from dsexplore.loader.cheaper.reader import Reader, read_sample
+from dsexplore.loader.cheaper.reader import Reader
+from dsexplore.loader.cheaper.samples import read_sample
 from dsexplore.loader.cheaper.trees import load
 from dsexplore.loader.cheaper.values import Choice, Kind, Value
 
 MOST_PARTS = 16  # of a concatenation, that are read
 
 
-def kind_of(step: object) -> Kind:
+def kind_of(step: Any) -> Kind:
     """Of a transform, a Compose, a loader of files or any other function. Its arguments are taken to be fixed."""
     if is_instance(step, "albumentations", "Compose"):
-        kinds = {kind_of(each) for each in step.transforms}  # type: ignore[attr-defined]
-        return "random" if "random" in kinds or step.p < 1 else "unknown" if "unknown" in kinds else "fixed"  # type: ignore[attr-defined]
+        kinds = {kind_of(each) for each in step.transforms}
+        return "random" if "random" in kinds or step.p < 1 else "unknown" if "unknown" in kinds else "fixed"
     names = [f"value_{at}" for at in range(_required_arguments(step))]
     statements = ast.parse(f"return self({', '.join(names)})").body
     context = Context()
@@ -28,11 +30,11 @@ def kind_of(step: object) -> Kind:
     return kind
 
 
-def _required_arguments(step: object) -> int:
+def _required_arguments(step: Any) -> int:
     if known.nature_of(step) != "unknown":
         return 1
     try:
-        parameters = inspect.signature(getattr(step, "forward", step)).parameters.values()  # type: ignore[arg-type]
+        parameters = inspect.signature(getattr(step, "forward", step)).parameters.values()
     except (TypeError, ValueError):
         return 1
     return max(1, sum(each.default is each.empty and each.kind <= each.POSITIONAL_OR_KEYWORD for each in parameters))

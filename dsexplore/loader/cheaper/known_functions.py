@@ -7,7 +7,7 @@ from dsexplore.loader.cheaper.known_identity import Table
 
 LOOKUP: Table = {
     "builtins": """abs all any bin bool bytes chr complex dict divmod enumerate float format hex int isinstance len list
-        max min oct ord pow range reversed round slice sorted str sum tuple zip""",
+        hasattr type max min oct ord pow range reversed round slice sorted str sum tuple zip map filter""",
     "collections": "Counter OrderedDict",
     "math": """acos asin atan atan2 ceil comb copysign cos cosh degrees dist exp fabs factorial floor fmod fsum gcd
         hypot isclose isfinite isinf isnan isqrt lcm log log10 log1p log2 modf pow prod radians sin sinh sqrt tan tanh
@@ -91,8 +91,8 @@ FIXED_AND_NEW: Table = {
         matmul mean ones ones_like roll sigmoid sin sqrt stack std stft sum tanh tensor where zeros zeros_like""",
     "torch.nn.functional": "interpolate one_hot",
     "PIL.Image": "new",
-    "cv2": """GaussianBlur blur copyMakeBorder cvtColor dilate erode flip imdecode medianBlur merge resize rotate
-        warpAffine warpPerspective""",
+    "cv2": """GaussianBlur blur copyMakeBorder createCLAHE cvtColor dilate erode flip imdecode medianBlur merge
+        resize rotate warpAffine warpPerspective""",
     "scipy.ndimage": "gaussian_filter rotate zoom",
     "scipy.signal": "resample_poly",
     "SimpleITK": "GetArrayFromImage",

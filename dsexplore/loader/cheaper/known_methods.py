@@ -31,7 +31,7 @@ FIXED_AND_NEW = _names("""
 """)
 
 FIXED = _names("""
-    GetDirection GetOrigin GetSize GetSpacing abs all amax amin angle any bfloat16 bool byte ceil chunk clamp_max
+    GetDirection GetOrigin GetSize GetSpacing abs all amax amin angle any apply bfloat16 bool byte ceil chunk clamp_max
     clamp_min clip conj contiguous cos cpu detach diagonal diff div dot double drop dropna enhance eq exp expand
     expand_as fillna filter flatten flip fliplr flipud float floor gather ge get_all_samples get_fdata get_frame_at
     get_frames_at get_frames_in_range get_samples_played_in_range get_zooms getbbox getchannel getcolors getdata getexif
@@ -47,7 +47,7 @@ FIXED = _names("""
 CHANGES = _names("""
     add alpha_composite append clear close copy_ draft ellipse extend fill fill_ index_fill_ index_put_ insert line
     partition paste polygon pop popitem put putalpha putdata putpalette putpixel read_direct readinto rectangle release
-    remove reverse scatter_ scatter_add_ set setdefault setflags sort thumbnail update zero_
+    remove reverse scatter_ scatter_add_ set setdefault setflags sort thumbnail update write zero_
 """)
 
 RANDOM = _names("""

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 from dsexplore.base.optional import is_instance
+from dsexplore.loader.cheaper import known
 from dsexplore.loader.recipes.kept_steps import _last_steps, _unloaded_rows
 
 Model = Callable[..., Any]
+ARRANGED_BY_COMPOSE = {"force_apply", "images", "masks", "volumes", "masks3d"}  # keywords, in albumentations
 COMPOSES = ("torchvision.transforms.transforms", "torchvision.transforms.v2._container")
 
 
@@ -71,6 +73,13 @@ def albumentations_steps(self: Any, count: int, /, **data: Any) -> Any:
     for step in self.transforms[:count]:
         data = step(**data)
     return _last_steps(self, count)(**data)
+
+
+def first_albumentations(compose: Any) -> int:
+    """How many steps at its start are fixed, and leave arrays for the rest of it."""
+    steps = compose.transforms
+    can_leave = [known.nature_of(step) == "fixed" and not type(step).__name__.startswith("ToTensor") for step in steps]
+    return [*can_leave, False].index(False)
 
 
 def _inherits(holder: object, module: str, kind: str, method: str) -> bool:

@@ -1,4 +1,4 @@
-"""Reads statements, and with them all that a sample does, without running any of it."""
+"""Reads statements, without running any of them."""
 
 import ast
 import dataclasses
@@ -6,17 +6,16 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from dsexplore.base.aliases import Dataset
 from dsexplore.base.optional import is_instance
-from dsexplore.base.usercode import Line, is_user_file
-from dsexplore.loader.cheaper.calls import Callee, CallReader
+from dsexplore.base.usercode import Line
+from dsexplore.loader.cheaper.calls import CallReader
 from dsexplore.loader.cheaper.context import Context, is_library
-from dsexplore.loader.cheaper.definitions import definition_of
-from dsexplore.loader.cheaper.expressions import Frame, Scope
-from dsexplore.loader.cheaper.trees import assigned, expression, jumps, load, never_ends, operands, replaced, text
+from dsexplore.loader.cheaper.following import Callee
+from dsexplore.loader.cheaper.ledger import Frame, Scope
+from dsexplore.loader.cheaper.trees import assigned, expression, jumps, never_ends, operands, replaced, text
 from dsexplore.loader.cheaper.values import (
     ABSENT,
-    GIVEN,
+    MOST_SETTINGS,
     NEW,
     Effects,
     Kind,
@@ -26,11 +25,9 @@ from dsexplore.loader.cheaper.values import (
     is_immutable,
     literal,
 )
-from dsexplore.measure.reach import walk
 
 RESULT = "#result"  # the variable that a return sets
 MOST_STEPS = 64  # of a list of transforms, that are read one by one
-MOST_SETTINGS = 6  # and of any other list, such as the names of stems
 KINDS: tuple[Kind, ...] = ("fixed", "unknown", "random")  # of a line that runs several times, the later one counts
 
 
@@ -127,7 +124,7 @@ class Reader(CallReader):
             self._forget_all(self._changed_by_loops[-1] if self._changed_by_loops else [], scope)
         elif not isinstance(node, ast.Raise | ast.Pass):  # nothing is kept of an exception
             self.doubt(f"`{text(node).splitlines()[0]}` is not followed")
-            self.context.moving |= {each.attr for each in ast.walk(node) if _is_stored_attribute(each)}  # type: ignore[attr-defined]
+            self.context.moving |= {each.attr for each in ast.walk(node) if is_stored_attribute(each)}  # type: ignore[attr-defined]
             scope.update(dict.fromkeys(assigned(node), Value(is_opaque=True, is_drawn=True)))
 
     def _imported(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
@@ -135,7 +132,7 @@ class Reader(CallReader):
         if isinstance(node, ast.ImportFrom):
             module = None if node.level else sys.modules.get(node.module or "")
             if module and is_library(module):
-                return self._member(self.context.module(module, module.__name__.rpartition(".")[2]), alias.name)
+                return self.member(self.context.module(module, module.__name__.rpartition(".")[2]), alias.name)
         elif is_library(module := sys.modules.get(alias.name if alias.asname else name)):
             assert module is not None
             return self.context.module(module, name)
@@ -209,7 +206,7 @@ class Reader(CallReader):
         change = self.value(node.value, scope)
         if is_immutable(old.example):
             whole = ast.BinOp(target, node.op, node.value)
-            self.bind(node.target, self._combined(whole, [(target, old), (node.value, change)]), scope)
+            self.bind(node.target, self.combined(whole, [(target, old), (node.value, change)]), scope)
             return
         self.consume(change)
         new = self.forget(old)
@@ -276,7 +273,7 @@ class Reader(CallReader):
         count = len(iterable.example)
         if len(self.frames) == 1:
             self.steps[id(node)] = count
-        self.events.append(Premise(expression("len(steps)", steps=iterable.path), count))
+        self.events += ["followed", Premise(expression("len(steps)", steps=iterable.path), count)]
         for at in range(count):
             scope[target] = self.item_at(iterable, at)
             scope.update({counter: literal(at)} if counter else {})
@@ -327,58 +324,5 @@ def _is_short(steps: Any) -> bool:
     return (len(steps) <= MOST_STEPS and all(map(callable, steps))) or len(steps) <= MOST_SETTINGS
 
 
-def _is_stored_attribute(node: ast.AST) -> bool:
+def is_stored_attribute(node: ast.AST) -> bool:
     return isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)
-
-
-def at_entry(scope: Scope) -> Scope:
-    """The same variables, as code that starts here sees them: each is its own source."""
-    entry = {}
-    for name, value in scope.items():
-        tags = frozenset() if is_immutable(value.example) or value.is_constant else frozenset([GIVEN])
-        holder = value.holder if value.holder and value.holder.path else None
-        items = (
-            None if value.items is None else tuple(_entry_item(name, at, each) for at, each in enumerate(value.items))
-        )
-        entry[name] = dataclasses.replace(
-            value, source=load(name), owner=tags, holds=tags, items=items, holder=_outside(holder)
-        )
-    return entry
-
-
-def _entry_item(name: str, at: int, item: Value) -> Value:
-    source = expression("x[at]", x=load(name), at=ast.Constant(at))
-    return dataclasses.replace(at_entry({name: item})[name], source=source, items=None)
-
-
-def _outside(holder: Value | None) -> Value | None:
-    return holder and dataclasses.replace(holder, source=holder.path, holder=_outside(holder.holder))
-
-
-def first_scope(dataset: Dataset, is_batch: bool) -> Scope:
-    """That of the function which makes a sample, or a batch of them."""
-    index = Value(load("index"), example=[0] if is_batch else 0)
-    return {"self": Value(load("self"), load("self"), dataset, owner=frozenset(["self"])), "index": index}
-
-
-def first_lines(is_batch: bool) -> list[ast.stmt]:
-    return ast.parse("return self.__getitems__(index)" if is_batch else "return self[index]").body
-
-
-def read_sample(dataset: Dataset, is_batch: bool, context: Context) -> Effects:
-    """All that a sample does. It leaves in `context` what changes as the dataset trains."""
-    holders = [value for _, value in walk({"dataset": dataset}) if hasattr(value, "__dict__")]
-    for value in holders:
-        code = getattr(getattr(type(value), "set_epoch", None), "__code__", None)
-        if code and is_user_file(code.co_filename) and (definition := definition_of(code)):
-            nodes = [each for statement in definition.body for each in ast.walk(statement)]
-            context.moving |= {each.attr for each in nodes if _is_stored_attribute(each)}  # type: ignore[attr-defined]
-    while True:
-        known = len(context.moving) + len(context.rebound)
-        held = {name: item for holder in holders for name, item in vars(holder).items() if name in context.moving}
-        context.moving_objects |= {
-            id(value) for _, value in walk(held) if callable(value) and not isinstance(value, type)
-        }
-        effects = Reader(context).read(first_lines(is_batch), first_scope(dataset, is_batch))
-        if len(context.moving) + len(context.rebound) == known:
-            return effects

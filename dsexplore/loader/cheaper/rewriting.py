@@ -9,7 +9,8 @@ from dsexplore.base.aliases import Dataset
 from dsexplore.loader.cheaper.context import Context
 from dsexplore.loader.cheaper.flattening import Flat, Opening, flatten
 from dsexplore.loader.cheaper.keeping import Keeper, Site
-from dsexplore.loader.cheaper.reader import Reader, first_scope, read_sample
+from dsexplore.loader.cheaper.reader import Reader
+from dsexplore.loader.cheaper.samples import first_scope, read_sample
 from dsexplore.loader.cheaper.trees import text
 from dsexplore.loader.cheaper.values import Choice, Doubt, Effects, Premise
 from dsexplore.loader.cheaper.writing import Sample, written

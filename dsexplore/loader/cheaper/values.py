@@ -1,8 +1,8 @@
 """What is known of a value without running the code, and what a piece of code does."""
 
 import ast
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence, Sized
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ ABSENT: Any = object()  # in place of an example
 NEW = "#"  # starts the tag of an object that the sample's own code has made
 GIVEN = "given"  # the tag of whatever was there before the statements that are read
 MOST_KEY_ITEMS = 4096  # a container that is read whole goes into each key, so it has to be small
+MOST_SETTINGS = 5  # in a list that is not one of rows, such as the names of stems
 MOST_KEY_BYTES = 4 * MIB
 DATA_PACKAGES = {"builtins", "collections", "pathlib", "numpy", "torch", "pandas", "PIL", "h5py"}
 SETTINGS_PACKAGES = {"os", "types", "easydict", "addict", "omegaconf", "ml_collections", "yacs", "pyarrow", "scipy"}
@@ -36,8 +37,9 @@ class Value:
     example: Any = ABSENT
     is_constant: bool = False  # a literal, or a name of a library
     is_drawn: bool = False  # it may be another in the next epoch
+    is_picked: bool = False  # it belongs to a row that was drawn, so it comes again together with that row's file
     is_opaque: bool = False  # unknown code gave it, so it may be any object
-    role: Literal["", "open file", "fixed step"] = ""
+    role: Literal["", "open file", "fixed step", "random step"] = ""
     owner: frozenset[str] = frozenset()
     holds: frozenset[str] = frozenset()
     items: tuple["Value", ...] | None = None  # of a tuple
@@ -98,6 +100,13 @@ def first_item(container: Any) -> Any:
     return next(iter(container), ABSENT)
 
 
+def as_item_of(container: Value, item: Value) -> Value:
+    """What is drawn from a list of rows is picked. What is drawn from a few settings, such as sizes, is not."""
+    rows = container.example
+    is_of_rows = container.path is not None and isinstance(rows, Sized) and len(rows) > MOST_SETTINGS
+    return replace(item, is_drawn=False, is_picked=True) if item.is_drawn and is_of_rows else item
+
+
 class Premise(NamedTuple):
     """An expression of the dataset, and the value which it has to have for what was read to hold."""
 
@@ -119,7 +128,7 @@ Mark = Literal[
     "discarded draw",  # such as a shuffle or a seeding
     "uses a draw",
     "file",
-    "drawn file",  # it reads a file, or a row, that was picked at random
+    "picked",  # it reads a file, or another part of a row, that was picked at random
     "unnamed file",  # it reads a file whose path is not known at its start
     "opaque",  # it uses a value that unknown code gave
     "edit",  # in place

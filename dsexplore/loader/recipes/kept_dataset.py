@@ -1,3 +1,4 @@
+import contextlib as _contextlib
 import operator as _operator
 import warnings as _warnings
 from typing import Any as _Any
@@ -6,16 +7,11 @@ from dsexplore.loader.recipes.kept_values import _mark, _settings
 from dsexplore.search.recipes.sending import _sendable
 
 
-def _lines_for(dataset: _Any, choices: list[_Any], otherwise: _Any) -> _Any:
+def _lines_for(dataset: _Any, choices: list[_Any]) -> _Any:
     for mark, relies_on, lines in choices:
-        try:
+        with _contextlib.suppress(Exception):
             if _mark(relies_on(dataset), _settings).hex() == mark:
                 return lines
-        except Exception:
-            continue
-    message = f"The source or the transforms of this {type(dataset).__name__} are not those that were measured"
-    _warnings.warn(f"{message}, so it runs unchanged. Tune it again.", stacklevel=1)
-    return otherwise
 
 
 def _twin(dataset: _Any, rewritten: _Any, kept: _Any, otherwise: _Any, again: _Any) -> _Any:
@@ -23,9 +19,12 @@ def _twin(dataset: _Any, rewritten: _Any, kept: _Any, otherwise: _Any, again: _A
     chosen: dict[int, _Any] = {}  # anew for each batch
 
     def item(part: _Any, index: _Any, otherwise: _Any = _operator.getitem) -> _Any:
-        if id(part) not in chosen:
-            chosen[id(part)] = _lines_for(part, choices, otherwise)
-        return chosen[id(part)](part, index)
+        chosen[id(part)] = lines = chosen.get(id(part)) or _lines_for(part, choices)
+        sample = (lines or otherwise)(part, index)
+        if not lines and not _lines_for(part, choices):  # a first sample may open what the others use
+            message = f"The source or the transforms of this {type(part).__name__} are not those that were measured"
+            _warnings.warn(f"{message}, so it runs unchanged. Tune it again.", stacklevel=1)
+        return sample
 
     def rows(_: _Any, indices: _Any) -> _Any:
         chosen.clear()

@@ -25,8 +25,9 @@ def _flat(value: _Any, parts: list[_Any], other: _Any = None) -> _Any:
     if (kind is _np.ndarray or isinstance(value, _np.generic)) and value.dtype.kind in "biufcSU":
         parts.append(_np.asarray(value))
         return ["array", len(parts) - 1, value.shape, value.dtype.str, value.strides, kind is _np.ndarray]
-    if kind is _torch.Tensor or (kind.__module__.startswith("torchvision.tv_tensors") and not vars(value)):
-        return ["Tensor", _flat(value.numpy(), parts), kind.__module__, kind.__name__]
+    if kind is _torch.Tensor or kind.__module__.startswith("torchvision.tv_tensors"):
+        options = {name: getattr(item, "name", item) for name, item in vars(value).items()}
+        return ["Tensor", _flat(value.numpy(), parts), kind.__module__, kind.__name__, _flat(options, [])]
     if kind is bytes or isinstance(value, _pathlib.Path):
         return ["bytes", _flat(_np.frombuffer(value, "u1"), parts)] if kind is bytes else ["Path", str(value)]
     if kind.__module__.startswith("PIL.") and hasattr(value, "putpalette"):
@@ -45,7 +46,8 @@ def _restored(flat: _Any, memory: _Any, starts: list[int]) -> _Any:
         return array if flat[5] else array[()]
     items = [_restored(item, memory, starts) for item in flat[1:]]
     if flat[0] == "Tensor":
-        return _torch.from_numpy(items[0]).as_subclass(getattr(_sys.modules[items[1]], items[2]))
+        tensor = _torch.from_numpy(items[0])
+        return tensor if items[1] == "torch" else getattr(_sys.modules[items[1]], items[2])(tensor, **items[3])
     if flat[0] == "Image":
         picture = _sys.modules["PIL.Image"].frombytes(*items[:3])
         if items[3]:

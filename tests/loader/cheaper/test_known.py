@@ -122,7 +122,7 @@ NATURES = {
         np.load(p, "r+"); np.memmap(p); sf.read(p, out=a); pathlib.Path().open("a"); pathlib.Path().replace(p)
         pathlib.Path().write_text(p); np.save(p, a); picture.save(p); os.walk(p); pathlib.Path().rglob("*")
         glob.glob(p, recursive=True); glob.glob(p + "/*/a.png"); glob.glob(os.path.join(p, "*", "a.png"))
-        glob.glob(str(p / "*" / "a.png")); pathlib.Path().glob("**/a"); hash(p); id(p); print(p); next(p); set(p); map(p, q)
+        glob.glob(str(p / "*" / "a.png")); pathlib.Path().glob("**/a"); hash(p); id(p); print(p); next(p); set(p)
         np.empty(3); torch.empty(3); t.new_empty(3); t.resize_(99); torch.FloatTensor(3); torch.Tensor(p, q)
         torch.Tensor(len(p)); np.divide(a, b, where=mask); np.array(a, copy=False); a.astype("f", copy=False)
         np.nan_to_num(a, False); np.frompyfunc(print, 1, 1)(a); np.vectorize(print)(a); functools.partial(np.exp)(a)
