@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL.Image import Image
+from PIL.Image import Image, fromarray
 
 from dsexplore.base.errors import OptionError
 from dsexplore.demo.pictures import CLASSES, landscape
@@ -35,6 +35,7 @@ __all__ = [
     "hdf5_file",
     "image_folder",
     "image_shards",
+    "photos",
     "reviews",
     "saved_dataset",
     "stem_file",
@@ -119,6 +120,16 @@ def image_folder(folder: Folder = None, *, rows: int = 200, faults: bool = False
         paths[-1].write_bytes(content[: len(content) // 2] if faults and index == rows // 2 else content)
     if faults:
         shutil.copy(paths[0], _fresh(root / "test" / paths[0].parent.name, "copy.jpg"))
+    return str(root)
+
+
+def photos(folder: Folder = None, *, rows: int = 128, seed: int = 0) -> str:
+    """JPEG files of 1200×900 with a camera's grain, which are slow to decode."""
+    root = _fresh(folder, "photos")
+    grain = np.random.default_rng(seed).integers(0, 12, (900, 1200, 1), np.uint8)
+    for index in range(rows):
+        pixels = np.asarray(landscape(index, seed)[0].resize((1200, 900)))
+        fromarray(np.minimum(pixels, 243) + grain).save(_fresh(root, f"{index:04}.jpg"), quality=90)
     return str(root)
 
 

@@ -141,7 +141,7 @@ class ExpressionReader(Ledger, ABC):
         if holder.example is ABSENT and index.is_constant and index.example == "array":  # decodes a sound of `datasets`
             self.consume(holder)
             self.note_work(holder)
-            return Value(is_drawn=holder.is_drawn, is_opaque=holder.is_opaque, owner=holder.tags | self.new_tag())
+            return Value(is_drawn=holder.is_drawn, is_opaque=holder.is_opaque, owner=self.new_tag())
         if holder.is_opaque:
             parts = [(node.value, self.forget(holder)), *parts[1:]]
         result = self.lookup(node, parts)

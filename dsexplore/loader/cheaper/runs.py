@@ -18,6 +18,8 @@ from dsexplore.loader.cheaper.trees import (
 )
 from dsexplore.loader.cheaper.values import GIVEN, Doubt, Effects, Premise
 
+ON_MEMORY = ("fromarray", "frombuffer")  # Pillow's, which may share that of their argument
+
 
 @dataclass(frozen=True)
 class Place:
@@ -141,7 +143,8 @@ class RunFinder:
         effects, may_be_view = self.read_run(own, scope, outputs)
         if may_be_view and self._is_input_edited(statement, scope, live - outputs):
             return False
-        if rest and self._are_edited_together(outputs, rest):
+        makes_picture = any(getattr(node, "attr", "") in ON_MEMORY for each in own for node in ast.walk(each))
+        if rest and makes_picture and self._are_edited_together(outputs, rest):
             return False
         return effects.can_be_kept and not (run.after and effects.has("opaque"))
 
