@@ -11,6 +11,7 @@ from statistics import mean, median
 from typing import Any
 
 from dsexplore.base.aliases import Dataset
+from dsexplore.base.units import GIB
 from dsexplore.loader._internals import Index
 from dsexplore.loader.cheaper.rewriting import Rewrite
 from dsexplore.loader.recipes import kept_lines
@@ -21,6 +22,8 @@ from dsexplore.measure.randomness import generators, set_seed
 
 LEAST_ROWS = 2
 LEAST_SAVED = 1.5  # times as long as finding a result, that working it out has to take
+MOST_RESULTS = 2**14  # that a probe keeps
+MOST_BYTES = 4 * GIB
 SLOT_BYTES = 64  # of the store's table, for each result
 
 
@@ -52,7 +55,7 @@ class Seen:
 class Probe:
     """`seen` is by the number of each run, and `warm_seconds` is what a sample takes once its results are kept."""
 
-    def __init__(self, dataset: Dataset, rewrite: Rewrite, budget_bytes: int) -> None:
+    def __init__(self, dataset: Dataset, rewrite: Rewrite) -> None:
         self.rewrite = rewrite
         self.seen: dict[int, Seen] = defaultdict(Seen)
         self.rows: list[Index] = []
@@ -61,7 +64,7 @@ class Probe:
         self._generators = generators({"dataset": dataset})
         from dsexplore.loader.recipes.kept_store import _Store  # which Windows cannot import
 
-        self._store = _Store(Path(tempfile.mkdtemp()), "", 2**14, budget_bytes, rewrite.needs_file_pictures)
+        self._store = _Store(Path(tempfile.mkdtemp()), "", MOST_RESULTS, MOST_BYTES, rewrite.needs_file_pictures)
         self._store.next_check = float("inf")
         names = dict(vars(kept_lines))
         exec(rewrite.text, names)
@@ -146,10 +149,11 @@ class Probe:
         return value
 
     def _check(self, number: int, work: Callable[[], object], reads: Callable[[], list[Any]]) -> object:
-        kept = self._store.kept(number, work, reads)
+        kept = []
+        with suppress(Exception):  # as where it has no key
+            kept = self._store.find(_mark(self._store.inputs(number, reads), _plain))
         fresh = work()
-        with suppress(TypeError):
-            self.differs |= _mark(kept) != _mark(fresh)
+        self.differs |= bool(kept) and _mark(kept[0]) != _mark(fresh)
         return fresh
 
     def _only_key(self, number: int, work: Callable[[], object], reads: Callable[[], list[Any]]) -> object:

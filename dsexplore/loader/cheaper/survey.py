@@ -146,7 +146,7 @@ class _Surveyor:
         if fewer_steps is None or self._plain_seconds < LEAST_GAIN * best_seconds:
             return Survey(obstacle=obstacle)
         rewrite = rewriter.rewrite(fewer_steps, tried[fewer_steps].idle)
-        probe = Probe(self.dataset, rewrite, self.budget_bytes)
+        probe = Probe(self.dataset, rewrite)
         probe.measure(self.rows[:SIZED_ROWS], self.seconds * SIZING_SHARE)
         return Survey(rewrite=rewrite, forecast=self._forecast(probe), obstacle=obstacle)
 
@@ -155,7 +155,7 @@ class _Surveyor:
         is_unloaded_too_late = rewrite.needs_file_pictures and "_unloaded_rows(" in rewrite.text
         if not rewrite.sites or is_unloaded_too_late or redact(rewrite.text) != rewrite.text:
             return None
-        probe = Probe(self.dataset, rewrite, max(self.budget_bytes, GIB))
+        probe = Probe(self.dataset, rewrite)
         probe.measure(self.rows[:TRIED_ROWS], self.seconds * TRIAL_SHARE)
         return probe if probe.seen.keys() - probe.idle and not probe.differs else None
 
