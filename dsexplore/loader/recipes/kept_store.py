@@ -109,7 +109,7 @@ class _Store:
         start, size = _struct.unpack_from("<QQ", slots, slots.index(key) - 16)
         memory: _Any = _np.empty(size, "u1")
         # Of a map only what is used gets read, and an edit stays in it. It holds a file open, and those are few.
-        if size > 2**20 and len(self.maps) < 256:
+        if size > 2**18 and len(self.maps) < 256:
             skip = start % _mmap.ALLOCATIONGRANULARITY
             mapped = _mmap.mmap(self.values.fileno(), skip + size, access=_mmap.ACCESS_COPY, offset=start - skip)
             self.maps.add(mapped)

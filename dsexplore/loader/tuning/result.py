@@ -1,6 +1,7 @@
 """What `dx.tune_loader` returns."""
 
 import math
+import sys
 import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -140,7 +141,7 @@ class LoaderTuning(WorkerTuning):
         return code + call_comment(self.call, self.loader_name)
 
     def _for_a_trainer(self) -> list[Step]:
-        if not self.kept or self.mends:
+        if not self.kept or self.mends or "transformers" not in sys.modules:
             return []
         arguments = f"TrainingArguments(..., {as_arguments(self.training_arguments)})"
         call = f"Trainer(..., args={arguments}, train_dataset=cheaper_dataset({self.typed['dataset']}))"
