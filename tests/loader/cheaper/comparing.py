@@ -42,9 +42,10 @@ def in_a_cell(code):
     return names
 
 
-def settle():
-    """A file that has only just been written is not kept."""
-    time.sleep(0.03)
+def settle(changed_at=None):
+    """A file that has only just been written is not kept. `changed_at` is the time of the last change, if known."""
+    age = time.time() - changed_at if changed_at else 0
+    time.sleep(max(0, 0.03 - age))
 
 
 def exactly(value):

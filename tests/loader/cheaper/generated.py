@@ -20,17 +20,17 @@ DEEPEST = 2  # branches, loops and helpers inside one another
 
 
 def write_files(folder):
-    write_pictures(folder, ROWS, name="picture{}.png", size=(192, 192))
-    write_masks(folder, ROWS, name="mask{}.png", size=(192, 192))
+    write_pictures(folder, ROWS, name="picture{}.png", size=(32, 32))
+    write_masks(folder, ROWS, name="mask{}.png", size=(32, 32))
     for at in range(ROWS):
-        np.save(folder / f"array{at}.npy", np.random.default_rng(at).random((128, 128, 3), dtype=np.float32))
+        np.save(folder / f"array{at}.npy", np.random.default_rng(at).random((32, 32, 3), dtype=np.float32))
 
 
 # In a template, {a} and {b} are arrays, {k} is a number, {i} is the index, and {p} is a chance.
 LOADS = [
     'np.array(Image.open(self.pictures[{i}]).convert("RGB").resize((16, 16)), dtype=np.float32) / 255',
     'np.array(Image.open(self.masks[{i}]).resize((16, 16)).convert("RGB")).astype(np.float32)',
-    'np.load(os.path.join(self.folder, f"array{{{i}}}.npy"))[::8, ::8]',
+    'np.load(os.path.join(self.folder, f"array{{{i}}}.npy"))[::2, ::2]',
     "read(self.pictures[{i}])",
     "read(self.pictures[{i} % 2], self.resample)",
     "read(self.pictures[self.order[{i}]])",
@@ -141,7 +141,7 @@ CHANGES = {
     ],
     "glob": ['Image.open(dataset.pictures[0]).save(f"{dataset.folder}/picture2_new.png")'],
     "self.masks": ["Image.open(dataset.masks[0]).rotate(90).save(dataset.masks[0])"],
-    ".npy": ['np.save(f"{dataset.folder}/array1.npy", np.full((128, 128, 3), epoch, np.float32))'],
+    ".npy": ['np.save(f"{dataset.folder}/array1.npy", np.full((32, 32, 3), epoch, np.float32))'],
 }
 RETURNS = [
     "return x.copy(), m.copy(), k",

@@ -199,7 +199,7 @@ def xml_boxes(folder):
     for at, path in enumerate(files):
         objects = [
             f"<object><name>{CLASSES[1 + n % 2]}</name><difficult>{int(n == 2)}</difficult><bndbox><xmin>{10 + at}</xmin>"
-            f"<ymin>{20 + n}</ymin><xmax>{200 + 9 * at}</xmax><ymax>{300 + n}</ymax></bndbox></object>"
+            f"<ymin>{20 + n}</ymin><xmax>{100 + 9 * at}</xmax><ymax>{150 + n}</ymax></bndbox></object>"
             for n in range(at % 4)
         ]
         Path(path).with_suffix(".xml").write_text(f"<annotation>{''.join(objects)}</annotation>")
@@ -227,7 +227,7 @@ class JsonInstances(data.Dataset):
         draw = ImageDraw.Draw(canvas)
         for ann in anns:
             draw.polygon(ann["segmentation"], fill=ann["category_id"])
-        img, canvas = img.reduce(4), canvas.resize((160, 120), Image.NEAREST)
+        img, canvas = img.reduce(4), canvas.resize((64, 48), Image.NEAREST)
         boxes = torch.tensor([ann["bbox"] for ann in anns], dtype=torch.float32).reshape(-1, 4) / 4
         boxes[:, 2:] += boxes[:, :2]
         boxes.add_(torch.randn_like(boxes)).clamp_(min=0)
@@ -237,7 +237,7 @@ class JsonInstances(data.Dataset):
 def json_instances(folder):
     images = [{"id": 7 * at, "file_name": Path(path).name} for at, path in enumerate(write_pictures(folder))]
     annotations = [
-        {"image_id": 7 * at, "category_id": 1 + n, "bbox": [at, n, 300, 200], "segmentation": [at, n, 300, 9, 99, 200]}
+        {"image_id": 7 * at, "category_id": 1 + n, "bbox": [at, n, 120, 100], "segmentation": [at, n, 120, 9, 99, 100]}
         for at in range(ROWS)
         for n in range(at % 3)
     ]

@@ -20,7 +20,7 @@ def get_transforms():
 
 
 def _frame(folder):
-    runs = [f"{1000 * at + 1} 5000 90000 {700 * at + 1}" if at % 4 else None for at in range(ROWS)]
+    runs = [f"{1000 * at + 1} 5000 30000 {700 * at + 1}" if at % 4 else None for at in range(ROWS)]
     return pd.DataFrame({"file_path": write_pictures(folder), "label": np.arange(ROWS) % 5, "rle": runs})
 
 

@@ -246,7 +246,7 @@ class SuperResolution(Dataset):
 
 
 def super_resolution(folder):
-    return SuperResolution(write_pictures(folder, 8, name="{:04}.png", size=(480, 360)))
+    return SuperResolution(write_pictures(folder, 8, name="{:04}.png", size=(128, 96)))
 
 
 def get_transform(opt):
@@ -316,7 +316,7 @@ class SideBySide(Dataset):
 
 
 def side_by_side(folder):
-    write_pictures(folder, size=(800, 400))
+    write_pictures(folder, size=(256, 128))
     return SideBySide(_options(folder))
 
 
@@ -343,5 +343,5 @@ class Clips(Dataset):
 
 def video_frames(folder):
     for video in range(8):
-        write_pictures(folder / f"v{video}", 4, size=(480, 360), seed=10 * video)
+        write_pictures(folder / f"v{video}", 4, size=(128, 96), seed=10 * video)
     return Clips(str(folder))

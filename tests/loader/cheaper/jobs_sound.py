@@ -79,7 +79,7 @@ def pad_collate(batch):
 
 
 def utterances(folder):
-    files = write_sounds(folder / "a", 4) + write_sounds(folder / "b", 4, seconds=2, channels=2, seed=9)
+    files = write_sounds(folder / "a", 4) + write_sounds(folder / "b", 4, seconds=1, channels=2, seed=9)
     (folder / "train.txt").write_text("\n".join(f"{path}|Hello{' you' * at}!" for at, path in enumerate(files)))
     return Utterances(folder / "train.txt")
 
@@ -100,7 +100,7 @@ class RandomSecond(Dataset):
 
 
 def random_second(folder):
-    return RandomSecond(write_sounds(folder, seconds=6))
+    return RandomSecond(write_sounds(folder, seconds=2))
 
 
 class Stems(Dataset):
@@ -129,7 +129,7 @@ class Stems(Dataset):
 def stems(folder):
     for song in range(4):
         for at, source in enumerate(["vocals", "drums", "bass"]):
-            write_sounds(folder / f"song{song}", 1, name=f"{source}.flac", channels=2, seed=3 * song + at)
+            write_sounds(folder / f"song{song}", 1, name=f"{source}.flac", seconds=1, channels=2, seed=3 * song + at)
     return Stems(folder)
 
 
@@ -159,5 +159,5 @@ class NoisySpeech(Dataset):
 
 
 def noise_mixing(folder):
-    write_sounds(folder / "noise", 4, seconds=4, seed=50)
+    write_sounds(folder / "noise", 4, seconds=2, seed=50)
     return NoisySpeech(write_sounds(folder / "clean"), str(folder / "noise"))

@@ -100,7 +100,7 @@ class Boxes(Dataset):
 
     def __getitem__(self, idx):
         img = tv_tensors.Image(io.read_image(self.images[idx]))
-        boxes = tv_tensors.BoundingBoxes([[idx, 20, 300, 200]], format="XYXY", canvas_size=img.shape[-2:])
+        boxes = tv_tensors.BoundingBoxes([[idx, 20, 150, 100]], format="XYXY", canvas_size=img.shape[-2:])
         img, target = self.transforms(img, {"boxes": boxes, "labels": torch.ones(1, dtype=torch.int64)})
         return img, target
 

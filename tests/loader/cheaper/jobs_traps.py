@@ -32,11 +32,12 @@ def load_with_globals(path):
 
 
 class Base(torch.utils.data.Dataset):
+    size = (96, 72)
     repeatable = True
 
     def __init__(self, folder):
         self.folder = str(folder)
-        self.files = write_pictures(folder, 8)
+        self.files = write_pictures(folder, 8, size=self.size)
         self.setup()
 
     def setup(self):
@@ -325,7 +326,7 @@ class RewrittenFiles(Base):
 
     def before_epoch(self, epoch):
         if epoch >= 2:
-            picture(100 + epoch).save(self.files[epoch % len(self)])
+            picture(100 + epoch, self.size).save(self.files[epoch % len(self)])
 
 
 class RewrittenLabels(Base):
@@ -349,7 +350,7 @@ class AddedFile(Base):
 
     def before_epoch(self, epoch):
         if epoch == 2:
-            picture(99).save(f"{self.folder}/003_fixed.jpg")
+            picture(99, self.size).save(f"{self.folder}/003_fixed.jpg")
 
 
 class FileThatAppears(Base):
@@ -363,13 +364,13 @@ class FileThatAppears(Base):
 
     def before_epoch(self, epoch):
         if epoch == 2:
-            picture(99).save(self.files[4] + ".dark.png")
+            picture(99, self.size).save(self.files[4] + ".dark.png")
 
 
 class Palettes(Base):
     def setup(self):
-        self.files = write_masks(Path(self.folder), 8)
-        mask(0).save(self.files[0], transparency=1)
+        self.files = write_masks(Path(self.folder), 8, size=self.size)
+        mask(0, self.size).save(self.files[0], transparency=1)
 
     def __getitem__(self, i):
         labels = Image.open(self.files[i]).resize((48, 32))
@@ -379,6 +380,8 @@ class Palettes(Base):
 
 class LazyThumbnail(Base):
     """A JPEG that is not yet loaded is decoded at a smaller scale, which gives other pixels."""
+
+    size = (320, 240)  # Pillow does so from four times the thumbnail's size
 
     def __getitem__(self, i):
         image = Image.open(self.files[i])
@@ -391,7 +394,7 @@ class FormatAndExif(Base):
     def setup(self):
         exif = Image.Exif()
         exif[0x0112] = 6  # the camera was held upright
-        picture(3).save(self.files[3], exif=exif, dpi=(300, 300))
+        picture(3, self.size).save(self.files[3], exif=exif, dpi=(300, 300))
 
     def __getitem__(self, i):
         image = Image.open(self.files[i])
