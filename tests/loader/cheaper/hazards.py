@@ -355,6 +355,20 @@ class LookupAfterEarlyReturn(Hazard):
         return x * weight, label
 
 
+class LookupAfterEarlyReturnAndDraw(LookupAfterEarlyReturn):
+    """The same lookup stands between a draw and fixed work, which invites moving it up."""
+
+    def __getitem__(self, i):
+        image = Image.open(self.pictures[i]).convert("RGB")
+        label = self.labels[i]
+        gain = random.random()
+        if label is None:
+            return image.resize(SMALL), gain
+        weight = self.weights[label]
+        x = np.array(image.resize(SMALL)) * weight
+        return x * gain, label
+
+
 class LookupAfterCaughtError(Hazard):
     """A lookup would raise for the row whose file is missing, which has returned by then."""
 
@@ -370,6 +384,21 @@ class LookupAfterCaughtError(Hazard):
             return None
         weight = self.weights[path]
         return np.array(image.resize(SMALL)) / weight
+
+
+class LookupAfterCaughtErrorAndDraw(LookupAfterCaughtError):
+    """The same lookup stands between a draw and fixed work."""
+
+    def __getitem__(self, i):
+        path = self.pictures[i]
+        try:
+            image = Image.open(path).convert("RGB")
+        except OSError:
+            return random.random()
+        gain = random.random()
+        weight = self.weights[path]
+        x = np.array(image.resize(SMALL)) / weight
+        return x * gain
 
 
 class WholeNumberDivided(Indexed):
