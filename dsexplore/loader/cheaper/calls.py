@@ -246,7 +246,7 @@ class CallReader(Follower):
         """What a model calls."""
         if name == "_unloaded_rows":
             self.doubt("it is the batch of `datasets`")
-            return Value(owner=self.new_tag())
+            return Value(owner=self.new_tag(), holds=self.new_tag())
         return Value(role="random step")
 
     def item_of_dataset(self, node: ast.expr, holder: Value, index: Value) -> Value:

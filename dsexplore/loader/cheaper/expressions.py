@@ -147,7 +147,8 @@ class ExpressionReader(Ledger, ABC):
         result = self.lookup(node, parts)
         if result.example is ABSENT and not isinstance(node.slice, ast.Slice):
             result = dataclasses.replace(result, example=first_item(holder.example))
-        owner = frozenset() if is_immutable(result.example) else holder.tags
+        is_field = isinstance(index.example, str) and bool(holder.holds)  # of a dict, and so no view of it
+        owner = frozenset() if is_immutable(result.example) else holder.holds if is_field else holder.tags
         result = dataclasses.replace(result, owner=owner, is_opaque=holder.is_opaque, holder=holder)
         return (
             result if any(isinstance(each, ast.Slice) for each in ast.walk(node.slice)) else as_item_of(holder, result)

@@ -58,7 +58,7 @@ class Ledger:
         self.frames = [Frame()]
         self._tests: list[Value] = []  # that hold where it now reads, and what the loops around it go over
         self._loops: dict[int, str] = {}  # the variable of each of those loops, by its place among them
-        self.edited = set[str]()  # the tags of what may have been changed in place
+        self._edited = set[str]()  # the tags of what may have been changed in place
         self.written = set[str]()  # and of what surely is
         self._held = defaultdict[str, set[str]](set)  # by a container's tag, the tags of what was put into it
         self._numbers = itertools.count()
@@ -123,7 +123,7 @@ class Ledger:
     def edit(self, value: Value) -> None:
         """It is changed in place."""
         self.events.append("edit")
-        self.edited |= value.owner
+        self._edited |= value.owner
         self.written |= value.owner
         outside = {tag for tag in value.owner if not tag.startswith(NEW)}
         if outside or value.is_opaque:
@@ -148,10 +148,10 @@ class Ledger:
 
     def spoil(self, values: Sequence[Value]) -> None:
         """They went to code that may change them."""
-        self.edited |= {tag for value in values for tag in value.tags if tag.startswith(NEW)}
+        self._edited |= {tag for value in values for tag in value.tags if tag.startswith(NEW)}
 
     def is_edited(self, value: Value) -> bool:
-        return value.source is not None and bool(value.tags & self.edited)
+        return value.source is not None and bool(value.tags & self._edited)
 
     @contextmanager
     def where(self, test: Value, holds: bool = True) -> Iterator[None]:

@@ -49,7 +49,6 @@ class RunFinder:
         self.premises: list[Premise] = []
         self._context = context
         self._scopes = whole.scopes
-        self._edited = whole.edited
         self._written = whole.written
         self._alone: dict[int, tuple[Effects, bool]] = {}
 
@@ -141,7 +140,8 @@ class RunFinder:
             return False
         scope = self._scope_with(statement, run)
         effects, may_be_view = self.read_run(own, scope, outputs)
-        if may_be_view and self._is_input_edited(statement, scope, live - outputs):
+        inputs = {name: scope[name] for name in live_before(own, outputs) & scope.keys()}
+        if may_be_view and self._is_input_edited(statement, inputs, live - outputs):
             return False
         makes_picture = any(getattr(node, "attr", "") in ON_MEMORY for each in own for node in ast.walk(each))
         if rest and makes_picture and self._are_edited_together(outputs, rest):
@@ -150,7 +150,7 @@ class RunFinder:
 
     def _is_input_edited(self, statement: ast.stmt, inputs: Scope, live: set[str]) -> bool:
         """A later edit has to reach both a view and the input that it is a view of."""
-        edited = self._edited & {tag for name in inputs.keys() - {"self"} for tag in inputs[name].tags}
+        edited = self._written & {tag for name in inputs.keys() - {"self"} for tag in inputs[name].tags}
         scope = self._scopes[id(statement)]
         return any(scope[name].tags & edited for name in scope.keys() & live - {"self"})
 

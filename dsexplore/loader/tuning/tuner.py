@@ -140,7 +140,13 @@ class LoaderPlan(WorkerPlan):
 
     def stages(self) -> Sequence[Stage]:
         of_workers = [self._workers, self._persistence, self._more_workers, prefetch_ladders, self._pinning]
-        return [self.cheapening.ladders, *of_workers]
+        return [self._cheaper, *of_workers]
+
+    def _cheaper(self, best: Settings) -> Iterable[Ladder]:
+        """Workers that start slowly can hide the gain."""
+        yield from self.cheapening.ladders(best)
+        if self.counts[0] < best["num_workers"]:
+            yield from self.cheapening.ladders(with_workers(best, self.counts[0]))
 
     def _workers(self, best: Settings) -> Iterable[Ladder]:
         return worker_ladders(best, self.counts)

@@ -9,6 +9,7 @@ import warnings
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from PIL import ImageFile
 from torch.utils.data import DataLoader
 
 from tests.loader.cheaper import generated
@@ -117,3 +118,12 @@ def test_a_generated_dataset_gives_its_own_batches(source, fewer_steps, tmp_path
         return epochs(loader, generated.EPOCHS, lambda epoch: module.between_epochs(dataset, epoch))
 
     assert run(functools.partial(exported_loader, fewer_steps=fewer_steps)) == run(lambda _: DataLoader)
+
+
+@pytest.mark.parametrize("fewer_steps", [0, 1])
+def test_a_transform_of_datasets_finds_its_pictures_without_decoding_them(fewer_steps, tmp_path, monkeypatch):
+    dataset = built(JOBS["hub_with_transform"], tmp_path / "own")
+    loader = in_a_cell(export(dataset, fewer_steps))["make_loader"](dataset, batch_size=4)
+    expected = epochs(loader, 1)
+    monkeypatch.setattr(ImageFile.ImageFile, "load", lambda _: pytest.fail("a picture was decoded"))
+    assert epochs(loader, 1) == expected
