@@ -228,7 +228,7 @@ STRAYS = {
 @pytest.mark.parametrize("name", STRAYS)
 def test_reads_that_cannot_be_kept_are_refused(path, name):
     read, message = STRAYS[name]
-    with pytest.raises(dx.OptionError, match=rf"{message}.*dx\.tune\(loader\)"):
+    with pytest.raises(dx.OptionError, match=rf"{message}.*in a DataLoader and pass that to dx\.tune"):
         dx.tune(profile_of(path, cut(ORDER[ORDER > 0]), read))
 
 

@@ -3,11 +3,13 @@
 import ast
 import dataclasses
 import inspect
+import linecache
 import os
 from collections.abc import Sequence
 from typing import Any
 
 from dsexplore.base.optional import is_instance
+from dsexplore.base.usercode import Line, is_user_file
 from dsexplore.loader.cheaper import known, models
 from dsexplore.loader.cheaper.context import RECIPES, Context
 from dsexplore.loader.cheaper.definitions import only_stores_settings
@@ -19,6 +21,7 @@ from dsexplore.loader.cheaper.values import (
     GIVEN,
     NEW,
     Choice,
+    Doubt,
     Premise,
     Value,
     as_item_of,
@@ -34,7 +37,6 @@ PICKS_AN_ITEM = {"get", "getattr", "max", "min"}  # where other lookups make a n
 
 class CallReader(Follower):
     def call(self, node: ast.Call, scope: Scope) -> Value:
-        is_method = isinstance(node.func, ast.Attribute)
         head = node.func.value if isinstance(node.func, ast.Attribute) else node.func
         first = self.value(head, scope)
         parts = [(each, self.value(each, scope)) for each in list(operands(node))[1:]]
@@ -45,7 +47,7 @@ class CallReader(Follower):
             receiver = self.forget(first) if first.is_opaque else first
             nature = known.nature_of_method(name, node)
             return self._of_nature(nature, name, node, [(head, receiver), *parts], len(parts) + 1)
-        function = self.attribute(node.func, first) if is_method else first  # type: ignore[arg-type]
+        function = self.attribute(node.func, first) if isinstance(node.func, ast.Attribute) else first
         return self._apply(node, function, parts)
 
     def _apply(self, node: ast.Call, function: Value, parts: Parts) -> Value:
@@ -63,7 +65,8 @@ class CallReader(Follower):
         if self._makes_step(node, function, parts):
             return self.as_new(self.lookup(node, [(node.func, function), *parts]))
         if example is not ABSENT and function.path is not None:
-            is_vouched = any(each is example or each == example for each in self.context.vouched)
+            forms = (example, getattr(example, "__func__", example), type(example))  # a method, or a step's class
+            is_vouched = any(each is form for each in self.context.vouched for form in forms)
             arguments = None if is_vouched else self.arguments(node, parts)
             if arguments and (result := self.follow(node, function, arguments)):
                 return result
@@ -119,9 +122,8 @@ class CallReader(Follower):
         return nature
 
     def _is_moving_step(self, step: object) -> bool:
-        return id(step) in self.context.moving_objects or bool(
-            self.context.moving & getattr(step, "__dict__", {}).keys()
-        )
+        settings = getattr(step, "__dict__", {})
+        return id(step) in self.context.moving_objects or not self.context.moving.isdisjoint(settings)
 
     def _of_nature(self, nature: known.Nature | None, what: Any, node: ast.Call, parts: Parts, count: int) -> Value:
         """`what` is a function or a method's name. The last `count` parts are data: its receiver and arguments."""
@@ -229,7 +231,12 @@ class CallReader(Follower):
         return as_item_of(holder, drawn) if holder else drawn
 
     def _unknown(self, name: str, function: object, values: Sequence[Value], receiver: Value | None = None) -> Value:
-        self.doubt(f"`{name}` is not known to depend on its arguments alone", function)
+        code = getattr(function, "__code__", None)
+        if code and is_user_file(code.co_filename) and not linecache.getlines(code.co_filename):
+            line = Line(code.co_filename, code.co_firstlineno, code.co_name)
+            self.events.append(Doubt(f"`{code.co_name}` has no source to read, as it is in no file or cell", line))
+        else:
+            self.doubt(f"`{name}` is not known to depend on its arguments alone", function)
         objects = [each for each in values if not has_data_methods(each.example) and not each.is_constant]
         if receiver and not receiver.is_constant:
             values = [receiver, *values]

@@ -166,11 +166,11 @@ class _Flattener:
         count = reader.steps[id(node)]
         self.premises += [*effects.each(Premise), Premise(expression("len(steps)", steps=steps.path), count)]
         holder = items.value if isinstance(items, ast.Subscript) and _is_from_start(items) else items
+        written = holder.elts if isinstance(holder, ast.List | ast.Tuple) else []
         statements = []
         meanings: dict[str, ast.expr] = {}
         for at in range(count):
-            is_written_out = isinstance(holder, ast.List | ast.Tuple) and len(holder.elts) == count
-            item = holder.elts[at] if is_written_out else expression("steps[at]", steps=holder, at=ast.Constant(at))  # type: ignore[attr-defined]
+            item = written[at] if len(written) == count else expression("steps[at]", steps=holder, at=ast.Constant(at))
             meanings = {target: item, **({counter: ast.Constant(at)} if counter else {})}
             for statement in node.body:
                 uses = [each for each in ast.walk(statement) if isinstance(each, ast.Name) and each.id in meanings]

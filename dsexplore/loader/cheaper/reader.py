@@ -12,7 +12,16 @@ from dsexplore.loader.cheaper.calls import CallReader
 from dsexplore.loader.cheaper.context import Context, is_library
 from dsexplore.loader.cheaper.following import Callee
 from dsexplore.loader.cheaper.ledger import Frame, Scope
-from dsexplore.loader.cheaper.trees import assigned, expression, jumps, never_ends, operands, replaced, text
+from dsexplore.loader.cheaper.trees import (
+    assigned,
+    expression,
+    jumps,
+    never_ends,
+    operands,
+    replaced,
+    stored_attributes,
+    text,
+)
 from dsexplore.loader.cheaper.values import (
     ABSENT,
     MOST_SETTINGS,
@@ -124,7 +133,7 @@ class Reader(CallReader):
             self._forget_all(self._changed_by_loops[-1] if self._changed_by_loops else [], scope)
         elif not isinstance(node, ast.Raise | ast.Pass):  # nothing is kept of an exception
             self.doubt(f"`{text(node).splitlines()[0]}` is not followed")
-            self.context.moving |= {each.attr for each in ast.walk(node) if is_stored_attribute(each)}  # type: ignore[attr-defined]
+            self.context.moving |= stored_attributes(node)
             scope.update(dict.fromkeys(assigned(node), Value(is_opaque=True, is_drawn=True)))
 
     def _imported(self, node: ast.Import | ast.ImportFrom, alias: ast.alias) -> Value:
@@ -314,7 +323,7 @@ def loop_parts(node: ast.For) -> tuple[str | None, str | None, ast.expr]:
     names = [getattr(each, "id", None) for each in getattr(node.target, "elts", [node.target])]
     items = node.iter
     if isinstance(items, ast.Call) and text(items.func) == "enumerate" and len(items.args) == 1 and not items.keywords:
-        return (*names, items.args[0]) if len(names) == 2 and all(names) else (None, None, items)  # type: ignore[return-value]
+        return (names[0], names[1], items.args[0]) if len(names) == 2 and all(names) else (None, None, items)
     return None, getattr(node.target, "id", None), items
 
 
@@ -322,7 +331,3 @@ def _is_short(steps: Any) -> bool:
     if not isinstance(steps, list | tuple | range) and not is_instance(steps, "torch.nn", "Sequential", "ModuleList"):
         return False
     return (len(steps) <= MOST_STEPS and all(map(callable, steps))) or len(steps) <= MOST_SETTINGS
-
-
-def is_stored_attribute(node: ast.AST) -> bool:
-    return isinstance(node, ast.Attribute) and not isinstance(node.ctx, ast.Load)

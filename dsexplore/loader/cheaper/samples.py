@@ -8,8 +8,8 @@ from dsexplore.base.usercode import is_user_file
 from dsexplore.loader.cheaper.context import Context
 from dsexplore.loader.cheaper.definitions import definition_of
 from dsexplore.loader.cheaper.ledger import Scope
-from dsexplore.loader.cheaper.reader import Reader, is_stored_attribute
-from dsexplore.loader.cheaper.trees import expression, load
+from dsexplore.loader.cheaper.reader import Reader
+from dsexplore.loader.cheaper.trees import expression, load, stored_attributes
 from dsexplore.loader.cheaper.values import (
     GIVEN,
     Effects,
@@ -59,8 +59,7 @@ def read_sample(dataset: Dataset, is_batch: bool, context: Context) -> Effects:
     for value in holders:
         code = getattr(getattr(type(value), "set_epoch", None), "__code__", None)
         if code and is_user_file(code.co_filename) and (definition := definition_of(code)):
-            nodes = [each for statement in definition.body for each in ast.walk(statement)]
-            context.moving |= {each.attr for each in nodes if is_stored_attribute(each)}  # type: ignore[attr-defined]
+            context.moving |= stored_attributes(*definition.body)
     while True:
         known = len(context.moving) + len(context.rebound)
         held = {name: item for holder in holders for name, item in vars(holder).items() if name in context.moving}

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import mean
+from typing import Any
 
 import torch
 
@@ -198,18 +199,21 @@ class _Surveyor:
         if best_seconds < TOLD_SAMPLE_SECONDS or not doubts:
             return None
         calls = [each for each in doubts if each.function not in (None, print, time.sleep)]
-        if calls and (
-            probe := self._probed(Rewriter(self.dataset, [*self.vouched, *(each.function for each in calls)]).rewrite())
-        ):
-            gain = best_seconds / probe.warm_seconds
-            if gain >= TOLD_GAIN:
-                return Obstacle([_named(each) for each in calls], gain)
+        trusting = Rewriter(self.dataset, [*self.vouched, *(_definition(each.function) for each in calls)])
+        probe = self._probed(trusting.rewrite()) if calls else None
+        if probe and (gain := best_seconds / probe.warm_seconds) >= TOLD_GAIN:
+            return Obstacle([each._replace(function=_name(_definition(each.function))) for each in calls], gain)
         others = [each._replace(function=None) for each in doubts if each.function is not time.sleep]
         return Obstacle(others) if others and not has_rewrite else None
 
 
-def _named(doubt: Doubt) -> Doubt:
-    """With the function as text that names it, such as "imageio.v3.imread"."""
-    function = doubt.function
-    kind = function if inspect.isroutine(function) or isinstance(function, type) else type(function)
-    return doubt._replace(function=f"{getattr(kind, '__module__', None) or ''}.{kind.__qualname__}".lstrip("."))
+def _definition(function: Any) -> Any:
+    """What the user can name: the function behind a method, or the class of a step."""
+    is_named = inspect.isroutine(function) or isinstance(function, type)
+    return getattr(function, "__func__", function) if is_named else type(function)
+
+
+def _name(definition: Any) -> str:
+    """Such as "imageio.v3.imread"."""
+    module = getattr(definition, "__module__", None)
+    return definition.__qualname__ if module in (None, "__main__") else f"{module}.{definition.__qualname__}"

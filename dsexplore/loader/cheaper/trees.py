@@ -152,3 +152,9 @@ def live_before(statements: Sequence[ast.stmt], live_after: set[str]) -> set[str
         else:
             live = (live - surely_assigned([statement])) | used(statement)
     return live
+
+
+def stored_attributes(*nodes: ast.AST) -> set[str]:
+    """The names of the attributes that may be set or deleted."""
+    attributes = [each for node in nodes for each in ast.walk(node) if isinstance(each, ast.Attribute)]
+    return {each.attr for each in attributes if not isinstance(each.ctx, ast.Load)}

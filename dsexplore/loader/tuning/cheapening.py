@@ -51,8 +51,9 @@ class Wishes:
         functions = list(fixed) if isinstance(fixed, list | tuple) else [fixed]
         if not all(map(callable, functions)):
             raise OptionError("fixed= takes functions, as in fixed=[imageio.v3.imread], without calling them.")
-        disk_bytes = disk_budget if disk_budget in (None, 0) else parse_bytes(disk_budget, "disk_budget")
-        return cls(epochs, disk_bytes, functions, memory_budget)  # type: ignore[arg-type]
+        if disk_budget is None:
+            return cls(epochs, None, functions, memory_budget)
+        return cls(epochs, parse_bytes(disk_budget, "disk_budget") if disk_budget else 0, functions, memory_budget)
 
 
 DEFAULT_WISHES = Wishes()

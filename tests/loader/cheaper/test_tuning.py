@@ -1,5 +1,6 @@
 """From `dx.tune` to the export. These samples gain over tenfold, so that no machine's noise decides."""
 
+import inspect
 import random
 import sys
 import zlib
@@ -92,6 +93,14 @@ def test_an_unknown_call_is_left_to_the_user_and_the_fix_works(paths):
     assert "fixed=[zlib.compress]" in finding.fix
     tuning = dx.tune(loader, **OPTIONS, fixed=[zlib.compress])
     assert tuning.kept and epochs(in_a_cell(tuning.to_code())["make_loader"](loader.dataset)) == epochs(loader)
+
+
+@slow
+def test_a_class_without_source_is_told_so(paths):
+    names = {"__name__": "__main__", "np": np, "Image": Image}
+    exec(inspect.getsource(Photos).replace("random.randrange(10)", "0").replace("torch.from_numpy", ""), names)
+    tuning = dx.tune(DataLoader(names["Photos"](paths[:8]), batch_size=4), **OPTIONS)
+    assert not tuning.kept and "`__getitem__` has no source to read" in tuning.findings[0].message
 
 
 @slow
