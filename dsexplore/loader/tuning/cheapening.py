@@ -4,7 +4,7 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -39,7 +39,7 @@ class Wishes:
 
     epochs: int = EPOCHS
     disk_bytes: int | None = None
-    fixed: Sequence[Callable[..., object]] = ()
+    fixed: Sequence[object] = ()
     memory_budget: int | str | None = None
 
     @classmethod
