@@ -11,7 +11,7 @@ import pandas as pd
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Loader
 from dsexplore.base.units import KIB, MIB, counted, format_bytes
-from dsexplore.loader.heap import glibc
+from dsexplore.loader.heap import gap_bytes, glibc
 from dsexplore.loader.structure import Hoard, buffered_batches, torch_loader
 from dsexplore.measure.payload import tensors
 from dsexplore.report.findings import Finding
@@ -23,7 +23,7 @@ LEAST_DOUBTED_BYTES = 3 * KIB  # a batch; Python's and torch's own warm-up takes
 LEAST_GROWTH_BYTES = 16 * MIB  # allocators take memory in steps of a few MiB
 LEAST_KEPT_BYTES = MIB  # enough where memory rises by about the size of each batch, which such steps do not
 KEPT_SHARES = (0.5, 3)  # of a batch: what keeping its samples costs, with the gaps between them
-HELD_SHARE = 1 / 3  # of a worker's growth, that has to be in use; kept samples pin gaps too
+HELD_SHARE = 1 / 3  # of a growth, that has to be in use; kept samples pin gaps too
 MARGIN = 1.5  # by which an advised run is longer than the least that would tell
 FIT_POINTS = 400  # the fit compares every pair
 LEAST_COPIED_BYTES = 2 * MIB
@@ -52,17 +52,18 @@ class Settling:
 
     torch keeps a small record of each tensor that a worker has sent, and clears them out at a limit. For so many
     `batches`, each record pins a gap in glibc's heap, which may be as large as a batch. A shuffle buffer grows for
-    `filling_batches`.
+    `filling_batches`. The main process may grow by `gap_bytes`, as its batches wander through what it freed earlier.
     """
 
     batches: int = 0
     filling_batches: int = 0
+    gap_bytes: int = 0
 
     @classmethod
     def of(cls, batch: Batch, loader: Loader) -> "Settling":
         workers = getattr(torch_loader(loader), "num_workers", 0)
         has_gaps = glibc() is not None and bool(tensors(batch))
-        return cls(GAP_BATCHES * workers if has_gaps else 0, buffered_batches(loader))
+        return cls(GAP_BATCHES * workers if has_gaps else 0, buffered_batches(loader), gap_bytes())
 
 
 NO_SETTLING = Settling()
@@ -110,7 +111,7 @@ def trend_of(batches: pd.DataFrame, queued: int, near_end: bool, settling: Settl
         rises = {"any": _early_rise(batches, settling)}
     else:
         rises = {
-            "main_bytes": _steady_rise(window["batch"], window["main_bytes"]),
+            "main_bytes": _main_rise(window, settling),
             "worker_bytes": _worker_rise(window, count, settling),
             "shared_bytes": _shared_rise(window, queued),
         }
@@ -126,6 +127,15 @@ def _early_rise(batches: pd.DataFrame, settling: Settling) -> _Rise:
     change = batches.iloc[-1] - batches.iloc[(len(batches) - 1) // 2]
     risen = change["main_bytes"] + change.get("resident_bytes", change["worker_bytes"])
     return _Rise(risen / change["batch"], skipped=settling.filling_batches, is_held=False)
+
+
+def _main_rise(window: pd.DataFrame, settling: Settling) -> _Rise:
+    """No rise, if it fits into the gaps of the heap and little of it is in use. A long-lived kernel has many gaps."""
+    rise = _steady_rise(window["batch"], window["main_bytes"])
+    risen_bytes = rise.slope * rise.batches
+    if "main_held_bytes" not in window or risen_bytes > settling.gap_bytes:
+        return rise
+    return rise if window["main_held_bytes"].iloc[-1] >= HELD_SHARE * risen_bytes else _Rise()
 
 
 def _worker_rise(window: pd.DataFrame, count: int, settling: Settling) -> _Rise:

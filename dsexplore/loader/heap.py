@@ -1,4 +1,4 @@
-"""What workers have allocated and not freed. From outside, the gaps in a heap look just like a leak."""
+"""What a process has allocated and not freed. From outside, the gaps in a heap look just like a leak."""
 
 import ctypes
 import functools
@@ -24,7 +24,8 @@ class _MallocInfo(ctypes.Structure):
         ("mapped", ctypes.c_uint),
         ("between", ctypes.c_uint * 2),
         ("in_use", ctypes.c_uint),
-        ("after", ctypes.c_uint * 2),
+        ("free", ctypes.c_uint),
+        ("after", ctypes.c_uint),
     )
 
 
@@ -43,10 +44,31 @@ def release_free_memory() -> None:
         library.malloc_trim(0)
 
 
+def gap_bytes() -> int:
+    """What is free inside this process's heap. New batches wander through it, and so raise the resident size."""
+    library = glibc()
+    return library.mallinfo().free if library else 0
+
+
 def _held_bytes(library: ctypes.CDLL) -> int:
     info = library.mallinfo()
     arrow_bytes = sys.modules["pyarrow"].total_allocated_bytes() if "pyarrow" in sys.modules else 0
     return info.mapped + info.in_use + OBJECT_BYTES * sys.getallocatedblocks() + arrow_bytes
+
+
+class HeldGain:
+    """How much more this process holds than at the first count."""
+
+    def __init__(self) -> None:
+        self.gained_bytes = 0
+        self._last_bytes: int | None = None
+
+    def count(self) -> None:
+        if library := glibc():
+            held = _held_bytes(library)
+            if self._last_bytes is not None:
+                self.gained_bytes += ctypes.c_int32(held - self._last_bytes).value  # which undoes the wrapping
+            self._last_bytes = held
 
 
 class HeldBytes:
@@ -54,29 +76,29 @@ class HeldBytes:
 
     def __init__(self, workers: int) -> None:
         self._counts: Any = multiprocessing.RawArray("q", workers)
-        self._last_bytes = 0
+        self._gain = HeldGain()
         self._due = 0.0
 
     def total(self) -> int:
         return sum(self._counts)
 
-    def follow(self, worker: int, library: ctypes.CDLL) -> None:
+    def follow(self, worker: int) -> None:
         """In a worker: count after its batches from now on."""
-        self._last_bytes = _held_bytes(library)
+        self._gain.count()
 
         def fetch_counted(fetch: Callable[[], Batch], *_: object) -> Batch:
             batch = fetch()
             if time.monotonic() >= self._due:
-                self._count(worker, library)
+                self._count(worker)
             return batch
 
         around_fetch(fetch_counted)
 
-    def _count(self, worker: int, library: ctypes.CDLL) -> None:
+    def _count(self, worker: int) -> None:
         began = time.thread_time()
-        held = _held_bytes(library)
-        self._counts[worker] += ctypes.c_int32(held - self._last_bytes).value  # which undoes the wrapping
-        self._last_bytes = held
+        before = self._gain.gained_bytes
+        self._gain.count()
+        self._counts[worker] += self._gain.gained_bytes - before
         self._due = time.monotonic() + REST_FACTOR * (time.thread_time() - began)
 
 
@@ -90,5 +112,5 @@ class CountingStart:
     def __call__(self, worker: int) -> None:
         if self.init:
             self.init(worker)
-        if library := glibc():
-            self.held.follow(worker, library)
+        if glibc():
+            self.held.follow(worker)

@@ -12,7 +12,7 @@ from dsexplore.base.errors import NotCheckedError
 from dsexplore.loader._internals import kept_workers, ready_batches, require_patched_names
 from dsexplore.loader.copying import set_workers, worker_method
 from dsexplore.loader.growth import copy_findings
-from dsexplore.loader.heap import CountingStart, HeldBytes, glibc, release_free_memory
+from dsexplore.loader.heap import CountingStart, HeldBytes, HeldGain, glibc, release_free_memory
 from dsexplore.loader.structure import largest_hoard, torch_loader
 from dsexplore.measure.meter import MemoryMeter
 from dsexplore.report.findings import Finding
@@ -27,6 +27,7 @@ class _Note(NamedTuple):
     ready_batches: int
     resident_bytes: int
     held_bytes: int
+    main_held_bytes: int
 
 
 class MemoryLog(MemoryMeter):
@@ -45,6 +46,8 @@ class MemoryLog(MemoryMeter):
         self._hoard = largest_hoard(loader) if self._forks else None
         self._notes = array("q")  # one after another, as objects for each batch would look like a leak
         self._held: HeldBytes | None = None
+        self._main_gain = HeldGain()
+        self._next_count = 0  # ever more seldom, as a count walks the whole heap
         self._kept_workers = kept_workers(inner)
 
     def _list(self) -> list[int]:
@@ -69,8 +72,12 @@ class MemoryLog(MemoryMeter):
             ready = 0
             self.queue_unseen = str(error)
         held = self._held.total() if self._held else 0
+        if is_last or batch >= self._next_count:
+            self._main_gain.count()
+            self._next_count = 2 * batch + 1
         if self.sample(RELIST_SECONDS):
-            self._notes.extend(_Note(batch, batch_bytes, ready, sum(self._samples[-1].workers.values()), held))
+            resident = sum(self._samples[-1].workers.values())
+            self._notes.extend(_Note(batch, batch_bytes, ready, resident, held, self._main_gain.gained_bytes))
 
     def frame(self) -> pd.DataFrame:
         """A row for each note."""

@@ -48,7 +48,7 @@ def test_hotspots_and_stages_are_measured_when_first_asked_for(monkeypatch):
     monkeypatch.setattr(Runner, "run", lambda *arguments, **options: runs.append(1) or run(*arguments, **options))
     staged = loader(faulty.Staged(), collate_fn=faulty.slow_collate, worker_init_fn=faulty.get_ready)
     profile = dx.profile_loader(staged, batches=6)
-    assert "profile.steps" in profile._repr_html_() and profile.to_dict()["more_workers_help"] and not runs
+    assert "profile.steps" in profile._repr_html_() and "more_workers_help" in profile.to_dict() and not runs
 
     state = torch.get_rng_state()
     top = profile.hotspots

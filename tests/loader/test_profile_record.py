@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import dsexplore as dx
+from dsexplore.loader.growth import Settling
 from dsexplore.loader.profiling.causes import thread_findings
 from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.hotspots import Breakdown
@@ -42,6 +43,15 @@ def test_a_queue_that_fills_does_not_tilt_the_rate(part, ready):
     sizes[part] = 4 * MIB * (batch + ready * batch // 5)
     frame = pd.DataFrame({"batch": batch, "batch_bytes": 4 * MIB, "ready_batches": batch // 5, **sizes})
     assert dx.LoaderProfile(frame, 100, 8, 1000).growth_bytes_per_batch == pytest.approx(4 * MIB)
+
+
+@pytest.mark.parametrize(("held", "gaps", "growth"), [(0, 500, 0), (4, 500, 4), (0, 50, 4)])
+def test_batches_that_wander_through_old_gaps_are_no_leak(held, gaps, growth):
+    batch = np.arange(40)
+    sizes = {"main_bytes": 4 * MIB * batch, "main_held_bytes": held * MIB * batch, "worker_bytes": 0, "shared_bytes": 0}
+    frame = pd.DataFrame({"batch": batch, "batch_bytes": 4 * MIB, **sizes})
+    profile = dx.LoaderProfile(frame, 100, settling=Settling(gap_bytes=gaps * MIB))
+    assert profile.growth_bytes_per_batch == pytest.approx(growth * MIB)
 
 
 def test_data_bound_gives_the_share_without_start_up():
