@@ -41,6 +41,7 @@ def assert_that_fetch_is_slowest(top):
     assert top["slowest_line"][0].endswith("`threading.Event().wait(0.035)`")
 
 
+@alone
 @stack
 def test_hotspots_and_stages_are_measured_when_first_asked_for(monkeypatch):
     runs = []
@@ -106,6 +107,7 @@ def test_thread_pools_that_fight():
         assert "thread-contention" not in found(1, side, batches)
 
 
+@alone
 def test_workers_that_restart():
     def found(**options):
         slow = loader(faulty.Blocks(rows=48), worker_init_fn=faulty.start_slowly, **options)
@@ -114,6 +116,7 @@ def test_workers_that_restart():
     assert ["persistent_workers=True" in fix for fix in found()] == [True] and found(persistent_workers=True) == []
 
 
+@alone
 @stack
 def test_an_indices_mapping():
     rows = datasets.Dataset.from_dict({"x": range(20_000)})
@@ -126,6 +129,7 @@ def test_an_indices_mapping():
     assert found(rows.shuffle(seed=0).with_transform(lambda batch: time.sleep(0.3) or batch).select(range(2048))) == []
 
 
+@alone
 def test_lists_that_become_tensors():
     rows = datasets.Dataset.from_dict({"ids": np.ones((256, 4096), int), "text": ["a"] * 256})
 

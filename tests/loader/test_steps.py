@@ -23,7 +23,7 @@ from dsexplore.loader.profiling.walkthrough import PUT_OFF, Walkthrough
 from dsexplore.loader.profiling.waste import picture_waste, sound_waste
 from dsexplore.measure.runner import Runner
 from tests.loader import stepped
-from tests.support import codes, finding, slow, stack
+from tests.support import alone, codes, finding, slow, stack
 
 
 @pytest.fixture(scope="module")
@@ -58,6 +58,7 @@ def printed_code(found):
     return textwrap.dedent(found.fix[found.fix.index("\n    ") :])
 
 
+@alone
 @slow
 def test_each_line_and_transform_has_its_own_time():
     parts = [stepped.Lines(), stepped.Lines()]
@@ -106,6 +107,7 @@ def test_a_failure_in_following_stays_out_of_the_users_code(photos, monkeypatch)
     assert seen.follow(iter(dataset)).shape == (96, 128, 3) and "ZeroDivisionError" in seen.failure
 
 
+@alone
 @slow
 @stack
 def test_a_plain_profile_of_an_image_folder(photos):
