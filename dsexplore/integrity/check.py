@@ -21,7 +21,7 @@ from dsexplore.integrity import loading, series, verdict
 from dsexplore.integrity.damage import plain_finding
 from dsexplore.integrity.files import Examined, Task, examine_all
 from dsexplore.integrity.judging import SplitResult, judge
-from dsexplore.integrity.manifest import Entry, compare, read_manifest, relative
+from dsexplore.integrity.manifest import compare, read_manifest, relative
 from dsexplore.integrity.rows.check import Scanned, check_rows
 from dsexplore.integrity.rows.findings import row_findings
 from dsexplore.integrity.writing import excuse_unfinished
@@ -29,6 +29,7 @@ from dsexplore.report.checks import Report, by_severity
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import remember
 from dsexplore.storage.files import File
+from dsexplore.storage.manifest import Entry
 from dsexplore.storage.walking import UnlistedError
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, StorageError, one_line
+from dsexplore.base.executors import executor_of
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.progress import progress
 from dsexplore.base.units import MIB
@@ -158,17 +159,6 @@ def _threads(tasks: Sequence[Task]) -> int:
         with suppress(DamagedFileError):
             task.file.head()
     return THREADS if time.perf_counter() - began > 2 * (time.thread_time() - worked) else 1
-
-
-def executor_of(executor: Executor) -> Executor:
-    """What the user has passed as `executor=`."""
-    if hasattr(executor, "get_executor"):  # a Dask client
-        return executor.get_executor()
-    if not hasattr(executor, "submit"):
-        raise OptionError(
-            f"executor= is a {type(executor).__name__}. Give a concurrent.futures.Executor or a Dask client."
-        )
-    return executor
 
 
 def examine_all(tasks: Sequence[Task], executor: Executor | None, title: str) -> list[Examined]:

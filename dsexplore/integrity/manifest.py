@@ -1,4 +1,4 @@
-"""Manifests: the relative path, size and SHA-256 of each file, as versioned JSON."""
+"""Writes the manifest of a source, and holds a copy against one."""
 
 import json
 import os
@@ -9,10 +9,9 @@ from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from dsexplore.base import codes
-from dsexplore.base.aliases import Dataset, Value
+from dsexplore.base.aliases import Dataset
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import format_bytes
 from dsexplore.data.caches import INFO
@@ -24,17 +23,8 @@ from dsexplore.integrity.files import Examined, Task, examine_all
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import HEAD_BYTES, File
 from dsexplore.storage.listing import files_in
+from dsexplore.storage.manifest import FORMAT, VERSION, Entry, entries_of, manifest_of
 from dsexplore.storage.urls import is_url
-
-FORMAT = "dsexplore-manifest"
-VERSION = 1
-
-
-class Entry(NamedTuple):
-    """One file of a manifest. Until it has been hashed, its `sha256` is empty."""
-
-    size_bytes: int
-    sha256: str = ""
 
 
 def relative(file: File, layout: Layout) -> str:
@@ -80,8 +70,7 @@ def write_manifest(
             raise DamagedFileError(each.file.path, problem, damage.fix, damage.code)
         entries[name] = entries[name]._replace(sha256=each.sha256 or "")
     _refuse_other_record(target, layout, entries)
-    listing = [{"path": name, **entry._asdict()} for name, entry in entries.items()]
-    _write_whole(target, {"format": FORMAT, "version": VERSION, "folder": _folder(target, layout), "files": listing})
+    _write_whole(target, manifest_of(entries, _folder(target, layout)))
     return target
 
 
@@ -134,7 +123,7 @@ def _earlier(target: Path) -> tuple[str | None, dict[str, Entry]]:
             has_format = FORMAT.encode() in stream.read(HEAD_BYTES).replace(b"\0", b"")  # also in UTF-16
         content = json.loads(target.read_bytes()) if has_format else {}
         if (content["format"], content["version"]) == (FORMAT, VERSION):
-            return content.get("folder"), _entries(content)
+            return content.get("folder"), entries_of(content)
     except (OSError, ValueError, RecursionError, OverflowError, KeyError, TypeError, AttributeError):
         pass
     raise OptionError(
@@ -170,10 +159,6 @@ def _agrees(new: Entry, earlier: Entry) -> bool:
     return new.size_bytes == earlier.size_bytes and new.sha256 in ("", earlier.sha256)
 
 
-def _entries(content: Value) -> dict[str, Entry]:
-    return {each["path"]: Entry(int(each["size_bytes"]), each["sha256"].lower()) for each in content["files"]}
-
-
 def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
     """Entries by relative path. Raises `DamagedFileError` for a manifest that cannot be used."""
     entries = _parse(path)
@@ -193,7 +178,7 @@ def _parse(path: str) -> dict[str, Entry]:
         with file.open() as stream:
             content = json.load(stream)
         if content["format"] == FORMAT and content["version"] == VERSION:
-            return _entries(content)
+            return entries_of(content)
     except DamagedFileError as error:
         raise _broken(path, f"it {error.problem}", "Check its path.") from None
     except (ValueError, RecursionError, OverflowError) as error:

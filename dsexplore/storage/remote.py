@@ -82,8 +82,11 @@ class Storage:
             filesystem.retries = 1
         return filesystem, path
 
-    def call(self, url: str, action: Callable[[AbstractFileSystem, str], T]) -> T:
-        """`action(filesystem, path)`, tried again after a fault that may pass. An absent file raises as usual."""
+    def call(self, url: str, action: Callable[[AbstractFileSystem, str], T], done: str = "read") -> T:
+        """`action(filesystem, path)`, tried again after a fault that may pass. An absent file raises as usual.
+
+        `done` is what a message says cannot be done to the file.
+        """
         pauses = list(PAUSES)
         while True:
             try:
@@ -92,9 +95,9 @@ class Storage:
                 raise
             except Exception as error:
                 if is_own_failure(error):
-                    problem = f"was not read, as {redact(own_failure(error), self.options)}"
+                    problem = f"was not {done}, as {redact(own_failure(error), self.options)}"
                     raise InternalError(Chain.of(url).shown, problem, OWN_FAILURE_FIX, codes.NOT_CHECKED) from None
-                failure = self._explain(url, error)
+                failure = self._explain(url, error, done)
             if failure is None:
                 raise FileNotFoundError
             if self.is_hub and failure.code == codes.ACCESS_DENIED:
@@ -106,7 +109,7 @@ class Storage:
             if failure.code == codes.STALLED:
                 pauses.clear()
 
-    def _explain(self, url: str, error: BaseException) -> StorageError | None:
+    def _explain(self, url: str, error: BaseException, done: str) -> StorageError | None:
         """None where the file is absent."""
         name = Chain.of(url).shown
         host = redact(s3.endpoint_of(self.options) or "the server")
@@ -127,10 +130,10 @@ class Storage:
                 return StorageError(name, "is private or does not exist", fix, codes.ACCESS_DENIED)
             case Failure.DENIED if self.is_hub:
                 fix = "Log in again with `hf auth login`, and check any HF_TOKEN, which goes before that."
-                return StorageError(name, "cannot be read: the Hub refused the login", fix, codes.ACCESS_DENIED)
+                return StorageError(name, f"cannot be {done}: the Hub refused the login", fix, codes.ACCESS_DENIED)
             case Failure.DENIED:
-                fix = "Check the keys or the signature, and that they may read it."
-                return StorageError(name, f"cannot be read: {host} denied access", fix, codes.ACCESS_DENIED)
+                fix = f"Check the keys or the signature, and that they let it be {done}."
+                return StorageError(name, f"cannot be {done}: {host} denied access", fix, codes.ACCESS_DENIED)
             case Failure.NO_BUCKET:
                 problem = f"is in a bucket that {host} does not have"
                 return StorageError(name, problem, "Check its name and the endpoint.", codes.MISSING_BUCKET)
@@ -141,7 +144,7 @@ class Storage:
                 problem = f"cannot be reached: the connection to {host} failed"
                 fix = "Check the endpoint, and that the service is running."
                 return StorageError(name, problem, fix, codes.UNREACHABLE)
-        problem = f"cannot be read ({redact(one_line(causes(error)[-1]), self.options)})"
+        problem = f"cannot be {done} ({redact(one_line(causes(error)[-1]), self.options)})"
         return StorageError(name, problem, "Try again, or check the service.", codes.UNREACHABLE)
 
     def file(self, url: str) -> "RemoteFile":

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from dsexplore.base.aliases import Loader, Sample
-from dsexplore.loader.mixing import mixing
+from dsexplore.search.mixing import mixing
 
 MIXED_SAMPLES = 8000
 STRETCHES = 100  # mixing is measured as if the data were sorted into this many classes

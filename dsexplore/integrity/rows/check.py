@@ -15,6 +15,7 @@ import cloudpickle
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line, safe_cause
+from dsexplore.base.executors import executor_of
 from dsexplore.base.extensions import MEDIA
 from dsexplore.base.optional import is_instance
 from dsexplore.base.progress import progress
@@ -26,7 +27,7 @@ from dsexplore.data.layout import Layout
 from dsexplore.data.measurements import Facts
 from dsexplore.data.shard import Shard
 from dsexplore.integrity.damage import NOT_DAMAGE
-from dsexplore.integrity.files import Examined, Task, examine, executor_of
+from dsexplore.integrity.files import Examined, Task, examine
 from dsexplore.integrity.rows.children import INTERRUPTED, CountsBySplit, scan_in_children, scan_on_worker
 from dsexplore.integrity.rows.counts import Example, RowCounts
 from dsexplore.integrity.rows.scan import Inspect, Piece, decoded, scan

@@ -10,9 +10,9 @@ from dsexplore.base.units import counted
 from dsexplore.loader._internals import rank_share
 from dsexplore.loader.faults._internals import unsplit_shards
 from dsexplore.loader.faults.traces import Epoch
-from dsexplore.loader.mixing import mixing
 from dsexplore.loader.structure import is_stream, parts, shard_count, torch_loader
 from dsexplore.report.findings import Finding
+from dsexplore.search.mixing import mixing
 
 WEAK_MIXING = 0.7
 SHARED = 0.5  # of the distinct items, that two workers or ranks have in common
