@@ -5,7 +5,7 @@ import operator
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ from dsexplore.base.spelling import option
 from dsexplore.base.unicode import writable
 from dsexplore.base.units import counted, format_bytes, require_positive
 from dsexplore.data.formats.arrow_values import with_feature
-from dsexplore.data.formats.base import BadRow, Column, Node, ReadOptions, Row
+from dsexplore.data.formats.base import BadRow, Column, Keys, Node, ReadOptions, Row
 from dsexplore.data.layout import Layout
 from dsexplore.data.sampling import Sample
 from dsexplore.data.shard import Place, Shard
@@ -24,6 +24,7 @@ from dsexplore.media.values import understand
 if TYPE_CHECKING:
     import pandas as pd
 
+    from dsexplore.data.formats.batch import Batch
     from dsexplore.data.summary import Summary
 
 MOST_WARNINGS = 3  # of one call; a check names all damage
@@ -108,6 +109,14 @@ class Data:
     def __iter__(self) -> Iterator[Row]:
         for shard in self.shards:
             yield from shard.rows()
+
+    def _batches(self, keys: Keys = None, keeps_bad: bool = False) -> "Iterator[Batch]":
+        """All rows in batches, each of which starts at its first row's number in the data."""
+        start = 0
+        for shard in self.shards:
+            for batch in shard.batches(keys, keeps_bad=keeps_bad):
+                yield replace(batch, start=start)
+                start += len(batch)
 
     def _locate(self, row: int) -> Place:
         """The shard that holds a row, and the row's place in it."""

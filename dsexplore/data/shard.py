@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from dsexplore.base import codes
 from dsexplore.base.blame import OWN_FAILURE_FIX, is_own_failure, own_failure
@@ -11,9 +11,12 @@ from dsexplore.base.errors import USUAL_FIX, DamagedFileError, DsexploreError, I
 from dsexplore.base.limits import too_deep
 from dsexplore.data.caches import cache_fix
 from dsexplore.data.formats import detect
-from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, Node, Reader, ReadOptions, Row
+from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, Keys, Node, Reader, ReadOptions, Row
 from dsexplore.data.partitions import Partition
 from dsexplore.storage.files import File
+
+if TYPE_CHECKING:
+    from dsexplore.data.formats.batch import Batch
 
 
 @contextmanager
@@ -140,6 +143,32 @@ class Shard:
                     raise row.error
                 at += 1
                 yield row if self._partition is None else self._with_partition(row)
+        self._note_end(start, stop, at)
+
+    def batches(
+        self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT, keeps_bad: bool = False
+    ) -> "Iterator[Batch]":
+        """The rows in batches, with only these columns. A bad row raises, unless it is to be kept as a `BadRow`."""
+        at = start
+        with self._reading():
+            for batch in self.reader.batches(keys, start, stop):
+                if not keeps_bad and not batch.is_columnar:
+                    for place, row in enumerate(batch.rows()):
+                        if isinstance(row, BadRow):
+                            if place:
+                                yield self._batch_with_partition(batch.cut(at, at + place))
+                            raise row.error
+                at += len(batch)
+                yield self._batch_with_partition(batch)
+        self._note_end(start, stop, at)
+
+    def _batch_with_partition(self, batch: "Batch") -> "Batch":
+        if self._partition is None:
+            return batch
+        return batch.with_constants(self._partition.columns, self._partition.values)
+
+    def _note_end(self, start: int, stop: int, at: int) -> None:
+        """A read that was to go on until `stop` has ended `at` a row."""
         if at < stop:
             self._require_unchanged(ask_remote=stop == NO_LIMIT)
             if at > start or not start:

@@ -96,6 +96,14 @@ def number(row):
     return int(next(value for key, value in row.items() if key != "__key__"))
 
 
+def test_batches_hold_the_rows(shards):
+    data = dx.open(shards[1])
+    assert [row for batch in data._batches() for row in batch.arrays.to_pylist()] == list(data)
+    key = data.columns[0]
+    part = [row for batch in data.shards[1].batches([key], 5, 30) for row in batch.arrays.to_pylist()]
+    assert part == [{key: data[at][key]} for at in range(5, 30)]
+
+
 @stack
 def test_rows_by_index_by_iteration_and_in_the_head(shards):
     kind, folder = shards

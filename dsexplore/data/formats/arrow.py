@@ -17,7 +17,18 @@ from dsexplore.data.formats import arrow_walk
 from dsexplore.data.formats.arrow_cut import Hollow
 from dsexplore.data.formats.arrow_values import columns_of_schema, invalid_value, rows_of_batch, types_by_column
 from dsexplore.data.formats.arrow_walk import BATCH, CONTINUATION, MAGIC, Message
-from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, ReadOptions, Row, Structure, chunk_rows
+from dsexplore.data.formats.base import (
+    NO_LIMIT,
+    Column,
+    FileReader,
+    Keys,
+    ReadOptions,
+    Row,
+    Structure,
+    batch_rows,
+    chunk_rows,
+)
+from dsexplore.data.formats.batch import Batch, of_arrays
 from dsexplore.storage.files import File
 
 WHOLE_BYTES = MIB  # of a larger batch, only the rows that are wanted are read
@@ -189,14 +200,24 @@ class ArrowReader(FileReader):
         return _Cutter(lambda start, stop: batch.slice(start, stop - start), batch.get_total_buffer_size())
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        for _, arrays in self._pieces(start, stop, chunk_rows):
+            yield from rows_of_batch(arrays, preview)
+
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> Iterator[Batch]:
+        return (of_arrays(at, arrays, keys) for at, arrays in self._pieces(start, stop, batch_rows))
+
+    def _pieces(
+        self, start: int, stop: int, rows_at_once: Callable[[int, int], int]
+    ) -> Iterator[tuple[int, pa.RecordBatch]]:
+        """Each after the number of its first row."""
         while start < stop and self.count(start + 1) > start:
             index = bisect_right(self._ends, start) - 1
             first = self._ends[index]
             end = min(stop, self._ends[index + 1])
             cut, size = self._cutter(index)
-            step = chunk_rows(size, self._batches[index].rows)
+            step = rows_at_once(size, self._batches[index].rows)
             for at in range(start, end, step):
-                yield from rows_of_batch(cut(at - first, min(at + step, end) - first), preview)
+                yield at, cut(at - first, min(at + step, end) - first)
             start = end
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:

@@ -5,7 +5,7 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError
@@ -15,12 +15,18 @@ from dsexplore.base.usercode import Line
 from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
+if TYPE_CHECKING:
+    from dsexplore.data.formats.batch import Batch
+
 Row = dict[str, Value]
+Keys: TypeAlias = Sequence[str] | None  # of the columns that are wanted; None is all
 # What a value is promised to be, such as "image". That of a list holds for its items, and an object has one a field.
 Hint: TypeAlias = "str | Mapping[str, Hint]"
 NO_LIMIT = 2**62
 CHUNK_BYTES = 2 * MIB  # rows are read about this much at a time, so that huge rows come one by one
 CHUNK_ROWS = 1024
+BATCH_BYTES = 16 * MIB  # of arrays, which are cheap to hold and cost a call each
+BATCH_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -173,6 +179,16 @@ class Reader(ABC):
         is broken by itself comes as a `BadRow`.
         """
 
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> "Iterator[Batch]":
+        """The same rows in batches, with only these columns. A format that has arrays reads those, and no others."""
+        from dsexplore.data.formats.batch import of_rows
+
+        return of_rows(start, self._rows_with(keys, start, stop), keys)
+
+    def _rows_with(self, keys: Keys, start: int, stop: int) -> Iterator[Row]:
+        """Rows that have at least these columns."""
+        return self.rows(start, stop)
+
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         """Previews of the rows with these rising indices."""
         if self.can_seek:
@@ -241,3 +257,8 @@ def columns_in(rows: Iterable[Row]) -> list[Column]:
 def chunk_rows(total_bytes: int, rows: int) -> int:
     """How many of these rows to read at a time."""
     return max(1, min(CHUNK_ROWS, CHUNK_BYTES * rows // max(1, total_bytes)))
+
+
+def batch_rows(total_bytes: int, rows: int) -> int:
+    """How many of these rows to read at a time as arrays."""
+    return max(1, min(BATCH_ROWS, BATCH_BYTES * rows // max(1, total_bytes)))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
@@ -14,7 +15,7 @@ from dsexplore.base.limits import over_limit
 from dsexplore.base.spelling import option
 from dsexplore.base.units import MIB, counted, format_bytes
 from dsexplore.data.formats import is_named, may_be_text
-from dsexplore.data.formats.base import Column, Row, Structure
+from dsexplore.data.formats.base import Column, Keys, Row, Structure
 from dsexplore.data.formats.csv_columns import FirstRows, Record, Stray, filled
 from dsexplore.data.formats.csv_dialect import DELIMITERS, Dialect, dialect_of, sniffed
 from dsexplore.data.formats.csv_values import NUMBERS, Cell, Notation, converter
@@ -28,6 +29,9 @@ from dsexplore.data.formats.text import (
     or_skip,
 )
 from dsexplore.storage.files import File
+
+if TYPE_CHECKING:
+    from dsexplore.data.formats.text_blocks import Parse
 
 FIELD_CHARACTERS = 64 * MIB  # the parser's own limit, which is one for the whole process, refuses a long document
 RARE_IN_TEXT = "\t|"  # of the delimiters. Files with these are often written with no quoting.
@@ -48,6 +52,7 @@ class _Table:
 
 class CsvReader(TextReader[list[str]]):
     kind = "csv"
+    has_quoted_lines = True
 
     @staticmethod
     def sniff(file: File, head: bytes) -> bool:
@@ -149,6 +154,29 @@ class CsvReader(TextReader[list[str]]):
             raise DamagedFileError(self.file.path, problem, f"Remove the line, {or_skip()}.", codes.BAD_LINE)
         cells = zip(table.columns, table.converters, record, strict=False)
         return {column.key: convert(cell) for column, convert, cell in cells}
+
+    def _block_parser(self, keys: Keys) -> "Parse | None":
+        from dsexplore.data.formats.csv_arrays import CsvBlocks
+
+        table = self.table
+        settings = self.dialect.settings
+        delimiter = settings["delimiter"]
+        if settings["skipinitialspace"] or not delimiter.isascii() or not table.columns:
+            return None
+        return CsvBlocks(
+            table.columns,
+            table.converters,
+            table.header,
+            keys,
+            delimiter,
+            is_quoted=settings["quoting"] != csv.QUOTE_NONE,
+            may_join_rows=delimiter in RARE_IN_TEXT and not self.options.quoted,
+            has_decimal_comma=table.notation.decimal == ",",
+        ).parse
+
+    @property
+    def last_stray_line(self) -> int:
+        return max((stray.record.line for stray in self.table.strays), default=0)
 
     def _fitted(self, record: list[str], width: int, line: int) -> list[str]:
         """A record with more or fewer cells than there are columns. Empty ones at its end do no harm."""

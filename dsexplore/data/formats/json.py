@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
@@ -15,7 +15,7 @@ from dsexplore.base.limits import MAX_DEPTH, MAX_DOCUMENT_BYTES, is_too_deep, ov
 from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, format_bytes, listed
 from dsexplore.data.formats import is_named, may_be_text
-from dsexplore.data.formats.base import Column, Row, columns_in
+from dsexplore.data.formats.base import Column, Keys, Row, columns_in
 from dsexplore.data.formats.json_tables import Orient, is_nested, orient_of, rows_of
 from dsexplore.data.formats.text import (
     NOT_TEXT,
@@ -29,6 +29,9 @@ from dsexplore.data.formats.text import (
 )
 from dsexplore.storage.compression import extension
 from dsexplore.storage.files import File
+
+if TYPE_CHECKING:
+    from dsexplore.data.formats.text_blocks import Parse
 
 PIECE_CHARACTERS = 64 * KIB
 LOOKAHEAD = 32  # a value that ends this near to the end of a piece may go on in the next: "1" of "1.5"
@@ -244,6 +247,11 @@ class JsonReader(TextReader[Value]):
         if may_be_deep and is_too_deep(record):
             raise self._too_deep(line)
         return record if isinstance(record, dict) else {"value": record}
+
+    def _block_parser(self, keys: Keys) -> "Parse | None":
+        from dsexplore.data.formats.json_arrays import JsonBlocks
+
+        return JsonBlocks(keys).parse if self.form == "lines" else None
 
     def _too_deep(self, line: int) -> DamagedFileError:
         """The rows of a document have no line."""

@@ -5,7 +5,8 @@ from itertools import islice
 
 from dsexplore.base.aliases import Dataset
 from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch
-from dsexplore.data.formats.base import NO_LIMIT, Column, Reader, Row, chunk_rows, columns_in
+from dsexplore.data.formats.base import NO_LIMIT, Column, Keys, Reader, Row, batch_rows, chunk_rows, columns_in
+from dsexplore.data.formats.batch import Batch, of_table
 from dsexplore.measure.randomness import OwnRandomness
 
 
@@ -27,6 +28,14 @@ class DatasetReader(Reader):
         step = chunk_rows(self.size_bytes, self.dataset.data.num_rows)
         for at in range(start, stop, step):
             yield from rows_of_batch(self.dataset[at : min(stop, at + step)], preview)
+
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> Iterator[Batch]:
+        stop = min(stop, self.count())
+        step = batch_rows(self.size_bytes, self.dataset.data.num_rows)
+        names = [name for name in self.dataset.column_names if keys is None or name in keys]
+        dataset = self.dataset.with_format("arrow", columns=names or None)
+        for at in range(start, stop, step):
+            yield from of_table(at, dataset[at : min(stop, at + step)], keys)
 
 
 class StreamReader(Reader):

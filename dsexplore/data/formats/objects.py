@@ -12,13 +12,28 @@ from dsexplore.base.aliases import Dataset, Sample, Value
 from dsexplore.base.errors import DamagedFileError, one_line, safe_cause
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import raised_at
-from dsexplore.data.formats.base import CHUNK_ROWS, NO_LIMIT, BadRow, Column, Reader, Row, columns_in, unique_keys
+from dsexplore.data.formats.base import (
+    CHUNK_ROWS,
+    NO_LIMIT,
+    BadRow,
+    Column,
+    Keys,
+    Reader,
+    Row,
+    batch_rows,
+    columns_in,
+    unique_keys,
+)
 from dsexplore.measure import gate
 from dsexplore.measure.randomness import OwnRandomness
 
 if TYPE_CHECKING:
     import pandas as pd
+    import pyarrow as pa
 
+    from dsexplore.data.formats.batch import Batch
+
+FRAME_ROWS = 65_536  # of a batch
 COLUMN_ROWS = 3  # each may be slow to make; more than one, as the first may be the bad one
 
 
@@ -189,6 +204,33 @@ class FrameReader(ObjectReader):
             columns = [_with_nones(column) for _, column in chunk.items()]
             yield from (dict(zip(keys, values, strict=True)) for values in zip(*columns, strict=True))
 
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> "Iterator[Batch]":
+        from dsexplore.data.formats.batch import of_arrays, of_rows, record_batch
+
+        places = {column.key: at for at, column in enumerate(self.columns()) if keys is None or column.key in keys}
+        stop = min(stop, self.count())
+        for at in range(start, stop, FRAME_ROWS):
+            end = min(stop, at + FRAME_ROWS)
+            arrays = {key: _as_array(self.source.iloc[at:end, place]) for key, place in places.items()}
+            if any(array is None for array in arrays.values()):
+                yield from of_rows(at, self.rows(at, end), keys)
+            else:
+                yield of_arrays(at, record_batch(arrays, end - at), keys)
+
+
+def _as_array(column: "pd.Series") -> "pa.Array | None":
+    import pyarrow as pa
+
+    from dsexplore.data.formats.batch import UNFIT, array_of
+
+    if column.dtype == object:
+        return array_of(_with_nones(column))
+    try:
+        array = pa.array(column, from_pandas=column.dtype not in ("f2", "f4", "f8"))
+    except UNFIT:
+        return None
+    return array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
+
 
 def _with_nones(column: "pd.Series") -> list[Value]:
     """Each type has its own null. Only among floats is NaN a value."""
@@ -216,3 +258,10 @@ class TableReader(ObjectReader):
 
         for at in range(start, min(stop, self.count()), CHUNK_ROWS):
             yield from rows_of_batch(self.source.slice(at, min(CHUNK_ROWS, stop - at)), preview)
+
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> "Iterator[Batch]":
+        from dsexplore.data.formats.batch import of_table
+
+        step = batch_rows(self.size_bytes or 0, self.count())
+        for at in range(start, min(stop, self.count()), step):
+            yield from of_table(at, self.source.slice(at, min(step, stop - at)), keys)

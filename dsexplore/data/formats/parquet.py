@@ -14,10 +14,12 @@ from dsexplore.base.limits import require_unpackable
 from dsexplore.base.units import KIB
 from dsexplore.data.formats import kind_by_name
 from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch, types_by_column
-from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Row, Structure, chunk_rows
+from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Keys, Row, Structure, batch_rows, chunk_rows
+from dsexplore.data.formats.batch import Batch, of_arrays
 from dsexplore.storage.files import File
 
 BUFFER_BYTES = 64 * KIB  # without a buffer, pyarrow reads a row group's whole column at once
+REPEATED_BYTES = 256  # what a text is taken to have, as the footer does not say
 LARGE = re.compile(r"\blarge_(?=string|binary|list<)")  # Parquet stores both widths alike, and `datasets` casts them
 
 
@@ -36,6 +38,18 @@ def _groups(parquet: pq.ParquetFile) -> Iterator[_Group]:
         group = parquet.metadata.row_group(number)
         yield _Group(number, start, start + group.num_rows, group.total_byte_size)
         start += group.num_rows
+
+
+def _unpacked_bytes(parquet: pq.ParquetFile, group: _Group, names: list[str] | None) -> int:
+    """Of these columns, roughly. A text that a dictionary repeats takes more once it is read."""
+    metadata = parquet.metadata.row_group(group.number)
+    size = 0
+    for chunk in map(metadata.column, range(metadata.num_columns)):
+        path = chunk.path_in_schema
+        if names is None or path in names or path.startswith(tuple(f"{name}." for name in names)):
+            least = REPEATED_BYTES if chunk.physical_type == "BYTE_ARRAY" else 8
+            size += max(chunk.total_uncompressed_size, least * chunk.num_values)
+    return size
 
 
 TEXT_AFTER_MAGIC = re.compile(rb"PAR1[ -~\t\r\n]{2}")  # as in a table whose first name starts with PAR1
@@ -93,6 +107,25 @@ class ParquetReader(FileReader):
                     if skip < batch.num_rows:
                         yield from rows_of_batch(batch.slice(skip, min(batch.num_rows, stop - at) - skip), preview)
                     at += batch.num_rows
+                    if at >= stop:
+                        return
+
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> Iterator[Batch]:
+        with self._open() as parquet:
+            stored = parquet.schema_arrow.names
+            # pyarrow picks by name, and takes "a.b" also for a field of "a".
+            can_pick = keys is not None and len(set(stored)) == len(stored)
+            names = [name for name in stored if name in (keys or ())] if can_pick else None
+            for group in _groups(parquet):
+                if max(group.start, start) >= min(group.stop, stop):
+                    continue
+                require_unpackable(self.file.path, "a row group", self.file.size_bytes or 0, group.size_bytes)
+                step = batch_rows(_unpacked_bytes(parquet, group, names), group.stop - group.start)
+                at = group.start
+                for arrays in parquet.iter_batches(min(step, stop - at), [group.number], names, use_threads=False):
+                    if at + len(arrays) > start:
+                        yield of_arrays(at, arrays, keys).cut(start, stop)
+                    at += len(arrays)
                     if at >= stop:
                         return
 

@@ -8,16 +8,20 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
-from typing import Generic, NamedTuple, TextIO, TypeVar
+from typing import TYPE_CHECKING, Generic, NamedTuple, TextIO, TypeVar
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, format_bytes
-from dsexplore.data.formats.base import NO_LIMIT, BadRow, FileReader, LineRow, ReadOptions, Row, Structure
+from dsexplore.data.formats.base import NO_LIMIT, BadRow, FileReader, Keys, LineRow, ReadOptions, Row, Structure
 from dsexplore.storage.compression import content, is_packed
 from dsexplore.storage.files import HEAD_BYTES, File
+
+if TYPE_CHECKING:
+    from dsexplore.data.formats.batch import Batch
+    from dsexplore.data.formats.text_blocks import Parse
 
 MARK_CHARACTERS = 16 * KIB  # the least between two marks
 MARK_SHARE = 10_000  # marks grow apart, so that those of a huge file fit in memory
@@ -109,6 +113,7 @@ class TextReader(FileReader, Generic[RecordT]):
     needs_size = False
     has_recipe = True
     typed_by_value = True
+    has_quoted_lines = False  # whether a row can go on in the next line
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
@@ -127,6 +132,15 @@ class TextReader(FileReader, Generic[RecordT]):
     @abstractmethod
     def _parse(self, record: RecordT, line: int) -> Row:
         """A record's row. Raises `DamagedFileError`."""
+
+    @abstractmethod
+    def _block_parser(self, keys: Keys) -> "Parse | None":
+        """What reads a block of lines as arrays, if the file is of a form that allows it."""
+
+    @property
+    def last_stray_line(self) -> int:
+        """Of those that parse well and are known to be no rows."""
+        return 0
 
     @contextmanager
     def _open(self, mark: Mark) -> Iterator[Text]:
@@ -181,6 +195,23 @@ class TextReader(FileReader, Generic[RecordT]):
                 yield LineRow(row, line) if preview and not isinstance(row, BadRow) else row
             if at + 1 >= stop:
                 return
+
+    def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> "Iterator[Batch]":
+        from dsexplore.data.formats.text_batches import in_blocks
+
+        if start < stop and (parse := self._block_parser(keys)):
+            with closing(in_blocks(self, parse, keys, start)) as batches:
+                for batch in batches:
+                    if batch is None:
+                        break
+                    if len(wanted := batch.cut(start, stop)):
+                        yield wanted
+                        start += len(wanted)
+                    if start >= stop:
+                        return
+                else:
+                    return
+        yield from super().batches(keys, start, stop)
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         left = deque(wanted)

@@ -1,0 +1,108 @@
+"""A block of a CSV file as arrays, where it is sure that those hold what `CsvReader` gives row by row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from dsexplore.data.formats.base import Column, Keys
+from dsexplore.data.formats.batch import array_of, record_batch
+from dsexplore.data.formats.csv_values import NULLS, Cell
+from dsexplore.data.formats.text_blocks import as_one_value
+
+# The cells that pyarrow reads to the same value. Longer whole numbers do not fit the type.
+PLAIN = {
+    "int": r"^-?(0|[1-9][0-9]{0,17})$",
+    "float": r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]{1,3})?$",
+    "bool": r"(?i)^(true|false)$",
+}
+TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
+BLANK = r"^[\s\pZ\x0b\x1c-\x1f\x85]*$"  # what `str.strip` takes away
+# pyarrow also takes text after a closing quotation mark, and one that never closes.
+FIELD = r'("([^"]|"")*"|[^"{0}\r\n][^{0}\r\n]*|)'
+WELL_QUOTED = rf"^({FIELD}[{{0}}\r\n])*{FIELD}$"
+
+
+@dataclass(frozen=True)
+class CsvBlocks:
+    """`may_join_rows` says that a field of several lines is suspect."""
+
+    columns: Sequence[Column]
+    converters: Sequence[Callable[[str], Cell]]
+    header: list[str] | None
+    keys: Keys
+    delimiter: str
+    is_quoted: bool
+    may_join_rows: bool
+    has_decimal_comma: bool
+
+    def parse(self, content: bytes, lines: int) -> "pa.RecordBatch | None":
+        has_quotes = self.is_quoted and b'"' in content
+        if has_quotes:
+            pattern = WELL_QUOTED.format(rf"\x{ord(self.delimiter):02x}")
+            if not pc.match_substring_regex(as_one_value(content, pa.binary()), pattern)[0].as_py():
+                return None
+        cells = self._cells(content, has_quotes)
+        rows = len(cells[0])
+        if (has_quotes and self.may_join_rows and rows != lines) or _has_blank_row(cells) or self._has_header(cells):
+            return None
+        places = {column.key: at for at, column in enumerate(self.columns)}
+        arrays = {}
+        for key in places if self.keys is None else self.keys:
+            arrays[key] = self._values(places[key], cells[places[key]]) if key in places else pa.nulls(rows)
+            if arrays[key] is None:
+                return None
+        return record_batch(arrays, rows)
+
+    def _cells(self, content: bytes, has_quotes: bool) -> list[pa.Array]:
+        names = [str(at) for at in range(len(self.columns))]
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(content),
+            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ParseOptions(
+                delimiter=self.delimiter, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+            ),
+        )
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    def _has_header(self, cells: list[pa.Array]) -> bool:
+        """Whether a row may repeat it, going by one column. The first may start with a byte order mark."""
+        if not self.header or len(cells) < 2:
+            return False
+        name = self.header[len(cells) - 1]
+        return pc.index(cells[-1], name).as_py() >= 0 if name else cells[-1].null_count > 0
+
+    def _values(self, place: int, cells: pa.Array) -> "pa.Array | None":
+        kind = self.columns[place].type
+        if kind not in PLAIN:
+            return cells
+        if not (self.has_decimal_comma and kind == "float"):
+            if _all_match(cells, PLAIN[kind]):
+                return cells.cast(TYPES[kind])
+            present = pc.if_else(pc.is_in(cells, pa.array(sorted(NULLS))), None, cells)
+            if _all_match(present, PLAIN[kind]):
+                return present.cast(TYPES[kind])
+        values = [None if cell is None else self.converters[place](cell) for cell in cells.to_pylist()]
+        array = array_of(values)
+        is_typed = array is not None and not pa.types.is_string(array.type)
+        return array if is_typed else None
+
+
+def _all_match(cells: pa.Array, pattern: str) -> bool:
+    return not pc.match_substring_regex(cells, pattern).false_count
+
+
+def _has_blank_row(cells: list[pa.Array]) -> bool:
+    """Which is no row. Most blocks show in their first column that they have none."""
+    is_blank = None
+    for column in cells:
+        here = pc.fill_null(pc.match_substring_regex(column, BLANK), True)
+        is_blank = here if is_blank is None else pc.and_(is_blank, here)
+        if not is_blank.true_count:
+            return False
+    return True
