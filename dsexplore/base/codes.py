@@ -240,6 +240,9 @@ THREAD_CONTENTION = _profiles.add(
 WORKERS_RESTART = _profiles.add(
     "workers-restart", "warning", "Workers [start again at each epoch](loaders.md#why-it-is-slow)."
 )
+PROCESS_PER_SAMPLE = _profiles.add(
+    "process-per-sample", "warning", "Samples [start other programs](loaders.md#why-it-is-slow), such as ffmpeg."
+)
 DECODE_WASTE = _profiles.add(
     "decode-waste",
     "warning",

@@ -25,6 +25,7 @@ NOT_RUN = """
     shared-memory-low shared-handle too-few-shards duplicate-samples same-order weak-shuffle loader-hang
     no-max-steps labels-shifted mostly-padding dataset-error one-shot-data
     memory-growth copy-on-read indices-mapping thread-contention workers-restart writer-batch memory-limit
+    process-per-sample
     chunk-cache-lost layout-pays block-shuffle-faster rows-required path-required
     missing-torchcodec types-inferred batch-size-kept uneven-rows rough-forecast
     over-budget no-trial-finished workers-kept not-kept shard-size keys-not-exported out-of-time not-checked

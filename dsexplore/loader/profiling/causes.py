@@ -27,6 +27,7 @@ Reader = Callable[[list[int]], object]  # of the rows of one batch
 LEAST_SHARE = 0.15  # of a batch's or an epoch's time, that an edit has to save
 LEAST_SAVING_SECONDS = 0.0005  # a batch; any training step hides less
 LEAST_RESTART_SECONDS = 0.5
+SOUND_PROGRAMS = ("ffmpeg", "ffprobe", "sox")
 RACE_ROUNDS = 7
 RACE_SECONDS = 0.5
 POOL_THREADS = 1.5  # that a worker keeps busy; without a pool it has one, and a little of the one that sends batches
@@ -35,10 +36,11 @@ POOL_THREADS = 1.5  # that a worker keeps busy; without a pool it has one, and a
 def thread_findings(usage: Usage, workers: int) -> Iterator[Finding]:
     """Torch limits its own pool in a worker, but not those of NumPy, OpenCV or a tokenizer."""
     has_pools = usage.pool_cpu_seconds >= usage.worker_cpu_seconds / 3 and not usage.is_receiving
-    if workers and has_pools and usage.busy_threads >= max(POOL_THREADS * workers, 1.25 * usage.cores):
+    own_threads = usage.busy_threads - usage.program_cpu_seconds / usage.batch_seconds
+    if workers and has_pools and own_threads >= max(POOL_THREADS * workers, 1.25 * usage.cores):
         share = usage.worker_delay_seconds / (usage.worker_cpu_seconds + usage.worker_delay_seconds)
         message = (
-            f"Thread pools fight over the cores: {counted(workers, 'worker')} keep {usage.busy_threads:.1f} threads "
+            f"Thread pools fight over the cores: {counted(workers, 'worker')} keep {own_threads:.1f} threads "
             f"busy on {counted(usage.cores, 'core')}, and these wait for a core {share:.0%} of the time."
         )
         fix = (
@@ -46,6 +48,23 @@ def thread_findings(usage: Usage, workers: int) -> Iterator[Finding]:
             "or start Python with OMP_NUM_THREADS=1."
         )
         yield Finding.of(codes.THREAD_CONTENTION, message, fix)
+
+
+def program_findings(usage: Usage, workers: int, names: list[str], starts: int, batches: int) -> Iterator[Finding]:
+    """Fewer starts than batches are those of a `pipe:` for each shard, or of a library as it is imported."""
+    seconds = usage.program_cpu_seconds
+    if starts < batches or seconds < max(LEAST_SAVING_SECONDS, LEAST_SHARE * usage.making_seconds(workers)):
+        return
+    own_seconds = usage.worker_cpu_seconds if workers else usage.wait_cpu_seconds
+    message = (
+        f"Samples start other programs: {listed(names) or 'a command'}, {counted(starts, 'time')} while "
+        f"{counted(batches, 'batch')} came. Those use {format_seconds(seconds)} of CPU time a batch, "
+        f"against {format_seconds(own_seconds)} for the loader itself."
+    )
+    fix = "Do their work through a library, in the process, or once before training."
+    if any(name.lower().startswith(SOUND_PROGRAMS) for name in names):
+        fix += " For a folder of songs, dx.tune_stems(folder) measures both, and exports a reader."
+    yield Finding.of(codes.PROCESS_PER_SAMPLE, message, fix)
 
 
 def restart_findings(loader: Loader, batches: pd.DataFrame, epoch_batches: int | None) -> Iterator[Finding]:

@@ -28,11 +28,12 @@ class Usage:
     worker_delay_seconds: float
     pool_cpu_seconds: float  # the part of the workers' that is neither their main threads' nor a new thread's spin
     ranks: int = 1  # that share the cores
+    program_cpu_seconds: float = 0.0  # of the programs that the makers of batches have started; Windows does not tell
 
     @property
     def busy_threads(self) -> float:
-        """How many threads of the workers run or want to, on average."""
-        return (self.worker_cpu_seconds + self.worker_delay_seconds) / self.batch_seconds
+        """How many threads of the workers and their programs run or want to, on average."""
+        return (self.worker_cpu_seconds + self.worker_delay_seconds + self.program_cpu_seconds) / self.batch_seconds
 
     @property
     def is_receiving(self) -> bool:
@@ -72,12 +73,18 @@ class _Mark(NamedTuple):
     at_seconds: float
     waited: _Seconds
     threads: dict[_Thread, _Seconds]
+    programs: dict[int, float]  # by worker, the CPU seconds of its children that have ended
 
 
 def _scheduled(path: str) -> _Seconds:
     with open(path, "rb", buffering=0) as file:
         cpu_ns, delay_ns, _ = file.read(100).split()
     return _Seconds(cpu=int(cpu_ns) / 1e9, delay=int(delay_ns) / 1e9)
+
+
+def _ended_children_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _share_after_spin(before: _Seconds, after: _Seconds) -> float:
@@ -92,6 +99,9 @@ class CoreLog:
     """Call `begin` and `end` round each wait, and `mark` now and then while the workers live."""
 
     def __init__(self) -> None:
+        self.is_waiting = False
+        self._children_before = 0.0
+        self._own_programs = 0.0  # the CPU seconds of this process's children that ended in a wait
         self._has_proc = not os.environ.get("DSEXPLORE_PORTABLE") and os.path.exists(OWN_THREAD)
         self._began = _Seconds()
         self._waited = _Seconds()
@@ -103,25 +113,31 @@ class CoreLog:
         return _Seconds(time.perf_counter(), time.thread_time(), delay)
 
     def begin(self) -> None:
+        self.is_waiting = True
+        self._children_before = _ended_children_seconds()
         self._began = self._now()
 
     def end(self) -> float:
         """The seconds since `begin`."""
         wait = self._now().since(self._began)
         self._waited = self._waited.plus(wait)
+        self._own_programs += _ended_children_seconds() - self._children_before
+        self.is_waiting = False
         return wait.wall
 
     def mark(self, batches: int, pids: list[int]) -> None:
         threads = {}
+        programs = {os.getpid(): self._own_programs}
         for pid in pids:
             with suppress(OSError, psutil.Error):
+                times = psutil.Process(pid).cpu_times()
+                programs[pid] = times.children_user + times.children_system
                 if self._has_proc:
                     for task in os.listdir(f"/proc/{pid}/task"):
                         threads[_Thread(pid, int(task))] = _scheduled(f"/proc/{pid}/task/{task}/schedstat")
                 else:
-                    times = psutil.Process(pid).cpu_times()
                     threads[_Thread(pid, pid)] = _Seconds(cpu=times.user + times.system)
-        mark = _Mark(batches, time.perf_counter(), self._waited, threads)
+        mark = _Mark(batches, time.perf_counter(), self._waited, threads, programs)
         if self._first is None:
             self._first = mark
         else:
@@ -142,6 +158,7 @@ class CoreLog:
             if thread.id != thread.pid:
                 pool_cpu += spent.cpu * _share_after_spin(before, after)
         waited = last.waited.since(first.waited)
+        program_cpu = sum(seconds - first.programs.get(pid, 0) for pid, seconds in last.programs.items())
         batches = last.batches - first.batches
         return Usage(
             cores=core_count(),
@@ -153,4 +170,5 @@ class CoreLog:
             worker_delay_seconds=workers.delay / batches,
             pool_cpu_seconds=pool_cpu / batches,
             ranks=local_ranks(),
+            program_cpu_seconds=program_cpu / batches,
         )

@@ -256,7 +256,7 @@ def _weighed(
         function = tick.owner.function
         seconds = tick.seconds * max(clocked.get(function, 0), TICK_SECONDS) / profiled[function]
         lines[function][tick.owner.line] += seconds
-        stages[tick.stage] += seconds
+        stages[tick.stage] = stages.get(tick.stage, 0) + seconds
     total = sum(stages.values()) or 1
     return lines, {stage: batch_seconds * seconds / total for stage, seconds in stages.items()}
 

@@ -21,7 +21,7 @@ from dsexplore.report.canvas import (
     whole_ticks,
 )
 
-STAGE_COLOURS = (BLUE, ORANGE, GREEN, PINK)
+STAGE_COLOURS = (BLUE, ORANGE, GREEN, PINK, GREY)
 KIND_COLOURS = {"fixed": BLUE, "random": ORANGE, "unknown": GREY}
 STEP_INCHES = 0.22
 MARGIN_INCHES = 0.45  # for the legend and the caption of each plot

@@ -219,7 +219,8 @@ class LoaderProfile(Result):
             is_made_sooner = usage.making_seconds(0) <= LEAST_HANDOVER_SECONDS
         if is_made_sooner:
             return _Advice(False, "a batch is made sooner than a worker could hand it over")
-        if usage.cores <= usage.ranks and usage.is_receiving:
+        is_busy = usage.is_receiving or usage.program_cpu_seconds >= FULL_CORES * usage.making_seconds(0)
+        if usage.cores <= usage.ranks and is_busy:
             return _Advice(False, "the only core is busy" if usage.ranks == 1 else "the ranks keep every core busy")
         return _Advice(True, "the main process makes every batch itself")
 

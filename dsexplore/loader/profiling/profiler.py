@@ -14,11 +14,12 @@ from dsexplore.base.aliases import Batch, Loader, TrainingStep
 from dsexplore.base.errors import NotCheckedError, OptionError, one_line, safe_cause
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
-from dsexplore.loader.copying import twin
+from dsexplore.loader.copying import set_workers, twin, worker_method
 from dsexplore.loader.growth import Settling
-from dsexplore.loader.profiling.causes import arrow_findings, restart_findings, thread_findings
+from dsexplore.loader.profiling.causes import arrow_findings, program_findings, restart_findings, thread_findings
 from dsexplore.loader.profiling.cores import CoreLog
 from dsexplore.loader.profiling.profile import LoaderProfile
+from dsexplore.loader.profiling.programs import NotingStart, ProgramLog
 from dsexplore.loader.recording import MemoryLog
 from dsexplore.loader.steps import require_step, wait_for_gpu
 from dsexplore.loader.structure import epoch_batches, restart_batches, shard_count, torch_loader
@@ -39,6 +40,7 @@ class _Recording:
         self._step = step
         self._cores = CoreLog()
         self._memory = MemoryLog(loader)
+        self._programs = ProgramLog(self._memory.workers)
         self._length: int | None = None
         self._iterator: Iterator[Batch] = iter(())  # kept, so that the workers outlive the readings
         self._wait_seconds = array("d")
@@ -55,6 +57,9 @@ class _Recording:
         copy = twin(self._loader)
         if torch_loader(copy) is not torch_loader(self._loader):
             self._memory.follow_workers(copy)
+            if worker_method(copy):
+                set_workers(copy, worker_init_fn=NotingStart(torch_loader(copy).worker_init_fn, self._programs))
+        patches = self._programs.follow(is_loading=lambda: self._cores.is_waiting)
         try:
             with self._memory:
                 self._take_batches(copy)
@@ -66,6 +71,8 @@ class _Recording:
             if not at and safe_cause(error):  # there is nothing to keep, and the traceback is what helps
                 raise
             self._ending = self._failure(error, at)
+        finally:
+            patches.undo()
 
     def _take_batches(self, loader: Loader) -> None:
         with ThreadPoolExecutor(1) as helper, progress("Profiling", self._most_batches, "batch") as bar:
@@ -149,7 +156,11 @@ class _Recording:
         return dataclasses.replace(profile, causes=tuple(self._causes(profile)))
 
     def _causes(self, profile: LoaderProfile) -> Iterator[Finding]:
-        if profile.usage is None or profile.workers is None or profile.is_hidden_by_step:
+        if profile.usage is None or profile.is_hidden_by_step:
+            return
+        log = self._programs
+        yield from program_findings(profile.usage, profile.workers or 0, log.names, log.starts, len(profile.batches))
+        if profile.workers is None:
             return
         yield from thread_findings(profile.usage, profile.workers)
         making_seconds = profile.usage.making_seconds(profile.workers)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from dsexplore.base.usercode import PACKAGE, is_user_file
 
 READING = "reading"
 DECODING = "decoding and transforms"
+PROGRAMS = "other programs"
 COLLATING = "collating"
 HANDING_OVER = "handing over"
 BUILT_IN = "<built-in>"
@@ -19,7 +21,7 @@ READING_CALLS = re.compile(
 )
 READING_FILES = re.compile(
     r"/(h5py|fsspec|s3fs|botocore|requests|urllib3?|httpx|http|zarr|pyarrow)/|/(socket|ssl|tarfile|zipfile|memmap"
-    r"|_?npyio\w*|gopen|tariterators|datasets/table|subprocess)(/__init__)?\.py$"
+    r"|_?npyio\w*|gopen|tariterators|datasets/table)(/__init__)?\.py$"
 )
 READING_FUNCTIONS = {"query_table"}  # of `datasets`
 PLUMBING_FILES = tuple(os.sep + name for name in ("dataloader.py", "fetch.py", "pipeline.py", "data_loader.py"))
@@ -123,13 +125,15 @@ def _is_reading(function: Function) -> bool:
     return function.name in READING_FUNCTIONS or bool(READING_FILES.search(function.file.replace(os.sep, "/")))
 
 
+def _runs_program(function: Function) -> bool:
+    return os.path.basename(function.file) == "subprocess.py" or (function.file, function.name) == (BUILT_IN, "system")
+
+
 def stage(calls: list[Call]) -> str:
     """Reading is what the innermost of the user's functions has asked of files, storage and the network."""
     if any("collat" in call.function.name for call in calls):
         return COLLATING
-    for call in reversed(calls):
-        if _is_users(call.function):
-            break
-        if _is_reading(call.function):
-            return READING
-    return DECODING
+    asked = [call.function for call in takewhile(lambda call: not _is_users(call.function), reversed(calls))]
+    if any(map(_runs_program, asked)):
+        return PROGRAMS
+    return READING if any(map(_is_reading, asked)) else DECODING
