@@ -38,6 +38,7 @@ _HOMES = {
     "tune_h5": "hdf5.tuning.tuner",
     "Tuning": "search.result",
     "Trial": "search.result",
+    "load": "report.saving.files",
     "Finding": "report.findings",
     "DsexploreError": "base.errors",
     "SourceError": "base.errors",

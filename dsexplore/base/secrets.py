@@ -7,12 +7,15 @@ A secret is known by where it stands, not by its name: it is the value of a quer
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+import sys
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 HIDDEN = "…"
 PUBLIC_OPTIONS = ("anon", "profile", "requester_pays", "endpoint_url", "region_name")  # of storage; they open nothing
 SHORTEST_SECRET = 4  # a shorter value is also an ordinary word or number
+SHORTEST_LOOSE_SECRET = 8  # the same, for one that is looked for in all text and code
+LONGEST_WORD = 11  # letters. Such a secret, as "postgres" is, cannot be told from the word
 
 # A quotation mark has backslashes before it where the text has been through `repr` or JSON.
 _QUOTE = r"""\\{0,3}['"]"""
@@ -59,6 +62,10 @@ _VARIABLE = re.compile(rf"(?<![\w/.-])([A-Z][A-Z\d_]{{2,}}=)(?!(?i:\d{{1,4}}|tru
 
 # In prose nothing but its name gives a secret away, so these come on top of the rules above.
 _TELLING = r"(?:secret|passw(?:or)?d|credentials?|signature|(?:access|api|account|private)[-_]?key|token)"
+_SECRET_NAME = re.compile(
+    r"(?i)secret|passw|credential|(?:api|access|private)[-_]?key|(?-i:_KEY)$|(?<![a-z])(?:pass|auth)$"
+    r"|(?<!pad_)(?<!os_)(?<!unk_)(?<!mask_)token(?:_\d+)?$"
+)
 _TELLING_OPTION = re.compile(r"(?i)-[upb]|--(?:user|.*(?:secret|token|pass|key|bearer|auth|cookie|credential).*)")
 _TELLING_ARGUMENT = re.compile(rf"(?i)((?<!pad_)(?<!os_)(?<!unk_)(?<!mask_){_TELLING}(?:_key|_id)?=){_WORD}")
 _TELLING_HEADER = re.compile(
@@ -115,6 +122,29 @@ def values_in(command: str) -> dict[str, list[str]]:
     hidden = set(pieces.findall(command)) - set(pieces.findall(redact(command)))
     from_environment = [os.environ.get(name, "") for name in re.findall(r"\$\{?(\w+)", command)]
     return {"values": [*hidden, *from_environment]}
+
+
+def process_secrets() -> list[str]:
+    """The values of this process's variables and arguments whose names say that they are secret, longest first."""
+    named = list(os.environ.items())
+    for argument, following in zip(sys.argv, [*sys.argv[1:], ""], strict=False):
+        name, equals, value = argument.partition("=")
+        if equals or name.startswith("-"):
+            named.append((name, value if equals else following))
+    values = {value for name, value in named if _SECRET_NAME.search(name) and _can_be_told(value)}
+    return sorted(values, key=len, reverse=True)
+
+
+def _can_be_told(value: str) -> bool:
+    is_word = value.isalpha() and len(value) <= LONGEST_WORD
+    return len(value) >= SHORTEST_LOOSE_SECRET and not is_word and not os.path.exists(value)
+
+
+def hide_values(text: str, values: Sequence[str]) -> str:
+    """Any text, without these values."""
+    for value in values:
+        text = text.replace(value, HIDDEN)
+    return text
 
 
 def _private_values(value: Any) -> Iterator[str]:

@@ -4,16 +4,15 @@ import json
 import os
 import re
 import tempfile
-import uuid
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
-from contextlib import suppress
 from pathlib import Path
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Dataset
 from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.units import format_bytes
+from dsexplore.base.writing import unwritable, write_whole
 from dsexplore.data.caches import INFO
 from dsexplore.data.huggingface import stays_inside
 from dsexplore.data.layout import Layout
@@ -70,7 +69,7 @@ def write_manifest(
             raise DamagedFileError(each.file.path, problem, damage.fix, damage.code)
         entries[name] = entries[name]._replace(sha256=each.sha256 or "")
     _refuse_other_record(target, layout, entries)
-    _write_whole(target, manifest_of(entries, _folder(target, layout)))
+    write_whole(target, json.dumps(manifest_of(entries, _folder(target, layout)), indent=1))
     return target
 
 
@@ -81,26 +80,7 @@ def _require_writable(target: Path) -> None:
     try:
         tempfile.TemporaryFile(dir=target.parent).close()
     except OSError as error:
-        raise _unwritable(target, error) from None
-
-
-def _unwritable(target: Path, error: OSError) -> OptionError:
-    return OptionError(f"{target} cannot be written: {error.strerror}. Name another place.")
-
-
-def _write_whole(target: Path, content: dict[str, object]) -> None:
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with draft.open("w", encoding="utf-8") as stream:
-            json.dump(content, stream, indent=1)
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise _unwritable(target, error) from None
-    finally:
-        with suppress(OSError):  # a read-only file system refuses even where there is no draft
-            draft.unlink()
+        raise unwritable(target, error) from None
 
 
 def _folder(target: Path, layout: Layout) -> str:

@@ -16,7 +16,7 @@ class DataReport(Report):
 
     def _next_steps(self, name: str) -> list[Step]:
         steps = [_for_variable(step, name) for step in super()._next_steps(name)]
-        if any(finding.row is not None for finding in self.findings):
+        if self._scanned and any(finding.row is not None for finding in self.findings):
             caption = "To see a finding's row, open the report and click on the finding:"
             steps.insert(1, Step(caption, f"dx.explore({name})"))
         return steps

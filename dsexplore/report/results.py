@@ -1,31 +1,32 @@
 """The base of every result: its text, HTML and JSON forms."""
 
 import base64
-import dataclasses
-import math
+import copy
+import inspect
+import os
 import re
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
-import numpy as np
-import pandas as pd
-
+from dsexplore.base.errors import OptionError
 from dsexplore.base.secrets import redact_nested, redact_sources
 from dsexplore.base.usercode import name_of, output_name
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
+from dsexplore.report.saving.documents import CODE_FIELD, Document, document_of
 
 if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
-DICT_VERSION = 1
 EXPORT = "%dsexplore export"  # shown with the name of its result, as a later one may have come since
-CODE_FIELD = "code"  # it has to run as it is, so an export takes each secret as an argument
 SHOWN_FINDINGS = 30  # more would bury the next step
+
+R = TypeVar("R", bound="Result")
 
 
 @dataclass(frozen=True)
@@ -45,14 +46,34 @@ class Step(NamedTuple):
     code: str
 
 
+class _Statement:
+    """A property that gives way to a value in the instance, which is where a loaded result has what its file said."""
+
+    def __init__(self, func: Callable[[Any], Any]) -> None:
+        self.func = func  # as `cached_property` names it
+        self.__doc__ = func.__doc__
+
+    def __get__(self, result: object, _owner: type | None = None) -> Any:
+        return self if result is None else self.func(result)
+
+
 class Result(ABC):
-    """A frozen dataclass of measurements, shown as a verdict, the evidence and the next step."""
+    """A frozen dataclass of measurements, shown as a verdict, the evidence and the next step.
+
+    Its public fields are saved by their annotations. To be loaded again, it needs a line in `saving/catalogue.py`.
+    """
 
     kind: ClassVar[str]
     label: ClassVar[str] = ""  # in its repr, where that is not the name of its class
     variable: ClassVar[str] = "profile"  # what its next steps call it, where the user has no name for it
     derived: ClassVar[tuple[str, ...]] = ()  # the properties that `to_dict` gives beside the fields
     findings: Sequence[Finding]
+
+    def __init_subclass__(cls) -> None:
+        for name in ("verdict", "findings", *cls.derived):
+            found = inspect.getattr_static(cls, name, None)
+            if isinstance(found, property) and found.fget and found is not vars(Result).get(name):
+                setattr(cls, name, _Statement(found.fget))
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -103,10 +124,26 @@ class Result(ABC):
         """The code behind each row of the table, where rows can be exported."""
         return []
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Document:
         """Plain JSON values, with the version of their layout."""
-        derived = {name: _plain(getattr(self, name)) for name in ("kind", "verdict", "findings", *self.derived)}
-        return {"version": DICT_VERSION, **derived, **_plain(self)}
+        loaded = vars(self).get("_document")  # which may hold more than this release has fields for
+        return copy.deepcopy(loaded) if loaded else document_of(self)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write it as JSON, or as one page of HTML, by the ending of `path`. `dx.load` reads both.
+
+        >>> dx.profile_loader(loader).save("profile.json")
+        """
+        from dsexplore.report.saving.files import save
+
+        return save(self, path)
+
+    @classmethod
+    def merged(cls: type[R], parts: Sequence[R]) -> R:
+        """What `dx.load` makes of the files in a folder. A kind of result that is written in parts overrides this."""
+        if len(parts) > 1:
+            raise OptionError(f"Results of the kind {cls.kind!r} cannot be merged.")
+        return parts[0]
 
     def __repr__(self) -> str:
         # No measured figure, so that notebooks diff well; `print` gives the figures.
@@ -146,25 +183,6 @@ class Result(ABC):
         )
 
 
-def _plain(value: Any) -> Any:
-    if dataclasses.is_dataclass(value):
-        names = (field.name for field in dataclasses.fields(value))
-        public = {name: getattr(value, name) for name in names if not name.startswith("_")}
-        return {name: item if name == CODE_FIELD else _plain(item) for name, item in public.items()}
-    if isinstance(value, str):
-        return redact_sources(value)
-    if isinstance(value, pd.DataFrame):
-        return _plain(value.to_dict("records"))
-    if isinstance(value, Mapping):
-        return {_plain(str(key)): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.generic):
-        return _plain(value.item())
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-R = TypeVar("R", bound=Result)
 _latest: Result | None = None
 picked_trials: WeakKeyDictionary[Result, int | None] = WeakKeyDictionary()  # in a panel, and so the ones to export
 

@@ -15,7 +15,7 @@ def test_a_report_that_was_built_by_hand():
     found = Finding.of(codes.NON_FINITE, "Row 3 is NaN.", "Fill it.", path="a.csv", row=3, rows=(3,))
     table = Table("Each split", ["split", "rows"], [["<train>", "9"]])
     report = DataReport("1 of 9 rows has an error.", [found], "Checked: every row.", "BAD_ROWS = [3]\n", evidence=table)
-    assert not report.ok and repr(report) == "<Report: non-finite>" and "dx.explore(report)" in str(report)
+    assert not report.ok and repr(report) == "<Report: non-finite>" and "dx.explore" not in str(report)
     assert "&lt;train&gt;" in report._repr_html_() and report.to_code().endswith("BAD_ROWS = [3]\n")
     assert json.loads(json.dumps(report.to_dict()))["findings"][0]["rows"] == [3]
 

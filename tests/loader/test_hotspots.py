@@ -1,6 +1,5 @@
 import functools
 import gc
-import json
 import pickle
 import time
 
@@ -14,7 +13,6 @@ from dsexplore.measure.allowance import core_count
 from dsexplore.measure.runner import Runner
 from tests.loader import faulty
 from tests.loader.faulty import loader
-from tests.loader.profiles import from_plain_fields
 from tests.support import alone, codes, finding, linux_only, slow, stack
 
 pytestmark = slow
@@ -26,9 +24,9 @@ def no_pause():
     gc.collect()
 
 
-def assert_the_same_from_plain_fields(profile):
-    saved = json.loads(json.dumps(profile.to_dict(), allow_nan=False))
-    plain = from_plain_fields(saved)
+def assert_the_same_once_saved(profile, folder):
+    saved = profile.to_dict()
+    plain = dx.load(profile.save(folder / "profile.json"))
     profile = pickle.loads(pickle.dumps(profile))  # which has no loader to suggest cells for either
     assert plain.to_dict() == saved and str(plain) == str(profile) and plain._repr_html_() == profile._repr_html_()
     assert plain.plot()._repr_png_() == profile.plot()._repr_png_()
@@ -43,7 +41,7 @@ def assert_that_fetch_is_slowest(top):
 
 @alone
 @stack
-def test_hotspots_and_stages_are_measured_when_first_asked_for(monkeypatch):
+def test_hotspots_and_stages_are_measured_when_first_asked_for(monkeypatch, tmp_path):
     runs = []
     run = Runner.run
     monkeypatch.setattr(Runner, "run", lambda *arguments, **options: runs.append(1) or run(*arguments, **options))
@@ -60,7 +58,7 @@ def test_hotspots_and_stages_are_measured_when_first_asked_for(monkeypatch):
     assert profile.stages["reading"] > profile.stages["decoding and transforms"] > profile.stages["collating"] > 0.01
     assert "Where the time goes" in profile._repr_html_() and runs == [1] and torch.equal(state, torch.get_rng_state())
     assert pickle.loads(pickle.dumps(profile)).hotspots.equals(top)
-    assert_the_same_from_plain_fields(profile)
+    assert_the_same_once_saved(profile, tmp_path)
     assert runs == [1]
 
 

@@ -1,7 +1,6 @@
 """A profile is a plain record: all that it says and draws follows from its fields."""
 
 import dataclasses
-import json
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,6 @@ from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.hotspots import Breakdown
 from dsexplore.loader.profiling.places import Place
 from dsexplore.loader.profiling.steps import Timed, steps_frame
-from tests.loader.profiles import from_plain_fields
 from tests.support import MIB, codes, finding
 
 IDLE = Usage(
@@ -87,12 +85,11 @@ def test_only_thread_pools_are_said_to_fight(pool_cpu_seconds, expected):
     assert [each.code for each in thread_findings(usage, workers=2)] == expected
 
 
-def test_a_record_has_its_hotspots_and_stages_without_a_loader():
+def test_a_record_has_its_hotspots_and_stages_without_a_loader(tmp_path):
     hotspots = pd.DataFrame({"function": ["read"], "file": "a.py", "line": 3, "share": 1.0, "slowest_line": "a.py"})
     steps = steps_frame([Timed(Place("Resize", "transform[0]"), 0.1, "fixed", "")])
     breakdown = Breakdown(hotspots, {"reading": 0.1, "handing over": 0.2}, steps)
-    saved = json.dumps(record(0.1, 0.01, usage=IDLE, workers=0, breakdown=breakdown).to_dict())
-    profile = from_plain_fields(json.loads(saved))
+    profile = dx.load(record(0.1, 0.01, usage=IDLE, workers=0, breakdown=breakdown).save(tmp_path / "profile.json"))
     assert profile.hotspots.equals(hotspots) and profile.stages == {"reading": 0.1}
     assert "a batch is made sooner" in profile.verdict and len(profile.plot().axes) == 4
     assert profile.steps.equals(steps) and "100  Resize  fixed  transform[0]" in str(profile)

@@ -127,4 +127,6 @@ class H5Profile(Result):
             return [
                 Step("Profile the code that reads, such as a script:", "%%dsexplore h5 --seconds 30\n%run train.py")
             ]
+        if not self._sites:  # it was loaded
+            return [Step("Next, measure readers and layouts of the file:", f"dx.tune({self._slowest.file.iloc[0]!r})")]
         return [Step("Next, measure other readers and layouts:", f"dx.tune({name})")]

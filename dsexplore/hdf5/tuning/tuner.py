@@ -124,6 +124,11 @@ def _with_rows(pattern: Pattern, rows: object, length: int) -> Pattern:
 
 def _pattern(source: object, keys: Sequence[str], batch_size: int | None, shuffle: str | None) -> Pattern:
     if isinstance(source, H5Profile):
+        if source.read_count and not source._sites:
+            raise OptionError(
+                "A saved profile does not hold the order of its reads, so its loop cannot be tuned. "
+                "Profile the loop again, or pass the HDF5 file."
+            )
         return _with_keys(pattern_of(source, keys, batch_size, shuffle), keys)
     given_path, its_keys = _file_and_keys(source)
     path, arrays = _opened(given_path, keys or its_keys)

@@ -1,0 +1,17 @@
+"""The only classes that a file can ask for. They are named and not imported, so that a load imports only its own."""
+
+# From the "type" in a file to its class. A name stays here for good: after a class is renamed, both lead to it.
+TYPES = {
+    "Report": "report.checks:Report",
+    "DataReport": "integrity.report:DataReport",
+    "TrainerReport": "trainer.report:TrainerReport",
+    "LoaderProfile": "loader.profiling.profile:LoaderProfile",
+    "MemoryProfile": "builds.profiling.profile:MemoryProfile",
+    "H5Profile": "hdf5.profiling.profile:H5Profile",
+    "Tuning": "search.result:Tuning",
+    "WorkerTuning": "loader.tuning.workers:WorkerTuning",
+    "LoaderTuning": "loader.tuning.result:LoaderTuning",
+    "ShardTuning": "streaming.result:ShardTuning",
+    "BuildTuning": "builds.tuning.result:BuildTuning",
+    "H5Tuning": "hdf5.tuning.result:H5Tuning",
+}
