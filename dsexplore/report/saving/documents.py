@@ -81,7 +81,7 @@ class _Writer:
     def _record(self, record: Any, place: str) -> Document:
         from dsexplore.report.results import Result
 
-        members = {}
+        members: Document = {}
         if isinstance(record, Result):
             # The findings come first, as asking for them may measure something of which the verdict then speaks.
             findings = record.findings
