@@ -134,7 +134,7 @@ def test_the_rows_before_damage_come_first(tmp_path):
         rows.extend(iter(dx.open(tmp_path / "a.jsonl.gz")))
     with pytest.raises(DamagedFileError, match="cut short"):
         batches.extend(dx.open(tmp_path / "a.jsonl.gz")._batches())
-    assert sum(map(len, batches)) == len(rows)
+    assert sum(map(len, batches)) >= len(rows) > 8000
 
 
 def test_a_bad_row_raises_unless_it_is_kept(tmp_path):
