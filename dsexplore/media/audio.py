@@ -22,6 +22,7 @@ Frame: TypeAlias = Any
 # FFmpeg would also take playlists, which make it open other files and URLs.
 CONTAINERS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
+WAV = re.compile(rb"(RIFF|RF64)....WAVE|riff", re.DOTALL)
 SIGNATURE = re.compile(
     rb"(RIFF|RIFX|RF64)....(WAVE|AVI )|riff\x2e\x91|fLaC|OggS\0|ID3[\2-\4]|FORM....AIF[FC]|caff\0|NIST_1A|\.snd\0|wvpk"
     rb"|#!AMR|FLV\1|\x1a\x45\xdf\xa3|\x30\x26\xb2\x75|\0\0\1\xba|G[\x40-\x5f].{186}G.{187}G.{187}G"
@@ -63,13 +64,18 @@ def open_container(opener: Opener) -> Iterator[Container]:
     options = {"format_whitelist": CONTAINERS}
     # Tags are often not UTF-8. PyAV raises on those unless told otherwise, up to version 19, which has no such option.
     lenient = {"metadata_errors": "replace"} if int(av.__version__.partition(".")[0]) < 19 else {}
-    with opener() as stream, av.open(stream, "r", container_options=options, **lenient) as container:
-        if not container.streams.audio:
-            raise NoAudioError("it has no sound track")
-        decoder = container.streams.audio[0].codec_context
-        if decoder is None or not decoder.rate:
-            raise BrokenTrackError("its sound track has no known codec, or no sample rate")
-        yield container
+    with opener() as stream:
+        if WAV.match(stream.read(12)):
+            # FFmpeg would try every format on 32 packets of 16-bit samples, which takes 30 times as long as the rest.
+            options["max_probe_packets"] = "1"
+        stream.seek(0)
+        with av.open(stream, "r", container_options=options, **lenient) as container:
+            if not container.streams.audio:
+                raise NoAudioError("it has no sound track")
+            decoder = container.streams.audio[0].codec_context
+            if decoder is None or not decoder.rate:
+                raise BrokenTrackError("its sound track has no known codec, or no sample rate")
+            yield container
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,22 @@ from av.container import InputContainer
 from dsexplore.base.units import format_seconds
 from dsexplore.media import audio, stem_names
 from dsexplore.media.audio import Samples, codec_of
+from dsexplore.songs.pcm import Pcm
 from dsexplore.songs.positions import Clock, Grid
 from dsexplore.songs.stated_sizes import ends_early
+from dsexplore.songs.streams import fill_from_start
 from dsexplore.songs.tracks import Source, Track
 
 # Where a seek lands on an exact sample, and a short run-up gives the samples that decoding from zero would.
 EXACT_CONTAINERS = {"mov", "flac", "wav", "w64", "aiff", "au", "caf", "nistsphere", "mp3"}
 EXACT_CODECS = ("pcm", "flac", "alac", "aac", "mp3")
+LOSSLESS_CODECS = ("pcm", "flac", "alac", "wavpack", "tta", "ape", "wmalossless")
 # Lossy frames overlap, and an MP3 frame may draw on the bits of many frames before it.
 RUN_UP_SECONDS = {"aac": 0.1, "mp3": 2.0, "flac": 0.0, "alac": 0.0}
 CUT_SECONDS = 0.25  # a header may overstate the length by this much, for the encoder's padding
 SHORT_SECONDS = 30  # up to here, decoding from zero is quick enough even for the player
+THREADED_SECONDS = 5  # for less, a thread and an opening of the file for each stream cost more than they save
+SLIP_SAMPLES = 64  # timestamps and a count may differ by so much; a lost packet costs far more
 UNNAMED = {"", "soundhandler", "sound media handler", "core media audio", "apple sound media handler", "stereo"}
 
 
@@ -30,9 +35,12 @@ def _readable(tag: str) -> str:
 
 
 class EncodedSource(Source):
-    """With `exact` off, it seeks in every format: sample positions hold, but lossy values may differ a little."""
+    """With `exact` off, it seeks in every format: sample positions hold, but lossy values may differ a little.
 
-    def __init__(self, opener: audio.Opener, label: str, name: str, exact: bool) -> None:
+    `path` is that of the file, where it is a local one.
+    """
+
+    def __init__(self, opener: audio.Opener, label: str, name: str, exact: bool, path: str | None = None) -> None:
         self._opener = opener
         self.label = label
         self._skipped = False
@@ -42,7 +50,7 @@ class EncodedSource(Source):
             kind = container.format.name.split(",")[0]
             self._stated = [float(stream.duration * stream.time_base) if stream.duration else 0.0 for stream in streams]
             self._estimate = max(self._stated) or (container.duration or 0) / 1e6
-            firsts = self._first_frames(container)
+            firsts, offset = self._first_frames(container)
             is_exact = kind in EXACT_CONTAINERS and all(
                 codec.startswith(EXACT_CODECS) and stream.time_base * frame.rate <= 1
                 for codec, stream, frame in zip(codecs, streams, firsts, strict=True)
@@ -54,12 +62,20 @@ class EncodedSource(Source):
             # The decoder's rate, as HE-AAC and Opus headers state another.
             names = self._names(streams, kind, name)
             self.tracks = [
-                Track(each, frame.rate, frame.layout.nb_channels) for each, frame in zip(names, firsts, strict=True)
+                Track(each, frame.rate, frame.layout.nb_channels, codec.startswith(LOSSLESS_CODECS))
+                for each, frame, codec in zip(names, firsts, codecs, strict=True)
             ]
             self._grids = [Grid(stream.time_base, frame) for frame, stream in zip(firsts, streams, strict=True)]
+            self._indices = [stream.index for stream in streams]
+        self._stem_file = path if kind == "mov" and len(codecs) > 1 and is_exact else None
+        self._pcm = None
+        if kind == "wav" and len(codecs) == 1:
+            with opener() as stream:
+                self._pcm = Pcm.at(stream, offset, codecs[0], self.tracks[0].channels)
 
     @staticmethod
-    def _first_frames(container: InputContainer) -> list[av.AudioFrame]:
+    def _first_frames(container: InputContainer) -> tuple[list[av.AudioFrame], int]:
+        """That of each stream, and the byte at which the last of them lies."""
         streams = container.streams.audio
         frames = {}
         for packet in container.demux(streams):
@@ -67,7 +83,7 @@ class EncodedSource(Source):
                 if packet.stream.index not in frames and (decoded := packet.decode()):
                     frames[packet.stream.index] = decoded[0]
             if len(frames) == len(streams):
-                return [frames[stream.index] for stream in streams]
+                return [frames[stream.index] for stream in streams], packet.pos or 0
         raise audio.NoAudioError("none of its audio decodes")
 
     def _names(self, streams: Sequence[av.AudioStream], kind: str, name: str) -> list[str]:
@@ -123,10 +139,34 @@ class EncodedSource(Source):
 
     def fill(self, starts: Sequence[int], outs: Sequence[Samples | None]) -> list[int]:
         wanted = {place: out for place, out in enumerate(outs) if out is not None and len(out)}
-        pending = set(wanted)
         filled = [0] * len(outs)
-        if not pending:
-            return filled
+        if self._pcm and wanted:
+            with self._opener() as stream:
+                return [self._pcm.fill(stream, starts[0], wanted[0])]
+        is_long = any(len(out) >= THREADED_SECONDS * self.tracks[place].rate for place, out in wanted.items())
+        if self._stem_file and is_long and not any(starts):
+            for place, count in self._fill_from_start(self._stem_file, wanted).items():
+                filled[place] = count
+                del wanted[place]
+        if wanted:
+            self._decode(starts, wanted, filled)
+        return filled
+
+    def _fill_from_start(self, path: str, wanted: dict[int, Samples]) -> dict[int, int]:
+        """How far each track was filled, but for those that ended early, as at a packet that does not decode."""
+        self._opener().close()  # which tells if the file has changed
+        reached = fill_from_start(path, {self._indices[place]: out for place, out in wanted.items()})
+        whole = {}
+        for place, out in wanted.items():
+            count = reached[self._indices[place]]
+            if count >= min(len(out), self.lengths[place]) - SLIP_SAMPLES:
+                whole[place] = count
+            else:
+                out[:count] = 0
+        return whole
+
+    def _decode(self, starts: Sequence[int], wanted: dict[int, Samples], filled: list[int]) -> None:
+        pending = set(wanted)
         seconds = min(starts[place] / self.tracks[place].rate for place in pending)
         with audio.open_container(self._opener) as container:
             try:
@@ -144,8 +184,7 @@ class EncodedSource(Source):
             except av.FFmpegError:  # only the seek can raise
                 if starts[0] < max(self.lengths):
                     self._seeks = False
-                    return self.fill(starts, outs)
-        return filled
+                    self._decode(starts, wanted, filled)
 
     def _ends(self, seconds: float) -> list[int]:
         ends = [0] * len(self.tracks)
@@ -157,6 +196,8 @@ class EncodedSource(Source):
     @cached_property
     def lengths(self) -> list[int]:  # type: ignore[override]
         """Headers are not exact, so the end is decoded; or everything, where the end is not where they put it."""
+        if self._pcm:
+            return [self._pcm.samples]
         seconds = min(stated or self._estimate for stated in self._stated) - 1
         ends = self._ends(seconds)
         return ends if all(ends) or not self._seeks else self._ends(0)

@@ -42,13 +42,13 @@ class Gathering:
             if file.size_bytes is None:  # a pipe, whose command would run again for every window
                 with file.open() as stream:
                     opener = partial(io.BytesIO, stream.read())
-            self.add_encoded(opener, file.path, name)
+            self.add_encoded(opener, file.path, name, file.path if file.is_local else None)
         except DamagedFileError as error:
             self.refuse(name, error)
 
-    def add_encoded(self, opener: audio.Opener, label: str, name: str) -> None:
+    def add_encoded(self, opener: audio.Opener, label: str, name: str, path: str | None = None) -> None:
         try:
-            self.sources.append(EncodedSource(opener, label, name, self._exact))
+            self.sources.append(EncodedSource(opener, label, name, self._exact, path))
         except audio.NoAudioError as error:
             self.refuse(name, DamagedFileError(label, f"has no audio: {error}", PICK_SOUND, codes.NO_AUDIO))
         except Exception as error:

@@ -11,6 +11,7 @@ class Track(NamedTuple):
     name: str
     rate: int
     channels: int
+    is_lossless: bool = True
 
 
 class Source(ABC):

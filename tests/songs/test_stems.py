@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import dsexplore as dx
 from dsexplore.demo.sounds import band, write_stem_file
 from dsexplore.songs.opening import open_song
+from dsexplore.songs.streams import fill_from_start
 from tests.support import corpus_entries, run_python, slow, stack, write_tar
 
 RATE = 44_100
@@ -277,3 +278,34 @@ def test_tags_that_are_not_utf_8(name, tmp_path):
     song = dx.stems(path)
     assert np.array_equal(song.read(), clean) and dx.check(path, deep=True).ok
     assert " ".join(song.names).encode()  # a lone surrogate could not be sent to a widget
+
+
+@pytest.mark.parametrize("subtype", ["PCM_16", "PCM_24", "PCM_32", "FLOAT"])
+def test_wav_windows_need_no_decoder_and_end_with_the_samples(tmp_path, monkeypatch, subtype):
+    path = tmp_path / "a.wav"
+    soundfile.write(path, np.random.default_rng(0).uniform(-1, 1, (70_001, 3)), 8000, subtype)
+    expected = soundfile.read(path, dtype="float32")[0]
+    with path.open("ab") as file:
+        file.write(b"LIST\4\0\0\0INFO")
+    song = dx.stems(path)
+    monkeypatch.delattr("av.open")
+    assert np.array_equal(song.read()[0], expected)
+    assert np.array_equal(song.read(8, 2)[0], expected[64_000:])
+
+
+@slow
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_streams_decoded_side_by_side_equal_those_decoded_in_turn(tmp_path, is_damaged):
+    path = tmp_path / "it's [a]; b:c,ü.stem.mp4"
+    write_stem_file(path, dict(list(band(7).items())[:2]), 44_100)
+    content = bytearray(path.read_bytes())
+    if is_damaged:
+        content[len(content) // 3 : len(content) // 3 + 2000] = b"\xff" * 2000
+        path.write_bytes(content)
+    in_turn = dx.stems({"audio": bytes(content)})
+    song = dx.stems(path)
+    for seconds in (None, 5.5):
+        assert np.array_equal(song.read(0, seconds), in_turn.read(0, seconds))
+    assert bool(song.notes) == is_damaged
+    if not is_damaged:
+        assert fill_from_start(str(path), {1: np.zeros((400_000, 2), np.float32)}) == {1: song.samples}
