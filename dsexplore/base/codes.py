@@ -254,9 +254,13 @@ WRITER_BATCH = _profiles.add(
 MEMORY_LIMIT = _profiles.add("memory-limit", "error", "The block was ended at `limit`.")
 BLOCK_ERROR = _profiles.add("block-error", "error", "The block raised.")
 RECORD_INCOMPLETE = _profiles.add(
-    "record-incomplete", "warning", "Part of a block was not recorded, as the temporary folder was full."
+    "record-incomplete",
+    "warning",
+    "Part of a block was not recorded, as the temporary folder was full. Or a script's record ends before its job.",
 )
 DATA_BOUND = _profiles.add("data-bound", "warning", "Training waits for data.")
+SLOW_RANK = _profiles.add("slow-rank", "warning", "One rank of a [script](scripts.md) waits longer than another.")
+SCRIPT_FAILED = _profiles.add("script-failed", "error", "A script was killed, or exited with another status than 0.")
 LOADER_ERROR = _profiles.add("loader-error", "error", "The loader raised.")
 STEP_ERROR = _profiles.add("step-error", "error", "The step raised.")
 NO_BATCHES = _profiles.add("no-batches", "error", "The loader yielded nothing.")

@@ -62,8 +62,12 @@ class Settling:
     @classmethod
     def of(cls, batch: Batch, loader: Loader) -> "Settling":
         workers = getattr(torch_loader(loader), "num_workers", 0)
-        has_gaps = glibc() is not None and bool(tensors(batch))
-        return cls(GAP_BATCHES * workers if has_gaps else 0, buffered_batches(loader), gap_bytes())
+        return cls.of_figures(workers, bool(tensors(batch)), buffered_batches(loader), gap_bytes())
+
+    @classmethod
+    def of_figures(cls, workers: int, has_tensors: bool, filling_batches: int, gaps: int) -> "Settling":
+        has_gaps = glibc() is not None and has_tensors
+        return cls(GAP_BATCHES * workers if has_gaps else 0, filling_batches, gaps)
 
 
 NO_SETTLING = Settling()

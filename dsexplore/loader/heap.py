@@ -74,7 +74,8 @@ class HeldGain:
 class HeldBytes:
     """For each worker, how much more it holds than at its start."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, rest_factor: float = REST_FACTOR) -> None:
+        self._rest_factor = rest_factor
         self._counts: Any = multiprocessing.RawArray("q", workers)
         self._gain = HeldGain()
         self._due = 0.0
@@ -99,7 +100,7 @@ class HeldBytes:
         before = self._gain.gained_bytes
         self._gain.count()
         self._counts[worker] += self._gain.gained_bytes - before
-        self._due = time.monotonic() + REST_FACTOR * (time.thread_time() - began)
+        self._due = time.monotonic() + self._rest_factor * (time.thread_time() - began)
 
 
 @dataclass(frozen=True)

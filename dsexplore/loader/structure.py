@@ -162,6 +162,14 @@ def needs_new_workers(loader: Loader) -> bool:
     return not all(is_instance(holder, "datasets", "IterableDataset") for holder in holders)
 
 
+def could_keep_workers(loader: Loader) -> bool:
+    """Whether it restarts them each epoch without need. A stream fills its buffers anew in workers that persist too."""
+    inner = torch_loader(loader)
+    if inner is None or not inner.num_workers or inner.persistent_workers or is_stream(loader):
+        return False
+    return not needs_new_workers(loader)
+
+
 class Hoard(NamedTuple):
     """A container of many Python objects. `size_bytes` is what a forked worker copies by reading them all."""
 

@@ -41,6 +41,7 @@ ONLY_WORDS = """
     uneven-shards raw-audio collate-error spawn-unsafe loss-not-finite block-error record-incomplete data-bound
     step-error shared-not-counted interrupted read-amplification slices-would-do tiny-reads chunk-grain
     decompression no-reads stopped layouts-not-tried measured-warm other-loops job-error no-rows feature-mismatch
+    slow-rank script-failed
     channels-last column-overflow audio-storage baseline-failed unconfirmed other-data not-compared
 """
 

@@ -12,7 +12,8 @@ from dsexplore.loader.profiling.causes import thread_findings
 from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.hotspots import Breakdown
 from dsexplore.loader.profiling.places import Place
-from dsexplore.loader.profiling.steps import Timed, steps_frame
+from dsexplore.loader.profiling.steps import steps_frame
+from dsexplore.loader.profiling.timed import Timed
 from tests.support import MIB, codes, finding
 
 IDLE = Usage(

@@ -18,7 +18,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 import dsexplore as dx
 from dsexplore.loader.profiling import shapes
 from dsexplore.loader.profiling.places import Places
-from dsexplore.loader.profiling.steps import name_of
+from dsexplore.loader.profiling.timed import name_of
 from dsexplore.loader.profiling.walkthrough import PUT_OFF, Walkthrough
 from dsexplore.loader.profiling.waste import picture_waste, sound_waste
 from dsexplore.measure.runner import Runner

@@ -16,7 +16,7 @@ from dsexplore.base.units import counted, format_seconds, listed
 from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import has_indices_mapping
 from dsexplore.loader.profiling.cores import Usage
-from dsexplore.loader.structure import is_stream, needs_new_workers, parts, torch_loader
+from dsexplore.loader.structure import could_keep_workers, parts, torch_loader
 from dsexplore.report.findings import Finding
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 Reader = Callable[[list[int]], object]  # of the rows of one batch
 
+DATA_BOUND_SHARE = 0.1  # below this, even a perfect loader would gain less than runs differ by
 LEAST_SHARE = 0.15  # of a batch's or an epoch's time, that an edit has to save
 LEAST_SAVING_SECONDS = 0.0005  # a batch; any training step hides less
 LEAST_RESTART_SECONDS = 0.5
@@ -67,16 +68,29 @@ def program_findings(usage: Usage, workers: int, names: list[str], starts: int, 
     yield Finding.of(codes.PROCESS_PER_SAMPLE, message, fix)
 
 
+def data_bound_finding(wait_seconds: float, step_seconds: float, fix: str) -> Finding:
+    """From the means of a batch."""
+    message = (
+        f"Training waits for data {wait_seconds / (wait_seconds + step_seconds):.0%} of the time: "
+        f"{format_seconds(wait_seconds)} a batch, against {format_seconds(step_seconds)} for the step."
+    )
+    return Finding.of(codes.DATA_BOUND, message, fix)
+
+
 def restart_findings(loader: Loader, batches: pd.DataFrame, epoch_batches: int | None) -> Iterator[Finding]:
-    """A stream fills its buffers anew in workers that persist too, so only a dataset with an index is judged."""
-    inner = torch_loader(loader)
-    if inner is None or not inner.num_workers or inner.persistent_workers or is_stream(loader):
+    """From the first batches of an epoch."""
+    if not could_keep_workers(loader):
         return
-    if len(batches) < 2 or not epoch_batches or needs_new_workers(loader):
-        return
-    pace = (batches["wait_seconds"] + batches["step_seconds"]).iloc[1:].mean()
-    start = batches["wait_seconds"].iloc[0] - inner.num_workers * pace  # less the making of the first batch
-    if len(batches) <= 2 * inner.num_workers or start < LEAST_RESTART_SECONDS:
+    workers = torch_loader(loader).num_workers
+    if len(batches) > 2 * workers and epoch_batches:
+        pace = (batches["wait_seconds"] + batches["step_seconds"]).iloc[1:].mean()
+        yield from slow_start_findings(batches["wait_seconds"].iloc[0], pace, workers, epoch_batches)
+
+
+def slow_start_findings(first_seconds: float, pace: float, workers: int, epoch_batches: int) -> Iterator[Finding]:
+    """For workers that could be kept. `first_seconds` is the wait for an epoch's first batch."""
+    start = first_seconds - workers * pace  # less the making of the first batch
+    if start < LEAST_RESTART_SECONDS:
         return
     share = start / (start + epoch_batches * pace)
     if share >= LEAST_SHARE:

@@ -77,8 +77,10 @@ def opencv_shown() -> Iterator[None]:
     opencv = vars(sys.modules["cv2"]) if "cv2" in sys.modules else {}
     originals: dict[str, Value] = {name: opencv[name] for name in ("imread", "imdecode") if name in opencv}
     opencv.update({name: shown(decode) for name, decode in originals.items()})
-    yield
-    opencv.update(originals)
+    try:
+        yield
+    finally:
+        opencv.update(originals)
 
 
 def undecoded(frame: FrameType) -> Value | None:

@@ -6,14 +6,11 @@ import queue
 import sys
 import threading
 import time
-import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from itertools import takewhile
+from dataclasses import dataclass
 from statistics import mean, median
-from types import FrameType
 from typing import NamedTuple
 
 import pandas as pd
@@ -25,11 +22,13 @@ from dsexplore.base.usercode import Line
 from dsexplore.loader import _internals
 from dsexplore.loader.copying import copy_runner, set_workers, unpacked
 from dsexplore.loader.profiling import decoders, stacks
-from dsexplore.loader.profiling.places import Place, Places
+from dsexplore.loader.profiling.clock import SWITCH_SECONDS, Clock, stack_below
+from dsexplore.loader.profiling.places import Places
 from dsexplore.loader.profiling.stacks import COLLATING, DECODING, HANDING_OVER, READING, Call, Function
-from dsexplore.loader.profiling.steps import Timed, steps_frame, timed_steps
+from dsexplore.loader.profiling.steps import steps_frame, with_kinds
+from dsexplore.loader.profiling.timed import Timed, timed_steps
 from dsexplore.loader.profiling.walkthrough import Walkthrough
-from dsexplore.loader.profiling.waste import Waste, picture_waste, sound_waste, waste_not_checked
+from dsexplore.loader.profiling.waste import Waste, waste_not_checked, wastes
 from dsexplore.loader.structure import is_stream, torch_loader
 from dsexplore.measure.allowance import budget_bytes
 from dsexplore.report.findings import Finding
@@ -169,58 +168,26 @@ def _pace(batches: Iterator[Batch], seconds: float, after_each: Callable[[], Non
     return total / count
 
 
-@dataclass
-class _Clock:
-    """The seconds of each function and of each step, as another thread sees them.
+@contextmanager
+def _clocking(clock: Clock) -> Iterator[None]:
+    done = threading.Event()
+    main = threading.get_ident()
 
-    pyinstrument's hook can make Python's calls four times as slow, and leaves C as it is. This slows neither, but
-    cannot see which C function is at work, so it only sets the weight of what pyinstrument finds.
-    """
+    def tick() -> None:
+        last = time.perf_counter()
+        while not done.wait(TICK_SECONDS):
+            stack = stack_below(main, _endless.__code__)
+            now = time.perf_counter()
+            if stack:
+                clock.note(stack, now - last)
+            last = now
 
-    places: Places
-    seen: Walkthrough
-    functions: dict[Function, float] = field(default_factory=lambda: defaultdict(float))
-    steps: dict[Place, float] = field(default_factory=lambda: defaultdict(float))
-    decoding_seconds: float = 0.0
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        done = threading.Event()
-        main = threading.get_ident()
-
-        def tick() -> None:
-            last = time.perf_counter()
-            while not done.wait(TICK_SECONDS):
-                stack = list(traceback.walk_stack(sys._current_frames()[main]))
-                now = time.perf_counter()
-                inner = list(takewhile(lambda each: each[0].f_code is not _endless.__code__, stack))
-                if 0 < len(inner) < len(stack):
-                    self._note(inner[::-1], now - last)
-                last = now
-
-        sys.setswitchinterval(TICK_SECONDS / 10)  # or it would get its turn only where a library lets go of the lock
-        thread = threading.Thread(target=tick, daemon=True)
-        thread.start()
-        yield
-        done.set()
-        thread.join()
-
-    def _note(self, stack: list[tuple[FrameType, int]], seconds: float) -> None:
-        place = self.places.of_stack(stack)
-        if any(decoders.is_decoder(frame) for frame, _ in stack):
-            self.decoding_seconds += seconds
-            place = self.seen.put_off.get(place, place)
-        self.steps[place] += seconds
-        self.seen.order.note_alone(place)
-        self.functions[stacks.owner(stacks.calls_of_frames(stack)).function] += seconds
-
-    def wastes(self, batch: Batch) -> list[Waste]:
-        """`batch` is the one that was followed."""
-        total = sum(self.steps.values()) or 1
-        shares = {place: seconds / total for place, seconds in self.steps.items()}
-        decoding_share = self.decoding_seconds / total
-        pictures = picture_waste(self.places, self.seen, batch, shares, decoding_share)
-        return [waste for waste in (pictures, sound_waste(self.seen, decoding_share)) if waste]
+    sys.setswitchinterval(SWITCH_SECONDS)
+    thread = threading.Thread(target=tick, daemon=True)
+    thread.start()
+    yield
+    done.set()
+    thread.join()
 
 
 class _Tick(NamedTuple):
@@ -274,15 +241,15 @@ def _measure(payload: Payload) -> _Measured:
     handovers.send_latest()
     places = Places(loader if inner is None else inner.dataset, collate)
     seen = Walkthrough(places)
-    clock = _Clock(places, seen)
+    clock = Clock(places, seen)
     gc.freeze()  # a full collection among all that was imported would count toward whichever step it fell in
     with decoders.opencv_shown():
         followed = seen.follow(batches)
         sizes.clear()
-        with clock.running():
+        with _clocking(clock):
             batch_seconds = _pace(batches, PLAIN_SECONDS, handovers.send_latest)
-    steps = timed_steps(places, seen, clock.steps, batch_seconds / (mean(sizes or [1]) or 1))
+    steps = with_kinds(timed_steps(clock, batch_seconds / (mean(sizes or [1]) or 1)), places, seen)
     lines, stages = _weighed(_profiled(batches), clock.functions, batch_seconds)
     if (seconds := handovers.usual_seconds()) is not None:
         stages[HANDING_OVER] = seconds
-    return _Measured(lines, stages, steps, [] if seen.failure else clock.wastes(followed), seen.failure)
+    return _Measured(lines, stages, steps, [] if seen.failure else wastes(clock, followed), seen.failure)

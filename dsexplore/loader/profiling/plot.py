@@ -3,7 +3,8 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dsexplore.loader.profiling.steps import milliseconds, short_name, shown_steps
+from dsexplore.loader.profiling.steps import short_name, shown_steps
+from dsexplore.loader.profiling.timed import milliseconds
 from dsexplore.report.canvas import (
     BLUE,
     GREEN,

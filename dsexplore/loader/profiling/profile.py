@@ -14,6 +14,7 @@ from dsexplore.base.errors import NotCheckedError, OptionError, safe_cause
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.base.usercode import name_of
 from dsexplore.loader.growth import NO_SETTLING, Settling, Trend, leak_finding, trend_of
+from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, data_bound_finding
 from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.decoders import spends_time_on_media
 from dsexplore.loader.profiling.hotspots import Breakdown, break_down
@@ -27,7 +28,6 @@ from dsexplore.report.results import Result, Step, Table
 if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
-DATA_BOUND_SHARE = 0.1  # below this, even a perfect loader would gain less than runs differ by
 FULL_CORES = 0.85  # the rest goes to the main process
 LEAST_HANDOVER_SECONDS = 0.0003  # of one small tensor; it stands in until the loader's own is measured
 TABLE_ROWS = 200
@@ -121,14 +121,10 @@ class LoaderProfile(Result):
             done = len(self.batches)
             findings.append(leak_finding(growth, done, self.available_bytes, self.queued_batches, self.restart_batches))
         if self.wait_share is not None and not self.is_hidden_by_step:
-            wait = format_seconds(self.steady_batches["wait_seconds"].mean())
-            step = format_seconds(self.steady_batches["step_seconds"].mean())
-            message = (
-                f"Training waits for data {self.wait_share:.0%} of the time: "
-                f"{wait} a batch, against {step} for the step."
-            )
+            wait = self.steady_batches["wait_seconds"].mean()
+            step = self.steady_batches["step_seconds"].mean()
             fix = "The profile's `steps` name the slow transform or line, and dx.tune tries other settings."
-            findings.append(Finding.of(codes.DATA_BOUND, message, fix))
+            findings.append(data_bound_finding(wait, step, fix))
         return [*findings, *self.causes, *self._decoding_findings()]
 
     def _decoding_findings(self) -> tuple[Finding, ...]:

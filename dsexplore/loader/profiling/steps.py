@@ -1,16 +1,14 @@
 """The table of a sample's steps, and how a profile shows it."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted
-from dsexplore.base.usercode import SHOWN_CHARACTERS
-from dsexplore.loader.profiling.places import COLUMN_PLACES, LOADER_ITSELF, Place, Places
+from dsexplore.loader.profiling.places import COLUMN_PLACES, Place, Places
+from dsexplore.loader.profiling.timed import Timed, milliseconds, name_of, where_of
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.report.results import Table
 
@@ -23,26 +21,10 @@ SHOWN_STEPS = 14  # as many bars as a plot can name
 NAME_CHARACTERS = 52
 
 
-class Timed(NamedTuple):
-    """A step as the child has measured it. `seconds` are for one sample."""
-
-    place: Place
-    seconds: float
-    kind: "Kind"
-    gives: str
-
-
-def timed_steps(places: Places, seen: Walkthrough, clocked: dict[Place, float], sample_seconds: float) -> list[Timed]:
-    """In a run: every step that was followed or clocked, in order."""
-    last = [place for place in (places.collating, LOADER_ITSELF) if place]
-    order = [*(place for place in seen.order if place not in last), *last]
-    total = sum(clocked.values()) or 1
-    kinds = _kinds(places, order) if places.collating else {}
-    steps = []
-    for place in order:
-        kind = kinds.get(seen.openers.get(place, place), "unknown")
-        steps.append(Timed(place, sample_seconds * clocked.get(place, 0) / total, kind, seen.gives.get(place, "")))
-    return steps
+def with_kinds(steps: list[Timed], places: Places, seen: Walkthrough) -> list[Timed]:
+    """In a run: the same steps, each with whether it is fixed or random."""
+    kinds = _kinds(places, [step.place for step in steps]) if places.collating else {}
+    return [step._replace(kind=kinds.get(seen.openers.get(step.place, step.place), "unknown")) for step in steps]
 
 
 def _kinds(places: Places, order: list[Place]) -> dict[Place, "Kind"]:
@@ -60,22 +42,6 @@ def _kinds(places: Places, order: list[Place]) -> dict[Place, "Kind"]:
         elif place.line:
             kinds[place] = lines.get((place.line.file, place.line.number), "unknown")
     return kinds
-
-
-def name_of(place: Place) -> str:
-    """Call it in the kernel, which has the source of the notebook's cells."""
-    if place.name or place.line is None:
-        return place.name
-    first = place.line
-    lines = (first._replace(number=first.number + more).text for more in range(place.more_lines + 1))
-    text = re.sub(r"(?<=[(\[{]) |,? (?=[)\]}])", "", " ".join(lines)) if place.more_lines else first.text
-    return redact(text)[:SHOWN_CHARACTERS].strip() or f"a line of {first.function}"
-
-
-def where_of(place: Place) -> str:
-    if place.line is None:
-        return redact(place.where)
-    return place.line.place + ("" if place.line.function == "__getitem__" else f", in {place.line.function}")
 
 
 def steps_frame(steps: Iterable[Timed]) -> pd.DataFrame:
@@ -98,12 +64,6 @@ def short_name(name: str) -> str:
     return name if len(name) <= NAME_CHARACTERS else name[: NAME_CHARACTERS - 1] + "…"
 
 
-def milliseconds(seconds: float) -> str:
-    """A step may take far less than the tenth of one that `format_seconds` shows."""
-    value = 1000 * seconds
-    return f"{value:,.{0 if value >= 10 else 1 if value >= 1 else 2}f} ms"
-
-
 def steps_table(steps: pd.DataFrame) -> Table:
     shown = shown_steps(steps)
     title = f"Where the time goes: {milliseconds(steps['seconds'].sum())} a sample"
@@ -117,7 +77,10 @@ def steps_table(steps: pd.DataFrame) -> Table:
 
 
 def steps_text(steps: pd.DataFrame) -> list[str]:
-    table = steps_table(steps)
+    return table_text(steps_table(steps))
+
+
+def table_text(table: Table) -> list[str]:
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]

@@ -40,7 +40,7 @@ class _Running:
 
 
 class Walkthrough:
-    def __init__(self, places: Places) -> None:
+    def __init__(self, places: Places, followed_seconds: float = FOLLOWED_SECONDS) -> None:
         self.order = Order()
         self.gives: dict[Place, str] = {}
         self.flow: list[Given] = []
@@ -50,6 +50,7 @@ class Walkthrough:
         self.openers: dict[Place, Place] = {}  # each such decoding, and the step that opened the picture
         self.failure = ""
         self._places = places
+        self._followed_seconds = followed_seconds
         self._running: dict[FrameType, _Running] = {}
         self._opened: dict[int, Place] = {}  # by the id of a picture that is not yet decoded
         self._decoding: list[FrameType] = []
@@ -132,7 +133,7 @@ class Walkthrough:
         self.cuts.see(sample)
         self.cuts.close()
         self.order.next_sample()
-        self._is_late = time.perf_counter() - self._began > FOLLOWED_SECONDS
+        self._is_late = time.perf_counter() - self._began > self._followed_seconds
 
     def _finish(self, place: Place, value: Value) -> None:
         self.order.note(place)

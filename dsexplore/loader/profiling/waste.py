@@ -15,9 +15,10 @@ from PIL import Image
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Value
 from dsexplore.base.usercode import Line
+from dsexplore.loader.profiling.clock import Clock
 from dsexplore.loader.profiling.places import COLUMN_PLACES, Place, Places
 from dsexplore.loader.profiling.shapes import CHANNELS, Pictures, described, is_picture, leaves, pictures
-from dsexplore.loader.profiling.steps import milliseconds, name_of
+from dsexplore.loader.profiling.timed import milliseconds, name_of
 from dsexplore.loader.profiling.walkthrough import Walkthrough
 from dsexplore.report.findings import Finding
 
@@ -147,6 +148,15 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
     began = time.process_time()
     work()
     return time.process_time() - began
+
+
+def wastes(clock: Clock, batch: Batch) -> list[Waste]:
+    """`batch` is the one that was followed."""
+    total = sum(clock.steps.values()) or 1
+    shares = {place: seconds / total for place, seconds in clock.steps.items()}
+    decoding_share = clock.decoding_seconds / total
+    pictures = picture_waste(clock.places, clock.seen, batch, shares, decoding_share)
+    return [waste for waste in (pictures, sound_waste(clock.seen, decoding_share)) if waste]
 
 
 def sound_waste(seen: Walkthrough, decoding_share: float) -> SoundWaste | None:

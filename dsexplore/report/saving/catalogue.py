@@ -7,6 +7,7 @@ TYPES = {
     "TrainerReport": "trainer.report:TrainerReport",
     "LoaderProfile": "loader.profiling.profile:LoaderProfile",
     "MemoryProfile": "builds.profiling.profile:MemoryProfile",
+    "ScriptRun": "scripts.run:ScriptRun",
     "H5Profile": "hdf5.profiling.profile:H5Profile",
     "Tuning": "search.result:Tuning",
     "WorkerTuning": "loader.tuning.workers:WorkerTuning",
