@@ -21,6 +21,7 @@ _HOMES = {
     "check": "verbs",
     "check_data": "integrity.check",
     "check_loader": "loader.faults.check",
+    "loader_of": "loader.frameworks",
     "check_trainer": "trainer",
     "write_manifest": "integrity.manifest",
     "Report": "report.checks",

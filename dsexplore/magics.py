@@ -62,7 +62,7 @@ class DsexploreMagics(Magics):
             function = getattr(dx, command)
             target = self._target(words)
             options = {name: text if name in TEXT_OPTIONS else self._value(text) for name, text in flags.items()}
-            _refuse_unknown(options, _takers(command, target))
+            _refuse_unknown(options, _takers(command, target, options))
             return function(target, **options)
         except DsexploreError as error:
             raise UsageError(str(error)) from None
@@ -167,15 +167,15 @@ def _parse(line: str) -> tuple[list[str], dict[str, str]]:
     return words, {name: _unquoted(" ".join(parts)) if parts else "True" for name, parts in flags.items()}
 
 
-def _takers(command: str, target: object) -> list[Callable[..., Any]]:
+def _takers(command: str, target: object, options: dict[str, Any]) -> list[Callable[..., Any]]:
     """The functions whose keyword arguments a command passes on."""
     from dsexplore.verbs import function_for
 
     if command == "check":
-        return [function_for("check", target)]
+        return [function_for("check", target, options)]
     if command == "tune":
-        return [function_for("tune", target)]
-    return [dx.explore, dx.open] if command == "explore" else [dx.play]
+        return [function_for("tune", target, options)]
+    return [dx.explore, dx.open, lambda _, batch_size=None: None] if command == "explore" else [dx.play]
 
 
 def _refuse_unknown(options: dict[str, Any], takers: list[Callable[..., Any]], skip: int = 1) -> None:

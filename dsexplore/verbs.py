@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
@@ -11,8 +11,9 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import require_positive
 from dsexplore.builds import is_builder
+from dsexplore.loader.frameworks import is_dataset, is_holder
 from dsexplore.loader.structure import is_loader, torch_loader
-from dsexplore.trainer import is_lightning, is_trainer
+from dsexplore.trainer import is_trainer
 
 if TYPE_CHECKING:
     from dsexplore.report.checks import Report
@@ -73,11 +74,17 @@ class Kind:
     tune: str | None = None
 
 
+LOADERS = Kind(
+    is_holder,
+    explore="widgets.opening:explore_loader",
+    check="loader.faults.check:check_loader",
+    tune="loader.tuning.tuner:tune_loader",
+)
 # For each verb, the first line that has it and matches takes the target.
 KINDS = (
     Kind(_is_result, explore="widgets.opening:explore_result"),
     Kind(is_trainer, check="trainer:check_trainer"),
-    Kind(is_lightning, check="trainer:check_trainer"),  # which says what to give in its place
+    LOADERS,
     Kind(is_loader, explore="widgets.opening:explore_loader", check="loader.faults.check:check_loader"),
     Kind(_holds_loader, tune="loader.tuning.tuner:tune_loader"),
     Kind(_is_dataset, tune="builds.tuning.mapping:tune_map"),
@@ -89,19 +96,28 @@ KINDS = (
 # The options that a tuner cannot do without, each with what to say where it is left out.
 REQUIRED = {
     "tune_webdataset": {"batch_size": "Tuning shards needs the size of a batch. Pass it, as in batch_size=32."},
-    "tune_map": {"function": "Tuning a dataset's .map needs its function=. To tune loading, pass a DataLoader."},
+    "tune_map": {"function": "Tuning a dataset's .map needs its function=. To tune loading, pass batch_size=."},
 }
 
 
-def function_for(verb: Verb, target: object) -> Callable[..., Any]:
-    """The function that explores, checks or tunes this target."""
+def _is_bare_dataset(target: object, options: Collection[str]) -> bool:
+    """`batch_size=` asks for a loader, except where it is an option of a map, or of a tuner of files."""
+    if "batch_size" not in options or "function" in options:
+        return False
+    return is_dataset(target) or (hasattr(target, "__getitem__") and not _is_source(target) and not _is_hdf5(target))
+
+
+def function_for(verb: Verb, target: object, options: Collection[str] = ()) -> Callable[..., Any]:
+    """The function that explores, checks or tunes this target, when it is given options of these names."""
+    if _is_bare_dataset(target, options):
+        return resolve_name(f"dsexplore.{getattr(LOADERS, verb)}")
     for kind in KINDS:
         name = getattr(kind, verb)
         if name and kind.matches(target):
             return resolve_name(f"dsexplore.{name}")
     raise OptionError(
-        f"No tuner takes a {type(target).__name__}. Pass a torch DataLoader, WebDataset shards, an HDF5 file or its "
-        "profile, a generator function, a builder, or a Dataset with function=."
+        f"No tuner takes a {type(target).__name__}. Pass a torch DataLoader, a dataset with batch_size=, "
+        "WebDataset shards, an HDF5 file or its profile, a generator function, a builder, or a Dataset with function=."
     )
 
 
@@ -110,7 +126,7 @@ def explore(
 ) -> "Browser | Batches | Panel":
     """The browser for anything that `dx.open` takes, the batches of a loader, or the live panel for a result.
 
-    `sample_rate` is that of a loader's audio, where its batches do not say.
+    `sample_rate` is that of a loader's audio, where its batches do not say. `batch_size=` batches a bare dataset.
 
     >>> dx.explore("train-{0000..0006}.tar")
     >>> dx.explore(loader)
@@ -120,7 +136,7 @@ def explore(
     if sample_rate is not None:
         require_positive(sample_rate, "sample_rate")
         sample_rate = int(sample_rate)
-    return function_for("explore", target)(target, int(page_size), sample_rate, open_options)
+    return function_for("explore", target, open_options)(target, int(page_size), sample_rate, open_options)
 
 
 def check(target: object, **options: Any) -> "Report":
@@ -128,7 +144,7 @@ def check(target: object, **options: Any) -> "Report":
 
     >>> dx.check("hf_cache").ok
     """
-    return function_for("check", target)(target, **options)
+    return function_for("check", target, options)(target, **options)
 
 
 def tune(target: object, **options: Any) -> "Tuning":
@@ -136,7 +152,7 @@ def tune(target: object, **options: Any) -> "Tuning":
 
     >>> dx.tune(loader, memory_budget="4GiB", seconds=30)
     """
-    tuner = function_for("tune", target)
+    tuner = function_for("tune", target, options)
     for option, message in REQUIRED.get(tuner.__name__, {}).items():
         if option not in options:
             raise OptionError(message)

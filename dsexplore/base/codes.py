@@ -224,6 +224,9 @@ MODEL_ERROR = _trainers.add("model-error", "error", "The model raised.")
 ONE_SHOT_DATA = _trainers.add("one-shot-data", "warning", "The set draws on a running generator, and was not read.")
 
 _profiles = _Topic("Profiles")
+OTHER_LOADERS = _profiles.add(
+    "other-loaders", "info", "The target [has more loaders](frameworks.md) than the one that was measured or tuned."
+)
 MEMORY_GROWTH = _profiles.add("memory-growth", "warning", "Memory rises with every batch.")
 COPY_ON_READ = _profiles.add("copy-on-read", "warning", "Forked workers copy a large list of Python objects.")
 INDICES_MAPPING = _profiles.add(

@@ -6,15 +6,19 @@ import sys
 import sysconfig
 import traceback
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cache
 from types import FrameType
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 TRIAL_MODULE = "dsexplore_trial"  # the name under which a child imports the code that it measures
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 LIBRARY_FOLDERS = (sysconfig.get_path("stdlib") + os.sep, PACKAGE)
 LIBRARY_PARTS = {"site-packages", "dist-packages", f"{TRIAL_MODULE}.py"}
 SHOWN_CHARACTERS = 100
+
+_expressions: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
 def _shell() -> Any:
@@ -78,7 +82,14 @@ def innermost(frames: Iterable[tuple[FrameType, int]]) -> Line | None:
 def name_of(value: object, fallback: str) -> str:
     """The user's variable that holds this value, for a cell that can be run as it is shown."""
     variables = list(vars(sys.modules["__main__"]).items())
+    variables += [(expression, held) for held, expression in list(_expressions.items())]
     return next((name for name, held in variables if held is value and not name.startswith("_")), fallback)
+
+
+def note_expression(value: object, expression: str) -> None:
+    """Have `name_of` give this for a value that dsexplore has made, and that no variable holds."""
+    with suppress(TypeError):  # a list cannot be referred to weakly, and goes without a name
+        _expressions[value] = expression
 
 
 def root_cause(error: BaseException) -> BaseException:

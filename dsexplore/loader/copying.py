@@ -14,6 +14,7 @@ from dsexplore.base.aliases import Loader
 from dsexplore.base.optional import is_instance
 from dsexplore.base.usercode import is_user_module
 from dsexplore.loader._internals import forget_iterator
+from dsexplore.loader.scratch_copy import scratch_copy
 from dsexplore.loader.structure import ORDERING, Part, sent_to_workers, torch_loader, wrapped_loader
 from dsexplore.measure.reach import walk
 from dsexplore.measure.runner import Runner, start_method
@@ -83,6 +84,8 @@ def _twin(original: Part, made: dict[int, Part]) -> Part:
             value = [_twin(stage, made) for stage in value]
         elif name in (*ORDERING, wrapped_loader(original)) or _is_stream(value):
             value = _twin(value, made)
+        elif is_instance(value, "accelerate.state", "GradientState"):  # which tells the user's loop its epoch's end
+            value = scratch_copy(value)
         elif type(value) is list and not _is_stream(original):  # a sampler may shuffle its own in place
             value = list(value)
         vars(double)[name] = value

@@ -16,12 +16,6 @@ def is_trainer(target: object) -> bool:
     return is_instance(target, "transformers.trainer", "Trainer")
 
 
-def is_lightning(target: object) -> bool:
-    """Lightning's Trainer or one of its modules, under either name of the package."""
-    names = ("Trainer", "LightningModule", "LightningDataModule")
-    return any(is_instance(target, package, *names) for package in ("lightning.pytorch", "pytorch_lightning"))
-
-
 def check_trainer(trainer: object, *, rows: int = 128) -> "TrainerReport":
     """Say what would go wrong with a Trainer's data, also behind the first fault. It changes nothing.
 
@@ -29,10 +23,10 @@ def check_trainer(trainer: object, *, rows: int = 128) -> "TrainerReport":
 
     >>> print(dx.check_trainer(trainer).to_code())
     """
-    if is_lightning(trainer):
+    if type(trainer).__module__.partition(".")[0] in ("lightning", "pytorch_lightning"):
         raise OptionError(
             f"This {type(trainer).__name__} is Lightning's, and only the Trainer of transformers can be checked. "
-            "Check its DataLoader, as in dx.check(datamodule.train_dataloader())."
+            "Check its loaders, as in dx.check(datamodule)."
         )
     require("transformers", "torch")
     if not is_trainer(trainer):

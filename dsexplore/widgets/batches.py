@@ -47,8 +47,9 @@ class Batches(Widget):
     actions = ("next_batch", "previous_batch", "show_samples", "clip")
     page = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, loader: Loader, page_size: int = 10, sample_rate: int | None = None) -> None:
+    def __init__(self, loader: Loader, page_size: int = 10, sample_rate: int | None = None, note: str = "") -> None:
         super().__init__()
+        self._note = note and f" · {note}"
         self.page_size = page_size
         self.sample_rate = sample_rate
         self._loader = twin(loader)
@@ -138,7 +139,7 @@ class Batches(Widget):
         rows = [self._row(sample, undoing) for sample in range(first, min(count, first + self.page_size))]
         self.page = {
             "title": self._title(kept),
-            "description": _description(fields, count) + _how_drawn(self._columns, rows),
+            "description": _description(fields, count) + _how_drawn(self._columns, rows) + self._note,
             "fields": [batch_views.summary(field) for field in self._fields],
             "columns": [{"name": field.name} for field in self._columns],
             "rows": rows,

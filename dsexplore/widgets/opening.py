@@ -4,6 +4,7 @@ from typing import Any
 
 from dsexplore.base.errors import OptionError
 from dsexplore.data import opening
+from dsexplore.loader.frameworks import Loaders
 from dsexplore.report.results import Result
 from dsexplore.widgets.batches import Batches
 from dsexplore.widgets.browser import Browser
@@ -16,8 +17,9 @@ def explore_source(source: object, page_size: int, sample_rate: int | None, open
 
 
 def explore_loader(loader: object, page_size: int, sample_rate: int | None, open_options: dict[str, Any]) -> Batches:
+    found = Loaders(loader, open_options.pop("batch_size", None)).one()
     _refuse_open_options(open_options)
-    return Batches(loader, page_size, sample_rate)
+    return Batches(found.loader, page_size, sample_rate, " ".join(f"{note.message} {note.fix}" for note in found.notes))
 
 
 def explore_result(result: Result, _page_size: int, sample_rate: int | None, open_options: dict[str, Any]) -> Panel:

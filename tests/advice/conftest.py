@@ -50,7 +50,7 @@ def notebook(shell, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def tune(target, **options):
-        inspect.signature(function_for("tune", target)).bind(target, **options)
+        inspect.signature(function_for("tune", target, options)).bind(target, **options)
 
     monkeypatch.setattr(dx, "tune", tune)
     return Notebook(shell)

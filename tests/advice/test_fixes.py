@@ -14,6 +14,7 @@ RUN_ELSEWHERE = {
     "left-out": "data/test_splits.py::test_what_is_left_out_is_named_and_opens_as_the_user_is_told",
     "unequal-ranks": "loader/test_ranks.py::test_the_edit_evens_the_ranks_of_a_datasets_stream",
     "decode-waste": "loader/test_steps.py::test_a_jpeg_that_is_shrunk_gets_a_draft",
+    "other-loaders": "loader/test_frameworks.py::test_the_first_is_taken_and_the_note_leads_to_the_next",
     "loader-error": "trainer/test_advice.py::test_arguments_that_the_loader_refuses",
     "sequence-too-long": "trainer/test_advice.py::test_a_transcript_that_is_too_long_goes_with_its_sound",
     "chunk-cache-small": "hdf5/test_profile_h5.py::test_the_cache_that_is_advised_cures_it",

@@ -149,8 +149,7 @@ def test_a_combined_loader_is_profiled_whole_and_tuned_by_its_parts():
     profile = dx.profile_loader(combined)
     assert len(profile.batches) == 6 and not errors_of(profile) and part.starts == 1
     assert profile.batches["worker_bytes"].max() > 0
-    with pytest.raises(dx.OptionError, match="Pass a torch DataLoader"):
-        dx.tune(combined)
+    assert dx.loader_of(combined) is part and dx.loader_of(combined, "b").batch_size == 8
 
 
 @pytest.fixture

@@ -20,7 +20,9 @@ from dsexplore.loader.faults._internals import require_names
 from dsexplore.loader.faults.failures import Ending
 from dsexplore.loader.faults.order import Order
 from dsexplore.loader.faults.ranks import Ranks
+from dsexplore.loader.faults.several import Checked, check_each
 from dsexplore.loader.faults.traces import Epoch, Run, Traces
+from dsexplore.loader.frameworks import Loaders
 from dsexplore.loader.growth import LEAST_BATCHES, Trend, leak_finding
 from dsexplore.loader.structure import parts, restart_batches
 from dsexplore.measure.allowance import available_bytes, budget_bytes
@@ -257,22 +259,34 @@ class _Check:
         return Report(summary, findings, coverage, steps=(step,))
 
 
-def check_loader(loader: Loader, *, world_size: int = 1, seconds: float = DEFAULT_SECONDS) -> Report:
+def check_loader(
+    loader: Loader, *, world_size: int = 1, seconds: float = DEFAULT_SECONDS, batch_size: int | None = None
+) -> Report:
     """Run a copy of a loader in child processes, and say why it dies, hangs or gives wrong data.
 
-    It returns within `seconds` plus start-up. With `world_size`, each rank's epoch is run in turn.
+    It returns within `seconds` plus start-up. With `world_size`, each rank's epoch is run in turn. Of what holds
+    several loaders, as a data module does, it checks each. `batch_size` is for a bare dataset.
 
     >>> dx.check_loader(loader, world_size=8).findings
     """
     require("torch", "torch")
-    if isinstance(loader, str | bytes) or not hasattr(loader, "__iter__"):
-        raise OptionError(f"A {type(loader).__name__} is not a loader. Give a DataLoader, a WebLoader or a pipeline.")
     require_positive(world_size, "world_size")
     require_positive(seconds, "seconds")
+    loaders = Loaders(loader, batch_size)
+    return remember(check_each(loaders, lambda each, share: _checked(each, world_size, share), seconds))
+
+
+def _checked(loader: Loader, world_size: int, seconds: float) -> Checked:
+    if isinstance(loader, str | bytes) or not hasattr(loader, "__iter__"):
+        raise OptionError(
+            f"A {type(loader).__name__} is not a loader. Give a DataLoader, a WebLoader or a pipeline, "
+            "or a dataset with batch_size=."
+        )
     check = _Check(loader, world_size, seconds)
     with progress("Checking", check.ranks, "run") as bar:
         try:
             check.run(bar.update)
         except KeyboardInterrupt:
             check.findings.append(Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
-    return remember(check.report())
+            return Checked(check.report(), was_interrupted=True)
+    return Checked(check.report(), was_interrupted=False)

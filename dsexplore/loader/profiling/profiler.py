@@ -15,7 +15,9 @@ from dsexplore.base.errors import NotCheckedError, OptionError, one_line, safe_c
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
 from dsexplore.loader.copying import set_workers, twin, worker_method
+from dsexplore.loader.frameworks import Found, Loaders
 from dsexplore.loader.growth import Settling
+from dsexplore.loader.lightning import is_combined
 from dsexplore.loader.profiling.causes import arrow_findings, program_findings, restart_findings, thread_findings
 from dsexplore.loader.profiling.cores import CoreLog
 from dsexplore.loader.profiling.profile import LoaderProfile
@@ -134,7 +136,7 @@ class _Recording:
         yield from memory.copying(frame)
         yield from restart_findings(self._loader, frame, self._length)
 
-    def profile(self) -> LoaderProfile:
+    def profile(self, notes: Iterable[Finding] = ()) -> LoaderProfile:
         frame = self._memory.frame()
         frame.insert(1, "wait_seconds", self._wait_seconds[: len(frame)].tolist())
         frame.insert(2, "step_seconds", self._step_seconds[: len(frame)].tolist())
@@ -144,7 +146,7 @@ class _Recording:
             queued_batches=self._memory.queued,
             epoch_batches=self._length,
             has_step=self._step is not None,
-            notes=tuple(self._notes(frame)),
+            notes=(*self._notes(frame), *notes),
             usage=self._cores.usage(),
             settling=self._settling,
             workers=getattr(torch_loader(self._loader), "num_workers", None),
@@ -178,20 +180,26 @@ def _not_checked(what: str, why: str) -> Finding:
     return Finding.of(codes.NOT_CHECKED, what, why, severity="info")
 
 
-def profile_loader(loader: Iterable[Batch], *, batches: int = 50, step: TrainingStep | None = None) -> LoaderProfile:
+def profile_loader(
+    loader: Loader, *, batches: int = 50, step: TrainingStep | None = None, batch_size: int | None = None
+) -> LoaderProfile:
     """Measure the wait, the payload and the memory at each of the first batches of any iterable.
 
     `step(batch)` is the training step. An interrupt, or an exception after the first batch, keeps what was measured.
+    Of what holds several loaders, it takes that for training. `batch_size` is for a bare dataset.
 
     >>> profile = dx.profile_loader(loader, batches=100, step=train_step)
     >>> profile.peak_bytes, profile.findings, profile.hotspots
     """
     require_positive(batches, "batches")
     require_step(step)
+    # Lightning's CombinedLoader gives the batches that the step gets, so it is measured whole.
+    found = Found(loader) if is_combined(loader) and batch_size is None else Loaders(loader, batch_size).one()
+    loader = found.loader
     if isinstance(loader, str | bytes) or not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise OptionError(f"A {type(loader).__name__} is not a loader. Give a DataLoader or any iterable of batches.")
     recording = _Recording(loader, batches, step)
     # A step trains, so its draws are the user's own. Without one, a seeded run goes on as if nothing had happened.
     with OwnRandomness({"loader": loader}).swapped() if step is None else nullcontext():
         recording.run()
-    return recording.profile()
+    return recording.profile(found.notes)

@@ -38,7 +38,15 @@ class Arguments:
         name = name_of(loader, "")
         typed = {}
         for key, value in {"dataset": torch_loader(loader).dataset, **self.objects}.items():
-            typed[key] = name_of(value, ".".join([name, *self.inner, key]) if name else "...")
+            if own_name := "" if value is loader else name_of(value, ""):
+                typed[key] = own_name
+                continue
+            source = name
+            if name.endswith(")") and self.objects:  # a second call would make a second loader, with another dataset
+                source = f"(loader := {name})"
+                name = "loader"
+            path = [source] if value is loader else [source, *self.inner, key]
+            typed[key] = ".".join(path) if name else "..."
         return typed
 
 

@@ -13,6 +13,7 @@ from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import require_patched_names
 from dsexplore.loader.copying import packed, start_method_of
 from dsexplore.loader.epochs import EPOCHS, SLOW_START_SECONDS, FirstSample, Timing
+from dsexplore.loader.frameworks import Loaders
 from dsexplore.loader.steps import require_step
 from dsexplore.loader.structure import buffered_batches, epoch_batches, is_stream, needs_new_workers, torch_loader
 from dsexplore.loader.tuning.cheapening import DEFAULT_WISHES, Cheapening, Wishes
@@ -227,22 +228,28 @@ def tune_loader(
     fixed: Sequence[Callable[..., object]] = (),
     memory_budget: int | str | None = None,
     seconds: float = 60,
+    batch_size: int | None = None,
 ) -> Tuning:
     """Make a DataLoader faster, by cheaper samples and other settings. Only what gives its data can win.
 
     `step(batch)` is the training step; trials run a copy of it. `workers` lists the numbers of workers to try.
     Trials are ranked by the time of so many `epochs`. What is the same in each of them may be kept on disk, up to
     `disk_budget`. `fixed` lists further functions whose results depend on their arguments alone.
+    Of what holds several loaders, it takes that for training. `batch_size` is for a bare dataset.
 
     >>> tuning = dx.tune_loader(loader, memory_budget="4GiB")
     >>> print(tuning.to_code())
     """
+    found = Loaders(loader, batch_size).one()
+    loader = found.loader
     if torch_loader(loader) is None:
         raise OptionError(
-            f"A {type(loader).__name__} is not a torch DataLoader. Pass DataLoader(dataset, batch_size=…)."
+            f"A {type(loader).__name__} is not a torch DataLoader. Pass one, or a dataset with batch_size=."
         )
     require_step(step)
     if workers is not None and not _are_counts(workers):
         raise OptionError(f"workers={workers!r} cannot work. Give a list of counts, such as [0, 2, 4].")
     wishes = Wishes.checked(epochs, disk_budget, fixed, memory_budget)
-    return search(LoaderPlan(loader, step, workers, wishes), memory_budget, seconds)
+    tuning = search(LoaderPlan(loader, step, workers, wishes), memory_budget, seconds)
+    tuning.findings.extend(found.notes)
+    return tuning

@@ -46,6 +46,8 @@ def render(recipe: str, settings: Mapping[str, Any]) -> str:
 
 def call_comment(call: str, variable: str = "") -> str:
     """The last line of an exported loader."""
+    if variable.endswith(")"):  # the call that made the loader
+        variable = ""
     return f"\n\n# Then: {variable or 'loader'} = {call}\n"
 
 
