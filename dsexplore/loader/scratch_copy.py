@@ -43,7 +43,8 @@ def _is_set_by_hooks(value: object) -> bool:
 
 def _with_own_attributes(original: Any, depth: int, made: dict[int, Any]) -> Any:
     """Not by `copy.copy`, as a class may leave much out of what it pickles."""
-    double = type(original).__new__(type(original))
+    kind: Any = type(original)
+    double = kind.__new__(kind)
     made[id(original)] = double
     vars(double).update({name: _copy(value, depth - 1, made) for name, value in vars(original).items()})
     return double
