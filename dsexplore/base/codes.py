@@ -48,7 +48,9 @@ MISSING_SHARD = _files.add(
 )
 BROKEN_LINK = _files.add("broken-link", "error", "A file or a folder is a link to nothing.")
 BROKEN_SOURCE = _files.add(
-    "broken-source", "error", "The target of an HDF5 external link, or a virtual array's source, is absent or damaged."
+    "broken-source",
+    "error",
+    "The target of an HDF5 external link, or a virtual array's source, is absent or damaged. A warning for soft links.",
 )
 UNREADABLE = _files.add("unreadable", "error", "A file cannot be opened, or a folder listed.")
 CHANGED = _files.add("changed", "error", "It has changed since it was opened.")
@@ -184,7 +186,11 @@ SAME_ORDER = _loaders.add(
 WEAK_SHUFFLE = _loaders.add(
     "weak-shuffle", "warning", "Batches of sorted data are under 70% as mixed as they could be."
 )
-NO_RANK_SPLIT = _loaders.add("no-rank-split", "error", "Every rank would read every row.")
+NO_RANK_SPLIT = _loaders.add(
+    "no-rank-split",
+    "warning",
+    "Every rank reads every row, unless each is given a dataset of its own. An error where webdataset raises.",
+)
 UNEQUAL_RANKS = _loaders.add("unequal-ranks", "error", "Ranks get different numbers of batches.")
 
 _trainers = _Topic("Trainers")

@@ -27,9 +27,9 @@ from dsexplore.data.selection import kind_of
 from dsexplore.data.shard import Shard
 from dsexplore.data.splits import SPLIT_OF_WORD
 from dsexplore.media import stem_names
-from dsexplore.storage.chains import split_list
 from dsexplore.storage.files import File
 from dsexplore.storage.listing import expand, files_in, not_found, path_order
+from dsexplore.storage.recipes.shard_lists import _split_list
 from dsexplore.storage.urls import NoObjectError, expand_url, is_url, told_apart
 from dsexplore.storage.walking import UnlistedError
 
@@ -352,7 +352,7 @@ def _patterns(source: object) -> list[str]:
         raise SourceError("The list of files is empty. If a glob made it, check the pattern.")
     if not all(map(_is_path, entries)):
         return []
-    return [pattern for entry in entries for pattern in split_list(os.fspath(entry))]
+    return [pattern for entry in entries for pattern in _split_list(os.fspath(entry))]
 
 
 def _live_shard(dataset: Dataset, _options: ReadOptions) -> Shard:

@@ -62,9 +62,9 @@ def available_bytes(root: Path = Path("/")) -> int:
 
 
 def budget_bytes(memory_budget: int | str | None) -> int:
-    """The user's budget, or a default from what is available."""
+    """The user's budget, or by default this rank's share of what is available."""
     if memory_budget is None:
-        return int(BUDGET_SHARE * available_bytes())
+        return int(BUDGET_SHARE * available_bytes() / local_ranks())
     return parse_bytes(memory_budget, "memory_budget")
 
 

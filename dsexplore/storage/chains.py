@@ -1,23 +1,12 @@
-"""The two meanings of `::` in a source: webdataset's list of shards, and fsspec's chain of file systems."""
+"""fsspec's chain of file systems, which is one meaning of `::` in a source. `recipes/shard_lists.py` has the other."""
 
-import os
 import re
 from typing import NamedTuple
 
 from dsexplore.base.secrets import redact
 
 WEB = ("http://", "https://")
-# How a list can start. No such file system lies on top of another, as the first of a chain does.
-LIST_START = re.compile(r"pipe:|(file|https?|s?ftp|s3a?|gs|hf)://|(?!\w+(://|::))")
-LIST_JOINT = re.compile(r"::(?=pipe:|\w+://)|(?<=\.tar)::|(?<=\.tgz)::|(?<=\.gz)::")
 CHAIN = re.compile(r"(?P<caches>(?:\w+::)*)(?P<own>.*?)(?:::(?P<archive>.*))?", re.DOTALL)
-
-
-def split_list(source: str) -> list[str]:
-    """The entries of a.tar::b.tar. Any other source is its own only entry."""
-    if "::" not in source or not LIST_START.match(source) or os.path.lexists(source):
-        return [source]
-    return LIST_JOINT.split(source)
 
 
 class Chain(NamedTuple):

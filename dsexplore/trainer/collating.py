@@ -252,10 +252,18 @@ def report_unread(sampled: SampledSet, draft: ReportDraft, error: Exception, row
     fix = "Mend the row or the code that reads it. `dx.check` on its files looks for damage."
     if isinstance(sampled.dataset, Mapping) or is_instance(sampled.dataset, "pandas", "DataFrame"):
         kind = type(sampled.dataset).__name__
-        with_rows = {"DatasetDict": 'dataset["train"]', "DataFrame": "datasets.Dataset.from_pandas(frame)"}
-        line = with_rows.get(kind, "datasets.Dataset.from_dict(columns)")
-        fix = edit(f"A {kind} has no numbered rows. Give the Trainer:", line)
+        fix = edit(f"A {kind} has no numbered rows. Give the Trainer a dataset:", *_with_rows(sampled))
     draft.add(sampled.name, Finding.of(codes.DATASET_ERROR, message, fix, row=row), cause_of(error))
+
+
+def _with_rows(sampled: SampledSet) -> list[str]:
+    """The lines that make a dataset of splits, of columns or of a frame."""
+    given = sampled.dataset
+    if is_instance(given, "datasets", "DatasetDict"):
+        split = "train" if "train" in given else next(iter(given), "train")
+        return [f"dataset = dataset[{split!r}]"]
+    call = "from_dict(dict(dataset))" if isinstance(given, Mapping) else "from_pandas(dataset)"
+    return ["import datasets", f"dataset = datasets.Dataset.{call}"]
 
 
 def _each_alone(singles: dict[int, Batch], rows: Rows) -> Iterator[Collated]:

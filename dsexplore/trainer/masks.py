@@ -209,7 +209,11 @@ class MaskCheck:
             f"The labels of the {self.sampled.name} are the next tokens, and the model shifts them once more. "
             "It would learn to predict two tokens ahead."
         )
-        fix = self.sampled.in_collator("Leave the shift to the model.", MASK_BY_ATTENTION if self._has_mask else COPY)
+        masked = 'batch["labels"].roll(1, 1) == -100'  # such as a prompt, which has to stay out of the loss
+        if self._has_mask:
+            masked = f'({masked}) | (batch["attention_mask"] == 0)'
+        line = f'batch["labels"] = batch["input_ids"].masked_fill({masked}, -100)'
+        fix = self.sampled.in_collator("Leave the shift to the model.", line)
         draft.add(self.sampled.name, Finding.of(codes.LABELS_SHIFTED, message, fix))
 
     def _report_padding_in_loss(self, draft: ReportDraft) -> None:

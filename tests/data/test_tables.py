@@ -118,7 +118,22 @@ def test_rows_that_only_look_like_those(tmp_path, content):
     assert len(values(save(tmp_path, "a.csv", content))) == 4
 
 
-def test_totals_far_down_are_named_by_a_deep_check(tmp_path):
+@pytest.mark.parametrize("rows", [999, 1000, 1001, 2500])
+@pytest.mark.parametrize("line", ["{},2\n", "w{},2\r\n"])
+def test_totals_far_down(tmp_path, line, rows):
+    body = "id,n\n" + "".join(map(line.format, range(rows)))
+    path = save(tmp_path, "a.csv", f'{body}"Total",{2 * rows}\n,\n')
+    assert f"totals, starting with 'Total', on line {rows + 2:,}" in finding(dx.check(path), "bad-line").message
+    assert len(values(path, bad_lines="skip")) == rows and len(values(path, numbers="strict")) == rows + 1
+
+
+def test_a_last_word_that_is_no_total_stays_a_row(tmp_path):
+    path = save(tmp_path, "a.csv", "word,n\n" + "".join(f"{chr(0x4E00 + n)},2\n" for n in range(1500)) + "total,2\n")
+    assert values(path)[1500] == ["total", 2]
+
+
+def test_totals_of_a_file_too_large_to_add_up_are_named_by_a_deep_check(tmp_path, monkeypatch):
+    monkeypatch.setattr("dsexplore.data.formats.csv.SUMMED_BYTES", 1000)
     path = save(tmp_path, "a.csv", "id,n\n" + "".join(f"{n},1\n" for n in range(1500)) + "Total,1500\n")
     assert dx.open(path)[0] == {"id": 0, "n": 1} and finding(dx.check(path, deep=True), "type-change").row == 1500
 

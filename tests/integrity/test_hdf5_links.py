@@ -90,3 +90,19 @@ def test_the_links_of_a_remote_file_are_said_to_be_unchecked(tmp_path):
     report = dx.check(write(tmp_path, link).as_uri())
     assert finding(report, "not-checked").severity == "warning"
     assert report.verdict.startswith("main.h5 could be checked only in part.")
+
+
+@pytest.mark.parametrize("key", ["/y", "z", "/x", "/group", "y", "/gone/y", "/y/below", "soft"])
+def test_a_soft_link_is_reported_where_h5py_cannot_follow_it(tmp_path, key):
+    path = write(tmp_path, link)
+    with h5py.File(path, "a") as file:
+        file["group/z"] = np.arange(40)
+        file["group/soft"] = h5py.SoftLink(key)
+    report = dx.check(path)
+    with h5py.File(path) as file:
+        if key in ("/y", "z", "/x", "/group"):
+            assert file["group/soft"] and codes(report) == []
+        else:
+            with pytest.raises((KeyError, RuntimeError)):
+                file["group/soft"]
+            assert codes(report) == ["broken-source"] and "/group/soft" in report.findings[0].message

@@ -11,6 +11,7 @@ from datasets.distributed import split_dataset_by_node
 from torch.utils import data
 
 import dsexplore as dx
+from dsexplore.loader.faults.cuts import looks_cut
 from tests.integrity.test_check_webdataset import write_shards
 from tests.loader import faulty
 from tests.support import codes, finding, linux_only, slow
@@ -36,6 +37,7 @@ def test_rows_that_no_sampler_splits(monkeypatch):
     monkeypatch.setattr("__main__.train_dl", train_dl, raising=False)
     report = check(train_dl)
     assert codes(report) == ["no-rank-split"] and "all 40 rows" in report.findings[0].message
+    assert report.findings[0].severity == "warning" and "a dataset of its own" in report.findings[0].message
     assert report.steps[-1].code == "dx.check(train_dl, world_size=2, seconds=240)"
     report = check(data.DataLoader(ROWS, 4, sampler=data.DistributedSampler(ROWS, 2, 0)))
     assert codes(report) == [] and "the ranks" not in report.coverage
@@ -66,6 +68,28 @@ def test_other_samplers_are_run_as_each_rank(options, expected):
 def test_what_was_made_for_one_rank_is_not_judged(loader, words):
     report = check(loader)
     assert codes(report) == [] and f"the ranks, as {words}" in report.coverage
+
+
+class OwnShare(data.Dataset):
+    def __init__(self, rank):
+        self.rank = rank
+
+
+@pytest.mark.parametrize("world_size", [2, 3, 8])
+def test_the_signs_of_a_cut_for_one_rank(world_size, tmp_path):
+    def rows():
+        return ({"n": n, "text": "word " * (n % 7)} for n in range(2001))
+
+    held = datasets.Dataset.from_list(list(rows()))
+    built = datasets.Dataset.from_generator(rows, cache_dir=str(tmp_path))
+    for rank in (0, world_size - 1):
+        cuts = [OwnShare(rank), data.Subset(held, torch.randperm(2001)[rank::world_size])]
+        for table in (held, built, built.shuffle(seed=0)):
+            cuts += [split_dataset_by_node(table, rank, world_size), table.shard(world_size, rank, contiguous=False)]
+        assert [cut for cut in cuts if not looks_cut(cut, world_size)] == []
+    others = [ROWS, held, built, built.train_test_split(0.2)["train"], *data.random_split(ROWS, [0.8, 0.2])]
+    others += [held.select(range(1500)), held.remove_columns("text")]
+    assert [other for other in others if looks_cut(other, world_size)] == []
 
 
 def stream(lengths):

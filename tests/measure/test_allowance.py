@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from dsexplore.measure.allowance import available_bytes, core_count, local_ranks
+from dsexplore.measure.allowance import available_bytes, budget_bytes, core_count, local_ranks
 
 
 def cgroup(root, line, folder, files):
@@ -55,3 +55,5 @@ def test_the_ranks_on_this_machine(monkeypatch, variables, ranks):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert local_ranks() == ranks
+    monkeypatch.setattr("dsexplore.measure.allowance.available_bytes", lambda: 16_000)
+    assert budget_bytes(None) == 12_800 // ranks and budget_bytes(9000) == 9000

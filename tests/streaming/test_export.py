@@ -335,3 +335,10 @@ def test_code_that_differs_from_webdataset_is_not_offered(tmp_path, only_the_sta
     spoil(monkeypatch, right, wrong)
     tuning = only_the_start(write_shards(tmp_path, [14] * 3, label=lambda shard, row: row), world_size=ranks)
     assert "other-data" in codes(tuning) and "def make_loader" not in tuning.to_code()
+
+
+@pytest.mark.parametrize("start", ["", "file://"])
+def test_shards_may_be_a_list_as_webdataset_writes_it(tmp_path, start):
+    local = write_shards(tmp_path, [3, 3, 2])
+    given = f"{start}{tmp_path}/s-{{0..1}}.tar::{start}{tmp_path}/s-2.tar"
+    assert sorted(keys(loader_of(code_for(local, num_workers=0), shards=given))) == stored_keys(local)

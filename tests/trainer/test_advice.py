@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 
 import dsexplore as dx
-from tests.support import codes, slow, stack
+from tests.support import codes, finding, slow, stack
 from tests.trainer.trainers import (
     END,
     FORMS,
@@ -134,3 +134,19 @@ def test_a_transcript_that_is_too_long_goes_with_its_sound():
     target.train_dataset = names["dataset"]
     assert [len(row["labels"]) for row in target.train_dataset] == [3, 16, 5]
     assert dx.check(target).findings == [] and learns(target)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_the_edit_for_shifted_labels_leaves_a_prompt_masked(side):
+    def trainer_of(labels):
+        words = tokenizer()
+        words.padding_side = side
+        return trainer(gpt2(), tokenised(labels=labels), hf.DataCollatorForSeq2Seq(words))
+
+    def labels_of(target):
+        return target.data_collator(list(target.train_dataset))["labels"].tolist()
+
+    shifted = trainer_of(lambda _, ids: [-100, *ids[2:], 9])
+    exec(shown_edit(finding(dx.check(shifted), "labels-shifted")), {"trainer": shifted})
+    right = trainer_of(lambda _, ids: [-100, -100, *ids[2:]])
+    assert [row[1:] for row in labels_of(shifted)] == [row[1:] for row in labels_of(right)]  # none predicts the first

@@ -18,6 +18,7 @@ from dsexplore.data.formats import is_named, may_be_text
 from dsexplore.data.formats.base import Column, Keys, Row, Structure
 from dsexplore.data.formats.csv_columns import FirstRows, Record, Stray, filled
 from dsexplore.data.formats.csv_dialect import DELIMITERS, Dialect, dialect_of, sniffed
+from dsexplore.data.formats.csv_strays import ends_in_total
 from dsexplore.data.formats.csv_values import NUMBERS, Cell, Notation, converter
 from dsexplore.data.formats.text import (
     SCHEMA_CHARACTERS,
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
     from dsexplore.data.formats.text_blocks import Parse
 
 FIELD_CHARACTERS = 64 * MIB  # the parser's own limit, which is one for the whole process, refuses a long document
+SUMMED_BYTES = 16 * MIB  # adding up more would keep a preview waiting, and totals come from spreadsheets
+LAST_LINE_BYTES = 4096  # enough for a line of totals, which are short
 RARE_IN_TEXT = "\t|"  # of the delimiters. Files with these are often written with no quoting.
 
 
@@ -122,8 +125,9 @@ class CsvReader(TextReader[list[str]]):
                 raise first
             after_first = text.mark(0)
             below, is_whole = _sound_records(records, text, first)
-        rows = FirstRows(self.file.path, self.options, settings["delimiter"], Record(line, first), below)
-        columns, notation = rows.columns(is_whole)
+            rows = FirstRows(self.file.path, self.options, settings["delimiter"], Record(line, first), below)
+            further = (Record(at, cells) for at, cells in records if isinstance(cells, list))
+            columns, notation = rows.columns(further if is_whole or self._may_end_in_totals() else None)
         return _Table(
             first=after_first if rows.has_header else start,
             header=first if rows.has_header else None,
@@ -133,6 +137,13 @@ class CsvReader(TextReader[list[str]]):
             strays=rows.strays,
             doubts=list(rows.doubts(columns, notation)),
         )
+
+    def _may_end_in_totals(self) -> bool:
+        """Whether it is worth reading all of a longer file to add it up."""
+        if not self.can_seek or (self.file.size_bytes or 0) > SUMMED_BYTES:
+            return False
+        tail = self.file.tail(LAST_LINE_BYTES).decode(self.options.codec, "replace")
+        return ends_in_total(tail, self.dialect.settings["delimiter"])
 
     def doubts(self) -> list[DamagedFileError]:
         return self.table.doubts

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from dsexplore.base import codes
@@ -11,7 +11,7 @@ from dsexplore.base.spelling import option
 from dsexplore.base.units import counted
 from dsexplore.data.formats.base import Column, ReadOptions, unique_keys
 from dsexplore.data.formats.csv_dialect import SNIFFED_LINES
-from dsexplore.data.formats.csv_strays import total_in, unit_in
+from dsexplore.data.formats.csv_strays import sums_of, total_in, unit_in
 from dsexplore.data.formats.csv_values import NULLS, NUMBERS, Notation, odd_cells, type_of, usual_type
 
 EARLIEST_YEAR = 1800  # rising whole numbers above it may be the names of columns
@@ -71,8 +71,8 @@ class FirstRows:
             [cells[place] if place < len(cells) else "" for _, cells in rows] for place in range(self._width)
         ]
 
-    def columns(self, is_whole: bool) -> tuple[list[Column], Notation]:
-        """Raises where it takes an option to settle them. `is_whole` says that the file has no further rows."""
+    def columns(self, further: Iterable[Record] | None) -> tuple[list[Column], Notation]:
+        """Raises where it takes an option to settle them. `further` has the file's other rows, if they are read."""
         doubts_header = self._options.header is None
         if doubts_header:
             self._refuse_title()
@@ -80,7 +80,7 @@ class FirstRows:
         if doubts_header:
             self._refuse_second_header(loose)
         if self._options.numbers != "strict":
-            self._take_out_strays(loose, is_whole)
+            self._take_out_strays(loose, further)
         notation = Notation(self._options.decimal or self._decimal(), self._options.numbers == "loose")
         types = [usual_type(cells, notation) for cells in self._by_column]
         if doubts_header:
@@ -90,7 +90,7 @@ class FirstRows:
         names = self._names()
         return [Column(*each) for each in zip(names, unique_keys(names), types, strict=True)], notation
 
-    def _take_out_strays(self, notation: Notation, is_whole: bool) -> None:
+    def _take_out_strays(self, notation: Notation, further: Iterable[Record] | None) -> None:
         """Each end is judged without the other, as a file may have both."""
         if len(self._rows) < LEAST_ROWS:
             return
@@ -98,9 +98,29 @@ class FirstRows:
         if unit:
             self.strays.append(Stray(self._rows[0], f"units such as {shown(unit)}"))
             self._keep(self._rows[1:])
-        if is_whole and self._rows[-1] is self._below[-1] and (label := total_in(self._by_column, notation)):
-            self.strays.append(Stray(self._rows[-1], f"totals, starting with {shown(label)},"))
-            self._keep(self._rows[:-1])
+        if further is not None:
+            self._take_out_total(notation, further)
+
+    def _take_out_total(self, notation: Notation, further: Iterable[Record]) -> None:
+        last = self._below[-1]
+
+        def between() -> Iterator[list[str]]:
+            nonlocal last
+            for record in further:
+                if last is not self._below[-1]:
+                    yield last.cells
+                last = record
+
+        unseen = sums_of(between(), self._width, notation)
+        if last is self._rows[-1]:
+            columns = self._by_column
+        elif last is not self._below[-1] and len(last.cells) >= self._width:
+            columns = [[*cells, cell] for cells, cell in zip(self._by_column, last.cells, strict=False)]
+        else:
+            return
+        if label := total_in(columns, notation, unseen):
+            self.strays.append(Stray(last, f"totals, starting with {shown(label)},"))
+            self._keep([row for row in self._rows if row is not last])
 
     def doubts(self, columns: list[Column], notation: Notation) -> Iterator[DamagedFileError]:
         """For each column that is text only for the way in which some numbers are written, the first such cell."""

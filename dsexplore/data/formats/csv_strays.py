@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from dsexplore.data.formats.csv_values import FEW_NUMBERS, NULLS, NUMBERS, Notation, type_of
 
@@ -32,8 +32,27 @@ def unit_in(columns: Columns, notation: Notation) -> str | None:
     return units[0] if is_told else None
 
 
-def total_in(columns: Columns, notation: Notation) -> str | None:
-    """The first filled cell of the last row, if two of three signs say that the row holds totals."""
+def ends_in_total(text: str, delimiter: str) -> bool:
+    """Whether the last line that is filled starts with a word for totals."""
+    last = text.rstrip(f"{delimiter} \r\n").splitlines()[-1:]
+    cells = (cell.strip('" ') for line in last for cell in line.split(delimiter))
+    return TOTAL.fullmatch(next(filter(None, cells), "")) is not None
+
+
+def sums_of(rows: Iterable[Sequence[str]], width: int, notation: Notation) -> list[float]:
+    """Of the numbers in each column."""
+    sums = [0.0] * width
+    for cells in rows:
+        for at, cell in enumerate(cells[:width]):
+            sums[at] += float(notation.spelling(cell.strip()) or 0)
+    return sums
+
+
+def total_in(columns: Columns, notation: Notation, unseen: Sequence[float]) -> str | None:
+    """The first filled cell of the last row, if two of three signs say that the row holds totals.
+
+    `unseen` has the sums of any rows that the columns leave out.
+    """
     last = [cells[-1].strip() for cells in columns]
     label = next(filter(None, last), "")
     *above, corner = (cell.strip() for cell in columns[0])
@@ -44,12 +63,14 @@ def total_in(columns: Columns, notation: Notation) -> str | None:
         is_out_of_place = all(above)
     if not is_called_so and not is_out_of_place:
         return None
-    is_total = (is_called_so and is_out_of_place) or any(_adds_up(cells, notation) for cells in columns)
-    return label if is_total else None
+    adds_up = any(_adds_up(cells, more, notation) for cells, more in zip(columns, unseen, strict=True))
+    return label if adds_up or (is_called_so and is_out_of_place) else None
 
 
-def _adds_up(cells: Sequence[str], notation: Notation) -> bool:
+def _adds_up(cells: Sequence[str], unseen: float, notation: Notation) -> bool:
     """Whether the last number is the sum of the others, and of too many for that to be chance."""
     *above, total = (notation.spelling(cell.strip()) for cell in cells)
     terms = [float(each) for each in above if each and float(each)]
-    return total is not None and len(terms) >= FEW_NUMBERS and math.isclose(sum(terms), float(total), rel_tol=1e-6)
+    if total is None or len(terms) < FEW_NUMBERS:
+        return False
+    return math.isclose(sum(terms) + unseen, float(total), rel_tol=1e-6)

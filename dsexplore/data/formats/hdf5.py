@@ -18,7 +18,7 @@ from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
 from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, ReadOptions, Row, Structure, chunk_rows
 from dsexplore.data.formats.hdf5_guard import Guard, Selection, short_chunk
-from dsexplore.data.formats.hdf5_links import Target, follow, targets_of, way_out
+from dsexplore.data.formats.hdf5_links import Target, dangling, follow, targets_of, way_out
 from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_rows
 from dsexplore.data.formats.hdf5_tree import filters_of, followed, node_of, walk
 from dsexplore.data.shard import naming_failures
@@ -191,6 +191,8 @@ class Hdf5Reader(FileReader):
         targets = []
         for name, item in walk(top, key) if isinstance(top, h5py.Group) else [(key, top)]:
             targets += [(name, target) for target in targets_of(item)]
+            if isinstance(item, h5py.SoftLink):
+                found.doubts += dangling(self.file.path, file, name, item)
             if not isinstance(item, h5py.Dataset):
                 continue
             if found.schema is not None:

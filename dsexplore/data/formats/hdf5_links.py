@@ -1,8 +1,10 @@
 """What an HDF5 file takes from other files: through external links, and as the sources of virtual arrays."""
 
 import os
+import posixpath
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple, TypeAlias
 
 import h5py
@@ -75,6 +77,16 @@ def way_out(file: h5py.File, key: str) -> Target | None:
         if isinstance(link, h5py.ExternalLink):
             return Target(link.filename, "/".join([link.path, *parts[depth:]]), is_source=False)
     return None
+
+
+def dangling(path: str, file: h5py.File, name: str, link: h5py.SoftLink) -> list[DamagedFileError]:
+    """For a soft link to a name that its file lacks. One that leads out of the file is not followed."""
+    key = posixpath.join(posixpath.dirname(name), link.path)
+    with suppress(RuntimeError):  # for links that form a circle
+        if way_out(file, key) or file.get(name) is not None:
+            return []
+    problem = f"has the link {name} to {key}, which leads to nothing, so h5py raises for it"
+    return [DamagedFileError(path, problem, "Restore that name, or delete the link.", codes.BROKEN_SOURCE)]
 
 
 def follow(file: File, targets: list[tuple[str, Target]], verify: Verify) -> list[DamagedFileError]:

@@ -56,7 +56,7 @@ class Ending:
         if failed and "nodesplitter" in failed.error:  # webdataset raises a plain ValueError
             message = f"webdataset refuses {world_size} ranks, as nothing splits the shards among them."
             fix = "Pass nodesplitter=wds.split_by_node to WebDataset."
-            return Failure(Finding.of(codes.NO_RANK_SPLIT, message, fix))
+            return Failure(Finding.of(codes.NO_RANK_SPLIT, message, fix, severity="error"))
         if failed:
             return self._raised(failed)
         if self.outcome.status == "timed out":

@@ -9,6 +9,7 @@ from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, listed
 from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import rank_share
+from dsexplore.loader.faults.cuts import looks_cut
 from dsexplore.loader.faults.order import SHARED, Order
 from dsexplore.loader.faults.traces import Epoch, Share
 from dsexplore.loader.structure import orderers
@@ -16,7 +17,9 @@ from dsexplore.report.findings import Finding
 
 PLAIN_SAMPLERS = ("SequentialSampler", "RandomSampler", "BatchSampler")
 EVENED = "A worker with fewer rows then reads some again, and one with more leaves the rest out."
-UNLESS = "Lightning, Accelerate and the Trainer see to that themselves, and a dataset made for one rank needs no split."
+UNLESS = "Lightning, Accelerate and the Trainer see to that themselves."
+# The copy of each rank gets the one dataset that was given, and cannot tell how the job comes by it.
+MAY_BE_CUT = "That holds unless your script gives each rank a dataset of its own, which a check cannot see."
 
 
 class Ranks:
@@ -38,12 +41,14 @@ class Ranks:
             return "Accelerate splits a loader as it prepares it"
         if self._order.torch_loader is None and not self._order.is_stream:
             return "it holds no DataLoader"
-        for part in self._order.parts:
-            if is_instance(part, "torch.utils.data", "Subset") and getattr(part.indices, "step", 0) == self._count:
-                return "its Subset looks made for one of them"
         for sampler in self._samplers:
             if (replicas := getattr(sampler, "num_replicas", self._count)) != self._count:
                 return f"its sampler was made for {counted(replicas, 'rank')}"
+        if any(hasattr(sampler, "num_replicas") for sampler in self._samplers):
+            return None
+        for part in self._order.parts:
+            if looks_cut(part, self._count):
+                return f"its {type(part).__name__} looks made for one of them"
         return None
 
     def reads_all_rows(self) -> bool:
@@ -66,7 +71,7 @@ class Ranks:
             f"Pass sampler=torch.utils.data.DistributedSampler({dataset}) in place of shuffle= or your sampler, "
             f"and call its set_epoch in each epoch. {UNLESS}"
         )
-        return Finding.of(codes.NO_RANK_SPLIT, message, fix)
+        return Finding.of(codes.NO_RANK_SPLIT, f"{message} {MAY_BE_CUT}", fix)
 
     def sampled(self, shares: list[Share]) -> Iterator[Finding]:
         """From what the sampler gave as each rank."""
@@ -94,7 +99,9 @@ class Ranks:
         # Equal values prove nothing in a stream that repeats itself.
         is_varied = len(one) > max(1, len(items[0]) / 2)
         if is_varied and other and len(one & other) > SHARED * min(len(one), len(other)):
-            yield self._unsplit_stream(f"Nothing splits the stream, so the {self._count} ranks read the same rows.")
+            yield self._unsplit_stream(
+                f"Nothing splits the stream, so {self._count} ranks read the same rows."
+            )
 
     def _unsplit_stream(self, message: str) -> Finding:
         self._is_unsplit = True
@@ -103,7 +110,7 @@ class Ranks:
             edit = "Use datasets.distributed.split_dataset_by_node(stream, rank, world_size)."
         elif self._is_of_webdataset:
             edit = "Pass nodesplitter=wds.split_by_node to WebDataset, or put that stage after a pipeline's shards."
-        return Finding.of(codes.NO_RANK_SPLIT, message, f"{edit} {UNLESS}")
+        return Finding.of(codes.NO_RANK_SPLIT, f"{message} {MAY_BE_CUT}", f"{edit} {UNLESS}")
 
     def epochs(self, epochs: list[Epoch]) -> Iterator[Finding]:
         """From an epoch of a stream on each rank."""

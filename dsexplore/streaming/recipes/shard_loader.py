@@ -16,6 +16,7 @@ import webdataset as _wds
 
 from dsexplore.search.recipes.reseeding import _reseed
 from dsexplore.search.recipes.sending import _sendable
+from dsexplore.storage.recipes.shard_lists import _split_list
 from dsexplore.streaming.recipes.shard_ranks import (
     _shard_find_rank,
     _shard_gather,
@@ -94,7 +95,7 @@ def _shard_urls(measured: list[str], given: str | list[str] | None) -> list[str]
     if given is None:
         urls = [url for pattern in measured for url in expand(pattern)]
     elif isinstance(given, str):
-        urls = list(expand(given, escape=False))
+        urls = [url for entry in _split_list(given) for url in expand(entry, escape=False)]
     else:
         urls = []
         for each in map(str, given):
