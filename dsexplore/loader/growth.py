@@ -27,6 +27,10 @@ HELD_SHARE = 1 / 3  # of a growth, that has to be in use; kept samples pin gaps 
 MARGIN = 1.5  # by which an advised run is longer than the least that would tell
 FIT_POINTS = 400  # the fit compares every pair
 LEAST_COPIED_BYTES = 2 * MIB
+ONE_ARRAY = (
+    "np.array(…) for numbers or short text, or pyarrow.array(…) for long text or dicts, "
+    "whose items you then read as [index].as_py()"
+)
 UNEXPLAINED_COPY_BYTES = 256 * MIB  # a worker; a garbage collection alone can copy half of that from a notebook
 PART_NAMES = {"main_bytes": "the main process", "worker_bytes": "the workers", "shared_bytes": "shared memory"}
 GAP_BATCHES = 256  # a worker: the gaps grow through two fills of torch's SharedCache, which holds 128 records
@@ -222,15 +226,14 @@ def copy_findings(batches: pd.DataFrame, hoard: Hoard | None, workers: int, batc
     copied = change["worker_bytes"] - change["resident_bytes"]
     seen = f"{format_bytes(copied)} over {counted(int(change['batch']) + 1, 'batch')}"
     cause = "Reading a Python object writes its reference count, so each forked worker copies"
-    cure = "np.array(…) for numbers or short text, pyarrow.array(…) for long text or dicts"
     expected = min(hoard.size_bytes, change["batch"] * batch_size * mmap.PAGESIZE) if hoard else 0
     if hoard and copied >= max(LEAST_COPIED_BYTES, expected / 4):
         message = (
             f"{cause} `{hoard.name}` and its {hoard.items:,} items: {seen}. "
             f"This is no leak: it ends at about {format_bytes(workers * hoard.size_bytes)}."
         )
-        return [Finding.of(codes.COPY_ON_READ, message, f"Store `{hoard.name}` as one array: {cure}.")]
+        return [Finding.of(codes.COPY_ON_READ, message, f"Store `{hoard.name}` as one array: {ONE_ARRAY}.")]
     if copied >= workers * UNEXPLAINED_COPY_BYTES:
         message = f"{cause} memory of the main process: {seen}. This is no leak: it ends when all is copied."
-        return [Finding.of(codes.COPY_ON_READ, message, f"Store any large list or dict as one array: {cure}.")]
+        return [Finding.of(codes.COPY_ON_READ, message, f"Store any large list or dict as one array: {ONE_ARRAY}.")]
     return []

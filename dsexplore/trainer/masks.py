@@ -124,6 +124,7 @@ class MaskCheck:
         ids = batch["input_ids"]
         labels = batch["labels"][:, :-1]
         telling = (labels != IGNORED) & (ids[:, :-1] != ids[:, 1:])
+        telling &= ~padding_of(batch, self.model)[:, 1:]  # the last label of a row may be a token that it lacks
         self._compared_labels += int(telling.sum())
         self._next_token_labels += int((telling & (labels == ids[:, 1:])).sum())
         if self._shifts is None and self._next_token_labels == self._compared_labels >= LEAST_COMPARED:

@@ -32,6 +32,14 @@ FILES = [
     by_option("bad-line", "a.jsonl", b'{"a": 1}\n{"a"\n{"a": 3}\n', r"(bad_lines=.\w+.)"),
     by_option("ambiguous", "a.tsv", b'id\ttext\n1\t"wow\n2\tb\n3\t5"\n4\td\n', r"(quoted=\w+)"),
     by_option("numbers-as-text", "a.csv", b"id,price\n1,$5\n2,$6\n3,$7\n", r"(numbers=.\w+.)"),
+    by_option("unknown-format", "a.dat", b"id^n\n1^2\n3^4\n", r"pass (delimiter=)", "chosen = dict({}'^')"),
+    Case(
+        "unsupported",
+        "import numpy; path = 'a.npy'; numpy.save(path, numpy.array([{'n': 1}, {'n': 2}])); rows = path",
+        "dx.check(rows, deep=True)",
+        r"with (numpy.*\))",
+        "rows = {}",
+    ),
 ]
 
 ROWS = """
@@ -83,13 +91,14 @@ LOADERS = [
 ]
 
 
-def of_trainer(code, arguments, printed=BLOCK, cell="{}"):
+def of_trainer(code, arguments, printed=BLOCK, cell="{}", then=""):
     setup = f"""
         from tests.trainer import trainers as t
         words = t.tokenizer()
         def make(**more):
             return t.trainer({arguments}, **more)
-        fit = make()"""
+        fit = make()
+        {then}"""
     return Case(code, setup, "dx.check(fit)", printed, cell)
 
 
@@ -125,6 +134,30 @@ TRAINERS = [
     ),
     of_arguments(
         "columns-dropped", "t.gpt2(), t.statements(), lambda rows: t.causal()([words(row['source']) for row in rows])"
+    ),
+    of_trainer("labels-shifted", "t.gpt2(), t.tokenised(labels=lambda _, ids: [*ids[1:], 9]), t.seq2seq()"),
+    of_trainer("dataset-error", "t.gpt2(), t.datasets.DatasetDict(all=t.tokenised()), t.causal()"),
+    of_trainer("dataset-error", "t.gpt2(), t.tokenised().to_pandas(), t.causal()"),
+    of_trainer("dataset-error", "t.gpt2(), dict(words(t.texts())), t.causal()"),
+    of_trainer(
+        "no-max-steps",
+        "t.gpt2(), t.Streamed(t.tokenised()) if more else t.tokenised(), t.causal()",
+        r"TrainingArguments\(\.\.\., (.*)\)",
+        "ROWS = 16; fit = make({})",
+        then="fit.train_dataset = t.Streamed(fit.train_dataset)",
+    ),
+    of_trainer(
+        "mostly-padding",
+        "t.gpt2(), t.tokenised(padding='max_length', max_length=32), t.causal()",
+        r"tokenizer\(\.\.\., (.*)\)",
+        "fit.train_dataset = t.tokenised({})",
+    ),
+    of_trainer(
+        "one-shot-data",
+        "t.gpt2(), t.Streamed([]), t.causal(), max_steps=2",
+        cell="def rows():\n    yield from t.tokenised()\n{}\n"
+        "fit.train_dataset = type('Anew', (t.torch.utils.data.IterableDataset,), dict(__iter__=__iter__))()",
+        then="fit.train_dataset.rows = (row for row in t.tokenised())",
     ),
     of_arguments(
         "no-batches", "t.gpt2(), t.tokenised(2), t.causal(), **{} if more else {'dataloader_drop_last': True}"

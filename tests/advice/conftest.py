@@ -6,12 +6,14 @@ import textwrap
 import pytest
 
 import dsexplore as dx
+from tests.support import finding
 
 
 class Notebook:
     """Cells that run in IPython, in a folder of their own.
 
     A suggested tuning would take minutes, so its arguments are only held against those that the tuner takes.
+    test_tunings.py runs one of each kind.
     """
 
     def __init__(self, shell):
@@ -29,6 +31,10 @@ class Notebook:
 
     def __getitem__(self, name):
         return self.shell.user_ns[name]
+
+    def printed(self, result, code, pattern):
+        """The part of a finding's fix that the pattern picks."""
+        return textwrap.dedent(re.search(pattern, finding(result, code).fix)[1])
 
     def suggested(self):
         """The cells under the result that was shown last."""

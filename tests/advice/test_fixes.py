@@ -1,16 +1,42 @@
 """Each printed fix is run as it is printed, and its finding goes. Every code says here what is known of its fix."""
 
 import re
-import textwrap
 
 import pytest
 
 from dsexplore.base.codes import TABLE
 from tests.advice.cases import CASES
-from tests.support import ROOT, codes, finding, slow
+from tests.support import ROOT, codes, slow
 
 # Their printed code is run beside the data that it needs.
 RUN_ELSEWHERE = {
+    "members-not-adjacent": "advice/test_settings.py::test_a_tar_is_packed_again",
+    "macos-members": "advice/test_settings.py::test_a_tar_is_packed_again",
+    "shared-handle": "advice/test_settings.py::test_a_sorted_file_that_is_opened_early",
+    "weak-shuffle": "advice/test_settings.py::test_a_sorted_file_that_is_opened_early",
+    "duplicate-samples": "advice/test_settings.py::test_a_stream_that_each_worker_reads_whole",
+    "same-order": "advice/test_settings.py::test_a_stream_that_each_worker_reads_whole",
+    "too-few-shards": "advice/test_settings.py::test_fewer_workers_for_few_shards",
+    "shared-memory-low": "advice/test_settings.py::test_a_queue_that_fits_shared_memory",
+    "workers-restart": "advice/test_settings.py::test_workers_are_kept",
+    "thread-contention": "advice/test_settings.py::test_thread_pools_are_limited",
+    "indices-mapping": "advice/test_settings.py::test_an_indices_mapping_is_written_out",
+    "copy-on-read": "advice/test_settings.py::test_a_list_of_objects_becomes_one_array",
+    "chunk-cache-lost": "advice/test_settings.py::test_an_array_is_opened_once",
+    "layout-pays": "advice/test_tunings.py::test_from_the_profile_of_h5py_to_another_layout",
+    "rows-required": "advice/test_tunings.py::test_from_the_profile_of_h5py_to_another_layout",
+    "writer-batch": "advice/test_tunings.py::test_from_the_profile_of_a_build",
+    "shard-size": "advice/test_tunings.py::test_the_cells_and_the_shard_size_of_a_shard_tuning",
+    "over-budget": "advice/test_tunings.py::test_more_of_what_the_fix_names",
+    "out-of-time": "advice/test_tunings.py::test_more_of_what_the_fix_names",
+    "rough-forecast": "advice/test_tunings.py::test_more_of_what_the_fix_names",
+    "no-trial-finished": "advice/test_tunings.py::test_more_of_what_the_fix_names",
+    "batch-size-kept": "advice/test_tunings.py::test_a_map_gets_the_batch_sizes_that_are_named",
+    "workers-kept": "advice/test_tunings.py::test_the_workers_of_a_stream_are_tried_once_named",
+    "missing-torchcodec": "advice/test_tunings.py::test_audio_is_stored_without_torchcodec",
+    "block-shuffle-faster": "advice/test_tunings.py::test_a_block_shuffle_is_taken_once_named",
+    "not-kept": "loader/cheaper/test_tuning.py::test_an_unknown_call_is_left_to_the_user_and_the_fix_works",
+    "keys-not-exported": "streaming/test_export.py::test_storage_options_are_kept_or_required",
     "left-out": "data/test_splits.py::test_what_is_left_out_is_named_and_opens_as_the_user_is_told",
     "unequal-ranks": "loader/test_ranks.py::test_the_edit_evens_the_ranks_of_a_datasets_stream",
     "decode-waste": "loader/test_steps.py::test_a_jpeg_that_is_shrunk_gets_a_draft",
@@ -22,14 +48,8 @@ RUN_ELSEWHERE = {
 }
 # Their fix names a setting, a command or code with blanks, and no test takes that from the fix and runs it.
 NOT_RUN = """
-    unsupported unknown-format access-denied members-not-adjacent macos-members
-    shared-memory-low shared-handle too-few-shards duplicate-samples same-order weak-shuffle loader-hang
-    no-max-steps labels-shifted mostly-padding dataset-error one-shot-data
-    memory-growth copy-on-read indices-mapping thread-contention workers-restart writer-batch memory-limit
+    access-denied loader-hang memory-growth memory-limit path-required types-inferred uneven-rows not-checked
     process-per-sample
-    chunk-cache-lost layout-pays block-shuffle-faster rows-required path-required
-    missing-torchcodec types-inferred batch-size-kept uneven-rows rough-forecast
-    over-budget no-trial-finished workers-kept not-kept shard-size keys-not-exported out-of-time not-checked
 """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.
 ONLY_WORDS = """
@@ -52,9 +72,8 @@ ONLY_WORDS = """
 def test_a_printed_fix_ends_its_finding(notebook, case):
     notebook.run(case.setup)
     before = notebook.run(case.ask)
-    fix = finding(before, case.code).fix
-    notebook.run(case.cell.format(textwrap.dedent(re.search(case.printed, fix)[1])))
-    assert set(codes(notebook.run(case.ask))) <= set(codes(before)) - {case.code}, fix
+    notebook.run(case.cell.format(notebook.printed(before, case.code, case.printed)))
+    assert set(codes(notebook.run(case.ask))) <= set(codes(before)) - {case.code}
 
 
 def test_every_code_says_what_is_known_of_its_fix():

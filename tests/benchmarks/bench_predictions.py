@@ -126,10 +126,10 @@ def bench_loader_slow_start(folder):
     hold_loader("a loader with a slow start", Rows(Work(start_seconds=START_SECONDS)), folder)
 
 
-def hold_shards(name, transform, folder):
+def hold_shards(name, transform, folder, shards=SHARDS):
     import webdataset
 
-    with webdataset.ShardWriter(str(folder / "%d.tar"), maxcount=SHARD_ROWS, verbose=0) as writer:
+    with webdataset.ShardWriter(str(folder / "%d.tar"), maxcount=SHARDS * SHARD_ROWS // shards, verbose=0) as writer:
         for row in range(SHARDS * SHARD_ROWS):
             writer.write({"__key__": str(row), "bin": bytes(KIB)})
     tuning = dx.tune_webdataset(folder / "*.tar", batch_size=16, transform=transform, shuffle=100, seconds=SECONDS)
@@ -138,6 +138,11 @@ def hold_shards(name, transform, folder):
 
 def bench_shards_plain(folder):
     hold_shards("shards", Work(2 * ROW_SECONDS), folder)
+
+
+def bench_shards_gain(folder):
+    """With a shard for each, more workers beat the starting four."""
+    hold_shards("more shards than workers", Work(4 * ROW_SECONDS), folder, shards=2 * SHARDS)
 
 
 def bench_shards_leak(folder):

@@ -19,6 +19,10 @@ SPEEDS = {"select": 100, "slabs": 200, "mapped": 400, "sweeps": 800, "blocks": 1
 
 @pytest.fixture(autouse=True)
 def any_machine(monkeypatch):
+    give_speeds(monkeypatch)
+
+
+def give_speeds(monkeypatch):
     """Trials are real and short. Their speed is given: by the reader, and three times that in a layout without gzip."""
 
     def given_speed(plan, trial, outcome):

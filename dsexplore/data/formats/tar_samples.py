@@ -85,7 +85,9 @@ class Samples:
             f"In {path}, members that macOS has added are passed over, such as {self._litter}. "
             "webdataset takes them for samples, which also break up the real ones."
         )
-        return Finding.of(codes.MACOS_MEMBERS, message, "Pack it again with COPYFILE_DISABLE=1 set.", path=path)
+        # macOS makes them as it packs. Any other system has unpacked them as files.
+        fix = "Pack it again with `COPYFILE_DISABLE=1 tar --exclude='._*'`."
+        return Finding.of(codes.MACOS_MEMBERS, message, fix, path=path)
 
     def _repeated_keys(self, path: str) -> Finding | None:
         if not self._repeated:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dsexplore.base.units import format_bytes, format_rate
 from dsexplore.hdf5.tuning.pattern import DEFAULT_BATCH_SIZE
-from dsexplore.report.results import Step
+from dsexplore.report.results import EXPORT, Step
 from dsexplore.search.result import Settings, Trial, Tuning
 
 if TYPE_CHECKING:
@@ -46,6 +46,15 @@ class H5Tuning(Tuning):
         if self.shuffle != "none" and self.reshuffles:
             arguments.append("seed=epoch")
         return f"for {self._variables()} in read_batches({', '.join(arguments)}): ..."
+
+    def _next_steps(self, name: str) -> list[Step]:
+        """The loop calls the export, so that comes first."""
+        if not self.edit:
+            return super()._next_steps(name)
+        export = Step(f"Get read_batches in a new cell ({name}.to_code() gives it as text):", EXPORT)
+        loop = f"for epoch in range(1):\n    {self.edit}"
+        blanks = f", with your own {' and '.join(self.required)}" if self.required else ""
+        return [export, Step(f"Then read with it{blanks}:", loop)]
 
     def _onward(self, name: str) -> Step:
         return Step("Next, pass the whole loader to dx.profile_loader, or compare the trials:", f"{name}.trials")

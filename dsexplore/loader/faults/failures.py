@@ -9,6 +9,7 @@ from dsexplore.base import codes
 from dsexplore.base.codes import Code
 from dsexplore.base.units import MIB, format_bytes, format_seconds, listed
 from dsexplore.base.usercode import Line, is_user_file
+from dsexplore.loader.faults.hazards import NO_WORKERS
 from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Index, Run, Traces
 from dsexplore.measure.runner import Outcome, describe_exit
 from dsexplore.report.findings import Finding
@@ -127,7 +128,7 @@ class Ending:
         elif doing.stage == "collate":
             code = codes.COLLATE_ERROR
             if _is_signal(status, "SIGBUS") and doing.worker is not None:  # where newer torch raises
-                fix = "Set num_workers=0, or enlarge /dev/shm, as with docker run --shm-size=8g."
+                fix = f"Set {NO_WORKERS}, or enlarge /dev/shm, as with docker run --shm-size=8g."
                 return Failure(Finding.of(codes.SHARED_MEMORY_LOW, f"{message} It ran out of shared memory.", fix))
         if _is_signal(status, "SIGKILL"):
             fix = f"The system kills so when memory runs out, which dx.profile_loader shows. {fix}"

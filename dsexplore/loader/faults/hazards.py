@@ -28,6 +28,7 @@ from dsexplore.report.findings import Finding
 SHARED_FOLDER = "/dev/shm"
 LEAST_STREAM_DRAWS = 4  # one shuffle of the shards, alike in every worker on purpose, is a single draw
 SEED_GAP = 1000  # the seeds of an epoch's workers follow one another
+NO_WORKERS = "num_workers=0, prefetch_factor=None, persistent_workers=False"  # DataLoader refuses the first alone
 LAZY = "Keep the path, and open it in the worker on first use: `if self.file is None: self.file = {}`."
 
 
@@ -225,4 +226,4 @@ def _fitting_settings(ahead: int, workers: int) -> str:
         return f"prefetch_factor={min(2, ahead // workers)}"
     if ahead > 0:
         return f"num_workers={ahead}, prefetch_factor=1"
-    return "num_workers=0"
+    return NO_WORKERS

@@ -10,13 +10,17 @@ from dsexplore.base.units import counted
 from dsexplore.loader._internals import rank_share
 from dsexplore.loader.faults._internals import unsplit_shards
 from dsexplore.loader.faults.traces import Epoch
-from dsexplore.loader.structure import is_stream, parts, shard_count, torch_loader
+from dsexplore.loader.structure import is_stream, orderers, parts, shard_count, torch_loader
 from dsexplore.report.findings import Finding
 from dsexplore.search.mixing import mixing
 
 WEAK_MIXING = 0.7
 SHARED = 0.5  # of the distinct items, that two workers or ranks have in common
 LEAST_LABELS = 64
+SPLIT_BY_WORKER = """In a pipeline, add wds.split_by_worker. In __iter__, keep a share of the rows or files:
+    import itertools, torch
+    if worker := torch.utils.data.get_worker_info():
+        rows = itertools.islice(rows, worker.id, None, worker.num_workers)"""
 
 
 class Order:
@@ -116,10 +120,19 @@ class Order:
             )
         else:
             return
-        fix = "For training: pass shuffle=True."
+        yield Finding.of(codes.WEAK_SHUFFLE, message, f"For training: {self._shuffling()}.")
+
+    def _shuffling(self) -> str:
+        """A DataLoader refuses shuffle=True beside a sampler."""
         if self.is_stream:
-            fix = "For training: shuffle the shards, use a larger buffer, or write the data in random order."
-        yield Finding.of(codes.WEAK_SHUFFLE, message, fix)
+            return "shuffle the shards, use a larger buffer, or write the data in random order"
+        samplers = orderers(self._loader)
+        for sampler in samplers:
+            if getattr(sampler, "shuffle", None) is False:
+                return f"pass shuffle=True to the {type(sampler).__name__}"
+        if all(type(sampler).__name__ in ("SequentialSampler", "BatchSampler") for sampler in samplers):
+            return "pass shuffle=True, in place of any sampler"
+        return "have the sampler give its rows in random order"
 
     def duplicates(self, together: Epoch, alone: Epoch) -> Iterator[Finding]:
         streams: dict[int, list[bytes]] = defaultdict(list)
@@ -135,10 +148,8 @@ class Order:
             is_unsplit = not any(bundle.has_asked for bundle in together.bundles)
         if is_unsplit and not self.resamples and _overlap(streams[0], streams[1]):
             rows = f": {total:,} items in place of {single:,}" if together.whole and alone.whole else ""
-            fix = "In __iter__, keep a share by torch.utils.data.get_worker_info(), or add wds.split_by_worker."
-            yield Finding.of(
-                codes.DUPLICATE_SAMPLES, f"Each of the {self.workers} workers yields the same data{rows}.", fix
-            )
+            message = f"Each of the {self.workers} workers yields the same data{rows}."
+            yield Finding.of(codes.DUPLICATE_SAMPLES, message, SPLIT_BY_WORKER)
 
 
 def _overlap(one: list[bytes], other: list[bytes]) -> bool:

@@ -99,9 +99,7 @@ class Ranks:
         # Equal values prove nothing in a stream that repeats itself.
         is_varied = len(one) > max(1, len(items[0]) / 2)
         if is_varied and other and len(one & other) > SHARED * min(len(one), len(other)):
-            yield self._unsplit_stream(
-                f"Nothing splits the stream, so {self._count} ranks read the same rows."
-            )
+            yield self._unsplit_stream(f"Nothing splits the stream, so {self._count} ranks read the same rows.")
 
     def _unsplit_stream(self, message: str) -> Finding:
         self._is_unsplit = True
