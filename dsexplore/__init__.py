@@ -24,6 +24,8 @@ _HOMES = {
     "loader_of": "loader.frameworks",
     "check_trainer": "trainer",
     "write_manifest": "integrity.manifest",
+    "pack": "packing.pack",
+    "Packed": "packing.result",
     "Report": "report.checks",
     "profile_loader": "loader.profiling.profiler",
     "LoaderProfile": "loader.profiling.profile",

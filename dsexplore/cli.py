@@ -36,7 +36,8 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     check = commands.add_parser("check", help="check the files of a source")
     manifest = commands.add_parser("manifest", help="record the size and SHA-256 of each file")
-    for command in (check, manifest):
+    pack = commands.add_parser("pack", help="write a source as WebDataset or Parquet shards")
+    for command in (check, manifest, pack):
         command.add_argument("source", nargs="+", help="files, a folder, a glob or a brace pattern")
         command.add_argument("--config", help="one dataset in a cache of several")
     check.add_argument("--split", help="check only this split")
@@ -54,7 +55,34 @@ def _parser() -> argparse.ArgumentParser:
         help="where to write it; else a last argument that is no source, or manifest.json. "
         "The manifest of other data is never replaced",
     )
+    _add_pack_options(pack)
     return parser
+
+
+def _add_pack_options(pack: argparse.ArgumentParser) -> None:
+    pack.add_argument("destination", help="a path or a URL, such as out/train-%%04d.tar or out/train-%%04d.parquet")
+    pack.add_argument("--shard-size", default="500MB", metavar="SIZE", help="the most for a shard (500MB)")
+    pack.add_argument("--shuffle", action=argparse.BooleanOptionalAction, default=True, help="across all shards")
+    pack.add_argument("--seed", type=int, default=0, help="of the shuffle")
+    pack.add_argument("--split", help="pack only this split")
+    pack.add_argument("--skip", action="store_true", help="run a deep check first, and leave out what is at fault")
+    pack.add_argument("--code", action="store_true", help="print the module with load_shards()")
+    for name, settings in READ_OPTIONS.items():
+        pack.add_argument(f"--{name.replace('_', '-')}", **settings)
+
+
+def _pack(options: argparse.Namespace) -> int:
+    reading = {name: getattr(options, name) for name in ("split", "config", *READ_OPTIONS)}
+    writing = {name: getattr(options, name) for name in ("shard_size", "shuffle", "seed")}
+    report = dx.check_data(options.source, deep=True, **reading) if options.skip else None
+    packed = dx.pack(options.source, options.destination, skip=report, **writing, **reading)
+    if options.code:
+        print(packed.to_code())
+        return 0
+    last = f"The manifest is {packed.manifest}. Add --code for the module that loads the shards."
+    for line in (packed.verdict, *packed.splits, *packed.notes, last):
+        print(printable(str(line)))
+    return 0
 
 
 def _write_manifest(options: argparse.Namespace) -> int:
@@ -92,7 +120,7 @@ def _check(options: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    command = _write_manifest if options.command == "manifest" else _check
+    command = {"check": _check, "manifest": _write_manifest, "pack": _pack}[options.command]
     # What --json and --code print is for Python, and is the same as from Python.
     is_for_python = command is _check and (options.json or options.code)
     try:

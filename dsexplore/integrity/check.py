@@ -30,6 +30,7 @@ from dsexplore.report.findings import Finding
 from dsexplore.report.results import remember
 from dsexplore.storage.files import File
 from dsexplore.storage.manifest import Entry
+from dsexplore.storage.urls import expand_url, is_url
 from dsexplore.storage.walking import UnlistedError
 
 
@@ -66,7 +67,7 @@ def check_data(
     options = opening.options_of(source).but(key=key, encoding=encoding, delimiter=delimiter, decimal=decimal)
     options = options.but(header=header, skip_rows=skip_rows, quoted=quoted, bad_lines=bad_lines)
     options = options.but(numbers=numbers, orient=orient)
-    if manifest is not None and not os.path.lexists(os.path.expanduser(str(manifest))):
+    if manifest is not None and not is_url(str(manifest)) and not os.path.lexists(os.path.expanduser(str(manifest))):
         raise OptionError(
             f"The manifest {manifest} does not exist. Check its path, or write one with dx.write_manifest."
         )
@@ -77,7 +78,7 @@ def check_data(
     if deep:
         of_rows = opening.layout_of(source) if is_loaded else opening.with_songs(layout)
     findings = [*map(plain_finding, layout.problems), *_notable(layout, deep), *loading.unfinished(layout)]
-    entries = _read_entries(manifest, layout, findings)
+    entries = _read_entries(manifest, layout, storage_options, findings)
     strays = layout.left_out if split is None else []
     files = _check_files(
         layout, _chosen(layout, None if is_loaded else split), strays, entries, options, deep, executor
@@ -103,13 +104,17 @@ def _chosen(layout: Layout, split: str | None) -> list[str | None]:
 
 
 def _read_entries(
-    manifest: str | os.PathLike[str] | None, layout: Layout, findings: list[Finding]
+    manifest: str | os.PathLike[str] | None,
+    layout: Layout,
+    options: Mapping[str, object] | None,
+    findings: list[Finding],
 ) -> dict[str, Entry] | None:
     """A manifest that cannot be used adds a finding, and the check goes on without it."""
     if manifest is None:
         return None
     try:
-        return read_manifest(os.path.expanduser(manifest), layout)
+        path = os.path.expanduser(manifest)
+        return read_manifest(expand_url(path, options)[0][0] if is_url(path) else File.at(path), layout)
     except DamagedFileError as error:
         findings.append(plain_finding(error))
         return None

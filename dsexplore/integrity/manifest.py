@@ -139,9 +139,10 @@ def _agrees(new: Entry, earlier: Entry) -> bool:
     return new.size_bytes == earlier.size_bytes and new.sha256 in ("", earlier.sha256)
 
 
-def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
+def read_manifest(file: File, layout: Layout) -> dict[str, Entry]:
     """Entries by relative path. Raises `DamagedFileError` for a manifest that cannot be used."""
-    entries = _parse(path)
+    path = file.path
+    entries = _parse(file)
     own = {relative(each, layout) for split in layout.by_split for each in layout.files(split)}
     for name, entry in entries.items():
         # A shard that is a link was reached by the source itself, and not by the manifest.
@@ -152,8 +153,8 @@ def read_manifest(path: str, layout: Layout) -> dict[str, Entry]:
     return entries
 
 
-def _parse(path: str) -> dict[str, Entry]:
-    file = File.at(path)
+def _parse(file: File) -> dict[str, Entry]:
+    path = file.path
     try:
         with file.open() as stream:
             content = json.load(stream)

@@ -116,8 +116,9 @@ class FolderReader(Reader):
         self._column = column
         self._labels = labels
         self.description = counted(len(names), f"{column} file")
+        self.classes = frozenset(labels.values())
         if labels:
-            self.description += f" in {counted(len(set(labels.values())), 'class')}"
+            self.description += f" in {counted(len(self.classes), 'class')}"
 
     def columns(self) -> list[Column]:
         columns = [Column("__key__", "__key__"), Column(self._column, self._column, self._column.title(), self._column)]

@@ -47,6 +47,7 @@ class StreamReader(Reader):
 
     def __init__(self, dataset: Dataset) -> None:
         dataset = dataset.with_format(None)
+        self.features = dataset.features  # before decoding is turned off
         self.dataset = dataset.decode(False) if dataset.features else dataset
         self._randomness = OwnRandomness({"dataset": self.dataset})  # its `map` may draw
 

@@ -9,6 +9,7 @@ TYPES = {
     "MemoryProfile": "builds.profiling.profile:MemoryProfile",
     "ScriptRun": "scripts.run:ScriptRun",
     "H5Profile": "hdf5.profiling.profile:H5Profile",
+    "Packed": "packing.result:Packed",
     "Tuning": "search.result:Tuning",
     "WorkerTuning": "loader.tuning.workers:WorkerTuning",
     "LoaderTuning": "loader.tuning.result:LoaderTuning",

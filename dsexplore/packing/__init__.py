@@ -1,0 +1,1 @@
+"""`dx.pack`: writes rows as WebDataset or Parquet shards."""
