@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
     from dsexplore.data.formats.batch import Batch
     from dsexplore.data.summary import Summary
+    from dsexplore.data.views.view import View
 
 MOST_WARNINGS = 3  # of one call; a check names all damage
 
@@ -136,6 +137,34 @@ class Data:
         for found in self.shards[index].rows(place, place + 1):
             return found
         raise DamagedFileError(self.shards[index].path, f"lacks its row {place:,}, which its headers promise")
+
+    def where(self, condition: str) -> "View":
+        """The rows for which an SQL condition holds. It may name facts of media, such as `image.width`.
+
+        >>> data.where("label = 3 and image.width < 64").row_numbers
+        """
+        from dsexplore.data.views import steps, view
+
+        return view.filtered(self, steps.Where(condition))
+
+    def search(self, text: str) -> "View":
+        """The rows that hold a text in any column, whatever its case, or that have this whole number or class."""
+        from dsexplore.data.views import steps, view
+
+        return view.filtered(self, steps.Search(str(text).strip()))
+
+    def sort(self, column: str, descending: bool = False) -> "View":
+        """The rows by a column, a fact or an SQL expression. Ties keep their order, and missing values come last.
+
+        >>> data.sort("audio.seconds", descending=True).head()
+        """
+        from dsexplore.data.views import steps, view
+
+        return view.ordered(self, steps.Sort(column, bool(descending)))
+
+    def _again(self, split: str | None, options: ReadOptions) -> "Data":
+        """With readers of its own."""
+        return Data(self._layout, split or self.split, options)
 
     def head(self, n: int = 20) -> "pd.DataFrame":
         """The first rows, with text and numbers decoded and media summarised. Damage gives a warning."""

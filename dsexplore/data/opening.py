@@ -78,7 +78,7 @@ def open(
         orient=orient,
     )
     if isinstance(source, Data):
-        return Data(source._layout, split or source.split, options)
+        return source._again(split, options)
     layout = layout_of(source, config, storage_options)
     layout.require_listed()
     for problem in layout.problems:

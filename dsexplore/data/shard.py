@@ -16,7 +16,7 @@ from dsexplore.data.partitions import Partition
 from dsexplore.storage.files import File
 
 if TYPE_CHECKING:
-    from dsexplore.data.formats.batch import Batch
+    from dsexplore.data.formats.batch import Batch, Numbers
 
 
 @contextmanager
@@ -161,6 +161,17 @@ class Shard:
                 at += len(batch)
                 yield self._batch_with_partition(batch)
         self._note_end(start, stop, at)
+
+    def batches_at(self, wanted: "Numbers", keys: Keys = None) -> "Iterator[Batch]":
+        """The rows with these rising indices, in one pass. Bad rows are kept."""
+        if len(wanted):
+            with self._reading():
+                yield from map(self._batch_with_partition, self.reader.batches_at(wanted, keys))
+
+    def rows_at(self, wanted: "Numbers", keys: Keys = None) -> Iterator[Row]:
+        """The same as stored values."""
+        with self._reading():
+            yield from map(self._with_partition, self.reader.rows_at(wanted, keys))
 
     def _batch_with_partition(self, batch: "Batch") -> "Batch":
         if self._partition is None:

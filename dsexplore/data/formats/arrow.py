@@ -18,6 +18,7 @@ from dsexplore.data.formats.arrow_cut import Hollow
 from dsexplore.data.formats.arrow_values import columns_of_schema, invalid_value, rows_of_batch, types_by_column
 from dsexplore.data.formats.arrow_walk import BATCH, CONTINUATION, MAGIC, Message
 from dsexplore.data.formats.base import (
+    CHUNK_ROWS,
     NO_LIMIT,
     Column,
     FileReader,
@@ -63,6 +64,7 @@ class ArrowReader(FileReader):
     kind = "arrow"
     has_recipe = True
     strict_schema = True
+    has_arrays = True
 
     def __init__(self, file: File, options: ReadOptions) -> None:
         super().__init__(file, options)
@@ -144,6 +146,12 @@ class ArrowReader(FileReader):
                     if self._ends[-1] >= limit:
                         break
         return self._ends[-1]
+
+    @property
+    def near_rows(self) -> int:
+        """A compressed batch is read whole each time."""
+        self.count()
+        return max([CHUNK_ROWS, *(batch.rows for batch in self._batches if batch.compressed)])
 
     def schema(self, native: bool = True) -> pa.Schema:
         options = pa.ipc.IpcReadOptions(use_threads=False, ensure_native_endian=native)

@@ -5,6 +5,7 @@ import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
 
 from dsexplore.base.aliases import Value
@@ -16,7 +17,7 @@ from dsexplore.report.findings import Finding
 from dsexplore.storage.files import File
 
 if TYPE_CHECKING:
-    from dsexplore.data.formats.batch import Batch
+    from dsexplore.data.formats.batch import Batch, Numbers
 
 Row = dict[str, Value]
 Keys: TypeAlias = Sequence[str] | None  # of the columns that are wanted; None is all
@@ -25,6 +26,7 @@ Hint: TypeAlias = "str | Mapping[str, Hint]"
 NO_LIMIT = 2**62
 CHUNK_BYTES = 2 * MIB  # rows are read about this much at a time, so that huge rows come one by one
 CHUNK_ROWS = 1024
+NEAR_BYTES = MIB // 4  # reading so much takes about as long as opening a file again
 BATCH_BYTES = 16 * MIB  # of arrays, which are cheap to hold and cost a call each
 BATCH_ROWS = 2**20
 
@@ -162,6 +164,12 @@ class Reader(ABC):
     skipped_as: str = ""  # what its rows are skipped in, where its kind does not say: "frame" or "stream"
     can_count: bool = True  # False for a stream that may never end
     can_seek: bool = True  # False where reaching a row means reading all before it, each time
+    has_arrays: ClassVar[bool] = False  # whether `batches` reads arrays, which is faster than reading rows
+
+    @property
+    def near_rows(self) -> int:
+        """Up to so many rows ahead, reading on costs less than starting anew."""
+        return 1 if self.can_seek else NO_LIMIT
 
     @abstractmethod
     def columns(self) -> list[Column]:
@@ -188,6 +196,38 @@ class Reader(ABC):
     def _rows_with(self, keys: Keys, start: int, stop: int) -> Iterator[Row]:
         """Rows that have at least these columns."""
         return self.rows(start, stop)
+
+    def batches_at(self, wanted: "Numbers", keys: Keys = None) -> "Iterator[Batch]":
+        """The rows with these rising indices, in one pass. The batches do not say where they start."""
+        from dsexplore.data.formats.batch import of_rows
+
+        if not self.has_arrays:
+            yield from of_rows(0, self.rows_at(wanted, keys), keys)
+            return
+        for run in self._runs(wanted):
+            for batch in self.batches(keys, int(run[0]), int(run[-1]) + 1):
+                first, last = run.searchsorted([batch.start, batch.start + len(batch)])
+                if first < last:
+                    yield batch.taken(run[first:last] - batch.start, 0)
+
+    def rows_at(self, wanted: "Numbers", keys: Keys = None) -> Iterator[Row]:
+        """The same as stored values, of at least these columns."""
+        if self.has_arrays:
+            for batch in self.batches_at(wanted, keys):
+                for at in range(0, len(batch), CHUNK_ROWS):
+                    yield from batch.cut(at, at + CHUNK_ROWS).rows()
+            return
+        for run in self._runs(wanted):
+            place = 0
+            for at, row in enumerate(self._rows_with(keys, int(run[0]), int(run[-1]) + 1), int(run[0])):
+                if at == run[place]:
+                    yield row
+                    place += 1
+
+    def _runs(self, wanted: "Numbers") -> "Iterator[Numbers]":
+        """Those that are near enough to be read in one go."""
+        ends = (wanted[1:] - wanted[:-1] > self.near_rows).nonzero()[0] + 1
+        return (wanted[first:last] for first, last in pairwise([0, *ends.tolist(), len(wanted)]) if first < last)
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         """Previews of the rows with these rising indices."""

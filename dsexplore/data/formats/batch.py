@@ -12,11 +12,13 @@ from numpy.typing import NDArray
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.unicode import writable
+from dsexplore.base.units import MIB
 from dsexplore.data.formats.arrow_values import rows_of_batch
 from dsexplore.data.formats.base import CHUNK_BYTES, CHUNK_ROWS, BadRow, Column, Keys, Row, unique_keys
 from dsexplore.media.values import untensored
 
 Numbers: TypeAlias = NDArray[np.int64]  # of rows
+JOINED_BYTES = 4 * MIB  # a query has a fixed cost, which is small beside that of so much
 UNFIT = (pa.ArrowException, ValueError, TypeError, OverflowError)  # what pyarrow raises for values of no one type
 
 
@@ -44,6 +46,11 @@ class Batch:
     def arrays(self) -> pa.RecordBatch:
         """The columns by their keys. A bad row is null in all, and the columns named in `mixed` are text."""
         return self._converted[0] if isinstance(self.stored, list) else self.stored
+
+    @property
+    def size_bytes(self) -> int:
+        """In memory, roughly."""
+        return sum(map(_weight, self.stored)) if isinstance(self.stored, list) else self.stored.nbytes
 
     @property
     def mixed(self) -> list[str]:
@@ -151,6 +158,47 @@ def of_rows(start: int, rows: Iterable[Row], keys: Keys) -> Iterator[Batch]:
         raise
     if held:
         yield Batch(start, held, keys)
+
+
+def joined(batches: Iterable[Batch], start: int) -> Iterator[Batch]:
+    """Fewer and larger ones, numbered from `start`. They grow from the first, so that first answers come soon."""
+    held: list[Batch] = []
+    size = 0
+    most = 0
+    try:
+        for batch in batches:
+            if held and not (batch.is_columnar and batch.arrays.schema.equals(held[0].arrays.schema)):
+                yield (whole := concatenated(held, start))
+                start += len(whole)
+                held = []
+                size = 0
+            held.append(batch)
+            size += batch.size_bytes
+            if size >= most or not batch.is_columnar:
+                yield (whole := concatenated(held, start))
+                start += len(whole)
+                most = min(JOINED_BYTES, 2 * max(most, size))
+                held = []
+                size = 0
+    except Exception:
+        if held:
+            yield concatenated(held, start)
+        raise
+    if held:
+        yield concatenated(held, start)
+
+
+def concatenated(batches: Sequence[Batch], start: int) -> Batch:
+    """One batch, which is of arrays if all have the same."""
+    first = batches[0]
+    if len(batches) == 1:
+        return Batch(start, first.stored, first.keys)
+    if not all(each.is_columnar and each.arrays.schema.equals(first.arrays.schema) for each in batches):
+        return Batch(start, [row for each in batches for row in each.rows()], first.keys)
+    if not first.arrays.num_columns:
+        return Batch(start, record_batch({}, sum(map(len, batches))), first.keys)
+    columns = [pa.concat_arrays(parts) for parts in zip(*(each.arrays.columns for each in batches), strict=True)]
+    return Batch(start, pa.RecordBatch.from_arrays(columns, schema=first.arrays.schema), first.keys)
 
 
 def _weight(value: Value) -> int:

@@ -16,7 +16,17 @@ from dsexplore.base.errors import DamagedFileError, OptionError, one_line
 from dsexplore.base.limits import MAX_VALUE_BYTES, require_unpackable
 from dsexplore.base.spelling import option
 from dsexplore.base.units import KIB, MIB, format_bytes, listed
-from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Node, ReadOptions, Row, Structure, chunk_rows
+from dsexplore.data.formats.base import (
+    NO_LIMIT,
+    Column,
+    FileReader,
+    Keys,
+    Node,
+    ReadOptions,
+    Row,
+    Structure,
+    chunk_rows,
+)
 from dsexplore.data.formats.hdf5_guard import Guard, Selection, short_chunk
 from dsexplore.data.formats.hdf5_links import Target, dangling, follow, targets_of, way_out
 from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_rows
@@ -41,6 +51,17 @@ class _Row(Row):
         if f"/{key}" not in self:
             raise KeyError(key)
         return self[f"/{key}"]
+
+
+def _value_bytes(node: Node) -> int:
+    return math.prod((node.shape or ())[1:]) * node.dtype.itemsize
+
+
+def _rows_at_once(nodes: list[Node]) -> int:
+    """A step within one compressed chunk would decompress it again at each step."""
+    packed = [node.chunks[0] for node in nodes if node.chunks and node.filters]
+    row_bytes = sum(map(_value_bytes, nodes))
+    return max(chunk_rows(row_bytes, 1), min(max(packed, default=1), MAX_VALUE_BYTES // max(1, row_bytes)))
 
 
 class Hdf5Reader(FileReader):
@@ -132,12 +153,20 @@ class Hdf5Reader(FileReader):
         return _length(self.chosen[0].shape) if self.chosen else 0
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        return self._rows_of(self.chosen, start, stop, preview)
+
+    def _rows_with(self, keys: Keys, start: int, stop: int) -> Iterator[Row]:
+        nodes = [node for node in self.chosen if keys is None or node.name in keys]
+        return self._rows_of(nodes or self.chosen, start, stop, False)
+
+    @property
+    def near_rows(self) -> int:
+        return _rows_at_once(self.chosen)
+
+    def _rows_of(self, nodes: list[Node], start: int, stop: int, preview: bool) -> Iterator[Row]:
         stop = min(stop, self.count())
-        sizes = {node.name: math.prod((node.shape or ())[1:]) * node.dtype.itemsize for node in self.chosen}
-        # A step within one compressed chunk would decompress it again at each step.
-        packed = [node.chunks[0] for node in self.chosen if node.chunks and node.filters]
-        row_bytes = sum(sizes.values())
-        step = max(chunk_rows(row_bytes, 1), min(max(packed, default=1), MAX_VALUE_BYTES // max(1, row_bytes)))
+        sizes = {node.name: _value_bytes(node) for node in nodes}
+        step = _rows_at_once(nodes)
         for at in range(start, stop, step):
             end = min(stop, at + step)
             with self._open() as file:

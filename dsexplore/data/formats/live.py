@@ -5,13 +5,25 @@ from itertools import islice
 
 from dsexplore.base.aliases import Dataset
 from dsexplore.data.formats.arrow_values import columns_of_schema, rows_of_batch
-from dsexplore.data.formats.base import NO_LIMIT, Column, Keys, Reader, Row, batch_rows, chunk_rows, columns_in
+from dsexplore.data.formats.base import (
+    CHUNK_ROWS,
+    NO_LIMIT,
+    Column,
+    Keys,
+    Reader,
+    Row,
+    batch_rows,
+    chunk_rows,
+    columns_in,
+)
 from dsexplore.data.formats.batch import Batch, of_table
 from dsexplore.measure.randomness import OwnRandomness
 
 
 class DatasetReader(Reader):
     kind = "hf"
+    has_arrays = True
+    near_rows = CHUNK_ROWS
 
     def __init__(self, dataset: Dataset) -> None:
         self.dataset = dataset.with_format("arrow")

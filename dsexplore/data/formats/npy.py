@@ -12,7 +12,16 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import KIB, format_bytes
-from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, ReadOptions, Row, Structure, chunk_rows
+from dsexplore.data.formats.base import (
+    NEAR_BYTES,
+    NO_LIMIT,
+    Column,
+    FileReader,
+    ReadOptions,
+    Row,
+    Structure,
+    chunk_rows,
+)
 from dsexplore.media.values import Unread
 from dsexplore.storage.files import File
 
@@ -109,6 +118,10 @@ class NpyReader(FileReader):
         if rows < min(limit, array.length):
             raise array.cut(array.size_bytes)
         return rows
+
+    @property
+    def near_rows(self) -> int:
+        return max(1, NEAR_BYTES // max(1, self._array.row_bytes))
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         array = self._array

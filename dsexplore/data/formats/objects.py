@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     import pandas as pd
     import pyarrow as pa
 
-    from dsexplore.data.formats.batch import Batch
+    from dsexplore.data.formats.batch import Batch, Numbers
 
 FRAME_ROWS = 65_536  # of a batch
 COLUMN_ROWS = 3  # each may be slow to make; more than one, as the first may be the bad one
@@ -181,6 +181,8 @@ class FrameReader(ObjectReader):
 
     skipped_as = "frame"
     nan_is_null = True
+    has_arrays = True
+    near_rows = FRAME_ROWS
 
     def __init__(self, source: Dataset) -> None:
         super().__init__(source)
@@ -217,6 +219,10 @@ class FrameReader(ObjectReader):
             else:
                 yield of_arrays(at, record_batch(arrays, end - at), keys)
 
+    def rows_at(self, wanted: "Numbers", keys: Keys = None) -> Iterator[Row]:
+        for at in range(0, len(wanted), CHUNK_ROWS):
+            yield from FrameReader(self.source.iloc[wanted[at : at + CHUNK_ROWS]]).rows()
+
 
 def _as_array(column: "pd.Series") -> "pa.Array | None":
     import pyarrow as pa
@@ -240,6 +246,9 @@ def _with_nones(column: "pd.Series") -> list[Value]:
 
 
 class TableReader(ObjectReader):
+    has_arrays = True
+    near_rows = CHUNK_ROWS
+
     def __init__(self, source: Dataset) -> None:
         super().__init__(source)
         self.source = source.to_arrow() if hasattr(source, "to_arrow") else source

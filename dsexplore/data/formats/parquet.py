@@ -59,6 +59,7 @@ class ParquetReader(FileReader):
     kind = "parquet"
     has_recipe = True
     strict_schema = True
+    has_arrays = True
     _metadata: pq.FileMetaData | None = None
 
     @staticmethod
@@ -90,6 +91,11 @@ class ParquetReader(FileReader):
         # Some writers leave the footer's own total at zero.
         with self._open() as parquet:
             return sum(parquet.metadata.row_group(index).num_rows for index in range(parquet.num_row_groups))
+
+    @property
+    def near_rows(self) -> int:
+        with self._open() as parquet:
+            return max((group.stop - group.start for group in _groups(parquet)), default=1)
 
     def _batches(self, parquet: pq.ParquetFile, group: _Group, most_rows: int = NO_LIMIT) -> Iterator[pa.RecordBatch]:
         require_unpackable(self.file.path, "a row group", self.file.size_bytes or 0, group.size_bytes)

@@ -12,7 +12,7 @@ from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.limits import MAX_VALUE_BYTES
 from dsexplore.base.units import MIB
 from dsexplore.data.formats import tar_reach
-from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, ReadOptions, Row, Structure
+from dsexplore.data.formats.base import NO_LIMIT, Column, FileReader, Keys, ReadOptions, Row, Structure
 from dsexplore.data.formats.tar_samples import Samples
 from dsexplore.data.formats.tar_walk import (
     BLOCK,
@@ -34,6 +34,7 @@ from dsexplore.storage.files import File
 # A tar has no schema, so its columns are those of its first members.
 COLUMN_MEMBERS = 2000
 COLUMN_BYTES = 4 * MIB  # where reaching a header means decompressing or fetching all before it
+REQUEST_ROWS = 64  # a service sends so many samples in about the time that a new request takes
 # How many zeros at its end no member of these encodings has. Cameras pad a picture with a few.
 IMPOSSIBLE_ZEROS = {
     "cls": 4,
@@ -152,6 +153,17 @@ class TarReader(FileReader):
                     break
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
+        return self._samples(None, start, stop, preview)
+
+    def _rows_with(self, keys: Keys, start: int, stop: int) -> Iterator[Row]:
+        return self._samples(keys, start, stop, False)
+
+    @property
+    def near_rows(self) -> int:
+        return super().near_rows if self.file.is_local else max(super().near_rows, REQUEST_ROWS)
+
+    def _samples(self, keys: Keys, start: int, stop: int, preview: bool) -> Iterator[Row]:
+        """A member that is not wanted is None."""
         if start >= stop or (start and self.count(start + 1) <= start):
             return
         left = stop - start
@@ -170,7 +182,8 @@ class TarReader(FileReader):
                             return
                     key = parts[0]
                     row = {"__key__": _text(key)}
-                row[extension] = self._content(stream, body, size, preview)
+                is_wanted = keys is None or extension in keys
+                row[extension] = self._content(stream, body, size, preview) if is_wanted else None
         if row:
             yield row
 

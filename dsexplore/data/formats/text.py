@@ -20,7 +20,7 @@ from dsexplore.storage.compression import content, is_packed
 from dsexplore.storage.files import HEAD_BYTES, File
 
 if TYPE_CHECKING:
-    from dsexplore.data.formats.batch import Batch
+    from dsexplore.data.formats.batch import Batch, Numbers
     from dsexplore.data.formats.text_blocks import Parse
 
 MARK_CHARACTERS = 16 * KIB  # the least between two marks
@@ -113,6 +113,8 @@ class TextReader(FileReader, Generic[RecordT]):
     needs_size = False
     has_recipe = True
     typed_by_value = True
+    has_arrays = True
+    near_rows = NO_LIMIT
     has_quoted_lines = False  # whether a row can go on in the next line
 
     def __init__(self, file: File, options: ReadOptions) -> None:
@@ -212,6 +214,9 @@ class TextReader(FileReader, Generic[RecordT]):
                 else:
                     return
         yield from super().batches(keys, start, stop)
+
+    def rows_at(self, wanted: "Numbers", keys: Keys = None) -> Iterator[Row]:
+        return self.take(wanted.tolist())
 
     def take(self, wanted: Sequence[int]) -> Iterator[Row]:
         left = deque(wanted)

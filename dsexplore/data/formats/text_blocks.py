@@ -1,19 +1,17 @@
 """A text file in blocks of whole lines, which pyarrow parses on all cores."""
 
 import io
-from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from dsexplore.base.limits import MAX_VALUE_BYTES
+from dsexplore.base.threads import map_ahead
 from dsexplore.base.units import MIB
 
 BLOCK_BYTES = MIB  # one that pyarrow would read differently costs a tenth of a second in Python
-MOST_THREADS = 8  # beyond which reading the file is the slower part
 QUOTED_LINES = 200  # so many lines back, a line break outside quotation marks is looked for
 BOM = b"\xef\xbb\xbf"
 NEWLINE = ord("\n")
@@ -62,16 +60,7 @@ def _last_break(rest: bytes, piece: bytes, has_quoted_lines: bool) -> int:
 
 
 def parsed(blocks: Iterator[bytes], parse: Parse) -> Generator[Block, None, None]:
-    """In order. Few are parsed ahead at first, as the caller may want only the first."""
-    threads = min(MOST_THREADS, pa.cpu_count())
-    ahead: deque[Future[Block]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for count, content in enumerate(blocks):
-            ahead.append(pool.submit(_block, content, parse))
-            if len(ahead) > min(count // 2, 2 * threads):
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+    return map_ahead(lambda content: _block(content, parse), blocks, pa.cpu_count())
 
 
 def _block(content: bytes, parse: Parse) -> Block:
