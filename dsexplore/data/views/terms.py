@@ -183,12 +183,12 @@ def _fact(value: Value, hint: str, name: str) -> Value:
 
 
 def decoded(value: Value, hint: str) -> Value:
-    """A number, a text, JSON or an array in a tar's member, as `head` shows it. Media stay as they are stored."""
+    """A number, a text, JSON or an array in bytes, as `head` shows it. Media stay as they are stored."""
     if isinstance(value, str):
         return value if value.isascii() else writable(value)
     if isinstance(value, Unread):
         return None
-    if not isinstance(value, bytes) or not hint or hint.rpartition(".")[2] in MEDIA:
+    if not isinstance(value, bytes) or hint.rpartition(".")[2] in MEDIA:
         return value
     found = describe(value, hint)
     return found.value if found.kind in ("plain", "text", "json", "array", "unreadable") else value
