@@ -134,6 +134,19 @@ SPLIT_OVERLAP = _rows.add(
     "A row equals a row of another split, its key aside. In a folder, only the files are compared.",
 )
 
+_songs = _Topic("Songs")
+MISSING_STEM = _songs.add("missing-stem", "error", "A [song](stems.md#check-a-folder) lacks a stem that most have.")
+UNEQUAL_STEMS = _songs.add("unequal-stems", "error", "The stems of a song differ in length.")
+UNEQUAL_RATES = _songs.add(
+    "unequal-rates", "error", "A stem or a song has another sample rate than the rest. A warning where many songs do."
+)
+UNEQUAL_CHANNELS = _songs.add(
+    "unequal-channels", "error", "A stem or a song has other channels than the rest. A warning where many songs do."
+)
+STEMS_DO_NOT_SUM = _songs.add(
+    "stems-do-not-sum", "error", "The stems do not sum to the mixture. A warning where that is so in most songs."
+)
+
 _storage = _Topic("Object storage and tar samples")
 ACCESS_DENIED = _storage.add("access-denied", "error", "The keys are missing or wrong.")
 MISSING_BUCKET = _storage.add("missing-bucket", "error", "The service has no such bucket.")

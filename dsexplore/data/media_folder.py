@@ -23,8 +23,8 @@ from dsexplore.data.formats.folder import FolderReader, MetadataReader, Root, by
 from dsexplore.data.layout import Layout, Split
 from dsexplore.data.shard import Shard, naming_failures
 from dsexplore.data.splits import Division, folder_of
-from dsexplore.media import stem_names
 from dsexplore.report.findings import Finding
+from dsexplore.songs.folders import are_songs
 from dsexplore.storage.files import File
 
 METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
@@ -45,7 +45,6 @@ class _Media:
     worded: set[str]  # the folders in which a file's name may name a split
     metadata: dict[str, File]  # by path
     unused: list[str]  # metadata that names no files
-    songs: int
 
     @cached_property
     def below(self) -> dict[str, list[Names]]:
@@ -111,7 +110,6 @@ class _Survey:
     metadata: dict[str, str] = field(default_factory=dict)  # the path of the first in each folder
     others: list[str] = field(default_factory=list)  # the kinds of the other data files
     worded: set[str] = field(default_factory=set)
-    songs: int = 0
 
     def add(self, folder: str, names: list[str]) -> None:
         prefix = f"{folder}/" if folder else ""
@@ -127,8 +125,6 @@ class _Survey:
             self.by_medium[kind][folder] = np.array(paths)
         if found and splits.has_word(names):
             self.worded.add(folder)
-        if "audio" in found and stem_names.are_one_song(map(stem_names.of_file, names)):
-            self.songs += 1
 
 
 def _survey(root: Root, listing: Listing) -> _Media | None:
@@ -145,7 +141,7 @@ def _survey(root: Root, listing: Listing) -> _Media | None:
     others = survey.others + ["parquet" for path in unused if kind_by_name(path) == "parquet"]
     if not metadata and not _outnumber(_count(folders), others):
         return None
-    return _Media(root, column, folders, survey.worded, metadata, unused, survey.songs)
+    return _Media(root, column, folders, survey.worded, metadata, unused)
 
 
 def _count(folders: Folders) -> int:
@@ -173,7 +169,7 @@ def _is_clips(media: _Media, parts: Mapping[str | None, _Part]) -> bool:
     """Audio with neither classes nor metadata, like the stems of songs, keeps a shard a file."""
     if media.column != "audio" or media.metadata:
         return False
-    return not any(part.labels for part in parts.values()) or 2 * media.songs > len(media.folders)
+    return not any(part.labels for part in parts.values()) or are_songs(media.folders.values(), media.root.file)
 
 
 def _whole_folders(media: _Media) -> list[str]:

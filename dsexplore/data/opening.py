@@ -26,7 +26,7 @@ from dsexplore.data.layout import Layout, Split
 from dsexplore.data.selection import kind_of
 from dsexplore.data.shard import Shard
 from dsexplore.data.splits import SPLIT_OF_WORD
-from dsexplore.media import stem_names
+from dsexplore.songs.folders import are_songs
 from dsexplore.storage.files import File
 from dsexplore.storage.listing import expand, files_in, not_found, path_order
 from dsexplore.storage.recipes.shard_lists import _split_list
@@ -317,8 +317,8 @@ def _by_folder(files: list[File]) -> dict[str, list[File]]:
 
 def _are_songs(groups: list[list[File]]) -> bool:
     """Whether most of them are."""
-    count = sum(stem_names.are_one_song(stem_names.of_file(file.path) for file in files) for files in groups)
-    return 2 * count > len(groups) and kind_of([file for files in groups for file in files]) == SongReader.kind
+    paths = [[file.path for file in files] for files in groups]
+    return are_songs(paths, File.at) and kind_of([file for files in groups for file in files]) == SongReader.kind
 
 
 def _song_shard(root: str, folder: str, files: list[File], _options: ReadOptions) -> Shard:

@@ -24,6 +24,7 @@ from dsexplore.integrity.judging import SplitResult, judge
 from dsexplore.integrity.manifest import compare, read_manifest, relative
 from dsexplore.integrity.rows.check import Scanned, check_rows
 from dsexplore.integrity.rows.findings import row_findings
+from dsexplore.integrity.songs.check import check_songs
 from dsexplore.integrity.writing import excuse_unfinished
 from dsexplore.report.checks import Report, by_severity
 from dsexplore.report.findings import Finding
@@ -91,7 +92,8 @@ def check_data(
     if deep or layout.kind == "folder":
         scanned = check_rows(of_rows, _chosen(of_rows, split), options, files.examined, files.at_fault, deep, executor)
         findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *row_findings(scanned)]
-    covered = verdict.coverage(deep, entries is not None, scanned, findings)
+    of_songs = check_songs(scanned, findings, executor) if deep and scanned else ""
+    covered = verdict.coverage(deep, entries is not None, scanned, findings) + of_songs
     covered += _beyond_coverage(layout, len(strays))
     typed = _as_typed(source, {"config": config, **dataclasses.asdict(options)}, bool(storage_options))
     has_loaded_splits = is_instance(source, "datasets", "DatasetDict") and len(source) > 1 and not layout.splits

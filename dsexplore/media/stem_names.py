@@ -13,6 +13,22 @@ MIXTURES = {"mixture", "mix", "mixed", "master", "linear_mixture"}
 BACKINGS = {"accompaniment", "instrumental", "no_vocals"}
 VOICES = {"vocals", "vocal", "vox", "voice"}
 KNOWN = {*MUSDB, *MIXTURES, *BACKINGS, *VOICES, "guitar", "piano"}
+# Further names of a song's files. As the name of a column, one of these promises no audio.
+PARTS = {
+    "drum",
+    "kick",
+    "snare",
+    "percussion",
+    "guitars",
+    "keys",
+    "synth",
+    "strings",
+    "brass",
+    "violin",
+    "viola",
+    "cello",
+}
+PARTS |= {"soprano", "alto", "tenor", "lead_vocals", "backing_vocals", "speech", "dialog", "music", "sfx", "effects"}
 
 
 def of_file(path: str) -> str:
@@ -30,7 +46,8 @@ def order(name: str) -> int:
 
 def are_one_song(names: Iterable[str]) -> bool:
     """Whether files with these names are the stems of one song, and not clips that share a folder."""
-    return len(KNOWN.intersection(name.lower() for name in names)) >= 2
+    own = {name.lower() for name in names}
+    return len(own & (KNOWN | PARTS)) >= 2 or (len(own) > 2 and not own.isdisjoint(MIXTURES))
 
 
 def absent(names: Sequence[str]) -> list[str]:

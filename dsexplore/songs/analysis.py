@@ -1,5 +1,6 @@
 """One pass over a song, in bounded memory: waveforms, levels, and how well the stems sum to the mixture."""
 
+import dataclasses
 import math
 from collections.abc import Iterator
 
@@ -9,20 +10,19 @@ from numpy.typing import NDArray
 from dsexplore.base.units import MIB, listed
 from dsexplore.media import stem_names
 from dsexplore.songs.song import Song
+from dsexplore.songs.summing import ROUNDING_DB, Sum, find_misfit
 
 BINS = 2**16  # a stem's waveform is kept at this resolution, however long it is
 BLOCK_BYTES = 4 * MIB  # small, as a window that is asked for meanwhile competes with the block in hand
 SILENT_DB = -80  # the noise of a lossy codec's silence lies below this
-LOSSY_SUM_DB = 12  # MUSDB18's AAC stems reach about 15 dB
-LOSSLESS_SUM_DB = 45  # no lossy codec comes this near
-EXACT_SUM_DB = 100  # only the rounding of floats is left
+FULL_SCALE = 0.9999  # a mixture of whole numbers is clipped here, where its stems sum to more
 
 
 def blocks(
-    song: Song, first: int, stop: int, multiple: int, only: list[int] | None = None
+    song: Song, first: int, stop: int, multiple: int, only: list[int] | None = None, size_bytes: int = BLOCK_BYTES
 ) -> Iterator[NDArray[np.float32]]:
     """A stretch of the song in blocks whose length is a multiple of `multiple`."""
-    step = multiple * max(1, BLOCK_BYTES // (4 * len(song.names) * song.channels * multiple))
+    step = multiple * max(1, size_bytes // (4 * len(song.names) * song.channels * multiple))
     for at in range(first, stop, step):
         yield song._window(at, min(step, stop - at), only)
 
@@ -53,9 +53,10 @@ class Analysis:
         self._mixture = stem_names.mixture(song.names)
         self._parts = stem_names.parts(song.names)
         self._residual = 0.0
+        self._worst = (0.0, 0)  # the greatest residual of a second, and the sample in its middle
 
-    def steps(self) -> Iterator[None]:
-        for block in blocks(self.song, 0, self.song.samples, self.width):
+    def steps(self, block_bytes: int = BLOCK_BYTES) -> Iterator[None]:
+        for block in blocks(self.song, 0, self.song.samples, self.width, size_bytes=block_bytes):
             finite = np.isfinite(block)
             if not finite.all():
                 self._invalid |= ~finite.all(axis=(1, 2))
@@ -64,9 +65,35 @@ class Analysis:
             self._peaks[:, self.done // self.width :][:, : found.shape[1]] = found
             self._energy += [_energy(stem) for stem in block]
             if self._mixture is not None:
-                self._residual += _energy(block[self._mixture] - sum(block[at] for at in self._parts))
+                self._add_residual(block, self._mixture, float(np.abs(found[self._mixture]).max()))
             self.done += block.shape[1]
             yield
+
+    def _add_residual(self, block: NDArray[np.float32], mixture: int, peak: float) -> None:
+        total = np.zeros_like(block[0])
+        for at in self._parts:
+            total += block[at]
+        if FULL_SCALE <= peak <= 1:
+            np.clip(total, -1, 1, out=total)
+        total -= block[mixture]
+        second = self.song.sample_rate
+        for start in range(0, len(total), second):
+            energy = _energy(total[start : start + second])
+            self._residual += energy
+            self._worst = max(self._worst, (energy, self.done + start + second // 2))
+
+    def sum(self) -> Sum | None:
+        """Once the pass has ended. None without a mixture, and for a silent song."""
+        if self._mixture is None or not self._energy.any():
+            return None
+        tiny = np.finfo(np.float32).tiny
+        residual = max(self._residual, float(tiny))
+        ratio_db = 10 * math.log10(max(self._energy[self._mixture], tiny) / residual)
+        difference_db = 10 * math.log10(residual / (self.done * self.song.channels))
+        found = Sum(ratio_db, difference_db, all(track.is_lossless for track in self.song._tracks))
+        if difference_db < ROUNDING_DB:
+            return found
+        return dataclasses.replace(found, misfit=find_misfit(self.song, self._mixture, self._parts, self._worst[1]))
 
     def waveforms(self, first: int, stop: int, bins: int) -> NDArray[np.float32]:
         """(stems, about `bins`, 2) over a stretch. Closer than the kept resolution, it is decoded again."""
@@ -103,21 +130,8 @@ class Analysis:
         if self._invalid.any():
             notes.append(f"NaN or infinity, played as silence, in {listed(np.array(self.song.names)[self._invalid])}.")
         if self._mixture is not None and self._energy[self._mixture]:
-            notes.append(_note_on_sum(self._energy[self._mixture], self._residual))
+            notes.append(str(self.sum()))
         return notes
-
-
-def _note_on_sum(mixture: float, residual: float) -> str:
-    """From the energy of the mixture, and of its difference from the sum of the stems."""
-    ratio = 10 * math.log10(mixture / residual) if residual else math.inf
-    if ratio > EXACT_SUM_DB:
-        return "The stems sum to the mixture exactly."
-    if ratio < LOSSY_SUM_DB:
-        return f"The stems do not sum to the mixture (ratio {ratio:.0f} dB): one may be missing or shifted."
-    note = f"The stems sum to the mixture, with a difference {ratio:.0f} dB below it."
-    if ratio < LOSSLESS_SUM_DB:
-        note += " That is usual for lossy stems."
-    return note
 
 
 def _energy(samples: NDArray[np.float32]) -> float:

@@ -6,13 +6,12 @@ from dsexplore.base.errors import DamagedFileError, SourceError
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted
 from dsexplore.media import audio, stem_names
+from dsexplore.songs.folders import MAX_STEMS
 from dsexplore.songs.gathering import Gathering, is_named_as_audio
 from dsexplore.storage.files import File, StorageOptions
 from dsexplore.storage.listing import expand
 from dsexplore.storage.urls import expand_url, is_url
 from dsexplore.storage.walking import walk
-
-MAX_STEMS = 64  # a folder with more files is a dataset, not a song
 
 
 def add_files(found: Gathering, patterns: list[str], options: StorageOptions | None) -> str:

@@ -11,23 +11,25 @@ from dsexplore.base.secrets import redact_nested
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import Column
 from dsexplore.integrity.report import DataReport
+from dsexplore.integrity.songs.check import song_at
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import understand
 from dsexplore.report.results import SHOWN_FINDINGS, Result, picked_trials, remember
 from dsexplore.widgets import cells
-from dsexplore.widgets.base import Answer, Widget, script
+from dsexplore.widgets.base import Answer, script
+from dsexplore.widgets.player import Playing
 
 LINKED_ROWS = 12  # of a folded finding
 
 
-class Panel(Widget):
+class Panel(Playing):
     """`trial` is the chosen row of the table, or None for the result's own choice; `code` is what would be exported.
 
-    In the report of a deep check, `detail` is the row of the finding that was opened.
+    In the report of a deep check, `detail` is the row of the finding that was opened. A song opens in the player.
     """
 
-    _esm = script("export", "inspector", "panel")
-    actions = ("open_finding", "inspect", "clip")
+    _esm = script("engine", "lanes", "mixer", "export", "inspector", "panel")
+    actions = (*Playing.actions, "open_finding", "inspect", "clip")
     view = traitlets.Dict().tag(sync=True, verbatim=True)
     trial = traitlets.Int(None, allow_none=True).tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
@@ -92,9 +94,11 @@ class Panel(Widget):
             "shard": shard,
             "values": values,
         }
+        self._load_song(song_at(self._scanned, finding.split, row))
 
     def inspect(self, _position: None = None) -> None:
         """Close the row."""
+        self._load_song(None)
         self.detail = {}
         self._values = []
 

@@ -60,8 +60,8 @@ class Playing(Widget):
     position = traitlets.CFloat(0).tag(sync=True)
     playing = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, **traits: object) -> None:
+        super().__init__(**traits)
         self.song: Song | None = None
         self._loads = 0
         self._sound_first = 0.0

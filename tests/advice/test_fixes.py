@@ -53,6 +53,7 @@ NOT_RUN = """
 """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.
 ONLY_WORDS = """
+    missing-stem unequal-stems unequal-rates unequal-channels stems-do-not-sum
     truncated zeroed-tail empty-file lfs-pointer html-page corrupt missing-shard broken-link broken-source
     unreadable changed still-written ambiguous-split libraries-differ over-limit trailing-data metadata-unused
     not-in-metadata no-audio missing-plugin schema-mismatch row-count-mismatch bad-metadata incomplete-folder

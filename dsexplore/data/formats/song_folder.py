@@ -14,10 +14,10 @@ class SongReader(Reader):
     def __init__(self, name: str, files: Sequence[File]) -> None:
         self._name = name
         stems = {stem_names.of_file(file.path): file for file in files}
-        self._stems = {name: stems[name] for name in sorted(stems, key=stem_names.order)}
+        self.stems = {name: stems[name] for name in sorted(stems, key=stem_names.order)}
 
     def columns(self) -> list[Column]:
-        stems = [Column(name, name, "Audio", "audio") for name in self._stems]
+        stems = [Column(name, name, "Audio", "audio") for name in self.stems]
         return [Column("name", "name"), Column("seconds", "seconds"), *stems]
 
     def count(self, limit: int = NO_LIMIT) -> int:
@@ -25,11 +25,11 @@ class SongReader(Reader):
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         if start <= 0 < stop:
-            stems = {name: {"bytes": None, "path": file.path} for name, file in self._stems.items()}
+            stems = {name: {"bytes": None, "path": file.path} for name, file in self.stems.items()}
             yield {"name": self._name, "seconds": self._seconds(), **stems}
 
     def _seconds(self) -> float | None:
-        for file in self._stems.values():
+        for file in self.stems.values():
             with suppress(Exception):  # a damaged stem shows in its own column
                 return audio.probe(file.open).seconds
         return None

@@ -12,6 +12,7 @@ from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import listed
 from dsexplore.data.formats.csv import CsvReader
 from dsexplore.integrity.intact import Intact
+from dsexplore.integrity.recipes.bad_songs import _bad_song_steps
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.identifying import Unidentified, identify
 from dsexplore.report.exports.rendering import comment
@@ -47,6 +48,8 @@ def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None)
         constants = comment("There is no BAD_ROWS, as some rows were not checked. The findings name those so far.")
         return Export(constants, "bad_unknown", {"bad_cause": "some rows were not checked. The report says why."})
     rows = {split: _numbers(scanned, split, intact) for split in scanned.errors}
+    if any(scanned.songs.values()):
+        return _of_songs(scanned.songs, _constant("BAD_ROWS", rows))
     if not any(scanned.errors.values()):
         return Export(_constant("BAD_ROWS", rows), "bad_none", {})
     constants = comment(f"BAD_ROWS counts from 0, in {_order(scanned, intact)}. It holds in no other order.")
@@ -62,6 +65,16 @@ def export(scanned: Scanned, findings: Sequence[Finding], intact: Intact | None)
     constants += _usage(scanned, intact, can_skip=True)
     advice = "without_bad_rows(dataset), which skips the bad rows"
     return Export(constants, f"bad_{found.identity}", {"bad_marks": found.settings}, advice)
+
+
+def _of_songs(songs: Mapping[str, bool], numbers: str) -> Export:
+    bad = [name for name, is_bad in songs.items() if is_bad]
+    sound = {_bad_song_steps(name)[-1] for name, is_bad in songs.items() if not is_bad}
+    shared = sorted(sound.intersection(_bad_song_steps(name)[-1] for name in bad))
+    usage = _example("To leave the songs out by name:", ["songs = without_bad_rows(songs)  # paths, or a musdb.DB"])
+    constants = comment("BAD_ROWS counts the songs with an error from 0, in the order of dx.open.") + numbers + usage
+    advice = "BAD_SONGS, and without_bad_rows(songs), which leaves them out"
+    return Export(constants, "bad_songs", {"bad_songs": bad, "bad_shared_names": shared}, advice)
 
 
 def _numbers(scanned: Scanned, split: str | None, intact: Intact | None) -> list[int]:

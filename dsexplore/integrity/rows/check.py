@@ -61,6 +61,7 @@ class Scanned:
     failure: str = ""
     is_isolated: bool = True
     errors: dict[str | None, dict[int, str]] = field(default_factory=dict)  # each bad row, with a column at fault
+    songs: dict[str, bool] = field(default_factory=dict)  # where the rows are songs: by name, whether it is left out
 
     @property
     def is_live(self) -> bool:

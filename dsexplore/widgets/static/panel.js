@@ -1,7 +1,7 @@
 // The live panel of a result.
 
 /** Makes each finding with a row open it, below the finding. Returns what stops its sound. */
-function linkFindings(summary, rows, link) {
+function linkFindings(summary, rows, link, mixerHost) {
   const findings = [...summary.querySelectorAll(".dsx-finding")];
   const [side, error] = [h("div", { class: "dsx-inspector", hidden: true }), h("div")];
   const showError = (text) => fill(error, text ? problem(text) : null);
@@ -24,7 +24,7 @@ function linkFindings(summary, rows, link) {
     player.stop();
     side.hidden = !detail.values;
     fill(side, detail.values ? inspector(detail, link, player) : null);
-    if (detail.values) (findings[detail.finding] ?? findings.at(-1)).after(side);
+    if (detail.values) (findings[detail.finding] ?? findings.at(-1)).after(mixerHost, side);
   });
   return player.stop;
 }
@@ -72,8 +72,12 @@ function render({ model, el }) {
     status.textContent = "";
     markChosen(body, trial);
   });
-  const stop = linkFindings(summary, model.get("view").rows, link);
+  const mixerHost = h("div", { class: "dsx-mixer" });
+  summary.append(mixerHost);
+  const stop = linkFindings(summary, model.get("view").rows, link, mixerHost);
+  const closeMixer = mountPlayer(model, mixerHost);
   return () => {
+    closeMixer();
     stop();
     link.close();
   };

@@ -1,0 +1,1 @@
+"""The deep check of a folder of songs: each against itself, and against the others."""
