@@ -42,6 +42,8 @@ _HOMES = {
     "Tuning": "search.result",
     "Trial": "search.result",
     "load": "report.saving.files",
+    "compare": "report.comparing.judging",
+    "Comparison": "report.comparing.comparison",
     "Finding": "report.findings",
     "DsexploreError": "base.errors",
     "SourceError": "base.errors",

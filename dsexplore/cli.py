@@ -7,13 +7,19 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import dsexplore as dx
-from dsexplore.base.errors import DamagedFileError, DsexploreError
+from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError
 from dsexplore.base.spelling import as_flags
 from dsexplore.base.units import printable
+from dsexplore.base.writing import write_whole
 
+if TYPE_CHECKING:
+    from dsexplore.report.results import Result
+
+FAILING = {"error": ("error",), "warning": ("error", "warning"), "info": ("error", "warning", "info"), "never": ()}
 READ_OPTIONS: dict[str, dict[str, Any]] = {
     "key": {"help": "the HDF5 array or the JSON list that has the rows"},
     "encoding": {"help": "of JSON and CSV, if not UTF-8"},
@@ -45,6 +51,9 @@ def _parser() -> argparse.ArgumentParser:
     for name, settings in READ_OPTIONS.items():
         check.add_argument(f"--{name.replace('_', '-')}", **settings)
     check.add_argument("--manifest", metavar="FILE", help="compare every file with this manifest")
+    check.add_argument(
+        "--fail-on", choices=FAILING, default="error", help="the least severity of a finding that makes it exit 1"
+    )
     output = check.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="print the report as JSON")
     output.add_argument("--code", action="store_true", help="print the module with load_intact() or without_bad_rows()")
@@ -55,6 +64,7 @@ def _parser() -> argparse.ArgumentParser:
         help="where to write it; else a last argument that is no source, or manifest.json. "
         "The manifest of other data is never replaced",
     )
+    _add_saved(commands)
     _add_pack_options(pack)
     return parser
 
@@ -83,6 +93,53 @@ def _pack(options: argparse.Namespace) -> int:
     for line in (packed.verdict, *packed.splits, *packed.notes, last):
         print(printable(str(line)))
     return 0
+
+
+def _add_saved(commands: Any) -> None:
+    show = commands.add_parser("show", help="print a saved result")
+    show.add_argument("file", help="what save() or run wrote, or a folder with the files of a job's nodes")
+    compare = commands.add_parser("compare", help="compare two saved results, and exit 1 on a regression")
+    compare.add_argument("before", help="a file or a folder, as for show")
+    compare.add_argument("after")
+    for command in (show, compare):
+        form = command.add_mutually_exclusive_group()
+        form.add_argument("--html", nargs="?", const="-", metavar="FILE", help="as one page, printed or in FILE")
+        form.add_argument("--json", action="store_true", help="print it as JSON")
+
+
+def _print(result: "Result", options: argparse.Namespace) -> None:
+    from dsexplore.report.saving.files import page_of
+
+    if options.json:
+        print(json.dumps(result.to_dict(), indent=1))
+    elif options.html == "-":
+        print(page_of(result).encode("ascii", "xmlcharrefreplace").decode())  # whatever the terminal's encoding
+    elif options.html:
+        write_whole(Path(options.html), page_of(result), make_folder=True)
+    else:
+        print("\n".join(map(printable, result._text(with_steps=options.command == "show").split("\n"))))
+
+
+def _show(options: argparse.Namespace) -> int:
+    _print(_saved(options.file), options)
+    return 0
+
+
+def _compare(options: argparse.Namespace) -> int:
+    comparison = dx.compare(_saved(options.before), _saved(options.after))
+    _print(comparison, options)
+    if comparison.regressed:
+        return 1
+    return 2 if comparison.gap else 0
+
+
+def _saved(path: str) -> "Result":
+    """A damaged file is a wrong call here, as status 1 would read as a regression."""
+    try:
+        result: Result = dx.load(path)
+    except DamagedFileError as error:
+        raise OptionError(str(error)) from None
+    return result
 
 
 def _write_manifest(options: argparse.Namespace) -> int:
@@ -115,14 +172,15 @@ def _check(options: argparse.Namespace) -> int:
             print("Add --code for a module that works round this.")
         elif report.load_call:
             print(report.load_call)
-    return 0 if report.ok else 1
+    return int(any(finding.severity in FAILING[options.fail_on] for finding in report.findings))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    command = {"check": _check, "manifest": _write_manifest, "pack": _pack}[options.command]
+    commands = {"check": _check, "manifest": _write_manifest, "pack": _pack, "show": _show, "compare": _compare}
+    command = commands[options.command]
     # What --json and --code print is for Python, and is the same as from Python.
-    is_for_python = command is _check and (options.json or options.code)
+    is_for_python = command in (_show, _compare) or (command is _check and (options.json or options.code))
     try:
         with nullcontext() if is_for_python else as_flags():
             return command(options)

@@ -246,6 +246,9 @@ _profiles = _Topic("Profiles")
 OTHER_LOADERS = _profiles.add(
     "other-loaders", "info", "The target [has more loaders](frameworks.md) than the one that was measured or tuned."
 )
+REGRESSION = _profiles.add(
+    "regression", "error", "In a [comparison](saving.md#compare-two-results), a figure is worse beyond the noise."
+)
 MEMORY_GROWTH = _profiles.add("memory-growth", "warning", "Memory rises with every batch.")
 COPY_ON_READ = _profiles.add("copy-on-read", "warning", "Forked workers copy a large list of Python objects.")
 INDICES_MAPPING = _profiles.add(

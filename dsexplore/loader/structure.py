@@ -69,6 +69,23 @@ def is_stream(loader: Loader) -> bool:
     return is_instance(getattr(torch_loader(loader), "dataset", loader), "torch.utils.data", "IterableDataset")
 
 
+def settings_of(loader: Loader) -> dict[str, object]:
+    """A loader that Accelerate has prepared has its batch size and its sampler a few levels down."""
+    batching = loader
+    while getattr(batching, "batch_sampler", None) is not None:
+        batching = batching.batch_sampler
+    size = getattr(batching, "batch_size", None)
+    return {
+        "batch_size": size if isinstance(size, int) else None,
+        "num_workers": int(loader.num_workers),
+        "prefetch_factor": loader.prefetch_factor and int(loader.prefetch_factor),
+        "persistent_workers": bool(loader.persistent_workers),
+        "pin_memory": bool(loader.pin_memory),
+        "drop_last": bool(getattr(batching, "drop_last", False)),
+        "sampler": "" if is_stream(loader) else type(getattr(batching, "sampler", batching)).__name__,
+    }
+
+
 def epoch_batches(loader: Loader) -> int | None:
     """The length of a loader that knows it."""
     try:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from dsexplore.report.comparing.sheets import Sheet
 from dsexplore.report.exports.rendering import comment
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
@@ -35,6 +36,9 @@ class Report(Result):
         """A module that works round what was found. With nothing to work round, one comment."""
         call = f"# After `import datasets`, load it with: {self.load_call}\n" if self.load_call else ""
         return comment(self.summary) + call + self.code
+
+    def _sheets(self) -> list[Sheet]:
+        return [Sheet(settings={"coverage": self.coverage})]
 
     def _table(self) -> Table | None:
         return self.evidence

@@ -16,6 +16,7 @@ from weakref import WeakKeyDictionary
 from dsexplore.base.errors import OptionError
 from dsexplore.base.secrets import redact_nested, redact_sources
 from dsexplore.base.usercode import name_of, output_name
+from dsexplore.report.comparing.sheets import Sheet
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
 from dsexplore.report.saving.documents import CODE_FIELD, Document, document_of
@@ -37,6 +38,13 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     open: bool = False
+
+    def lines(self) -> list[str]:
+        """As `print` shows it."""
+        rows = [self.header, *self.rows]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+        return [self.title, *(f"  {line.rstrip()}" for line in lines)]
 
 
 class Step(NamedTuple):
@@ -124,6 +132,10 @@ class Result(ABC):
         """The code behind each row of the table, where rows can be exported."""
         return []
 
+    def _sheets(self) -> list[Sheet]:
+        """The settings and figures that `dx.compare` holds against those of another. Findings it compares anyway."""
+        return []
+
     def to_dict(self) -> Document:
         """Plain JSON values, with the version of their layout."""
         loaded = vars(self).get("_document")  # which may hold more than this release has fields for
@@ -151,7 +163,10 @@ class Result(ABC):
         return f"<{self.label or type(self).__name__}: {codes or 'no findings'}>"
 
     def __str__(self) -> str:
-        steps = [f"{caption}\n{code}".strip() for caption, code in self._shown_steps()]
+        return self._text(with_steps=True)
+
+    def _text(self, with_steps: bool) -> str:
+        steps = [f"{caption}\n{code}".strip() for caption, code in self._shown_steps() if with_steps]
         return "\n".join(redact_nested([self.verdict, *self._finding_lines(), *self._exhibit_text(), *steps]))
 
     def _finding_lines(self) -> list[str]:

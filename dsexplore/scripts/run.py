@@ -12,11 +12,13 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.secrets import HIDDEN
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, data_bound_finding
-from dsexplore.loader.profiling.steps import steps_table, table_text
+from dsexplore.loader.profiling.steps import steps_table
 from dsexplore.measure.runner import describe_exit
+from dsexplore.report.comparing.sheets import Sheet
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
 from dsexplore.report.results import Result, Step, Table
+from dsexplore.scripts.sheets import job_sheet, loader_sheets
 from dsexplore.scripts.tables import OTHER_PROCESSES, TABLES, empty
 
 if TYPE_CHECKING:
@@ -199,6 +201,10 @@ class ScriptRun(Result):
     def _shown_plot(self) -> "Plot | None":
         return self.plot() if len(self.loaders) or (self.memory["rank"] == OTHER_PROCESSES).sum() > 1 else None
 
+    def _sheets(self) -> list[Sheet]:
+        job = job_sheet(self.command, len(self.ranks), self.peak_bytes, self.wait_share, self.seconds)
+        return [*loader_sheets(self.loaders), job]
+
     def _table(self) -> Table | None:
         if not len(self.loaders):
             return None
@@ -227,7 +233,7 @@ class ScriptRun(Result):
         return render_html("table.html", table=table) if (table := self._steps_table()) else ""
 
     def _exhibit_text(self) -> list[str]:
-        return [line for table in (self._table(), self._steps_table()) if table for line in table_text(table)]
+        return [line for table in (self._table(), self._steps_table()) if table for line in table.lines()]
 
     def _next_steps(self, name: str) -> list[Step]:
         if (costliest := self._costliest) is None:

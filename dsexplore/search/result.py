@@ -9,6 +9,7 @@ import pandas as pd
 from dsexplore.base import codes
 from dsexplore.base.units import format_bytes, format_rate
 from dsexplore.measure.runner import Status
+from dsexplore.report.comparing.sheets import Figure, Sheet, memory_figure
 from dsexplore.report.exports.rendering import comment
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 Settings = dict[str, Any]
 TrialStage = Literal["baseline", "search", "confirm", "predicted"]
 NOISE = 1.25  # a gain whose highest and lowest readings are further apart is told with its range
+RATE_NOISE = 0.2  # beyond the readings of one tuning, as a trial is short
 # Each leaves open whether other settings are faster. The first that a tuning has is its reason.
 LEFT_OPEN = (codes.NOT_CHECKED, codes.INTERRUPTED, codes.OUT_OF_TIME, codes.UNCONFIRMED, codes.NOT_COMPARED)
 
@@ -241,6 +243,21 @@ class Tuning(Result):
             for run in self.runs
         ]
         return Table("Each trial", ["settings", "rows a second", "peak memory", "stage", "outcome"], rows)
+
+    def _sheets(self) -> list[Sheet]:
+        parts = {"the current settings": self.baseline, "the best settings": self.best}
+        return [Sheet(self._figures_of(trial), trial.settings, name, mark=name) for name, trial in parts.items()]
+
+    def _figures_of(self, trial: Trial) -> list[Figure]:
+        """The best may be another of several that are alike, with other needs, so its memory is not judged."""
+        if not trial.ok:
+            return []
+        speed = Figure("rows a second", trial.rows_per_second, "rate")
+        if (rates := self._rates(trial)) and not trial.is_rough:
+            rates.append(trial.rows_per_second)
+            speed = speed._replace(low=(1 - RATE_NOISE) * min(rates), high=(1 + RATE_NOISE) * max(rates))
+        peak = memory_figure("peak memory", trial.peak_bytes)
+        return [speed, peak if trial is self.baseline else Figure(*peak[:3])]
 
     def _code_choices(self) -> list[str]:
         return [self.to_code(index) for index in range(len(self.runs))]

@@ -64,6 +64,7 @@ ONLY_WORDS = """
     step-error shared-not-counted interrupted read-amplification slices-would-do tiny-reads chunk-grain
     decompression no-reads stopped layouts-not-tried measured-warm other-loops job-error no-rows feature-mismatch
     slow-rank script-failed
+    regression
     channels-last column-overflow audio-storage baseline-failed unconfirmed other-data not-compared
 """
 

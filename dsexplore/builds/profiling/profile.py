@@ -8,6 +8,7 @@ import pandas as pd
 
 from dsexplore.base import codes
 from dsexplore.base.units import MIB, counted, format_bytes, format_seconds
+from dsexplore.report.comparing.sheets import Figure, Sheet, memory_figure
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
 
@@ -101,6 +102,16 @@ class MemoryProfile(Result):
         from dsexplore.builds.profiling.plot import plot_timeline
 
         return plot_timeline(self.samples, self.batches, self.limit_bytes)
+
+    def _sheets(self) -> list[Sheet]:
+        """The rise is judged and not the peak, which has all else that the kernel held."""
+        figures = [
+            memory_figure("rise in memory", self._rise),
+            Figure("peak memory", self.peak_bytes, "bytes"),
+            Figure("whole time", self.samples["seconds"].max(), "seconds"),
+        ]
+        batch_rows = self.writer_batch.rows if self.writer_batch else None
+        return [Sheet(figures, {"limit in bytes": self.limit_bytes, "rows in the writer's batch": batch_rows})]
 
     def _table(self) -> Table | None:
         rows = [

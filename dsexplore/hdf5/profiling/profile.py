@@ -8,10 +8,11 @@ import pandas as pd
 
 from dsexplore.base import codes
 from dsexplore.base.codes import Code
-from dsexplore.base.units import counted, format_bytes, format_seconds
+from dsexplore.base.units import MIB, counted, format_bytes, format_seconds
 from dsexplore.hdf5.profiling.causes import causes
 from dsexplore.hdf5.profiling.log import Site
 from dsexplore.hdf5.profiling.trace import Trace
+from dsexplore.report.comparing.sheets import Figure, Sheet, around
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
 
@@ -19,6 +20,9 @@ if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
 TABLE_ROWS = 50
+AMPLIFICATION_NOISE = 0.15  # another shuffle meets the chunk cache in other places
+PACE_NOISE = 0.4  # the page cache and other work on the machine both move it, and neither is measured
+LEAST_JUDGED_SECONDS = 0.25
 EARLY_ENDS = {codes.STOPPED, codes.INTERRUPTED, codes.BLOCK_ERROR}
 
 
@@ -106,6 +110,21 @@ class H5Profile(Result):
         rows = site.shape[0] if site.shape else 1
         chunk_rows = site.chunks[0] if site.chunks else None
         return plot_reads(by_line, by_kind, sizes, its_reads, site.key, rows, chunk_rows)
+
+    def _sheets(self) -> list[Sheet]:
+        seconds = self.sites["seconds"].sum()
+        figures = [Figure("reads", self.read_count, "count"), Figure("time in reads", seconds, "seconds")]
+        if not self.read_count:
+            return [Sheet(figures)]
+        figures.append(around("amplification", self.amplification, "times", AMPLIFICATION_NOISE, AMPLIFICATION_NOISE))
+        mebibytes = max(1, self.sites["requested_bytes"].sum()) / MIB
+        least = LEAST_JUDGED_SECONDS / 2 / mebibytes
+        figures.append(around("time to read a MiB", seconds / mebibytes, "seconds", PACE_NOISE, least))
+        settings: dict[str, object] = {}
+        for site in self._slowest.drop_duplicates("key").head(TABLE_ROWS).to_dict("records"):
+            known = [name for name in ("selection", "chunks", "compression", "cache_bytes") if name in site]
+            settings |= {f"{name} of {site['key']}": site[name] for name in known}
+        return [Sheet(figures, settings)]
 
     def _table(self) -> Table | None:
         rows = [

@@ -29,6 +29,7 @@ class Usage:
     pool_cpu_seconds: float  # the part of the workers' that is neither their main threads' nor a new thread's spin
     ranks: int = 1  # that share the cores
     program_cpu_seconds: float = 0.0  # of the programs that the makers of batches have started; Windows does not tell
+    step_delay_seconds: float = 0.0  # of the loop's own thread, between its waits
 
     @property
     def busy_threads(self) -> float:
@@ -39,6 +40,11 @@ class Usage:
     def is_receiving(self) -> bool:
         """Whether the loop's thread works through most of its wait."""
         return self.wait_cpu_seconds >= RECEIVING_SHARE * (self.wait_seconds - self.wait_delay_seconds)
+
+    def lost_seconds(self, workers: int) -> float:
+        """The most that a batch has lost for want of a core. A step also waits for its other threads, held up alike."""
+        of_workers = min(self.wait_seconds, self.worker_delay_seconds / workers) if workers else 0.0
+        return self.wait_delay_seconds + of_workers + 2 * self.step_delay_seconds
 
     def making_seconds(self, workers: int) -> float:
         """The least that one batch costs the process that makes it."""
@@ -74,6 +80,7 @@ class _Mark(NamedTuple):
     waited: _Seconds
     threads: dict[_Thread, _Seconds]
     programs: dict[int, float]  # by worker, the CPU seconds of its children that have ended
+    step_delay_seconds: float
 
 
 def _scheduled(path: str) -> _Seconds:
@@ -105,6 +112,8 @@ class CoreLog:
         self._has_proc = not os.environ.get("DSEXPLORE_PORTABLE") and os.path.exists(OWN_THREAD)
         self._began = _Seconds()
         self._waited = _Seconds()
+        self._ended: _Seconds | None = None
+        self._step_delay = 0.0
         self._first: _Mark | None = None
         self._last: _Mark | None = None
 
@@ -116,10 +125,13 @@ class CoreLog:
         self.is_waiting = True
         self._children_before = _ended_children_seconds()
         self._began = self._now()
+        if self._ended:
+            self._step_delay += max(0.0, self._began.delay - self._ended.delay)
 
     def end(self) -> float:
         """The seconds since `begin`."""
-        wait = self._now().since(self._began)
+        self._ended = self._now()
+        wait = self._ended.since(self._began)
         self._waited = self._waited.plus(wait)
         self._own_programs += _ended_children_seconds() - self._children_before
         self.is_waiting = False
@@ -137,7 +149,7 @@ class CoreLog:
                         threads[_Thread(pid, int(task))] = _scheduled(f"/proc/{pid}/task/{task}/schedstat")
                 else:
                     threads[_Thread(pid, pid)] = _Seconds(cpu=times.user + times.system)
-        mark = _Mark(batches, time.perf_counter(), self._waited, threads, programs)
+        mark = _Mark(batches, time.perf_counter(), self._waited, threads, programs, self._step_delay)
         if self._first is None:
             self._first = mark
         else:
@@ -171,4 +183,5 @@ class CoreLog:
             pool_cpu_seconds=pool_cpu / batches,
             ranks=local_ranks(),
             program_cpu_seconds=program_cpu / batches,
+            step_delay_seconds=(last.step_delay_seconds - first.step_delay_seconds) / batches,
         )

@@ -1,8 +1,8 @@
 """The record of a loader's run, and what it shows."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,7 +11,7 @@ import pandas as pd
 from dsexplore.base import codes
 from dsexplore.base.aliases import Loader, TrainingStep
 from dsexplore.base.errors import NotCheckedError, OptionError, safe_cause
-from dsexplore.base.units import counted, format_bytes, format_seconds
+from dsexplore.base.units import MIB, counted, format_bytes, format_seconds
 from dsexplore.base.usercode import name_of
 from dsexplore.loader.growth import NO_SETTLING, Settling, Trend, leak_finding, trend_of
 from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, data_bound_finding
@@ -22,6 +22,7 @@ from dsexplore.loader.profiling.stacks import HANDING_OVER
 from dsexplore.loader.profiling.steps import steps_table, steps_text
 from dsexplore.loader.profiling.waste import waste_not_checked
 from dsexplore.loader.recording import MEMORY_COLUMNS
+from dsexplore.report.comparing.sheets import Figure, Pace, Sheet, memory_figure
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result, Step, Table
 
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 FULL_CORES = 0.85  # the rest goes to the main process
 LEAST_HANDOVER_SECONDS = 0.0003  # of one small tensor; it stands in until the loader's own is measured
 TABLE_ROWS = 200
+KERNEL_BYTES = 128 * MIB  # by which a kernel may differ from another, for what else it has imported and holds
 
 
 class _Advice(NamedTuple):
@@ -60,6 +62,7 @@ class LoaderProfile(Result):
     causes: tuple[Finding, ...] = ()  # of a slow loader, as measured right after the run
     breakdown: Breakdown | None = None  # it takes seconds, so it is filled in when it is first asked for
     restart_batches: int | None = None  # after which the workers end, if they do
+    settings: Mapping[str, object] = field(default_factory=dict)  # of its DataLoader
     _loader: Loader | None = None  # the live one, on a copy of which the hotspots are measured
     _step: TrainingStep | None = None
 
@@ -262,6 +265,26 @@ class LoaderProfile(Result):
 
     def _exhibit_text(self) -> list[str]:
         return steps_text(self.steps) if self._shows_steps else []
+
+    def _sheets(self) -> list[Sheet]:
+        if not len(self.batches):
+            return [Sheet(settings=self.settings)]
+        steady = self.steady_batches
+        seconds = steady["wait_seconds"] + steady["step_seconds"]
+        workers = self.workers or 0
+        delay = self.usage.lost_seconds(workers) if self.usage else 0
+        pace = Pace(len(steady), seconds.mean(), seconds.std(ddof=0), steady["wait_seconds"].mean(), workers, delay)
+        size = self.settings.get("batch_size")
+        figures = [
+            pace.figure(size if isinstance(size, int) else None),
+            memory_figure("peak memory", self.peak_bytes, KERNEL_BYTES),
+            memory_figure("memory that the loader adds", self.peak_bytes - self.batches["main_bytes"].iloc[0]),
+            Figure("mean wait", pace.wait_seconds, "seconds"),
+            Figure("growth a batch", self.growth_bytes_per_batch, "bytes"),
+        ]
+        if self.wait_share is not None:
+            figures.append(Figure("share of waiting", self.wait_share, "share"))
+        return [Sheet(figures, {**self.settings, "batches": len(self.batches), "with a step": self.has_step})]
 
     def _table(self) -> Table:
         if self._shows_steps:

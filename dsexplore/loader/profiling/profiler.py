@@ -24,7 +24,7 @@ from dsexplore.loader.profiling.profile import LoaderProfile
 from dsexplore.loader.profiling.programs import NotingStart, ProgramLog
 from dsexplore.loader.recording import MemoryLog
 from dsexplore.loader.steps import require_step, wait_for_gpu
-from dsexplore.loader.structure import epoch_batches, restart_batches, shard_count, torch_loader
+from dsexplore.loader.structure import epoch_batches, restart_batches, settings_of, shard_count, torch_loader
 from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.payload import payload_bytes, tensors
 from dsexplore.measure.randomness import OwnRandomness
@@ -140,6 +140,7 @@ class _Recording:
         frame = self._memory.frame()
         frame.insert(1, "wait_seconds", self._wait_seconds[: len(frame)].tolist())
         frame.insert(2, "step_seconds", self._step_seconds[: len(frame)].tolist())
+        inner = torch_loader(self._loader)
         profile = LoaderProfile(
             batches=frame,
             available_bytes=self._room_bytes or available_bytes(),
@@ -149,9 +150,10 @@ class _Recording:
             notes=(*self._notes(frame), *notes),
             usage=self._cores.usage(),
             settling=self._settling,
-            workers=getattr(torch_loader(self._loader), "num_workers", None),
+            workers=getattr(inner, "num_workers", None),
             shards=shard_count(self._loader),
             restart_batches=restart_batches(self._loader),
+            settings={} if inner is None else settings_of(inner),
             _loader=self._loader,
             _step=self._step,
         )

@@ -77,11 +77,4 @@ def steps_table(steps: pd.DataFrame) -> Table:
 
 
 def steps_text(steps: pd.DataFrame) -> list[str]:
-    return table_text(steps_table(steps))
-
-
-def table_text(table: Table) -> list[str]:
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-    return [table.title, *(f"  {line.rstrip()}" for line in lines)]
+    return steps_table(steps).lines()

@@ -10,6 +10,7 @@ TYPES = {
     "ScriptRun": "scripts.run:ScriptRun",
     "H5Profile": "hdf5.profiling.profile:H5Profile",
     "Packed": "packing.result:Packed",
+    "Comparison": "report.comparing.comparison:Comparison",
     "Tuning": "search.result:Tuning",
     "WorkerTuning": "loader.tuning.workers:WorkerTuning",
     "LoaderTuning": "loader.tuning.result:LoaderTuning",
