@@ -124,16 +124,28 @@ def test_noise_is_no_change(name):
 
 
 def test_what_changed_is_shown(tmp_path):
-    comparison = dx.compare(profile(), profile([0.0] * 40, added=300, num_workers=4))
+    comparison = dx.compare(profile(), profile([0.0] * 40, added=300, pin_memory=True))
     assert comparison.verdict == (
         "Worse: peak memory from 400 MiB to 700 MiB, memory that the loader adds from 0 B to 300 MiB. "
         "Better: rows a second from 267 to 800."
     )
-    assert comparison.settings.to_numpy().tolist() == [["", "num_workers", "0", "4"]]
+    assert comparison.settings.to_numpy().tolist() == [["", "pin_memory", "", "True"]]
     assert [finding.code for finding in comparison.resolved_findings] == ["data-bound"]
-    assert codes(comparison) == ["regression"] * 2 and "3.0×, better" in str(comparison)
+    assert codes(comparison) == ["regression"] * 2 and "3×, better" in str(comparison)
     loaded = dx.load(comparison.save(tmp_path / "a.json"))
     assert dataclasses.replace(loaded).to_dict() == comparison.to_dict() and len(loaded.plot().axes[0].patches) == 6
+
+
+def test_memory_for_workers_is_a_regression_only_without_a_gain():
+    gain = dx.compare(profile(), profile([0.0] * 40, added=300, num_workers=4))
+    assert not gain.regressed and gain.verdict.endswith("That takes peak memory from 400 MiB to 700 MiB.")
+    assert dx.compare(profile(), profile(added=300, num_workers=4)).regressed
+
+
+@pytest.mark.parametrize(("peak", "regressed"), [(410, False), (450, True)])
+def test_a_new_leak_counts_once_it_shows_in_the_peak(peak, regressed):
+    leaking = dataclasses.replace(run(loader(), peak=peak), notes=(found(known.MEMORY_GROWTH),))
+    assert dx.compare(run(loader()), leaking).regressed is regressed
 
 
 def test_too_short_a_run_is_not_checked():

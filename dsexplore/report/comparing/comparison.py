@@ -16,7 +16,7 @@ from dsexplore.report.results import Result, Step, Table
 if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
-Outcome = Literal["worse", "better", "within the noise", "the same", "not judged"]
+Outcome = Literal["worse", "better", "within the noise", "the same", "spent on speed", "not judged"]
 Row = dict[Any, Any]
 
 _RANGES = ("before_low", "before_high", "after_low", "after_high")
@@ -73,6 +73,8 @@ class Comparison(Result):
             sentences.append(f"Worse: {worse}.")
         if better:
             sentences.append(f"Better: {better}.")
+        if price := self._changes("spent on speed"):
+            sentences.append(f"That takes {price[0]}.")
         if sentences:
             return " ".join(sentences)
         return "No change beyond the noise." if len(self.figures) else "No change in the faults."
@@ -155,10 +157,10 @@ def _change(row: Row) -> str:
     before = row["before"]
     after = row["after"]
     parts = [] if row["outcome"] == "not judged" else [row["outcome"]]
-    if row["unit"] == "share" and abs(after - before) >= 0.005:
-        parts.insert(0, f"{100 * (after - before):+.0f} points")
+    if row["unit"] == "share" and abs(after - before) > 0.005:
+        parts.insert(0, ("+" if after > before else "-") + counted(round(100 * abs(after - before)), "point"))
     elif row["unit"] != "share" and before > 0 and abs(after / before - 1) >= 0.005:
-        parts.insert(0, f"{after / before:,.1f}×" if after >= 2 * before else f"{after / before - 1:+.0%}")
+        parts.insert(0, f"{format_rate(after / before)}×" if after >= 2 * before else f"{after / before - 1:+.0%}")
     return ", ".join(parts)
 
 

@@ -11,11 +11,12 @@ from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.report.checks import Report
 from dsexplore.report.comparing.comparison import FIGURES, FINDINGS, SETTINGS, Comparison, Outcome
-from dsexplore.report.comparing.sheets import Figure, Sheet
+from dsexplore.report.comparing.sheets import LEAST_BYTES, Figure, Sheet
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import Result
 from dsexplore.report.saving.files import load
 
+BUY_SPEED = ("num_workers", "prefetch_factor", "persistent_workers", "batch_size", "ranks")  # with memory
 UNSET = ""  # a setting that one side does not have
 
 
@@ -36,6 +37,7 @@ def compare(before: Result | str | os.PathLike[str], after: Result | str | os.Pa
     figures = pd.DataFrame([row for pair in pairs for row in _figure_rows(*pair)], columns=list(FIGURES))
     settings = pd.DataFrame([row for pair in pairs for row in _setting_rows(*pair)], columns=list(SETTINGS))
     counts = pd.DataFrame(_finding_rows(first, second), columns=list(FINDINGS))
+    _weigh_memory(figures, settings, counts)
     grown = counts[counts["after"] > counts["before"]]["code"].tolist()
     gone = counts[counts["after"] == 0]["code"].tolist()
     return Comparison(
@@ -53,6 +55,17 @@ def compare(before: Result | str | os.PathLike[str], after: Result | str | os.Pa
 def _sort(result: Result) -> str:
     """The reports of all checks compare, and so do only the tunings of one tuner."""
     return "Report" if isinstance(result, Report) else type(result).__name__
+
+
+def _weigh_memory(figures: pd.DataFrame, settings: pd.DataFrame, counts: pd.DataFrame) -> None:
+    """A new leak is worse as soon as it shows in a figure. Memory for more workers is not, if they bring speed."""
+    is_memory = figures["unit"] == "bytes"
+    is_new_leak = (counts["code"] == codes.MEMORY_GROWTH) & (counts["before"] == 0)
+    is_faster = ((figures["unit"] == "rate") & (figures["outcome"] == "better")).any()
+    if is_new_leak.any() and (figures["after"] - figures["before"])[is_memory].max() > LEAST_BYTES:
+        counts.loc[is_new_leak, "outcome"] = "worse"
+    elif is_faster and settings["setting"].isin(BUY_SPEED).any():
+        figures.loc[is_memory & (figures["outcome"] == "worse"), "outcome"] = "spent on speed"
 
 
 def _gap(first: Result, second: Result, figures: pd.DataFrame) -> str:
