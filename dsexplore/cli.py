@@ -108,16 +108,19 @@ def _add_saved(commands: Any) -> None:
 
 
 def _print(result: "Result", options: argparse.Namespace) -> None:
-    from dsexplore.report.saving.files import page_of
+    from dsexplore.report.saving.files import page_of, shown_from
 
     if options.json:
         print(json.dumps(result.to_dict(), indent=1))
     elif options.html == "-":
-        print(page_of(result).encode("ascii", "xmlcharrefreplace").decode())  # whatever the terminal's encoding
+        print(
+            page_of(result, "page.html").encode("ascii", "xmlcharrefreplace").decode()
+        )  # whatever the terminal's encoding
     elif options.html:
-        write_whole(Path(options.html), page_of(result), make_folder=True)
+        write_whole(Path(options.html), page_of(result, Path(options.html).name), make_folder=True)
     else:
-        print("\n".join(map(printable, result._text(with_steps=options.command == "show").split("\n"))))
+        text = str(shown_from(result, options.file)) if options.command == "show" else result._text(with_steps=False)
+        print("\n".join(map(printable, text.split("\n"))))
 
 
 def _show(options: argparse.Namespace) -> int:

@@ -125,7 +125,10 @@ class Result(ABC):
             steps = [step for step in steps if step.code not in (EXPORT, f"dx.explore({name})")]
         steps = [step._replace(code=f"{EXPORT} {name}") if step.code == EXPORT else step for step in steps]
         if not known and any(re.search(rf"(^|\(|{EXPORT} ){name}\b", step.code) for step in steps):
-            steps.insert(0, Step(f"For the cells below, keep this result in a variable named {name}.", ""))
+            keeping = Step(f"For the cells below, keep this result in a variable named {name}.", "")
+            if file := vars(self).get("_shown_from"):  # outside Python, on a page or in a terminal
+                keeping = Step("For the cells below, load it in a notebook:", f"{name} = dx.load({file!r})")
+            steps.insert(0, keeping)
         return steps
 
     def _code_choices(self) -> list[str]:

@@ -190,6 +190,8 @@ def test_show(tmp_path, capsys):
     (tmp_path / "printed.html").write_text(capsys.readouterr().out)
     main(["show", file, "--html", str(tmp_path / "written.html")])
     assert all(dx.load(page).to_dict() == saved.to_dict() for page in sorted(tmp_path.glob("*.html")))
+    tuned = str(tuning().save(tmp_path / "tuning.json"))
+    assert main(["show", tuned]) == 0 and f"\ntuning = dx.load({tuned!r})\n" in capsys.readouterr().out
     assert main(["show", str(tmp_path / "absent.json")]) == 2
 
 

@@ -32,7 +32,7 @@ def plot_pairs(pairs: Sequence[Pair]) -> Plot:
         colours = (GREY, COLOURS.get(pair.outcome, BLUE))
         for side, place in enumerate((at - 0.18, at + 0.18)):
             low, high = (min(end / scale, LONGEST_LINE) for end in pair.ranges[side])
-            axes.barh(place, pair.values[side] / scale, 0.32, color=colours[side], alpha=0.7)
+            axes.barh(place, pair.values[side] / scale, 0.32, color=colours[side], alpha=0.45)
             axes.plot([low, high], [place, place], color=INK, marker="|", markersize=6, linewidth=1.2)
             axes.text(high + 0.03, place, captions[side], color=INK, fontsize=9, va="center", parse_math=False)
     axes.set_yticks(range(len(pairs)), [pair.name[:NAME_CHARACTERS] for pair in pairs], parse_math=False)

@@ -36,15 +36,25 @@ def save(result: Result, path: str | os.PathLike[str]) -> Path:
         raise OptionError(f"{target} does not say in which form to save. End its name with .json or .html.")
     if type(result).__name__ not in TYPES:
         raise OptionError(f"A {type(result).__name__} could not be loaded again, so it is not saved. Use to_dict().")
-    text = page_of(result) if target.suffix.lower() in PAGES else json.dumps(result.to_dict(), indent=1) + "\n"
+    text = (
+        page_of(result, target.name)
+        if target.suffix.lower() in PAGES
+        else json.dumps(result.to_dict(), indent=1) + "\n"
+    )
     write_whole(target, text, make_folder=True)
     return target
 
 
-def page_of(result: Result) -> str:
+def shown_from(result: Result, file: str) -> Result:
+    """For a reader outside Python, whose next steps then start by loading this file."""
+    vars(result)["_shown_from"] = file
+    return result
+
+
+def page_of(result: Result, file: str) -> str:
     """One HTML file that needs no other. It shows the result as loaded, and so nothing that the document hides."""
     document = result.to_dict()
-    shown = rebuild(upgraded(document))
+    shown = shown_from(rebuild(upgraded(document)), file)
     embedded = json.dumps(document).replace("<", "\\u003c").replace("&", "\\u0026")
     code = shown.to_code() if hasattr(shown, "to_code") else ""
     has_code = any(line and not line.startswith("#") for line in code.splitlines())
