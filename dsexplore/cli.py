@@ -7,14 +7,12 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import dsexplore as dx
 from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError
 from dsexplore.base.spelling import as_flags
 from dsexplore.base.units import printable
-from dsexplore.base.writing import write_whole
 
 if TYPE_CHECKING:
     from dsexplore.report.results import Result
@@ -102,22 +100,21 @@ def _add_saved(commands: Any) -> None:
     compare.add_argument("before", help="a file or a folder, as for show")
     compare.add_argument("after")
     for command in (show, compare):
+        command.add_argument("-o", "--output", metavar="FILE", help="also save it, as .json or .html")
         form = command.add_mutually_exclusive_group()
-        form.add_argument("--html", nargs="?", const="-", metavar="FILE", help="as one page, printed or in FILE")
+        form.add_argument("--html", action="store_true", help="print it as one page")
         form.add_argument("--json", action="store_true", help="print it as JSON")
 
 
 def _print(result: "Result", options: argparse.Namespace) -> None:
     from dsexplore.report.saving.files import page_of, shown_from
 
+    if options.output:
+        result.save(options.output)
     if options.json:
         print(json.dumps(result.to_dict(), indent=1))
-    elif options.html == "-":
-        print(
-            page_of(result, "page.html").encode("ascii", "xmlcharrefreplace").decode()
-        )  # whatever the terminal's encoding
-    elif options.html:
-        write_whole(Path(options.html), page_of(result, Path(options.html).name), make_folder=True)
+    elif options.html:  # in ASCII, whatever the terminal's encoding
+        print(page_of(result, "page.html").encode("ascii", "xmlcharrefreplace").decode())
     else:
         text = str(shown_from(result, options.file)) if options.command == "show" else result._text(with_steps=False)
         print("\n".join(map(printable, text.split("\n"))))

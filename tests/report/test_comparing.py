@@ -188,7 +188,7 @@ def test_show(tmp_path, capsys):
     assert main(["show", file]) == 0 and r"In \x1b[2Jé.csv." in capsys.readouterr().out
     main(["show", file, "--html"])
     (tmp_path / "printed.html").write_text(capsys.readouterr().out)
-    main(["show", file, "--html", str(tmp_path / "written.html")])
+    main(["show", file, "-o", str(tmp_path / "written.html")])
     assert all(dx.load(page).to_dict() == saved.to_dict() for page in sorted(tmp_path.glob("*.html")))
     tuned = str(tuning().save(tmp_path / "tuning.json"))
     assert main(["show", tuned]) == 0 and f"\ntuning = dx.load({tuned!r})\n" in capsys.readouterr().out
