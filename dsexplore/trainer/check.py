@@ -21,7 +21,7 @@ from dsexplore.report.findings import Finding
 from dsexplore.report.results import EXPORT, Step
 from dsexplore.trainer import _internals
 from dsexplore.trainer.building import check_building
-from dsexplore.trainer.collating import report_unread
+from dsexplore.trainer.collating import report_columns, report_unread
 from dsexplore.trainer.columns import ColumnRemoval
 from dsexplore.trainer.draft import ReportDraft
 from dsexplore.trainer.model import CheckedModel, stand_in
@@ -145,6 +145,9 @@ def _find_batches(sampled: SampledSet, twin: Trainer, rows: float, draft: Report
     """False if the set has none."""
     dataset = sampled.dataset
     size = sampled.batch_size
+    if isinstance(dataset, transformers.BatchEncoding):  # which a number does index, but gives no row
+        report_columns(sampled, draft)
+        return False
     try:
         adopt_loader(sampled, twin)
     except Exception as error:

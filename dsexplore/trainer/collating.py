@@ -256,6 +256,12 @@ def report_unread(sampled: SampledSet, draft: ReportDraft, error: Exception, row
     draft.add(sampled.name, Finding.of(codes.DATASET_ERROR, message, fix, row=row), cause_of(error))
 
 
+def report_columns(sampled: SampledSet, draft: ReportDraft) -> None:
+    """For the output of a tokenizer in place of a dataset."""
+    message = f"The {sampled.name} is a tokenizer's output, so the Trainer takes its columns for rows."
+    draft.add(sampled.name, Finding.of(codes.DATASET_ERROR, message, edit("Give it a dataset:", *_with_rows(sampled))))
+
+
 def _with_rows(sampled: SampledSet) -> list[str]:
     """The lines that make a dataset of splits, of columns or of a frame."""
     given = sampled.dataset

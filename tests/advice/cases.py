@@ -138,6 +138,7 @@ TRAINERS = [
     of_trainer("labels-shifted", "t.gpt2(), t.tokenised(labels=lambda _, ids: [*ids[1:], 9]), t.seq2seq()"),
     of_trainer("dataset-error", "t.gpt2(), t.datasets.DatasetDict(all=t.tokenised()), t.causal()"),
     of_trainer("dataset-error", "t.gpt2(), t.tokenised().to_pandas(), t.causal()"),
+    of_trainer("dataset-error", "t.gpt2(), words(t.texts()), t.causal()"),
     of_trainer("dataset-error", "t.gpt2(), dict(words(t.texts())), t.causal()"),
     of_trainer(
         "no-max-steps",

@@ -35,6 +35,7 @@ RUN_ELSEWHERE = {
     "workers-kept": "advice/test_tunings.py::test_the_workers_of_a_stream_are_tried_once_named",
     "missing-torchcodec": "advice/test_tunings.py::test_audio_is_stored_without_torchcodec",
     "block-shuffle-faster": "advice/test_tunings.py::test_a_block_shuffle_is_taken_once_named",
+    "path-required": "advice/test_tunings.py::test_the_files_of_an_epoch_are_passed_as_printed",
     "not-kept": "loader/cheaper/test_tuning.py::test_an_unknown_call_is_left_to_the_user_and_the_fix_works",
     "keys-not-exported": "streaming/test_export.py::test_storage_options_are_kept_or_required",
     "left-out": "data/test_splits.py::test_what_is_left_out_is_named_and_opens_as_the_user_is_told",
@@ -48,7 +49,7 @@ RUN_ELSEWHERE = {
 }
 # Their fix names a setting, a command or code with blanks, and no test takes that from the fix and runs it.
 NOT_RUN = """
-    access-denied loader-hang memory-growth memory-limit path-required types-inferred uneven-rows not-checked
+    access-denied loader-hang memory-growth memory-limit types-inferred uneven-rows not-checked
     process-per-sample
 """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.

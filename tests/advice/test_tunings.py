@@ -195,19 +195,43 @@ def test_audio_is_stored_without_torchcodec(notebook, tmp_path, monkeypatch):
     assert notebook.run(call)[0]["sound"]["bytes"] == b"RIFF"
 
 
-def test_a_block_shuffle_is_taken_once_named(notebook, monkeypatch):
+@pytest.fixture
+def blocks_win(monkeypatch):
+    """Searches of HDF5 files run no trial."""
+
     def answer(settings, function, **arguments):
         if "job" in arguments:
             return Answer(Comparison("all"))
-        return Answer(Speed(900 if settings["reader"] == "blocks" else 100, True, 0, False, 1000))
+        return Answer(Speed({"select": 100, "blocks": 900}.get(settings["reader"], 200), True, 0, False, 1000))
 
     def search(plan, budget, seconds, began, kind):
         return GivenBench(answer).tune(plan, kind)
 
     monkeypatch.setattr("dsexplore.hdf5.tuning.tuner.search", search)
+
+
+def test_a_block_shuffle_is_taken_once_named(notebook, blocks_win):
     notebook.run(
         "import h5py\nwith h5py.File('a.h5', 'w') as file: file.create_dataset('x', (2000, 9), 'f4', chunks=(99, 9))"
     )
     shuffle = notebook.printed(dx.tune_h5("a.h5"), "block-shuffle-faster", r'(shuffle="\w+")')
     after = notebook.run(f"dx.tune_h5('a.h5', {shuffle})")
     assert after.best.settings["reader"] == "blocks" and "block-shuffle-faster" not in codes(after)
+
+
+def test_the_files_of_an_epoch_are_passed_as_printed(notebook, blocks_win):
+    notebook.run("""
+        import h5py, numpy
+        for part in range(3):
+            with h5py.File(f'{part}.h5', 'w') as file:
+                file['x'] = numpy.arange(100) + 100 * part
+        with dx.profile_h5() as mine:
+            for part in range(2):
+                with h5py.File(f'{part}.h5') as file:
+                    [file['x'][at:at + 10] for at in range(0, 50, 10)]
+    """)
+    tuning = dx.tune_h5(notebook["mine"])
+    notebook.run(tuning.to_code())
+    name = notebook.printed(tuning, "path-required", r"(\w+=) to read_batches")
+    read = f"read_batches({name}['0.h5', '2.h5'], rows='all')"
+    assert notebook.run(f"[int(n) for x, in {read} for n in x]") == [*range(100), *range(200, 300)]

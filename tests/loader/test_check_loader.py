@@ -252,6 +252,12 @@ def test_tensors_that_numpy_cannot_hold_are_no_fault(collate):
     assert codes(report) == [] and "a whole epoch of 8 batches" in report.coverage
 
 
+def test_a_batch_that_dsexplore_cannot_read_is_not_checked():
+    unreadable = data.DataLoader(range(8), 2, collate_fn=lambda rows: torch.zeros(len(rows), device="meta"))
+    report = dx.check(unreadable, seconds=240)
+    assert len(list(unreadable)) == 4 and codes(report) == ["not-checked"]
+
+
 @pytest.mark.parametrize(("length", "expected"), [(75, []), (76, ["loader-hang"])])
 def test_a_long_tmpdir_is_a_fault_only_where_it_is_one_for_the_user(monkeypatch, length, expected):
     if expected and sys.version_info >= (3, 13):

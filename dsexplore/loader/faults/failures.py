@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from dsexplore.base import codes
+from dsexplore.base.blame import OWN_FAILURE_FIX
 from dsexplore.base.codes import Code
 from dsexplore.base.units import MIB, format_bytes, format_seconds, listed
 from dsexplore.base.usercode import Line, is_user_file
@@ -54,6 +55,8 @@ class Ending:
     def failure(self, world_size: int) -> Failure | None:
         """None if the loader got through, or was still making progress when the time ran out."""
         failed = next((epoch for epoch in self.run.epochs if epoch.error), None)
+        if failed and failed.is_own_failure:
+            return Failure(Finding.of(codes.NOT_CHECKED, _stop(failed.error), OWN_FAILURE_FIX))
         if failed and "nodesplitter" in failed.error:  # webdataset raises a plain ValueError
             message = f"webdataset refuses {world_size} ranks, as nothing splits the shards among them."
             fix = "Pass nodesplitter=wds.split_by_node to WebDataset."

@@ -13,7 +13,7 @@ import torch
 from torch.utils import data
 
 from dsexplore.base.aliases import Batch, Dataset, Loader, Sample
-from dsexplore.base.errors import one_line
+from dsexplore.base.errors import NotCheckedError, one_line
 from dsexplore.base.usercode import raised_at
 from dsexplore.loader.copying import set_workers, unpacked, worker_method
 from dsexplore.loader.faults._internals import WorkerInfo, leave_deaths_to_the_loop, set_worker_info
@@ -44,7 +44,10 @@ _KEPT: list[object] = []  # until the run is killed
 def _identity(item: Sample) -> bytes:
     """By key where there is one, as augmentation changes the values."""
     has_key = isinstance(item, Mapping) and "__key__" in item
-    return fingerprint([item["__key__"], item.get("__url__")] if has_key else item)
+    try:
+        return fingerprint([item["__key__"], item.get("__url__")] if has_key else item)
+    except Exception as error:  # a plain loop never asks this of a batch
+        raise NotCheckedError(f"dsexplore could not read the values that the loader gave ({one_line(error)})") from None
 
 
 def _labels(batch: Batch) -> list[int]:
@@ -77,6 +80,7 @@ def _epoch(loader: Loader, epoch: Epoch, see: Callable[[Batch, Iterator[Batch]],
         epoch.whole = True
     except Exception as error:
         epoch.error = one_line(error)
+        epoch.is_own_failure = isinstance(error, NotCheckedError)
         epoch.line = raised_at(error)
         if worker := re.search(r"in DataLoader worker process (\d+)", str(error)):  # torch has no field for it
             epoch.raised_in = int(worker[1])

@@ -78,6 +78,7 @@ class Epoch:
     count: int = 0
     whole: bool = False
     error: str = ""
+    is_own_failure: bool = False  # the error is dsexplore's, and not the loader's
     line: Line | None = None
     raised_in: int | None = None  # the worker
 
