@@ -19,6 +19,7 @@ from dsexplore.report.findings import Finding
 
 Builder = Callable[[], object]  # gives a loader, or a dict or a list of them
 TRAIN = "train"
+ITSELF = ""  # the name of a target that holds no loader, and is taken for one
 
 
 class Found(NamedTuple):
@@ -94,12 +95,14 @@ class Loaders:
 
     def of_role(self, role: str) -> dict[str, Loader]:
         """By their names."""
+        if role == ITSELF:
+            return {ITSELF: self._target}
         with _reported(self._target, role):
             loaders = dict(_flattened(role, self._builders[role]()))
         if not loaders:
             raise HookError(f"This {type(self._target).__name__} gives no {role} loader. Pass a DataLoader.")
         for name, loader in loaders.items():
-            if loader is not self._target and name_of(self._target, ""):
+            if name_of(self._target, ""):
                 note_expression(loader, self._call(name))
         return loaders
 
@@ -135,7 +138,7 @@ def _builders(target: Any, batch_size: int | None) -> dict[str, Builder]:
     elif _is_collection(target):
         builders = {name: partial(_same, loader) for name, loader in _flattened("", target)}
     else:
-        builders = {"": partial(_same, target)}
+        builders = {ITSELF: partial(_same, target)}
     return dict(sorted(builders.items(), key=lambda item: not item[0].lower().startswith(TRAIN)))
 
 
@@ -178,7 +181,7 @@ def _from_trainer(trainer: object, method: str, *arguments: str) -> Loader:
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, Loader]]:
     if not _is_collection(value):
-        if value is not None and not (name and isinstance(value, dict | list | tuple) and not value):
+        if value is not None and not (isinstance(value, dict | list | tuple) and not value):
             yield name, value
         return
     members = value.iterables if lightning.is_combined(value) else value

@@ -51,6 +51,8 @@ def test_the_first_is_taken_and_the_note_leads_to_the_next(user):
 
 
 def test_a_list_of_batches_is_still_a_loader():
+    with pytest.raises(dx.OptionError, match="A NoneType is not a loader"):
+        dx.profile_loader(None)
     assert len(dx.profile_loader([[torch.zeros(2)], [torch.zeros(2)]]).batches) == 2
 
 
