@@ -29,7 +29,7 @@ from dsexplore.packing.packer import Packer
 from dsexplore.packing.parquet import ParquetPacker
 from dsexplore.packing.result import SHOWN_CLASSES, Packed, PackedShard, PackedSplit
 from dsexplore.packing.sources import Source, folder_classes, splits_of
-from dsexplore.packing.spool import CHUNK_BYTES, Order, Spool
+from dsexplore.packing.spool import LEAST_CHUNK_BYTES, Order, Spool, chunk_bytes
 from dsexplore.packing.tars import TarPacker
 from dsexplore.packing.writing import Task, write_all
 from dsexplore.report.checks import Report
@@ -142,7 +142,7 @@ def _read(source: Source, spool: Spool, packer: Packer) -> None:
 
 def _plan(source: Source, spool: Spool, packer: Packer, series: Series, shard_bytes: int) -> _Plan:
     order = spool.order()
-    rows = max(1, int(np.searchsorted(np.cumsum(order.sizes), min(CHUNK_BYTES, 2 * shard_bytes))))
+    rows = max(1, int(np.searchsorted(np.cumsum(order.sizes), min(LEAST_CHUNK_BYTES, 2 * shard_bytes))))
     room = packer.room(shard_bytes, packer.table(spool, order.slots[:rows]), int(order.sizes[:rows].sum()))
     if min(len(spool), order.sizes.sum() / room) > MOST_SHARDS:
         problem = f"{option('shard_size')} is {counted(shard_bytes, 'byte')}, which makes over {MOST_SHARDS:,} shards."
@@ -163,10 +163,11 @@ def _digest(plans: Sequence[_Plan], packer: Packer) -> str:
 
 def _tasks(plans: Sequence[_Plan], packer: Packer, done: set[str]) -> Iterator[Task]:
     for plan in plans:
+        part_bytes = chunk_bytes(int(plan.order.sizes.sum()))
         for name, cut in plan.cuts.items():
             if name not in done:
                 slots = plan.order.slots[cut]
-                parts = [slots[part] for part in even_cuts(plan.order.sizes[cut], CHUNK_BYTES)]
+                parts = [slots[part] for part in even_cuts(plan.order.sizes[cut], part_bytes)]
                 yield Task(name, packer.encoder(), map(partial(packer.table, plan.spool), parts))
 
 

@@ -21,7 +21,7 @@ from dsexplore.packing.classes import NO_CLASS, Classes
 from dsexplore.packing.columns import FILE_OF, MEDIA, Converted, Converter, several_types
 from dsexplore.packing.packer import Packer
 from dsexplore.packing.sources import Source
-from dsexplore.packing.spool import CHUNK_BYTES, Chunk
+from dsexplore.packing.spool import Chunk, chunk_bytes
 from dsexplore.packing.writing import Encode, Task, entry_of
 
 # A stream holds a whole row group before it gives the first row. `datasets` also takes 100 rows of media.
@@ -44,11 +44,16 @@ class ParquetPacker(Packer):
     def chunks(self, source: Source) -> Iterator[Chunk]:
         converter = Converter(source, self.classes, self._features)
         waiting: list[Converted] = []
+        held_bytes = 0
+        total_bytes = 0
         for batch in source.batches():
             waiting.append(converter.convert(batch))
             self._widen(waiting[-1].table.schema, source)
-            if sum(each.table.nbytes for each in waiting) > CHUNK_BYTES // 2:
+            held_bytes += waiting[-1].table.nbytes
+            if held_bytes > chunk_bytes(total_bytes):
                 yield self._chunk(waiting)
+                total_bytes += held_bytes
+                held_bytes = 0
         if waiting:
             yield self._chunk(waiting)
 

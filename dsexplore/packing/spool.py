@@ -19,9 +19,17 @@ from dsexplore.base.units import MIB
 from dsexplore.packing.classes import Labels
 from dsexplore.packing.folders import writing_scratch
 
-CHUNK_BYTES = 32 * MIB  # rows are held about this much at a time, a few times over
-CHUNK_ROWS = 16_384  # of rows that are Python objects, which take far more than their values
+# Rows are held a chunk at a time, a few times over. Chunks grow with a large source, as each stretch of the order
+# costs a read of each chunk.
+LEAST_CHUNK_BYTES = 8 * MIB
+MOST_CHUNK_BYTES = 64 * MIB
+CHUNKS = 512
 Integers: TypeAlias = NDArray[np.int64]
+
+
+def chunk_bytes(total_bytes: int) -> int:
+    """How much to hold at a time, of rows that have this size so far."""
+    return min(MOST_CHUNK_BYTES, max(LEAST_CHUNK_BYTES, total_bytes // CHUNKS))
 
 
 class Chunk(NamedTuple):

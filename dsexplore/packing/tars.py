@@ -19,7 +19,7 @@ from dsexplore.packing.classes import Classes
 from dsexplore.packing.packer import Packer
 from dsexplore.packing.samples import Members, Sampler
 from dsexplore.packing.sources import Source, UnpackableError
-from dsexplore.packing.spool import CHUNK_BYTES, CHUNK_ROWS, Chunk, Integers
+from dsexplore.packing.spool import Chunk, Integers, chunk_bytes
 from dsexplore.packing.writing import Encode
 
 BLOCK = tarfile.BLOCKSIZE
@@ -31,6 +31,7 @@ BLANK_SUM = int(BLANK[CHECKSUM_AT : CHECKSUM_AT + 6], 8) - sum(b"%011o" % 0)
 BLANK_END = BLANK[CHECKSUM_AT + 6 :]
 MOST_PLAIN_BYTES = 8**11 - 1
 MARK_BYTES = 13  # of the tilde and the number that a repeated key may get
+ROW_BYTES = 1000  # what a row takes in memory beside its contents
 MARSHAL_VERSION = 2  # the last that always gives the same bytes for the same values
 
 
@@ -56,15 +57,17 @@ class TarPacker(Packer):
         sampler = Sampler(source, self.classes, self._columns)
         waiting: list[_Waiting] = []
         held_bytes = 0
+        total_bytes = 0
         for number, row in source.rows():
             try:
                 members = sampler.members(row)
             except UnpackableError as error:
                 raise error.in_row(source, number) from None
             waiting.append(self._waiting(sampler.key(number, row), members, row.get(self.classes.key)))
-            held_bytes += sum(len(content) for content in members.values() if isinstance(content, bytes))
-            if held_bytes > CHUNK_BYTES or len(waiting) == CHUNK_ROWS:
+            held_bytes += ROW_BYTES + sum(len(content) for content in members.values() if isinstance(content, bytes))
+            if held_bytes > chunk_bytes(total_bytes):
                 yield self._chunk(waiting)
+                total_bytes += held_bytes
                 held_bytes = 0
         if waiting:
             yield self._chunk(waiting)

@@ -51,10 +51,8 @@ def test_every_order_has_the_same_chance():
 
 @BOTH
 def test_the_seed_settles_the_order_across_chunks_and_shards(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("dsexplore.packing.tars.CHUNK_ROWS", 30)
-    monkeypatch.setattr("dsexplore.packing.parquet.CHUNK_BYTES", 1)
     monkeypatch.setattr("dsexplore.data.formats.batch.CHUNK_ROWS", 30)
-    monkeypatch.setattr("dsexplore.packing.pack.CHUNK_BYTES", {"tar": 20_000, "parquet": 1000}[kind])
+    monkeypatch.setattr("dsexplore.packing.spool.LEAST_CHUNK_BYTES", {"tar": 20_000, "parquet": 1000}[kind])
 
     def packed(name, **options):
         return dx.pack(

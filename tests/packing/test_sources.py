@@ -127,7 +127,7 @@ def test_tables_with_missing_values(tmp_path, kind, name):
 
 
 def test_columns_that_show_their_type_late(tmp_path, monkeypatch):
-    monkeypatch.setattr("dsexplore.packing.parquet.CHUNK_BYTES", 1)
+    monkeypatch.setattr("dsexplore.packing.spool.LEAST_CHUNK_BYTES", 1)
     parts = [
         {"a": None, "b": 1, "meta": {"x": 1}, "tags": []},
         {"a": "text", "b": 0.5, "meta": {"y": "z"}, "tags": ["t"], "late": True},
