@@ -73,6 +73,7 @@ def _add_pack_options(pack: argparse.ArgumentParser) -> None:
     pack.add_argument("--shuffle", action=argparse.BooleanOptionalAction, default=True, help="across all shards")
     pack.add_argument("--seed", type=int, default=0, help="of the shuffle")
     pack.add_argument("--split", help="pack only this split")
+    pack.add_argument("--where", metavar="CONDITION", help="pack only the rows of one split that meet it, in SQL")
     pack.add_argument("--skip", action="store_true", help="run a deep check first, and leave out what is at fault")
     pack.add_argument("--code", action="store_true", help="print the module with load_shards()")
     for name, settings in READ_OPTIONS.items():
@@ -83,7 +84,11 @@ def _pack(options: argparse.Namespace) -> int:
     reading = {name: getattr(options, name) for name in ("split", "config", *READ_OPTIONS)}
     writing = {name: getattr(options, name) for name in ("shard_size", "shuffle", "seed")}
     report = dx.check_data(options.source, deep=True, **reading) if options.skip else None
-    packed = dx.pack(options.source, options.destination, skip=report, **writing, **reading)
+    if options.where:
+        view = dx.open(options.source, **reading).where(options.where)
+        packed = dx.pack(view, options.destination, skip=report, **writing)
+    else:
+        packed = dx.pack(options.source, options.destination, skip=report, **writing, **reading)
     if options.code:
         print(packed.to_code())
         return 0

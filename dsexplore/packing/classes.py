@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dsexplore.base.aliases import Value
+from dsexplore.base.errors import SourceError
 from dsexplore.base.unicode import writable
 from dsexplore.data.formats.base import Column
 from dsexplore.search.mixing import mixing
@@ -26,6 +27,8 @@ class Classes:
         stated = [column for column in columns if column.type in ("class", "ClassLabel")]
         usual = [column for name in USUAL_NAMES for column in columns if column.key.lower().rpartition("/")[2] == name]
         column = next(iter(stated + usual), Column("", ""))
+        if any(each.key == column.key and each.class_names != column.class_names for each in stated):
+            raise SourceError(f"The splits have other classes in {column.key}. Give them the same, or pack each alone.")
         self.key = column.key
         self.names = tuple(folders) if column.type == "class" else column.class_names if stated else ()
         self._numbers = {name: number for number, name in enumerate(self.names)}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from PIL import Image
 
 from dsexplore.base.aliases import Value
@@ -61,6 +62,8 @@ class Converter:
         for key in self._keys(batch):
             self._files = []
             array = self._column(batch, key)
+            if self._source.nan_is_null and array.type in (pa.float32(), pa.float64()):
+                array = pc.if_else(pc.is_nan(array), None, array)
             metadata = batch.arrays.schema.field(key).metadata if batch.is_columnar else None
             fields.append((pa.field(writable(key), array.type, metadata=metadata), array))
             sizes += row_bytes(array)

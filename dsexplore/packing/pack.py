@@ -25,14 +25,16 @@ from dsexplore.packing.cuts import even_cuts
 from dsexplore.packing.folders import Folder, folder_at
 from dsexplore.packing.journal import Journal
 from dsexplore.packing.naming import Names, Series, names_of
-from dsexplore.packing.packer import Packer
+from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.parquet import ParquetPacker
 from dsexplore.packing.result import SHOWN_CLASSES, Packed, PackedShard, PackedSplit
+from dsexplore.packing.skipping import source_of
 from dsexplore.packing.sources import Source, folder_classes, splits_of
 from dsexplore.packing.spool import LEAST_CHUNK_BYTES, Order, Spool, chunk_bytes
 from dsexplore.packing.tars import TarPacker
 from dsexplore.packing.writing import Task, write_all
 from dsexplore.report.checks import Report
+from dsexplore.report.exports.assembling import assemble
 from dsexplore.report.exports.rendering import call_comment, render
 from dsexplore.report.results import remember
 from dsexplore.storage.files import StorageOptions
@@ -81,12 +83,13 @@ def pack(
         open_options["storage_options"] = storage_options
     splits = splits_of(source, open_options)
     sources = [Source(data, skip) for data in splits]
+    whole = source_of(splits[0])
     names = names_of(destination, [each.split for each in sources])
-    _require_outside(splits[0], names)
+    _require_outside(whole, names)
     folder = folder_at(names.folder, storage_options)
     journal = Journal(folder, names)
     columns = [column for each in sources for column in each.columns]
-    packer = PACKERS[names.format](Classes(columns, folder_classes(splits[0])))
+    packer = PACKERS[names.format](Classes(columns, folder_classes(whole)))
     with ExitStack() as stack:
         spools = [stack.enter_context(closing(Spool(int(seed) if shuffle else None))) for _ in sources]
         for each, spool in zip(sources, spools, strict=True):
@@ -108,8 +111,9 @@ def pack(
         [_packed_split(plan, packer.classes, journal, folder, names) for plan in plans],
         folder.shown(manifest),
         list(packer.classes.names),
+        [redact(path) for each in sources for path in each.skipped_files],
         reused,
-        [*_notes(sources, empty, splits[0].splits), *packer.notes()],
+        [*_notes(sources, empty, whole.splits), *packer.notes()],
         bool(storage_options) and is_url(names.folder),
         _code(plans, packer, names, bool(storage_options)),
     )
@@ -140,10 +144,14 @@ def _read(source: Source, spool: Spool, packer: Packer) -> None:
             spool.add(chunk)
 
 
+def _sample(spool: Spool, order: Order, packer: Packer, size_bytes: float) -> Sample:
+    rows = max(1, int(np.searchsorted(np.cumsum(order.sizes), min(LEAST_CHUNK_BYTES, size_bytes))))
+    return Sample(packer.table(spool, order.slots[:rows]), int(order.sizes[:rows].sum()))
+
+
 def _plan(source: Source, spool: Spool, packer: Packer, series: Series, shard_bytes: int) -> _Plan:
     order = spool.order()
-    rows = max(1, int(np.searchsorted(np.cumsum(order.sizes), min(LEAST_CHUNK_BYTES, 2 * shard_bytes))))
-    room = packer.room(shard_bytes, packer.table(spool, order.slots[:rows]), int(order.sizes[:rows].sum()))
+    room = packer.room(shard_bytes, partial(_sample, spool, order, packer))
     if min(len(spool), order.sizes.sum() / room) > MOST_SHARDS:
         problem = f"{option('shard_size')} is {counted(shard_bytes, 'byte')}, which makes over {MOST_SHARDS:,} shards."
         raise OptionError(f'{problem} Give a larger size, such as "500MB".')
@@ -199,8 +207,6 @@ def _packed_split(plan: _Plan, classes: Classes, journal: Journal, folder: Folde
 def _notes(sources: Sequence[Source], empty: list[str], splits: list[str]) -> Iterator[str]:
     if len(splits) > len(sources):
         yield f"Of the splits {listed(splits)}, only {sources[0].split} was packed."
-    if files := [redact(path) for each in sources for path in each.skipped_files]:
-        yield f"Left out {counted(len(files), 'damaged file')}, with all rows: {listed(files, 3)}."
     if empty:
         yield f"There are no shards of {listed(empty)}, which has no rows."
 
@@ -213,4 +219,4 @@ def _code(plans: Sequence[_Plan], packer: Packer, names: Names, has_options: boo
     if has_options and is_url(folder):
         arguments.append("storage_options=storage_options")
     call = call_comment(f"load_shards({', '.join(arguments)})", "dataset")
-    return render(packer.recipe, settings | packer.settings()) + call
+    return assemble({packer.recipe: render(packer.recipe, settings | packer.settings())}) + call

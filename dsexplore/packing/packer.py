@@ -1,7 +1,8 @@
 """What a format of shards has to do."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +11,13 @@ from dsexplore.packing.classes import Classes
 from dsexplore.packing.sources import Source
 from dsexplore.packing.spool import Chunk, Integers, Spool
 from dsexplore.packing.writing import Encode
+
+
+class Sample(NamedTuple):
+    """The first rows that will be written, and the sum of their sizes."""
+
+    table: pa.Table
+    size_bytes: int
 
 
 class Packer(ABC):
@@ -29,8 +37,8 @@ class Packer(ABC):
         """What writes a shard from its tables. It has to be pickled for a worker."""
 
     @abstractmethod
-    def room(self, shard_bytes: int, sample: pa.Table, sample_bytes: int) -> float:
-        """How much of the rows' sizes fits into a shard, going by a sample."""
+    def room(self, shard_bytes: int, sample: Callable[[float], Sample]) -> float:
+        """How much of the rows' sizes fits into a shard, going by samples of a size that it asks for."""
 
     @abstractmethod
     def ready(self, piece: pa.Table) -> pa.Table:

@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import BinaryIO
 
@@ -19,7 +19,7 @@ from dsexplore.packing import stored
 from dsexplore.packing.arrays import as_type
 from dsexplore.packing.classes import NO_CLASS, Classes
 from dsexplore.packing.columns import FILE_OF, MEDIA, Converted, Converter, several_types
-from dsexplore.packing.packer import Packer
+from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.sources import Source
 from dsexplore.packing.spool import Chunk, chunk_bytes
 from dsexplore.packing.writing import Encode, Task, entry_of
@@ -96,13 +96,20 @@ class ParquetPacker(Packer):
         metadata = {"huggingface": json.dumps({"info": {"features": features}})} if features else None
         return partial(_encode, pa.schema(fields, metadata))
 
-    def room(self, shard_bytes: int, sample: pa.Table, sample_bytes: int) -> float:
+    def room(self, shard_bytes: int, sample: Callable[[float], Sample]) -> float:
+        """The second sample is about as large as a shard or a row group, as more rows compress better."""
+        room = float(shard_bytes)
+        for _ in range(2):
+            table, size_bytes = sample(room)
+            empty = self._stored_bytes(table.slice(0, 0))
+            room = max(1, MARGIN * (shard_bytes - empty) * size_bytes / max(1, self._stored_bytes(table) - empty))
+        return room
+
+    def _stored_bytes(self, table: pa.Table) -> int:
         try:
-            empty = entry_of(Task("", self.encoder(), [sample.slice(0, 0)])).size_bytes
-            full = entry_of(Task("", self.encoder(), [sample])).size_bytes
+            return entry_of(Task("", self.encoder(), [table])).size_bytes
         except UNFIT as error:
             raise SourceError(f"Parquet cannot hold these rows ({one_line(error)}). Pack to .tar.") from None
-        return max(1, MARGIN * (shard_bytes - empty) * sample_bytes / max(1, full - empty))
 
     def settings(self) -> dict[str, object]:
         return {}
@@ -122,13 +129,11 @@ def _with_files(table: pa.Table) -> pa.Table:
 
 def _encode(schema: pa.Schema, tables: Iterable[pa.Table], stream: BinaryIO) -> None:
     has_media = MEDIA in schema.types
+    most_rows = MEDIA_GROUP_ROWS if has_media else GROUP_ROWS
     # A dictionary and the extremes of pictures would cost time, and fill the footer.
     plain = [field.name for field in schema if not pa.types.is_nested(field.type)] if has_media else True
     options = {"use_dictionary": plain, "write_statistics": plain, "write_page_checksum": True}
     with pq.ParquetWriter(stream, schema, compression="snappy", **options) as writer:
         for table in map(_with_files, tables):
-            most_rows = min(
-                MEDIA_GROUP_ROWS if has_media else GROUP_ROWS, GROUP_BYTES * len(table) // max(1, table.nbytes)
-            )
-            groups = max(1, math.ceil(len(table) / max(1, most_rows)))
+            groups = math.ceil(max(1, len(table) / most_rows, table.nbytes / GROUP_BYTES))
             writer.write_table(table.replace_schema_metadata(schema.metadata), max(1, math.ceil(len(table) / groups)))

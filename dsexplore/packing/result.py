@@ -1,5 +1,6 @@
 """What `dx.pack` returns."""
 
+import os
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,6 +71,7 @@ class Packed(Result):
     splits: list[PackedSplit]
     manifest: str
     class_names: list[str]  # in the order of their numbers
+    skipped_files: list[str]  # damaged, and left out with all their rows
     reused_shards: int  # that an earlier call had written
     notes: list[str]
     needs_options: bool  # whether the shards were written with `storage_options`
@@ -105,6 +107,9 @@ class Packed(Result):
         sentences = [f"Packed {counted(self.rows, 'row')} into {shards}, {size} in all."]
         if self.skipped_rows:
             sentences.append(f"Left out {counted(self.skipped_rows, 'bad row')}.")
+        if self.skipped_files:
+            names = listed(map(os.path.basename, self.skipped_files), 3)
+            sentences.append(f"Left out all rows of {counted(len(self.skipped_files), 'damaged file')}: {names}.")
         if self.reused_shards:
             sentences.append(f"An earlier call had written {self.reused_shards:,} of the shards.")
         if self.mixing is not None:

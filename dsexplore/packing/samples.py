@@ -52,7 +52,8 @@ class Sampler:
         name = row.get(KEY)
         if name and self._source.names_files:
             name = name.rpartition(".")[0] if stored.extension_of_name(name) else name
-        return (name is not None and safe_key(str(name))) or f"{safe_key(self._source.split)}_{number:09}"
+        key = "" if name is None else safe_key(str(name))
+        return key or f"{safe_key(self._source.split)}_{self._source.number_in_source(number):09}"
 
     def members(self, row: Row) -> Members:
         if self._source.has_members:
@@ -68,7 +69,7 @@ class Sampler:
                 if value is not None:
                     self._add(members, column, "cls", b"%d" % self._classes.number(value))
             elif type(value) in PLAIN:
-                fields[column] = value
+                fields[column] = None if self._source.nan_is_null and value != value else value
             elif not self._as_member(members, column, value):
                 fields[column] = self._plain(value, members, _prefix(column), column in self._with_media)
         if fields or not members:

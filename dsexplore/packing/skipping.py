@@ -1,16 +1,23 @@
 """`skip=`: what a report has found at fault."""
 
 import os
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.errors import OptionError
 from dsexplore.base.spelling import option
 from dsexplore.data.data import Data
+from dsexplore.data.formats.batch import Numbers
 from dsexplore.data.shard import Shard
+from dsexplore.data.views.reader import ViewReader
+from dsexplore.data.views.view import View
 from dsexplore.report.checks import Report
 from dsexplore.storage.urls import is_url
 
+UNKNOWN = (codes.NOT_CHECKED, codes.ACCESS_DENIED, codes.STALLED, codes.UNREACHABLE)  # the rows may be sound
+MENDED = (codes.REPEATED_KEYS, codes.HIDDEN_SAMPLES, codes.UNREAD_COMPRESSION)  # by writing the samples anew
 COMPARED_ROWS = 8  # of two objects in memory; a shuffle or a filter changes nearly all
 
 
@@ -41,37 +48,59 @@ def skipped_of(report: Report | None, data: Data) -> Skipped:
         return Skipped()
     if not isinstance(report, Report):
         raise OptionError(f"skip= is a {type(report).__name__}. Give what dx.check(source, deep=True) returns.")
-    errors = [each for each in report.findings if each.severity == "error"]
-    if unseen := [each for each in errors if each.code == codes.NOT_CHECKED]:
+    errors = [each for each in report.findings if each.severity == "error" and each.code not in MENDED]
+    if unseen := [each for each in errors if each.code in UNKNOWN]:
         raise OptionError(f"The report in skip= cannot name all bad rows. {unseen[0].message} {unseen[0].fix}")
-    _require_same_source(report, data)
     of_rows = [each for each in errors if each.row is not None and each.split == data.split]
+    rows = np.array([row for each in of_rows for row in each.rows], np.int64)
+    scanned = getattr(report, "_scanned", None)  # which a loaded report lacks
+    if scanned is not None:
+        rows = _in_source(rows, scanned, data)
+    elif len(rows) and isinstance(data, View):
+        raise OptionError("A loaded report does not say whether it counts the rows of a view. Check the view itself.")
+    if isinstance(data, View):
+        return Skipped(frozenset(np.flatnonzero(np.isin(data.row_numbers, rows)).tolist()))
     return Skipped(
-        frozenset(row for each in of_rows for row in each.rows),
+        frozenset(rows.tolist()),
         frozenset(same_path(each.path) for each in errors if each.path and each.row is None),
         tuple((each.row, each.key) for each in of_rows if each.row is not None and each.key),
     )
+
+
+def source_of(data: Data) -> Data:
+    """What a view picks its rows from, and any other data itself."""
+    return data.source if isinstance(data, View) else data
+
+
+def _in_source(rows: Numbers, scanned: Any, data: Data) -> Numbers:
+    """The rows of a check by their numbers in the source, whether that was checked or a view of it."""
+    if data.split not in scanned.wholes:
+        raise other_rows(f"it has not checked {f'the split {data.split}' if data.split else data.name}")
+    checked = scanned.layout.shards(data.split, scanned.options)
+    if not (scanned.is_live and isinstance(view := checked[0].reader, ViewReader)):
+        _require_same(checked, scanned.layout.style, source_of(data))
+        return rows
+    _require_same(view.source.shards, view.source._layout.style, source_of(data))
+    if not (isinstance(data, View) and np.isin(data.row_numbers, view._numbers).all()):
+        raise other_rows("it has checked a view that lacks some of them")
+    return view._numbers[rows]
 
 
 def _files(shards: list[Shard]) -> list[tuple[str, int | None]]:
     return [(same_path(shard.path), shard.size_bytes) for shard in shards]
 
 
-def _require_same_source(report: Report, data: Data) -> None:
-    """Row numbers hold only for the files and the order that were checked. A loaded report no longer knows those."""
-    scanned = getattr(report, "_scanned", None)
-    if scanned is None:
-        return
-    if data.split not in scanned.wholes:
-        raise other_rows(f"it has not checked {f'the split {data.split}' if data.split else data.name}")
-    then = scanned.layout.shards(data.split, scanned.options)
-    if _files(then) != _files(data.shards):
+def _require_same(checked: list[Shard], style: str, data: Data) -> None:
+    """Row numbers hold only for the files and the order that were checked."""
+    if _files(checked) != _files(data.shards):
         raise other_rows(f"the files of {data.name} are not those that it has checked")
-    if scanned.layout.style not in ("live", "folder") or len(then) > 1 or not then[0].reader.can_count:
+    first = checked[0]
+    if (style != "live" and data.kind != "folder") or not first.reader.can_count:
         return
-    if (count := then[0].count()) != len(data):
+    count = sum(shard.count() for shard in checked)
+    if count != len(data):
         raise other_rows(f"it has checked {count:,}, and {data.name} has {len(data):,}")
-    if scanned.is_live and not then[0].reader.runs_user_code:
-        places = range(0, count, max(1, count // COMPARED_ROWS))
-        if repr(list(then[0].take(places))) != repr(list(data.shards[0].take(places))):
+    if style == "live" and not first.reader.runs_user_code:
+        places = range(0, first.count(), max(1, count // COMPARED_ROWS))
+        if repr(list(first.take(places))) != repr(list(data.shards[0].take(places))):
             raise other_rows(f"this {data.name} has other rows, or another order")

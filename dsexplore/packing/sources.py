@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from dsexplore.base.errors import DamagedFileError, SourceError, StorageError
+from dsexplore.base.errors import DamagedFileError, OptionError, SourceError, StorageError
 from dsexplore.data import opening
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import BadRow, Row
@@ -19,10 +19,11 @@ from dsexplore.data.formats.folder import FolderReader
 from dsexplore.data.formats.live import StreamReader
 from dsexplore.data.formats.objects import COLUMN_ROWS
 from dsexplore.data.shard import Shard
+from dsexplore.data.views.view import View
 from dsexplore.media.audio import Link
 from dsexplore.media.values import Unread, is_stored_media
 from dsexplore.packing.naming import ONLY_SPLIT
-from dsexplore.packing.skipping import other_rows, same_path, skip_fix, skipped_of
+from dsexplore.packing.skipping import other_rows, same_path, skip_fix, skipped_of, source_of
 from dsexplore.report.checks import Report
 from dsexplore.storage.remote import THREADS
 from dsexplore.storage.urls import is_url
@@ -40,21 +41,27 @@ class UnpackableError(SourceError):
         return cls(f"has a {type(value).__name__}, which only a pickle could hold. Convert it, or leave it out.")
 
     def in_row(self, source: "Source", number: int) -> SourceError:
-        return SourceError(f"Row {number:,} of {source.name} {self}")
+        return SourceError(f"Row {source.number_in_source(number):,} of {source.name} {self}")
 
 
 class Source:
     """One split. It counts what it has left out."""
 
     def __init__(self, data: Data, report: Report | None) -> None:
+        if isinstance(data, View) and not data.is_complete:
+            raise OptionError("This view was interrupted, and so lacks rows. Make it again.")
         self._data = data
+        self._root = source_of(data)._layout.root
         self._skipped = skipped_of(report, data)
         self.split = data.split or ONLY_SPLIT
         self.name = f"{data.name}, split {data.split}," if len(data.splits) > 1 else data.name
-        self.columns = data._columns()
+        self._has_clips = data.kind == "audio" and not isinstance(data, View)  # each file is a row
+        whole = (shard for shard in data.shards if not self._is_skipped(shard))
+        self.columns = data._columns(None, None if self._has_clips else next(whole, None))
+        self.nan_is_null = data._lead.reader.nan_is_null
         self.features = data._layout.features(data.split)
         self.schema: pa.Schema | None = None  # where the rows do not come as arrays, and yet have stated types
-        if isinstance(reader := data._lead.reader, StreamReader) and reader.features:
+        if isinstance(reader := source_of(data)._lead.reader, StreamReader) and reader.features:
             self.features = reader.features.to_dict()
             self.schema = reader.features.arrow_schema
         self.has_members = data.kind == "tar"  # its rows are samples already
@@ -65,19 +72,24 @@ class Source:
 
     def shown_path(self, path: str) -> str:
         """Of a file of media, without where the source lies."""
-        root = self._data._layout.root
-        below = path.removeprefix(root) if self.names_files else os.path.basename(path)
+        below = path.removeprefix(self._root) if self.names_files else os.path.basename(path)
         return below.replace(os.sep, "/").lstrip("/")
+
+    def number_in_source(self, row: int) -> int:
+        return int(self._data.row_numbers[row]) if isinstance(self._data, View) else row
+
+    def _is_skipped(self, shard: Shard) -> bool:
+        return bool(self._skipped.files) and same_path(shard.path) in self._skipped.files
 
     def _whole_shards(self) -> Iterator[tuple[Shard, int]]:
         """Each with the number of its first row, as a check counts. A shard knows its rows once it has been read."""
         start = 0
         for shard in self._data.shards:
-            if self._skipped.files and same_path(shard.path) in self._skipped.files:
+            if self._is_skipped(shard):
                 self.skipped_files.append(shard.path)
                 with suppress(DamagedFileError):
                     start += shard.count()
-            elif shard.reader.kind == "audio" and start in self._skipped.rows:  # a clip is one row, even if damaged
+            elif self._has_clips and start in self._skipped.rows:  # one row, even if it cannot be read
                 self.skipped_rows += 1
                 start += 1
             else:
@@ -87,7 +99,7 @@ class Source:
     def rows(self) -> Iterator[tuple[int, Row]]:
         """Each after its number in the split."""
         rows = (each for shard, start in self._whole_shards() for each in self._rows_of(shard, start))
-        if not (self.names_files and is_url(self._data._layout.root)):
+        if not (self.names_files and is_url(self._root)):
             yield from rows
             return
         with ThreadPoolExecutor(THREADS) as pool:  # as each small object costs a request

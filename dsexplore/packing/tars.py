@@ -5,7 +5,7 @@ import marshal
 import tarfile
 from array import array
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import BinaryIO, NamedTuple
 
@@ -16,7 +16,7 @@ from dsexplore.base.aliases import Value
 from dsexplore.base.units import counted, listed
 from dsexplore.packing import stored
 from dsexplore.packing.classes import Classes
-from dsexplore.packing.packer import Packer
+from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.samples import Members, Sampler
 from dsexplore.packing.sources import Source, UnpackableError
 from dsexplore.packing.spool import Chunk, Integers, chunk_bytes
@@ -107,7 +107,7 @@ class TarPacker(Packer):
     def encoder(self) -> Encode:
         return _encode
 
-    def room(self, shard_bytes: int, sample: pa.Table, sample_bytes: int) -> float:
+    def room(self, shard_bytes: int, sample: Callable[[float], Sample]) -> float:
         return max(1, shard_bytes - len(END))
 
     def settings(self) -> dict[str, object]:

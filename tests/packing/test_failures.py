@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
@@ -193,22 +192,19 @@ def test_s3(photos, whole, store, tmp_path):
     with pytest.raises(dx.StorageError, match="denied access"):
         pack(ROWS, f"{base}/other", storage_options={**options, "secret": "wrong"})
     code = """
-        import json, sys, torch
-        sys.path.insert(0, sys.argv[1])
-        import load_parquet, load_tar
+        import json, pathlib, sys, torch
         options = json.loads(sys.argv[2])
-        loader = torch.utils.data.DataLoader(load_tar.load_shards(storage_options=options), None, num_workers=2)
+        exec(pathlib.Path(sys.argv[1], "load_tar.py").read_text())  # as in a cell, which a new worker cannot import
+        dataset = load_shards(storage_options=options)
+        loader = torch.utils.data.DataLoader(dataset, None, num_workers=1, multiprocessing_context="spawn", persistent_workers=True)
         first, second = ([row["file_name"] for row in loader] for _ in range(2))
         assert first != second and sorted(first) == sorted(second)
-        rows = list(load_parquet.load_shards(storage_options=options))
-        print(len(set(first)), len(first), load_tar.CLASS_NAMES, len(rows), rows[0]["image"].size)
+        exec(pathlib.Path(sys.argv[1], "load_parquet.py").read_text())
+        rows = list(load_shards(storage_options=options))
+        print(len(set(first)), len(first), CLASS_NAMES, len(rows), rows[0]["image"].size)
     """
-    code = 'import multiprocessing; multiprocessing.set_start_method("fork")\n' * (
-        sys.platform == "linux"
-    ) + textwrap.dedent(code)
-    assert (
-        run_python(code, tmp_path, json.dumps(options), without_dsexplore=True) == "60 60 ['a', 'b', 'c'] 60 (24, 24)"
-    )
+    printed = run_python(code, tmp_path, json.dumps(options), without_dsexplore=True)
+    assert printed == "60 60 ['a', 'b', 'c'] 60 (24, 24)"
 
 
 @slow

@@ -9,6 +9,7 @@ from contextlib import closing
 import datasets
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dsexplore as dx
@@ -21,7 +22,7 @@ from tests.packing.reading import contents, paths, samples, write_pictures
 from tests.support import slow, write_tar
 
 BOTH = pytest.mark.parametrize("kind", ["tar", "parquet"])
-ROWS = [{"n": at, "label": at // 100} for at in range(400)]
+ROWS = [{"n": at, "label": at // 100, "x": 1 / (at + 3)} for at in range(400)]
 
 
 def numbers(packed, split="train"):
@@ -125,7 +126,7 @@ def test_lines_that_do_not_parse_are_skipped(tmp_path, kind):
     lines = [json.dumps(row) for row in ROWS[:40]]
     lines[0] = lines[17] = lines[18] = lines[39] = '{"n": '
     for name, own in (("train-0", lines[1:20]), ("train-1", lines[20:]), ("test", lines[1:3] + lines[:1])):
-        (tmp_path / f"{name}.jsonl").write_text("\n".join(own).replace("label", "label" if name != "test" else "y"))
+        (tmp_path / f"{name}.jsonl").write_text("\n".join(own).replace("label", "y" if name == "test" else "label"))
     source = {"train": f"{tmp_path}/train-*.jsonl", "test": f"{tmp_path}/test.jsonl"}
     with pytest.raises(dx.DamagedFileError, match=r"train-0.jsonl.* line 17.*skip="):
         dx.pack(source, tmp_path / f"out/%d.{kind}")
@@ -160,6 +161,28 @@ def test_bad_pictures_and_a_cut_shard_are_skipped(tmp_path):
         dx.pack(tmp_path / "2.tar", tmp_path / "other", skip=report)
 
 
+@BOTH
+def test_a_damaged_first_file_is_skipped(tmp_path, kind):
+    for at in range(2):
+        pq.write_table(pa.table({"n": [at]}), tmp_path / f"{at}.parquet")
+    os.truncate(tmp_path / "0.parquet", 50)
+    report = dx.load(dx.check(f"{tmp_path}/*.parquet").save(tmp_path / "report.json"))
+    assert numbers(dx.pack(f"{tmp_path}/*.parquet", tmp_path / f"out/%d.{kind}", skip=report)) == [1]
+
+
+def test_packing_mends_repeated_keys_and_so_does_not_skip_them(tmp_path):
+    source = write_tar(tmp_path / "a.tar", [("a.txt", b"one"), ("a.txt", b"two")])
+    report = dx.check(source)
+    packed = dx.pack(source, tmp_path / "out", skip=report, shuffle=False)
+    assert not report.ok and [sample["txt"] for sample in samples(packed.shards)] == [b"one", b"two"]
+
+
+def test_splits_with_other_classes_are_refused(tmp_path):
+    splits = {name: datasets.Dataset.from_dict({"y": [name]}).class_encode_column("y") for name in ("train", "test")}
+    with pytest.raises(dx.SourceError, match="other classes in y"):
+        dx.pack(splits, tmp_path)
+
+
 def test_a_report_of_another_order_is_refused(tmp_path):
     dataset = datasets.Dataset.from_dict({"n": range(50), "x": [0.5] * 49 + [float("nan")]})
     report = dx.check(dataset, deep=True)
@@ -176,5 +199,7 @@ def test_the_command(tmp_path, capsys):
     assert main([*call, "--skip"]) == 0
     assert "Packed 9 rows into 2 WebDataset shards" in capsys.readouterr().out
     assert main(["check", f"{tmp_path}/out", "--manifest", f"{tmp_path}/out/manifest.json"]) == 0
+    assert main([*call[:2], f"{tmp_path}/b/%d.parquet", "--where", "label = 'b'"]) == 0
+    assert "Packed 5 rows into 1 Parquet shard" in capsys.readouterr().out
     assert main(call) == 2
     assert "not overwritten" in capsys.readouterr().err

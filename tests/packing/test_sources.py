@@ -21,7 +21,7 @@ from PIL import Image
 
 import dsexplore as dx
 from tests.packing.reading import loaded, paths, picture, samples, streamed, write_pictures
-from tests.support import write_tar
+from tests.support import linux_only, write_tar
 
 pytestmark = pytest.mark.stack
 ODD = ["a.b.jpg", "a_b.jpg", "a.b.JPEG", "my photo 1.5.jpg", "__x__.jpg", "größe.jpg", "long" * 30 + ".jpg"]
@@ -115,7 +115,7 @@ def test_an_audio_folder_with_metadata(tmp_path, kind):
 @pytest.mark.parametrize("name", ["rows.csv", "rows.jsonl.gz", "rows.parquet", "frame"])
 def test_tables_with_missing_values(tmp_path, kind, name):
     rows = [{"id": at, "a.b": f"text {at}", "label": "xyz"[at // 100], "score": at / 8 or None} for at in range(300)]
-    frame = pd.DataFrame(rows).astype({"label": "category", "score": "Float64"})
+    frame = pd.DataFrame(rows).astype({"label": "category"})
     frame.to_csv(tmp_path / "rows.csv", index=False)
     frame.to_json(tmp_path / "rows.jsonl.gz", orient="records", lines=True)
     frame.to_parquet(tmp_path / "rows.parquet", row_group_size=70)
@@ -290,3 +290,12 @@ def test_a_row_cannot_name_any_file(tmp_path, kind):
         source = datasets.Dataset(table).cast_column("image", datasets.Image())
         with pytest.raises(dx.DamagedFileError, match=cause):
             dx.pack(source, tmp_path / f"out/%d.{kind}")
+
+
+@pytest.mark.slow
+@linux_only
+def test_workers_share_the_shards(photos, tmp_path):
+    module = {}
+    exec(dx.pack(photos[0], tmp_path, shard_size="150kB").to_code(), module)
+    loader = torch.utils.data.DataLoader(module["load_shards"](), None, num_workers=2, multiprocessing_context="fork")
+    assert sorted(row["file_name"] for row in loader) == sorted(name for name in photos[1] if name.startswith("train"))

@@ -11,6 +11,8 @@ import webdataset as _wds
 from PIL import Image as _Image
 from webdataset import tariterators as _tars
 
+from dsexplore.search.recipes.sending import _sendable
+
 _FOLDER = "shards"
 _SPLIT = "train"
 _SHARDS = {"train": ["train-%04d.tar", 1]}  # the name, and how many there are
@@ -69,7 +71,7 @@ def load_shards(
         _wds.split_by_node,
         _wds.split_by_worker,
         _wds.shuffle(count, initial=count) if shuffle else None,
-        _partial(_packed_samples, options=storage_options or {}),
+        _sendable(_partial(_packed_samples, options=storage_options or {})),
         _wds.shuffle(1000) if shuffle else None,
-        _wds.map(_partial(_packed_row, columns=_columns)),
+        _wds.map(_sendable(_partial(_packed_row, columns=_columns))),
     )
