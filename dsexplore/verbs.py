@@ -1,13 +1,15 @@
 """`dx.explore`, `dx.check` and `dx.tune`: one table from a kind of target to the function that takes it."""
 
+import glob
 import inspect
 import os
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
-from dsexplore.base.errors import OptionError
+from dsexplore.base.errors import OptionError, SourceError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import require_positive
 from dsexplore.builds import is_builder
@@ -41,15 +43,34 @@ def _is_build(target: object) -> bool:
     return is_builder(target) or callable(target) or inspect.isgenerator(target)
 
 
+def _are_hdf5_files(source: object) -> bool:
+    """Whether it is a local file, folder, glob or list of them."""
+    import h5py
+
+    from dsexplore.data import opening
+    from dsexplore.data.formats import kind_by_name
+    from dsexplore.storage.urls import is_url
+
+    first = next(iter(source), None) if isinstance(source, list | tuple) else source
+    if not isinstance(first, str | os.PathLike):
+        return False
+    path = os.path.expanduser(first)
+    if is_url(path):
+        return kind_by_name(path) == "hdf5"
+    if os.path.isdir(path) or glob.has_magic(path):
+        with suppress(SourceError):
+            layout = opening.layout_of(path)
+            path = next((file.path for split in layout.by_split for file in layout.files(split)), path)
+    return kind_by_name(path) == "hdf5" or h5py.is_hdf5(path)
+
+
 def _is_hdf5(target: object) -> bool:
     import h5py
 
     from dsexplore.data.data import Data
-    from dsexplore.data.formats import kind_by_name
 
-    if isinstance(target, str | os.PathLike):
-        path = os.path.expanduser(target)
-        return kind_by_name(path) == "hdf5" or h5py.is_hdf5(path)
+    if isinstance(target, str | os.PathLike | list | tuple):
+        return _are_hdf5_files(target)
     if isinstance(target, Data):
         return target.kind == "hdf5"
     is_profile = is_instance(target, "dsexplore.hdf5.profiling.profile", "H5Profile")
@@ -117,7 +138,7 @@ def function_for(verb: Verb, target: object, options: Collection[str] = ()) -> C
             return resolve_name(f"dsexplore.{name}")
     raise OptionError(
         f"No tuner takes a {type(target).__name__}. Pass a torch DataLoader, a dataset with batch_size=, "
-        "WebDataset shards, an HDF5 file or its profile, a generator function, a builder, or a Dataset with function=."
+        "WebDataset shards, HDF5 files or their profile, a generator function, a builder, or a Dataset with function=."
     )
 
 

@@ -304,6 +304,11 @@ CHUNK_GRAIN = _h5py.add("chunk-grain", "warning", "The chunks lie across the rea
 CHUNK_CACHE_SMALL = _h5py.add("chunk-cache-small", "warning", "Chunks are fetched again, as the cache is too small.")
 CHUNK_CACHE_LOST = _h5py.add("chunk-cache-lost", "warning", "Chunks are fetched again, as the array is reopened.")
 DECOMPRESSION = _h5py.add("decompression", "warning", "Over half of the time goes on unpacking.")
+OPEN_PER_SAMPLE = _h5py.add("open-per-sample", "warning", "A fifth of the block or more goes on opening files.")
+SLOW_LOOKUPS = _h5py.add(
+    "slow-lookups", "warning", "A fifth of the block or more goes on finding objects, or on reading attributes."
+)
+LARGE_GROUP = _h5py.add("large-group", "warning", "Look-ups are slow, as one group has thousands of names.")
 NO_READS = _h5py.add("no-reads", "info", "The block read nothing through h5py.")
 STOPPED = _h5py.add("stopped", "info", "`seconds` ended the block.")
 LAYOUT_PAYS = _h5py.add("layout-pays", "info", "Another layout is faster, and `relayout` writes it.")
@@ -315,6 +320,11 @@ ROWS_REQUIRED = _h5py.add(
 )
 PATH_REQUIRED = _h5py.add(
     "path-required", "info", "It needs `path=`, as the profile does not show which files make up an epoch."
+)
+NOT_IN_BATCHES = _h5py.add(
+    "not-in-batches",
+    "warning",
+    "The exported reader leaves out other splits, attributes, or an array that has other rows or none.",
 )
 OTHER_LOOPS = _h5py.add("other-loops", "info", "The profile has several loops, and the longest was tuned.")
 

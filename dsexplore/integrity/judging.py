@@ -10,7 +10,7 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.data.caches import INFO
 from dsexplore.data.layout import Layout, Split
-from dsexplore.integrity import series, webdataset
+from dsexplore.integrity import hdf5_folder, series, webdataset
 from dsexplore.integrity.damage import against_metadata, damage_finding, plain_finding
 from dsexplore.integrity.files import Examined
 from dsexplore.report.findings import Finding
@@ -64,6 +64,7 @@ def judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitResu
     if len(sound) == len(shards):
         findings += _against_total(layout, name, _rows(shards))
     odd = list(series.odd_schemas(sound, layout.kind == "hf", list(split.features)))
+    odd += hdf5_folder.odd_files(sound)
     excluded = {finding.path for finding in odd if finding.severity == "error"}
     whole = [shard for shard in sound if shard.file.path not in excluded]
     rows_left_out += _rows(sound) - _rows(whole)

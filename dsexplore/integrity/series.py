@@ -71,7 +71,7 @@ def odd_schemas(shards: Sequence[Examined], one_table: bool, columns: Sequence[s
     """Shards that disagree with most of their fellows: all of `one_table`, or else those with the same kind of name."""
     groups = defaultdict(list)
     for shard in shards:
-        if shard.found.schema and shard.reader:
+        if shard.found.schema and shard.reader and shard.found.members is None:
             groups[shard.reader, None if one_table else _series(shard.file.path)].append(shard)
     for (reader, _), group in groups.items():
         schemas = [frozenset((shard.found.schema or {}).items()) for shard in group]

@@ -1,4 +1,4 @@
-"""Exported HDF5 readers against masks and against RAM, and the cost of the h5py profiler."""
+"""Exported HDF5 readers against masks, RAM and an open for each row, and the cost of the h5py profiler."""
 
 import itertools
 import time
@@ -7,7 +7,10 @@ import h5py
 import numpy as np
 
 import dsexplore as dx
+from dsexplore.hdf5.tuning.drive import _evict
+from dsexplore.hdf5.tuning.pattern import Pattern, Read
 from tests.benchmarks.harness import ms, race, report
+from tests.hdf5.h5rows import exported
 from tests.support import MIB, run_python
 
 ROWS, BATCH, BUDGET = 200_000, 1024, 250 * MIB
@@ -60,7 +63,50 @@ def bench_readers(folder):
                 f"shuffle={shuffle} against the mask", mask / ours, least=5 if shuffle == "none" else 50, detail=detail
             )
             if shuffle != "none":
-                report(f"shuffle={shuffle} against RAM", ram / ours, least=0.4, detail=ms(ours, ram))
+                report(
+                    f"shuffle={shuffle} against RAM",
+                    ram / ours,
+                    least=0.6 if shuffle == "full" else 0.4,
+                    detail=ms(ours, ram),
+                )
+        # A file that was first read at random lies in the page cache in small pages, which take longest to map.
+        for read, _ in readers.values():
+            if mapping := read.__globals__.get("_h5_mapping"):
+                mapping.cache_clear()
+        _evict(path)
+        drain(exported(Pattern((str(path),), (Read("/x"),), BATCH))())
+        ours, ram = race(lambda: drain(readers["full"][0]()), from_ram)
+        report("shuffle=full against RAM, cached in small pages", ram / ours, least=0.6, detail=ms(ours, ram))
+
+
+def bench_folder(folder):
+    chance = np.random.default_rng(0)
+    places = []
+    for number in range(200):
+        rows, width = 30 + number % 9, 64 + 2 * (number % 3)
+        with h5py.File(path := folder / f"volume{number:03}.h5", "w") as file:
+            file["x"] = chance.random((rows, 64, width), "f4")
+        places += [(path, row) for row in range(rows)]
+    order = chance.permutation(len(places)).tolist()
+
+    def an_open_for_each_row():
+        for index in order:
+            path, row = places[index]
+            with h5py.File(path) as file:
+                file["x"][row]
+
+    tuning = dx.tune(folder, batch_size=32, seconds=24)
+    exec(tuning.to_code(), module := {})
+    rows = module["Rows"]()
+    by_rows, by_batches, theirs = race(
+        lambda: drain(map(rows.__getitem__, order)),
+        lambda: drain(module["read_batches"]()),
+        an_open_for_each_row,
+        repeats=5,
+    )
+    report("200 files, Rows against an open for each row", theirs / by_rows, least=4, detail=ms(by_rows, theirs))
+    detail = f"{ms(by_batches, theirs)}, {tuning.best.settings}"
+    report("200 files, read_batches against an open for each row", theirs / by_batches, least=4, detail=detail)
 
 
 def bench_budget(folder):

@@ -28,7 +28,7 @@ def path(tmp_path):
     return str(tmp_path / "a.h5")
 
 
-def tune(path, readers, layouts=(), spoilt=(), seconds=120, run_seconds=1):
+def tune(path, readers, layouts=(), spoilt=(), seconds=120, run_seconds=1, cold=False):
     """`readers` has the speeds that differ from 100, and `layouts` the speed and the size of each in its turn."""
     layouts = iter(layouts)
 
@@ -40,6 +40,7 @@ def tune(path, readers, layouts=(), spoilt=(), seconds=120, run_seconds=1):
         return Answer(Speed(rate, True, 0, False, size), run_seconds)
 
     plan = H5Plan(Pattern((path,), (Read("/x"),)), [dx.open(path).arrays["/x"]], GIB)
+    plan.cold = cold
     return GivenBench(answer).tune(plan, H5Search, seconds=seconds)
 
 
@@ -110,3 +111,20 @@ def test_a_result_is_a_plain_record():
     saved = json.loads(json.dumps(tuning.to_dict()))
     assert saved["edit"] == "for x, y in read_batches(path=..., seed=epoch): ..." and saved["keys"] == ["/x", "/y"]
     assert "rows=range(0, 900), reading by slices of 1,024 rows, no cache is" in saved["verdict"]
+
+
+@pytest.mark.parametrize(("user_block", "reader"), [(0, "mapped"), (512, "sweeps")])
+def test_the_noise_of_a_disk_does_not_pick_sweeps_for_a_file_that_stays_cached(tmp_path, user_block, reader):
+    with h5py.File(tmp_path / "b.h5", "w", userblock_size=user_block) as file:
+        file["x"] = np.zeros((2000, 10), "f4")
+    assert tune(str(tmp_path / "b.h5"), {"mapped": 300, "sweeps": 400}, cold=True).best.settings["reader"] == reader
+
+
+def test_the_gain_is_given_for_the_whole_block_and_for_rows():
+    own = dx.Trial({"reader": "select", "selection": "row", "reopen": True, "reopen_files": True}, 10, 1000, "")
+    rows = dataclasses.replace(own, settings={"reader": "rows"}, rows_per_second=20)
+    best = dataclasses.replace(own, settings={"reader": "sweeps", "held_batches": 4}, rows_per_second=100)
+    tuning = H5Tuning((own, rows, best), own, best, GIB, keys=["/x"], is_measured=True, block_share=0.5)
+    assert tuning.block_gain == pytest.approx(1 / 0.55) and "predicted to be 1.8× as fast" in tuning.verdict
+    assert "reads 2.0× as fast, which makes the block 1.3× as fast" in tuning.verdict and "Rows()" in str(tuning)
+    assert dataclasses.replace(tuning, block_share=None).block_gain is None

@@ -268,12 +268,13 @@ def test_files_that_may_be_held_out_are_asked_for(path, other):
         exported(pattern)()
 
 
-def test_files_that_are_mixed_are_refused(path, other):
+def test_files_that_are_mixed_stay_mixed(path, other):
     both = data.ConcatDataset([Rows(path, ROWS), Rows(other, ROWS)])
     with dx.profile_h5() as profile:
         list(zip(range(4), data.DataLoader(both, 32, shuffle=True), strict=False))
-    with pytest.raises(dx.OptionError, match="mixes the rows of 2 files"):
-        dx.tune(profile)
+    batches = [y for _, y in exported(pattern_of(profile))()]
+    assert sorted(np.concatenate(batches)) == list(range(2 * ROWS))
+    assert len(batches[0]) == 32 and batches[0].min() < ROWS <= batches[0].max()
 
 
 class Clips(Rows):

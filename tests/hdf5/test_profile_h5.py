@@ -120,7 +120,7 @@ def test_unpacking_is_timed_for_packed_arrays_alone(path):
 def test_the_public_fields_are_the_whole_record(path):
     with h5py.File(path) as file, dx.profile_h5() as profile:
         masks(file["x"])
-    record = dx.H5Profile(profile.reads, profile.sites, profile.seconds, profile.notes)
+    record = dx.H5Profile(profile.reads, profile.sites, profile.seconds, profile.notes, profile.parts, profile.calls)
     assert record.findings and record.to_dict() == profile.to_dict() and len(record.plot().axes) == 4
 
 

@@ -1,20 +1,23 @@
 import dataclasses
 import json
+import re
 import sys
 
 import h5py
 import numpy as np
 import pytest
+from torch.utils.data import DataLoader
 
 import dsexplore as dx
 from dsexplore.hdf5.tuning.plan import H5Plan
 from dsexplore.hdf5.tuning.search import H5Search
+from tests.hdf5.volumes import Slices, write_scans
 from tests.support import MIB, codes, finding, linux_only, run_python, slow, stack
 
 pytestmark = slow
 ROWS = 30_000
 SECONDS = 240  # the work of each search ends long before
-SPEEDS = {"select": 100, "slabs": 200, "mapped": 400, "sweeps": 800, "blocks": 1000}
+SPEEDS = {"select": 100, "slabs": 200, "mapped": 400, "sweeps": 800, "blocks": 1000, "rows": 2000}
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +32,7 @@ def give_speeds(monkeypatch):
         assert outcome.value.rows_per_second > 0
         speed = SPEEDS[trial.settings["reader"]]
         layouts = trial.settings.get("layouts")
-        if layouts and layouts["/x"].get("compression") != "gzip":
+        if layouts and next(iter(layouts.values())).get("compression") != "gzip":
             speed *= 3
         return dataclasses.replace(judge(plan, trial, outcome), rows_per_second=speed)
 
@@ -180,3 +183,19 @@ def test_a_plugin_filter_is_imported_by_the_export(tmp_path):
         write(tmp_path / "zstd.h5", 2000, **hdf5plugin.Zstd()), keys=["x", "y"], shuffle="block", seconds=SECONDS
     )
     assert run_python(tuning.to_code() + EPOCH.format(""), without_dsexplore=True) == "2000 256 False"
+
+
+def test_from_a_profile_of_many_files_to_rows_and_a_new_folder(tmp_path):
+    write_scans(tmp_path / "scans", 6, compression="gzip")
+    with dx.profile_h5() as profile:
+        list(DataLoader(Slices(tmp_path / "scans"), 4, shuffle=True, collate_fn=len))
+    tuning = dx.tune(profile, seconds=SECONDS)
+    assert tuning.edit == "rows = Rows()  # then in __getitem__: kspace, reconstruction_rss = rows[i]"
+    assert "from 6 files, reading by Rows is 20× as fast as an open for each row" in tuning.verdict.replace(".0×", "×")
+    assert tuning.block_gain == pytest.approx(1 / (1 - 0.95 * tuning.block_share)) and "through Rows" in tuning.compared
+    call = re.search("Run (.*) from", finding(tuning, "layout-pays").fix)[1]
+    use = f"""
+os.chdir({str(tmp_path)!r})
+{call}
+print(len(paths), [(old[0] == new[0]).all() for old, new in zip(Rows(), Rows(paths))].count(True))"""
+    assert run_python(tuning.to_code() + use, without_dsexplore=True) == "6 25"

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeAlias
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, OptionError
@@ -139,12 +139,21 @@ class BadRow(LineRow):
         self.code_line = code_line
 
 
+class Member(NamedTuple):
+    """What a file that holds many arrays has under one name. Only an array has a `type`, which includes its axes."""
+
+    kind: str  # "array", "link" or "attribute"
+    type: str = ""
+    shape: tuple[int, ...] = ()
+
+
 @dataclass
 class Structure:
     """What verifying a file has found so far. It stays valid where damage ends the walk."""
 
     rows: int = 0
     schema: dict[str, str] | None = None  # types by column
+    members: dict[str, Member] | None = None  # by name; files that have these are compared by them
     unfinished: bool = False  # it lacks an end marker, which only a row count can excuse
     memory_bytes: int = 0  # what the rows would take once loaded, where that differs from the file's size
     doubts: list[DamagedFileError] = field(default_factory=list)  # what may be damage, or may be the data

@@ -30,7 +30,7 @@ from dsexplore.data.formats.base import (
 from dsexplore.data.formats.hdf5_guard import Guard, Selection, short_chunk
 from dsexplore.data.formats.hdf5_links import Target, dangling, follow, targets_of, way_out
 from dsexplore.data.formats.hdf5_tail import last_chunk, zeroed_rows
-from dsexplore.data.formats.hdf5_tree import filters_of, followed, node_of, walk
+from dsexplore.data.formats.hdf5_tree import filters_of, followed, members_of, node_of, walk
 from dsexplore.data.shard import naming_failures
 from dsexplore.media.values import Unread
 from dsexplore.storage.files import File
@@ -209,6 +209,7 @@ class Hdf5Reader(FileReader):
     def verify(self, found: Structure, deep: bool) -> None:
         with self._open() as file:
             found.schema = {}
+            found.members = {}
             targets = self._verify_below(file, "/", found, deep)
         found.doubts += follow(self.file, targets, lambda path, keys: _reader_at(path)._verify_wanted(keys, deep))
         found.rows = self.count()
@@ -222,6 +223,8 @@ class Hdf5Reader(FileReader):
             targets += [(name, target) for target in targets_of(item)]
             if isinstance(item, h5py.SoftLink):
                 found.doubts += dangling(self.file.path, file, name, item)
+            if found.members is not None:
+                found.members.update(members_of(name, item))
             if not isinstance(item, h5py.Dataset):
                 continue
             if found.schema is not None:

@@ -1,6 +1,7 @@
 """The groups, arrays, links and attributes of an HDF5 file."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import TypeAlias
 
 import h5py
@@ -9,7 +10,7 @@ import numpy as np
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DamagedFileError, one_line
 from dsexplore.base.limits import MAX_DEPTH
-from dsexplore.data.formats.base import Node
+from dsexplore.data.formats.base import Member, Node
 from dsexplore.media.values import Unread
 
 CHECKS_AND_SHUFFLES = {"shuffle", "fletcher32"}
@@ -56,6 +57,21 @@ def node_of(file: h5py.File, name: str, item: Item, attributes: bool = True) -> 
     compression = next((label for label in reversed(filters) if label not in CHECKS_AND_SHUFFLES), None)
     word = _type_of(item)
     return Node(name, "array", item.shape, item.dtype, item.chunks, compression, filters, values, type=word)
+
+
+def members_of(name: str, item: Item) -> Iterator[tuple[str, Member]]:
+    """An array or a link, and the attributes of anything, each with the words that name it."""
+    if isinstance(item, h5py.SoftLink | h5py.ExternalLink):
+        yield name, Member("link")
+        return
+    if isinstance(item, h5py.Dataset):
+        shape = item.shape or ()
+        axes = {0: "no axis", 1: "1 axis"}.get(len(shape), f"{len(shape)} axes")
+        yield name, Member("array", f"{_type_of(item)} with {axes}", shape)
+    owner = "" if name == "/" else f" of {name}"
+    with suppress(OSError, RuntimeError, KeyError):  # which no read of the arrays would meet
+        for key in item.attrs:
+            yield f"the attribute {key}{owner}", Member("attribute")
 
 
 def _type_of(array: h5py.Dataset) -> str:

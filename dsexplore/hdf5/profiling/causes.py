@@ -11,7 +11,7 @@ from dsexplore.base.codes import Code
 from dsexplore.base.units import KIB, MIB, counted, format_bytes, format_seconds
 from dsexplore.report.findings import Finding
 
-SiteRow: TypeAlias = Any  # of `H5Profile.sites`, as `itertuples` gives it
+SiteRow: TypeAlias = Any  # of `H5Profile.sites`, added up over its `files`, as `itertuples` gives it
 AMPLIFIED = 3  # reads that fetch this many times their bytes; whole slices of odd chunks stay near 2
 LEAST_WASTE_BYTES = 4 * MIB  # a few reads always fetch a few whole chunks
 LEAST_READS = 3
@@ -32,7 +32,8 @@ class _Cause(NamedTuple):
 def causes(site: SiteRow) -> Iterator[Finding]:
     if not site.shape:
         return
-    subject = f"{counted(site.reads, 'read')} of {site.key} in {os.path.basename(site.file)}"
+    files = os.path.basename(site.file) if site.files == 1 else counted(site.files, "file")
+    subject = f"{counted(site.reads, 'read')} of {site.key} in {files}"
     if site.line:
         subject += f" at {site.line}"
     for cause in chain(_amplification(site), _call_costs(site), _decompression(site)):
@@ -102,7 +103,7 @@ def _chunk_causes(site: SiteRow) -> Iterator[_Cause]:
     # Reads that stay near each other need one row of chunks, and reads from all over need the whole array.
     is_near = site.again > MOSTLY * reads and site.selection in ("row", "slice")
     needed = int(wide * chunk_bytes) if is_near else whole_bytes
-    if needed > site.cache_bytes and (is_near or _unpacked_bytes(site) > 2 * whole_bytes):
+    if needed > site.cache_bytes and (is_near or _unpacked_bytes(site) > 2 * whole_bytes * site.files):
         cache = format_bytes(site.cache_bytes)
         seen = (
             f"Chunks are fetched again and again: these reads need {format_bytes(needed)} of cache, and have {cache}."

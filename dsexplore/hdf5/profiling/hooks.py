@@ -1,10 +1,12 @@
-"""Wraps the reads of h5py, in this process and in the workers that it starts."""
+"""Wraps the reads of h5py and the calls that lead to them, in this process and in the workers that it starts."""
 
 import math
 import os
+import posixpath
 import re
 import sys
 import threading
+from collections.abc import Iterator
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 from time import perf_counter
@@ -20,7 +22,7 @@ from dsexplore.hdf5.profiling._internals import h5py_dataset_globals, h5py_lock,
 from dsexplore.hdf5.profiling.accounting import ROW_INDEXES, Asked, Callers, Conversion, Origin, Tracked
 from dsexplore.hdf5.profiling.journal import Journal
 from dsexplore.hdf5.profiling.loaders import NO_PASS, LoaderWatch, Pass
-from dsexplore.hdf5.profiling.log import Log
+from dsexplore.hdf5.profiling.log import CallKey, Log, Sought
 from dsexplore.measure.patches import Method, Patches, Wrapper
 
 COUNTER = "/proc/thread-self/io"
@@ -30,6 +32,16 @@ MOST_KNOWN = 4096  # handles, arrays and origins; past that they are looked up a
 WAITING_READS = 256
 COUNT_EVERY = 8  # of large slices that have fetched just what they asked for; counting costs them 3%
 OUTERMOST = ("<module>", "fetch")  # a cell or a script, and a DataLoader's call of its dataset
+TIMED = (
+    (h5py.File, "__init__", "open"),
+    (h5py.File, "close", "close"),
+    (h5py.Group, "__getitem__", "lookup"),
+    (h5py.Group, "__contains__", "lookup"),
+    (h5py.Group, "__len__", "listing"),
+    (h5py.AttributeManager, "__getitem__", "attribute"),
+    (h5py.AttributeManager, "__contains__", "attribute"),
+)
+ITERATED = ((h5py.Group, "listing"), (h5py.AttributeManager, "attribute"))
 OriginKey = tuple[int, Callers, Pass, int]  # the first is a handle, and the last a thread
 # With its result, when it began and ended, and the text of the counter before and after.
 WaitingRead = tuple[Origin, Asked, Value, float, float, bytes, bytes]
@@ -52,12 +64,17 @@ class Hooks:
         self._counters: dict[int, int] = {}  # an open counter for each thread
         self._waiting: list[WaitingRead] = []
         self._journal: Journal | None = None
-        self.watch = LoaderWatch(patches)
+        self._own_seconds = 0.0  # that the log does not have yet
+        self.watch = LoaderWatch(patches, self._loader_timed)
         self._loaders = self.watch.loaders
         self._loaders.current = worker_pass or NO_PASS
         patches.wrap(h5py.Dataset, "__getitem__", self._wrapper(0, "args"))
         patches.wrap(h5py.Dataset, "__array__", self._wrapper(sys.maxsize, ""))
         patches.wrap(h5py.Dataset, "read_direct", self._wrapper(1, "source_sel"))
+        for owner, name, kind in TIMED:
+            patches.wrap(owner, name, self._timer(kind))
+        for owner, kind in ITERATED:
+            patches.wrap(owner, "__iter__", self._iteration_timer(kind))
         patches.wrap(BaseProcess, "start", self._starter)
 
     def _starter(self, original: Method) -> Method:
@@ -79,13 +96,15 @@ class Hooks:
         return _in_spawned_worker, (self._folder, self._loaders.current)
 
     def _begin(self) -> None:
-        """At a process's first read. A fork must not go on with its parent's log or counters."""
+        """At a process's first call. A fork must not go on with its parent's log or counters."""
         self._waiting.clear()
         self._release()
         self._pid = os.getpid()
         self._handles: dict[int, Tracked] = {}
         self._arrays: dict[tuple[bytes, bytes], Tracked] = {}
         self._origins: dict[OriginKey, Origin] = {}
+        self._slowest: dict[CallKey, float] = {}
+        self._own_seconds = 0.0
         self._may_wait = WAITING_READS
         if self._pid != self._owner:
             self._may_wait = 0
@@ -101,7 +120,78 @@ class Hooks:
         with self._lock:
             self._is_closed = True  # for a read that another thread has begun
             self._add_up()
+            self.log.own_seconds += self._own_seconds
             self._release()
+
+    def _is_recording(self) -> bool:
+        """Under the lock. What one call of h5py does through others is part of it."""
+        if self._pid != os.getpid():
+            self._begin()
+        return not (self._inside or self._is_closed or (self._journal and self._journal.is_closed))
+
+    def _add_call(self, key: CallKey, began: float, took: float, subject: object = None, name: object = "") -> None:
+        """`subject` is what was asked for `name`."""
+        entered = perf_counter()
+        sought = None
+        if key[0] in ("lookup", "listing") and took > self._slowest.get(key, 0):
+            self._slowest[key] = took
+            sought = _sought(subject, name)
+        (self._journal or self.log).add_call(key, began, took, self._own_seconds, sought)
+        self._own_seconds = perf_counter() - entered
+
+    def _loader_timed(self, kind: str, began: float) -> None:
+        if os.getpid() in (self._owner, self._pid):  # a worker that makes no call of h5py keeps no log
+            took = perf_counter() - began
+            with self._lock:
+                if self._is_recording():
+                    self._add_call((kind, None), began, took)
+
+    def _timer(self, kind: str) -> Wrapper:
+        def wrapper(original: Method) -> Method:
+            def timed(subject: object, *arguments: object, **options: object) -> object:
+                with self._lock:
+                    name = arguments[0] if arguments else options.get("name", "")
+                    is_open_already = kind == "open" and hasattr(name, "valid")  # an identifier, as in `dataset.file`
+                    if is_open_already or not self._is_recording():
+                        return original(subject, *arguments, **options)
+                    line = _line_of(_user_frame(None, None)[0])
+                    began = perf_counter()
+                    try:
+                        self._inside = True
+                        return original(subject, *arguments, **options)
+                    finally:
+                        self._inside = False
+                        self._add_call((kind, line), began, perf_counter() - began, subject, name)
+
+            return timed
+
+        return wrapper
+
+    def _iteration_timer(self, kind: str) -> Wrapper:
+        def wrapper(original: Method) -> Method:
+            def iterate(subject: object) -> Iterator[str]:
+                return self._timed_names(original(subject), (kind, _line_of(_user_frame(None, None)[0])), subject)
+
+            return iterate
+
+        return wrapper
+
+    def _timed_names(self, names: Iterator[str], key: CallKey, subject: object) -> Iterator[str]:
+        """As one call, without what the caller does between the names."""
+        first = perf_counter()
+        took = 0.0
+        try:
+            while True:
+                began = perf_counter()
+                name = next(names, None)
+                took += perf_counter() - began
+                if name is None:
+                    return
+                yield name
+        finally:
+            with self._lock:
+                if self._is_recording():
+                    self._add_call(key, first, took, subject)
 
     def _wrapper(self, position: int, keyword: str) -> Wrapper:
         """For a method that takes its index at this position, or by this name."""
@@ -109,9 +199,8 @@ class Hooks:
         def wrapper(original: Method) -> Method:
             def read(dataset: h5py.Dataset, *arguments: object, **options: Any) -> Value:
                 with self._lock:
-                    if self._pid != os.getpid():
-                        self._begin()
-                    if self._inside or self._is_closed or (self._journal and self._journal.is_closed):
+                    entered = perf_counter()
+                    if not self._is_recording():
                         return original(dataset, *arguments, **options)
                     frame, conversion = _user_frame(options.get("new_dtype"), self._h5py_globals)
                     if keyword == "source_sel":  # which converts to the type of its destination
@@ -126,7 +215,9 @@ class Hooks:
                         origin, is_new = self._new_origin(key, dataset, frame)
                     index = arguments[position] if len(arguments) > position else options.get(keyword)
                     asked = (is_new, () if index is None else index, conversion, self._loaders.fetches)
-                    return self._measured(origin, asked, original, (dataset, *arguments), options)
+                    result, took = self._measured(origin, asked, original, (dataset, *arguments), options)
+                    self._own_seconds += perf_counter() - entered - took
+                    return result
 
             return read
 
@@ -134,8 +225,8 @@ class Hooks:
 
     def _measured(
         self, origin: Origin, asked: Asked, read: Method, arguments: tuple[object, ...], options: dict[str, object]
-    ) -> Value:
-        """Makes the read, with its time and the bytes that the system counts meanwhile."""
+    ) -> tuple[Value, float]:
+        """Makes the read, with the bytes that the system counts meanwhile. It gives the result and its time."""
         index_type = type(asked[1])
         origin.turn += 1
         counter = 0
@@ -156,7 +247,7 @@ class Hooks:
         self._waiting.append((origin, asked, None if is_plain else result, began, ended, before, after))
         if not is_plain or len(self._waiting) > self._may_wait or origin.turn < COUNT_EVERY:
             self._add_up()
-        return result
+        return result, ended - began
 
     def _add_up(self) -> None:
         self._waiting.reverse()
@@ -188,8 +279,7 @@ class Hooks:
             if names not in self._arrays:
                 self._arrays[names] = Tracked(dataset, _path_of(names[0]), self._counts)
             self._handles[handle] = self._arrays[names]
-        code = frame.f_code
-        line = Line(code.co_filename, frame.f_lineno, code.co_name) if is_user_file(code.co_filename) else None
+        line = _line_of(frame)
         self._origins[key] = Origin(self._journal or self.log, self._handles[handle], line, callers, current)
         return self._origins[key], is_new
 
@@ -205,6 +295,18 @@ def _user_frame(new_dtype: np.dtype | None, h5py_globals: object) -> tuple[Frame
     if new_dtype is None and wrapper is None:
         return frame, None
     return frame, (new_dtype, wrapper)
+
+
+def _line_of(frame: FrameType) -> Line | None:
+    code = frame.f_code
+    return Line(code.co_filename, frame.f_lineno, code.co_name) if is_user_file(code.co_filename) else None
+
+
+def _sought(group: Any, name: object) -> Sought | None:
+    """With no name, it ends in a slash."""
+    if not isinstance(name, str) or not group.id.valid or not isinstance(group.name, str):
+        return None
+    return _path_of(h5py.h5f.get_name(group.id)), posixpath.join(group.name, name)
 
 
 def _callers(frame: FrameType) -> Callers:

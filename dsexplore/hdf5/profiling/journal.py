@@ -17,7 +17,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from dsexplore.hdf5.profiling.log import Log, Site
+from dsexplore.hdf5.profiling.log import CallKey, Log, Site, Sought
 from dsexplore.hdf5.profiling.trace import Stream
 
 MOST_BYTES = 2**21  # of changes, before the file starts again from the log as it is then
@@ -46,6 +46,10 @@ class Journal:
     def add_read(self, read: tuple[float, ...], indices: np.ndarray | None) -> None:
         self._write("add_read", read, indices)
         self._log.add_read(read, indices)
+
+    def add_call(self, key: CallKey, began: float, took: float, own_seconds: float, sought: Sought | None) -> None:
+        self._write("add_call", key, began, took, own_seconds, sought)
+        self._log.add_call(key, began, took, own_seconds, sought)
 
     def _write(self, *change: object) -> None:
         if self._written > MOST_BYTES:

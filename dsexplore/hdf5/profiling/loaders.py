@@ -5,6 +5,8 @@ import sys
 import threading
 import traceback
 import weakref
+from collections.abc import Callable
+from time import perf_counter
 from types import ModuleType
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ import numpy as np
 from dsexplore.base.aliases import Batch
 from dsexplore.base.errors import NotCheckedError
 from dsexplore.hdf5.profiling._internals import Sampler, fetcher_class, iterated, iterator_class
+from dsexplore.hdf5.profiling.parts import FETCH, NEXT
 from dsexplore.measure.patches import Method, Patches
 
 
@@ -39,7 +42,9 @@ class Loaders(threading.local):
 
 
 class LoaderWatch:
-    def __init__(self, patches: Patches) -> None:
+    def __init__(self, patches: Patches, timed: Callable[[str, float], None]) -> None:
+        """`timed` hears of the end of each FETCH and NEXT, with the time at which that began."""
+        self._timed = timed
         self.loaders = Loaders()
         self.unseen = ""  # why loaders could not be followed
         self._patches = patches
@@ -62,7 +67,11 @@ class LoaderWatch:
     def _counter(self, original: Method) -> Method:
         def fetch(*arguments: object, **options: object) -> Batch:
             self.loaders.fetches += 1
-            return original(*arguments, **options)
+            began = perf_counter()
+            try:
+                return original(*arguments, **options)
+            finally:
+                self._timed(FETCH, began)
 
         return fetch
 
@@ -70,10 +79,12 @@ class LoaderWatch:
         def next_batch(iterator: object) -> Batch:
             before = self.loaders.current
             self.loaders.current = self._pass_of(iterator)
+            began = perf_counter()
             try:
                 return original(iterator)
             finally:
                 self.loaders.current = before
+                self._timed(NEXT, began)
 
         return next_batch
 

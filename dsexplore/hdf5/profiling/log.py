@@ -1,16 +1,19 @@
 """One process's record of its reads, which stays small however many there are.
 
 Totals are kept for each site, which is an array, a line and a kind of selection. Single reads are kept as a random
-sample, and the rows of the first reads of each loop as a trace.
+sample, and the rows of the first reads of each loop as a trace. Other calls have totals for each kind and line.
 """
 
 import itertools
+import math
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from dsexplore.base.usercode import Line
+from dsexplore.hdf5.profiling.parts import READING, Tally
 from dsexplore.hdf5.profiling.trace import Array, Stream, Trace
 
 # `runs` counts reads of consecutive rows, and `forward` those that start after the one before. `again` counts those
@@ -38,6 +41,19 @@ class Site(NamedTuple):
 OTHER_ARRAYS = Site(Array("", "(other arrays)", (), 1, None, None, 1.0, 0, True), None, "other")
 
 
+CallKey = tuple[str, Line | None]  # the first is its kind
+Sought = tuple[str, str]  # a file, and the name of an object in it
+
+
+@dataclass
+class Calls:
+    """Of one kind at one line. `sought` is what the slowest of them looked for."""
+
+    count: int = 0
+    seconds: float = 0.0
+    sought: Sought | None = None
+
+
 class Log:
     def __init__(self) -> None:
         self.sites: list[Site] = []
@@ -45,6 +61,9 @@ class Log:
         self.sample = np.zeros((0, len(SAMPLE)))
         self.share = 1.0  # of the reads, that go into the sample
         self.trace = Trace()
+        self.calls: dict[CallKey, Calls] = {}
+        self.own_seconds = 0.0  # of the profiler
+        self._span = (math.inf, -math.inf)
         self._chance = np.random.default_rng(0)  # not the user's generator
         self._pending: list[tuple[float, ...]] = []
         self._listed: dict[int, np.ndarray] = {}  # the row numbers of pending reads that are no slices
@@ -69,6 +88,24 @@ class Log:
         if len(self._pending) >= PENDING_READS or self._listed_count >= PENDING_NUMBERS:
             self.add_up()
 
+    def add_call(self, key: CallKey, began: float, took: float, own_seconds: float, sought: Sought | None) -> None:
+        """`own_seconds` is the profiler's time since the call before."""
+        calls = self.calls.get(key) or self.calls.setdefault(key, Calls())
+        calls.count += 1
+        calls.seconds += took
+        calls.sought = sought or calls.sought
+        self.own_seconds += own_seconds
+        self._cover(began, began + took)
+
+    def _cover(self, began: float, ended: float) -> None:
+        self._span = (min(self._span[0], began), max(self._span[1], ended))
+
+    def tally(self) -> Tally:
+        seconds = {READING: float(self.totals[:, TOTALS.index("seconds")].sum())}
+        for (kind, _), calls in self.calls.items():
+            seconds[kind] = seconds.get(kind, 0) + calls.seconds
+        return Tally(seconds, self.own_seconds, max(0, self._span[1] - self._span[0]))
+
     def add_up(self) -> None:
         """Bring the totals, the sample and the trace up to date."""
         pending = self._pending
@@ -79,6 +116,7 @@ class Log:
             self._listed_count = 0
             reads = dict(zip(READ, np.array(pending, float).reshape(-1, len(READ)).T, strict=True))
             self._add_to_totals(reads)
+            self._cover(reads["at"].min(initial=math.inf), (reads["at"] + reads["seconds"]).max(initial=-math.inf))
             self._add_to_sample(np.column_stack([reads[name] for name in SAMPLE]))
             self.trace.add_reads(reads, listed)
         except KeyboardInterrupt:
@@ -116,6 +154,8 @@ class Merged(NamedTuple):
     totals: np.ndarray
     sample: np.ndarray
     trace: Trace
+    calls: dict[CallKey, Calls]
+    tallies: list[Tally]  # the block's own process first
 
 
 def merge(own: Log, workers: Iterable[Log]) -> Merged:
@@ -124,9 +164,13 @@ def merge(own: Log, workers: Iterable[Log]) -> Merged:
     sample = np.zeros((0, len(SAMPLE)))
     share = 1.0
     chance = np.random.default_rng(0)
+    calls: dict[CallKey, Calls] = {}
+    tallies = []
     for log in itertools.chain([own], workers):
         log.add_up()
         numbers = _add_totals(log, places, totals)
+        tallies.append(log.tally())
+        _add_calls(log, calls)
         if log is not own:
             own.trace.absorb(log.trace)
         new = log.sample.copy()
@@ -136,7 +180,13 @@ def merge(own: Log, workers: Iterable[Log]) -> Merged:
             parts = [(sample, share), (new, log.share)]
             sample = np.concatenate([part[chance.random(len(part)) < wanted / had] for part, had in parts])
             share = wanted
-    return Merged(list(places), totals[: len(places)], sample[np.argsort(sample[:, 1])], own.trace)
+    return Merged(list(places), totals[: len(places)], sample[np.argsort(sample[:, 1])], own.trace, calls, tallies)
+
+
+def _add_calls(log: Log, merged: dict[CallKey, Calls]) -> None:
+    for key, calls in log.calls.items():
+        before = merged.get(key, Calls())
+        merged[key] = Calls(before.count + calls.count, before.seconds + calls.seconds, before.sought or calls.sought)
 
 
 def _add_totals(log: Log, places: dict[Site, int], totals: np.ndarray) -> list[int]:

@@ -1,5 +1,6 @@
-"""Where the time of h5py reads goes."""
+"""Where the time of a block that reads through h5py goes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ BANDS = 60
 
 
 def plot_reads(
+    parts: Mapping[str, float],
     by_line: "pd.Series[float]",
     by_kind: "pd.Series[float]",
     sizes: "pd.Series[int]",
@@ -25,16 +27,18 @@ def plot_reads(
     key: str,
     rows: int,
     chunk_rows: int | None,
+    unit: str = "row",  # of `rows`
 ) -> Plot:
-    """Time by line and by kind above; below, the sizes of all reads, and a map of `reads`, which are of one array."""
-    mosaic = [["line", "kind"], ["sizes", "map"]]
-    bars = min(BARS, max(len(by_line), len(by_kind), 1))
-    options: dict[str, Any] = {"height_ratios": [0.3 * bars, 2], "width_ratios": [2, 3]}
-    figure, (line, kind, histogram, chart) = canvas(height=2.7 + 0.3 * bars, mosaic=mosaic, **options)
-    for axes, times, caption in ((line, by_line, "time by line"), (kind, by_kind, "time by kind of selection")):
+    """Above, the block by part and its reads by line and kind. Below, their sizes, and a map of one array's `reads`."""
+    mosaic = [["parts", "line"], ["parts", "kind"], ["sizes", "map"]]
+    bars = [min(BARS, max(len(times), 1)) for times in (by_line, by_kind)]
+    options: dict[str, Any] = {"height_ratios": [*(0.3 * count for count in bars), 2], "width_ratios": [2, 3]}
+    figure, (whole, line, kind, histogram, chart) = canvas(height=3.3 + 0.3 * sum(bars), mosaic=mosaic, **options)
+    spent = {part: seconds for part, seconds in parts.items() if seconds}
+    labelled_bars(whole, spent, spent.values(), map(format_seconds, spent.values()), "time of the block")
+    for axes, times, caption in ((line, by_line, "reading, by line"), (kind, by_kind, "by kind of selection")):
         slowest = times.nlargest(BARS)
         labelled_bars(axes, (name[-32:] for name in slowest.index), slowest, map(format_seconds, slowest), caption)
-        axes.set_ylim(bars - 0.5, -0.5)
     if len(sizes):
         powers = np.log2(sizes.clip(lower=1)).astype(int)
         histogram.hist(powers, np.arange(powers.min() - 1, powers.max() + 3), color=BLUE, rwidth=0.9)
@@ -45,8 +49,8 @@ def plot_reads(
     whole_ticks(histogram.yaxis)
     if len(reads):
         _draw_map(chart, reads, rows, chunk_rows or 1)
-    chart.set(xlabel=f"seconds; {'chunks' if chunk_rows else 'rows'} of {key[-40:]} that were touched")
-    chart.set_ylabel("chunk" if chunk_rows else "row")
+    unit = "chunk" if chunk_rows else unit
+    chart.set(xlabel=f"seconds; {unit}s of {key[-40:]} that were touched", ylabel=unit)
     return figure
 
 

@@ -1,4 +1,4 @@
-"""`dx.profile_h5`: records the h5py reads of any block of code."""
+"""`dx.profile_h5`: records what any block of code does through h5py."""
 
 import threading
 import time
@@ -15,7 +15,8 @@ from dsexplore.base.units import counted, format_seconds, require_positive
 from dsexplore.hdf5.profiling import log
 from dsexplore.hdf5.profiling.hooks import Hooks
 from dsexplore.hdf5.profiling.journal import WHOLE, worker_logs
-from dsexplore.hdf5.profiling.profile import H5Profile
+from dsexplore.hdf5.profiling.parts import PART_OF_CALL, block_parts
+from dsexplore.hdf5.profiling.profile import CALL_COLUMNS, H5Profile
 from dsexplore.hdf5.profiling.trace import Array
 from dsexplore.measure.patches import Patches
 from dsexplore.measure.recorder import Recorder
@@ -24,6 +25,8 @@ from dsexplore.report.findings import Finding
 
 REPEAT_SECONDS = 2.0  # for code that catches the first interrupt and goes on
 LABELS = ["file", "key", "selection", "line"]
+COUNTED_GROUPS = 2  # the lines with the slowest look-ups have the names in their groups counted
+SYMBOL_TABLE = 17  # the message in the header of a group that keeps all its names in one piece, as is the default
 TIMED_ARRAYS = 4  # the slowest compressed ones have their decompression timed
 
 
@@ -67,7 +70,35 @@ class H5Recorder(Recorder[H5Profile]):
             message = f"The block was ended after {format_seconds(self._seconds)} and {count}."
             notes.append(Finding.of(codes.STOPPED, message, "The rest of it did not run."))
         reads = _read_table(merged, sites, self._began)
-        return H5Profile(reads, sites, self._seconds, tuple(notes), tuple(merged.sites), merged.trace)
+        parts = block_parts(self._seconds, merged.tallies[0], merged.tallies[1:])
+        calls = _call_table(merged)
+        return H5Profile(reads, sites, self._seconds, tuple(notes), parts, calls, tuple(merged.sites), merged.trace)
+
+
+def _call_table(merged: log.Merged) -> pd.DataFrame:
+    rows = []
+    slowest = sorted(merged.calls.items(), key=lambda item: -item[1].seconds)
+    counted_groups = [key for key, calls in slowest if calls.sought][:COUNTED_GROUPS]
+    for (kind, line), calls in slowest:
+        if kind in PART_OF_CALL:
+            file, name = calls.sought or ("", "")
+            group = _largest_group(file, name) if (kind, line) in counted_groups else ("", 0, 0)
+            rows.append((PART_OF_CALL[kind], kind, str(line or ""), calls.count, calls.seconds, file, *group))
+    return pd.DataFrame(rows, columns=CALL_COLUMNS)
+
+
+def _largest_group(path: str, name: str) -> tuple[str, int, int]:
+    """Of those on the way to an object: its name, the number of names in it, and the bytes that a look-up needs."""
+    parts = name.split("/")[:-1]
+    names = ["/".join(parts[: count + 1]) or "/" for count in range(len(parts))]
+    with suppress(OSError, KeyError, RuntimeError, ValueError), open(path, "rb") as stream, h5py.File(stream) as file:
+        # Through the low-level API, which a profile around this one does not record.
+        groups = {name: h5py.h5g.open(file.id, name.encode()) for name in names}
+        largest = max(groups, key=lambda name: groups[name].get_num_objs())
+        info = h5py.h5o.get_info(groups[largest])
+        is_one_heap = info.hdr.mesg.present >> SYMBOL_TABLE & 1
+        return largest, groups[largest].get_num_objs(), info.meta_size.obj.heap_size if is_one_heap else 0
+    return names[-1], 0, 0
 
 
 def _site_table(merged: log.Merged) -> pd.DataFrame:
@@ -148,11 +179,11 @@ def _seconds_a_stored_byte(array: Array) -> float:
 
 
 def profile_h5(seconds: float | None = None) -> H5Recorder:
-    """Record every h5py read in a `with` block, those of DataLoader workers included. `seconds` ends it early.
+    """Record the opens, look-ups and reads of h5py in a `with` block, also in workers. `seconds` ends it early.
 
     >>> with dx.profile_h5(seconds=30) as profile:
     ...     train()
-    >>> profile.amplification, profile.findings, dx.tune(profile)
+    >>> profile.parts, profile.amplification, profile.findings, dx.tune(profile)
     """
     if seconds is not None:
         require_positive(seconds, "seconds")

@@ -13,7 +13,7 @@ from dsexplore.hdf5.profiling.loaders import Loader
 from dsexplore.hdf5.profiling.views import View
 
 COLUMNS = ["stream", "thread", "turn", "fetch", "at", "kind", "first", "last", "length", "offset"]
-MOST_STREAMS = 2000
+MOST_STREAMS = 10_000  # each array of each file is one
 # Reads, and row numbers of lists and masks. A stream has its own limit so that one long loop leaves room for the next.
 STREAM_READS = 50_000
 STREAM_NUMBERS = 2**19
@@ -66,8 +66,8 @@ class Trace:
         self._reads = array.array("d")
         self._numbers = array.array("q")
 
-    def add_stream(self, stream: Stream) -> int:
-        if stream not in self.streams and len(self.streams) < MOST_STREAMS:
+    def add_stream(self, stream: Stream, most: int = MOST_STREAMS) -> int:
+        if stream not in self.streams and len(self.streams) < most:
             self.streams[stream] = len(self.streams)
             self.seconds.append(0.0)
             self.ends.append(math.inf)
@@ -109,12 +109,13 @@ class Trace:
 
     def absorb(self, other: "Trace") -> None:
         """Add the trace of another process."""
-        numbers = np.array([self.add_stream(stream) for stream in other.streams], int)
+        numbers = np.array([self.add_stream(stream, MERGED * MOST_STREAMS) for stream in other.streams], int)
         reads = np.array(other._reads).reshape(-1, len(COLUMNS))
         reads[:, 0] = numbers[reads[:, 0].astype(int)]
         is_full = len(self._reads) >= MERGED * MOST_VALUES or len(self._numbers) >= MERGED * MOST_NUMBERS
         first_at = reads[:, COLUMNS.index("at")].min(initial=math.inf)
-        self.lost_at = min(self.lost_at, other.lost_at, first_at if NO_STREAM in numbers else math.inf)
+        lost = reads[reads[:, 0] == NO_STREAM, COLUMNS.index("at")]
+        self.lost_at = min(self.lost_at, other.lost_at, lost.min(initial=math.inf))
         for number, seconds, end in zip(numbers, other.seconds, other.ends, strict=True):
             if number != NO_STREAM:
                 self.seconds[number] += seconds

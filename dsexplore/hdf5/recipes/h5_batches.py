@@ -1,11 +1,11 @@
 from collections.abc import Iterator
-from contextlib import ExitStack
 from typing import Any
 
-import h5py
 import numpy as np
 
-from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
+from dsexplore.hdf5.recipes.h5_columns import _h5_columns
+from dsexplore.hdf5.recipes.h5_epoch import _H5Epoch
+from dsexplore.hdf5.recipes.h5_files import _h5_paths, _H5Files
 from dsexplore.hdf5.recipes.h5_select import _h5_reader
 
 _PATH: Any = "data.h5"
@@ -15,6 +15,8 @@ _BATCH_SIZE: int = 256
 _DROP_LAST: bool = False
 _RUN_ROWS: int | None = 1  # runs of this many rows come in random order; None leaves the order as it is
 _CACHE_BYTES: int | None = None  # of chunks, for each array
+_IN_TURN: bool = False  # one file comes after another, and `rows` are those of each
+_USES_OFFSETS: bool = False
 
 
 def _h5_order(rows: Any, length: int, run_rows: int | None, seed: int) -> np.ndarray:
@@ -49,28 +51,29 @@ def read_batches(
     *,
     rows: Any = _ROWS,
     drop_last: bool = _DROP_LAST,
-    _job: Any = (_h5_reader, _READS, _BATCH_SIZE, _RUN_ROWS, _CACHE_BYTES),
-) -> Iterator[tuple[np.ndarray, ...]]:
+    _job: Any = (_h5_reader, _READS, _BATCH_SIZE, _RUN_ROWS, _CACHE_BYTES, _IN_TURN, _USES_OFFSETS),
+) -> Iterator[tuple[Any, ...]]:
     """One epoch of tuples, an array a read. With the same seed, each `part` of `parts` gives its own share of it.
 
-    `path` is a file, or a list of files. `rows` is "all", a range, a slice, a mask or row numbers, of each file.
+    `path` is a file, a folder, a glob or a list. `rows` is "all", a range, a slice, a mask or row numbers, which count
+    through all the files. Rows that differ between files in shape or type come as a list, in place of an array.
     """
-    reader, reads, batch_size, run_rows, cache_bytes = _job
-    paths = list(path) if isinstance(path, list | tuple) else [path]
-    together = 1 + max(read.get("file", 0) for read in reads)
-    if len(paths) % together:
-        raise ValueError(f"Each batch comes from {together} files. Pass them all as path=, in a list.")
+    reader, reads, batch_size, run_rows, cache_bytes, in_turn, uses_offsets = _job
     if not 0 <= part < parts:
         raise ValueError(f"part={part} is not one of {parts} parts, which count from 0.")
-    cache = {"rdcc_nbytes": cache_bytes, "rdcc_nslots": 100_003 if cache_bytes else None}
-    for turn, at in enumerate(range(0, len(paths), together)):
-        with ExitStack() as stack:
-            files = [stack.enter_context(h5py.File(each, "r", **cache)) for each in paths[at : at + together]]
-            columns = [_H5Column(**{**read, "file": files[read.get("file", 0)]}) for read in reads]
-            if len({len(column.array) for column in columns}) > 1:
-                raise ValueError(f"The arrays of {paths[at : at + together]} differ in length.")
+    paths = _h5_paths(path)
+    step = 1 + max(read.get("file", 0) for read in reads) if in_turn else len(paths)
+    files = _H5Files(len(reads), cache_bytes)
+    try:
+        for turn, at in enumerate(range(0, len(paths), step)):
+            columns = _h5_columns(files, paths[at : at + step], reads, uses_offsets)
             own_seed = seed + turn * 2**32
-            order = _h5_order(rows, len(columns[0].array), run_rows, own_seed)
+            order = _h5_order(rows, len(columns[0]), run_rows, own_seed)
+            if not len(order):
+                continue
             for batch in reader(_H5Epoch(columns, order, batch_size, own_seed, part, parts)):
                 if len(batch[0]) == batch_size or not drop_last:
-                    yield batch
+                    pairs = zip(columns, batch, strict=True)
+                    yield tuple([list(values) if column.is_ragged else values for column, values in pairs])
+    finally:
+        files.close()

@@ -1,15 +1,18 @@
 import io
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import zip_longest
 from typing import Any
 
 import h5py
 import numpy as np
 
+from dsexplore.hdf5.recipes.h5_files import _h5_paths
+
 _LAYOUTS: dict[str, dict[str, object]] = {}
-_SOURCE: str = "data.h5"
+_SOURCE: Any = "data.h5"
 _H5_PIECE_BYTES = 2**24  # copied at a time
 
 
@@ -54,15 +57,33 @@ def _h5_pieces(array: h5py.Dataset, length: int) -> list[slice]:
     return [slice(at, min(at + step, length)) for at in range(0, length, step)]
 
 
+def _h5_refuse_references(values: Any, owner: h5py.HLObject) -> None:
+    """They are addresses, which would point elsewhere in a copy."""
+    if values.get_type().detect_class(h5py.h5t.REFERENCE):
+        raise ValueError(f"{owner.file.filename} has references in {owner.name}. Copy that file with h5repack.")
+
+
 def _h5_copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
     for name, value in source.attrs.items():
+        _h5_refuse_references(source.attrs.get_id(name), source)
         target.attrs.create(name, value, dtype=source.attrs.get_id(name).dtype)
+
+
+def _h5_fitted(layout: dict[str, Any], shape: tuple[int, ...]) -> dict[str, Any]:
+    """With chunks that this array can have, as files differ in shape. A side of None takes the whole axis."""
+    if not all(shape):
+        return {}
+    if "chunks" not in layout:
+        return layout
+    sides = zip_longest(layout["chunks"][: len(shape)], shape)
+    return {**layout, "chunks": tuple(min(side or size, size) for side, size in sides)}
 
 
 def _h5_rewrite(
     array: h5py.Dataset, group: h5py.Group, name: str, layout: dict[str, object], length: int, draft: _H5Draft
 ) -> None:
-    copy = group.create_dataset(name, (length, *array.shape[1:]), array.dtype, **layout)
+    shape = (length, *array.shape[1:])
+    copy = group.create_dataset(name, shape, array.dtype, **_h5_fitted(layout, shape))
     for piece in _h5_pieces(array, length):
         draft.check()
         copy[piece] = array[piece]
@@ -86,6 +107,8 @@ def _h5_copy_group(
             elif item.id in layouts:
                 _h5_rewrite(item, target, name, layouts[item.id], len(item), draft)
             else:
+                if isinstance(item, h5py.Dataset):
+                    _h5_refuse_references(item.id, item)
                 source.copy(item, target, name)
 
 
@@ -103,25 +126,38 @@ def _h5_neighbours(group: h5py.Group, seen: set[object]) -> Iterator[str]:
             yield from (each.file_name for each in item.virtual_sources() if each.file_name != ".")
 
 
+def _h5_differing(old: h5py.File, new: h5py.File, keys: list[str], check: Callable[[], None]) -> str | None:
+    """The first of these arrays whose copy has other values. `check` raises where the work is to end."""
+    for key in keys:
+        array = old[key]
+        copy = new[key]
+        for piece in _h5_pieces(array, len(copy)):
+            check()
+            if not _h5_same(array[piece], copy[piece]):
+                return key
+    return None
+
+
+def _h5_keys(file: h5py.File, layouts: dict[str, Any]) -> list[str]:
+    """Those that this file has rows under."""
+    return [key for key in layouts if getattr(file.get(key), "shape", None)]
+
+
 def _h5_write(old: h5py.File, draft: _H5Draft, layouts: dict[str, Any], rows: int | None) -> None:
+    keys = _h5_keys(old, layouts)
     with h5py.File(draft, "w", userblock_size=old.userblock_size) as new:
         if rows is None:
-            _h5_copy_group(old, new, {old[key].id: each for key, each in layouts.items()}, {old["/"].id: "/"}, draft)
+            _h5_copy_group(old, new, {old[key].id: layouts[key] for key in keys}, {old["/"].id: "/"}, draft)
         else:
-            for key, layout in layouts.items():
-                _h5_rewrite(old[key], new, key, layout, rows, draft)
+            for key in keys:
+                _h5_rewrite(old[key], new, key, layouts[key], min(rows, len(old[key])), draft)
     with open(old.filename, "rb") as theirs:
         draft.seek(0)
         draft.write(theirs.read(old.userblock_size))
     draft.check()
     with h5py.File(draft, "r") as new:
-        for key in layouts:
-            array = old[key]
-            copy = new[key]
-            for piece in _h5_pieces(array, len(copy)):
-                draft.check()
-                if not _h5_same(array[piece], copy[piece]):
-                    raise OSError(f"The copy of {key} differs from the original, so it was not kept.")
+        if differing := _h5_differing(old, new, keys, draft.check):
+            raise OSError(f"The copy of {differing} in {old.filename} differs from the original, so it was not kept.")
 
 
 @contextmanager
@@ -156,11 +192,7 @@ def _h5_new_file(destination: str) -> Iterator[_H5Draft]:
             os.remove(partial)
 
 
-def relayout(
-    destination: Any, source: Any = _SOURCE, rows: int | None = None, *, _layouts: dict[str, Any] = _LAYOUTS
-) -> None:
-    """Copy the file with its arrays in the new layout, and compare them. `rows` makes a sample of just those arrays."""
-    destination = os.fspath(destination)
+def _h5_copy_file(source: str, destination: str, layouts: dict[str, Any], rows: int | None) -> None:
     folders = [os.path.dirname(os.path.realpath(each)) for each in (source, destination)]
     if rows is None and folders[0] != folders[1]:
         with h5py.File(source, "r") as old:
@@ -172,10 +204,63 @@ def relayout(
     # In a thread, as an interrupt inside a write would crash HDF5 too.
     with h5py.File(source, "r") as old, _h5_new_file(destination) as draft, ThreadPoolExecutor(1) as thread:
         try:
-            thread.submit(_h5_write, old, draft, _layouts, rows).result()
+            thread.submit(_h5_write, old, draft, layouts, rows).result()
         except BaseException as error:
             if isinstance(draft.error, OSError):
                 problem = f"{destination} could not be written: {draft.error.strerror}. Free some space, and try again."
                 raise OSError(draft.error.errno, problem) from None
             draft.error = error  # which ends the thread
             raise
+
+
+def _h5_is_copy(source: str, copy: str, layouts: dict[str, Any]) -> bool:
+    """Whether what an earlier run has left is of this file as it is now."""
+    with h5py.File(source, "r") as old, h5py.File(copy, "r") as new:
+        keys = _h5_keys(old, layouts)
+        is_alike = all(getattr(new.get(key), "shape", None) == old[key].shape for key in keys)
+        is_newer = os.path.getmtime(copy) >= os.path.getmtime(source)
+        return is_alike and is_newer and not _h5_differing(old, new, keys, lambda: None)
+
+
+def _h5_copy_folder(root: str, paths: list[str], destination: str, layouts: dict[str, Any], rows: int | None) -> None:
+    """Into a folder beside the destination, which gets its name once it has every file."""
+    if os.path.lexists(destination) and (not os.path.isdir(destination) or os.listdir(destination)):
+        raise FileExistsError(f"{destination} exists, and is never overwritten. Give another name.")
+    partial = f"{destination}.partial"
+    copies = {os.path.join(partial, os.path.relpath(path, root)): path for path in paths}
+    for folder, _, names in os.walk(partial):
+        if any(os.path.join(folder, name) not in copies for name in names):
+            raise FileExistsError(f"{partial} has files of another copy. Delete it, or give another name.")
+    for copy, path in copies.items():
+        if os.path.exists(copy):
+            if _h5_is_copy(path, copy, layouts):
+                continue
+            raise FileExistsError(f"{copy} is no copy of {path} as that is now. Delete it, and run this again.")
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        _h5_copy_file(path, copy, layouts, rows)
+    if os.path.isdir(destination):
+        os.rmdir(destination)
+    os.rename(partial, destination)
+
+
+def relayout(
+    destination: Any, source: Any = _SOURCE, rows: int | None = None, *, _layouts: dict[str, Any] = _LAYOUTS
+) -> list[str]:
+    """Copy the source with its arrays in the new layout, compare them, and return the copies in the source's order.
+
+    A file becomes a file, and a folder, a glob or a list becomes a folder, whose copy goes on after a kill. `rows`
+    makes a sample, with at most so many rows of just those arrays in each file.
+    """
+    destination = os.path.abspath(destination)
+    is_one_name = isinstance(source, str | os.PathLike)
+    if is_one_name and os.path.isfile(source):
+        _h5_copy_file(os.fspath(source), destination, _layouts, rows)
+        return [destination]
+    paths = _h5_paths(source)
+    root = os.path.commonpath([os.path.dirname(path) for path in paths])
+    if is_one_name and os.path.isdir(source):
+        root = os.path.abspath(source)
+        if os.path.realpath(destination).startswith(os.path.join(os.path.realpath(root), "")):
+            raise ValueError(f"{destination} is inside {root}, whose rows would then count twice. Write it elsewhere.")
+    _h5_copy_folder(root, paths, destination, _layouts, rows)
+    return [os.path.join(destination, os.path.relpath(path, root)) for path in paths]

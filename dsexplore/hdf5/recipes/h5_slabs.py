@@ -2,7 +2,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dsexplore.hdf5.recipes.h5_epoch import _H5Column, _H5Epoch
+from dsexplore.hdf5.recipes.h5_columns import _H5Column
+from dsexplore.hdf5.recipes.h5_epoch import _H5Epoch
 from dsexplore.hdf5.recipes.h5_pieces import _h5_share
 
 _READ_BATCHES: int = 1  # read at once, and cut apart in memory
@@ -10,12 +11,10 @@ _READ_DIRECT: bool = False
 
 
 def _h5_slab(column: _H5Column, rows: range | np.ndarray, read_direct: bool) -> np.ndarray:
-    array = column.array
-    is_simple = column.is_plain and not array.dtype.hasobject and not array.dtype.shape
-    if not read_direct or not is_simple or not array.size or not isinstance(rows, range):
+    if not read_direct or not column.is_plain or not isinstance(rows, range):
         return column.take(rows)
-    values = np.empty((len(rows), *array.shape[1:]), array.dtype)
-    array.read_direct(values, slice(rows[0], rows[-1] + 1))
+    values = column.empty(len(rows))
+    column.fill(values, rows.start)
     return values
 
 

@@ -14,13 +14,20 @@ from dsexplore.search.aliases import Payload
 
 
 class Speed(NamedTuple):
-    """`whole` says that an epoch ran to its end. `file_bytes` is the size of the file that was read."""
+    """`whole` says that an epoch ran to its end. `file_bytes` is the size of the files that were read."""
 
     rows_per_second: float
     whole: bool
     start_bytes: int
     was_cold: bool
     file_bytes: int
+
+
+class Sample(NamedTuple):
+    """The first files, and their rows. Only a single file is cut short."""
+
+    files: int
+    rows: int
 
 
 def _evict(path: str) -> bool:
@@ -87,22 +94,24 @@ class _Timer:
         return rows * 1.5 >= self.epoch_rows and taken_seconds < self.most_seconds
 
 
-def drive(payload: Payload, least_seconds: float, most_seconds: float, sample_rows: int | None = None) -> Speed:
-    """Read the file, or with `sample_rows` a scratch sample that the module's `relayout` makes of it."""
+def drive(payload: Payload, least_seconds: float, most_seconds: float, sample: Sample | None = None) -> Speed:
+    """Read the files, or a scratch `sample` that the module's `relayout` makes of them."""
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads: a trial must not lock the user's file
     module = trial_module()
     paths = payload["paths"]
     wanted = payload["rows"]
-    if sample_rows:
-        paths = [os.path.join(tempfile.gettempdir(), "sample.h5")]
-        wanted = range(sample_rows)
-        module.relayout(paths[0], rows=sample_rows)
+    if sample:
+        paths = module.relayout(os.path.join(tempfile.gettempdir(), "sample"), paths[: sample.files], sample.rows)
+        wanted = range(sample.rows)
     # A reader that fills a buffer gives its batches in bursts, so only whole bursts count.
     burst = getattr(module, "_HELD_BATCHES", 0) or getattr(module, "_READ_BATCHES", 1)
     timer = _Timer(len(wanted), burst, least_seconds, most_seconds)
     start_bytes = own_bytes()
     was_cold = False
     while not timer.is_done:
+        if payload["cold"] and hasattr(module, "_h5_mapping"):
+            module._h5_mapping.cache_clear()  # mapped pages would stay
         was_cold = payload["cold"] and sum(map(_evict, paths)) == len(paths)
         timer.time_epoch(module.read_batches(paths, seed=timer.epochs, rows=wanted, drop_last=False))
-    return Speed(timer.rows_per_second, timer.rows >= len(wanted), start_bytes, was_cold, os.path.getsize(paths[0]))
+    file_bytes = sum(map(os.path.getsize, paths))
+    return Speed(timer.rows_per_second, timer.rows >= len(wanted), start_bytes, was_cold, file_bytes)

@@ -1,4 +1,7 @@
-"""The layouts that are worth trying for the arrays of a file, each as arguments of `create_dataset`."""
+"""The layouts that are worth trying for the arrays of a file, each as arguments of `create_dataset`.
+
+In `chunks`, a side of None takes the whole axis.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +11,7 @@ import numpy as np
 
 from dsexplore.base.units import KIB, MIB
 from dsexplore.data.formats.base import Node
-from dsexplore.hdf5.tuning.plan import row_bytes
+from dsexplore.hdf5.tuning.files import row_bytes
 
 CURRENT = "as it is"
 LAST_BUILT_IN_FILTER = 255  # higher numbers are those of plugins
@@ -48,14 +51,16 @@ def _chunked(array: Node, rows: int, chunk_bytes: int, filters: Options) -> Opti
     shape = array.shape or ()
     if not math.prod(shape):
         return {}
-    chunks = (max(1, min(rows, chunk_bytes // row_bytes(array))), *shape[1:])
+    whole_axes = [None] * (len(shape) - 1)  # which may differ between files
+    chunks = (max(1, min(rows, chunk_bytes // row_bytes(array))), *whole_axes)
     return {"chunks": chunks} if array.dtype.hasobject else {"chunks": chunks, **filters}
 
 
 def _options_of(array: h5py.Dataset, rows: int) -> Options:
     if not array.chunks:
         return {}
-    options: Options = {"chunks": tuple(map(min, array.chunks, (rows, *array.shape[1:])))}
+    sides = [None if side >= size else side for side, size in zip(array.chunks[1:], array.shape[1:], strict=True)]
+    options: Options = {"chunks": (min(array.chunks[0], rows), *sides)}
     plist = array.id.get_create_plist()
     for number, _, values, _ in map(plist.get_filter, range(plist.get_nfilters())):
         if array.compression in (None, "unknown") and number > LAST_BUILT_IN_FILTER:

@@ -3,17 +3,19 @@
 import itertools
 import math
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from dsexplore.base.errors import OptionError
+from dsexplore.base.units import counted
 from dsexplore.hdf5.profiling.selections import ALL, COLUMNS, OTHER
 from dsexplore.hdf5.profiling.trace import MOST_STREAMS, Stream, Trace
+from dsexplore.hdf5.tuning.joining import joined_streams
 
 FEW_ARRAYS = 8  # that a loop may read whole as it starts, such as labels or statistics
 USE_THE_LOADER = "To keep these reads as they are, put them in a DataLoader and pass that to dx.tune."
@@ -31,10 +33,15 @@ class Traced:
     seconds: float
     end: float
     trace: Trace
+    joined: tuple[str, ...] = ()  # the files whose arrays it takes for one, if it does
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return self.joined or (self.stream.array.file,)
 
     @cached_property
     def rows(self) -> np.ndarray:
-        return self.trace.rows(self.reads)
+        return self.trace.rows(self.reads) + np.repeat(self.reads["start"].to_numpy(), self.reads["length"].to_numpy())
 
     @cached_property
     def distinct(self) -> np.ndarray:
@@ -58,14 +65,15 @@ class Traced:
     def where(self, is_kept: pd.Series) -> "Traced":
         if is_kept.all():
             return self
-        return Traced(self.stream, self.reads[is_kept], self.seconds, self.end, self.trace)
+        return replace(self, reads=self.reads[is_kept])
 
     def in_thread(self, thread: int, before: float = math.inf) -> "Traced":
         return self.where((self.reads["thread"] == thread) & (self.reads["at"] < before))
 
     def __str__(self) -> str:
         array = self.stream.array
-        text = f"{array.key} in {os.path.basename(array.file)}"
+        files = counted(len(self.joined), "file") if self.joined else os.path.basename(array.file)
+        text = f"{array.key} in {files}"
         return f"{text} at {self.stream.line.place}" if self.stream.line else text
 
 
@@ -78,6 +86,7 @@ class Loop:
     meetings: Meetings = field(default_factory=dict)
     siblings: list[Traced] = field(default_factory=list)  # the lead's reads in other files
     others: list[Traced] = field(default_factory=list)  # the rows that other loops read
+    wholes: list[Traced] = field(default_factory=list)  # the arrays that it reads whole from each of its files
 
     def has_in_a_sibling(self, other: Traced) -> bool:
         """Whether this is what one of the steps reads in another of the loop's files."""
@@ -87,21 +96,43 @@ class Loop:
 
 def loop_of(trace: Trace, is_wanted: Callable[[str], bool] | None) -> Loop:
     """`is_wanted` tells the keys that the user has asked for. Then the loop's other arrays need not fit."""
-    table = trace.reads()
-    table = table[(table["length"] > 0) & (table["at"] < np.array(trace.ends)[table["stream"]])]
-    groups = table.groupby("stream").indices
-    streams = [
-        Traced(stream, table.iloc[groups.get(number, [])], trace.seconds[number], trace.ends[number], trace)
-        for stream, number in trace.streams.items()
-    ]
+    streams = _streams(trace)
     wanted = [each for each in streams if is_wanted and is_wanted(each.stream.array.key)]
     lead = _longest(wanted if any(each.is_of_rows for each in wanted) else streams, streams)
     loop = _gather(lead, [each for each in streams if len(each.reads)])
     if not is_wanted:
         _refuse_strays(loop)
+    loop.wholes = [each for each in loop.others if each.joined and not each.is_of_rows and _is_during(each, loop.lead)]
     loop.others = [each for each in loop.others if each.is_of_rows]
-    _refuse_mixed_files(loop)
     return loop
+
+
+def _streams(trace: Trace) -> list[Traced]:
+    table = trace.reads()
+    table = table[(table["length"] > 0) & (table["at"] < np.array(trace.ends)[table["stream"]])]
+    files = [stream.array.file for stream in trace.streams]
+    every = joined_streams(trace, table)
+    owners = np.zeros(len(files), int)
+    starts = np.zeros(len(files), int)
+    ends = []
+    for owner, each in enumerate(every):
+        owners[each.numbers] = owner
+        starts[each.numbers] = [each.starts.get(files[number], 0) for number in each.numbers]
+        ends.append(min(trace.ends[number] for number in each.numbers))
+    if any(each.starts for each in every):  # each further file is a stream, and what came before the limit is whole
+        ends = [min(end, trace.lost_at) for end in ends]
+    table = table.assign(start=starts[table["stream"]], stream=owners[table["stream"]])
+    table = table[table["at"] < np.array(ends)[table["stream"]]]
+    groups = table.groupby("stream").indices
+    found = []
+    for owner, (each, end) in enumerate(zip(every, ends, strict=True)):
+        seconds = sum(trace.seconds[number] for number in each.numbers)
+        found.append(Traced(each.stream, table.iloc[groups.get(owner, [])], seconds, end, trace, tuple(each.starts)))
+    return found
+
+
+def _is_during(other: Traced, lead: Traced) -> bool:
+    return other.stream.loader == lead.stream.loader and bool(other.reads["at"].between(*lead.span).any())
 
 
 def _longest(candidates: list[Traced], streams: list[Traced]) -> Traced:
@@ -110,7 +141,10 @@ def _longest(candidates: list[Traced], streams: list[Traced]) -> Traced:
         if each.is_of_rows or not len(each.reads):
             seconds[each.place] += each.seconds
     if not seconds:
-        raise OptionError("This profile has no reads of rows. Profile the training loop, or pass the file with keys=.")
+        raise OptionError(
+            "This profile has no reads of rows. Profile the training loop, or pass the files with keys=. "
+            f"If each sample is a whole array, no exported reader gives it. {USE_THE_LOADER}"
+        )
     place = max(seconds, key=seconds.__getitem__)
     lead = max((each for each in streams if each.place == place), key=lambda each: each.reads["length"].sum())
     if not lead.is_of_rows:
@@ -234,13 +268,3 @@ def visits(loop: Loop) -> list[str]:
     times = np.concatenate([each.reads["at"] for each in every])
     numbers = np.repeat(np.arange(len(every)), [len(each.reads) for each in every])[np.argsort(times)]
     return [every[number].stream.array.file for number, _ in itertools.groupby(numbers.tolist())]
-
-
-def _refuse_mixed_files(loop: Loop) -> None:
-    counts = Counter(visits(loop))
-    for each in (loop.lead, *loop.siblings):
-        if counts[each.stream.array.file] > math.ceil(len(each.rows) / len(each.distinct)):
-            raise OptionError(
-                f"The loop mixes the rows of {len(counts):,} files, as with {loop.lead}. An exported reader takes one "
-                f"file after another. {USE_THE_LOADER} Or tune one file, with dx.tune_h5(path, keys=, batch_size=)."
-            )

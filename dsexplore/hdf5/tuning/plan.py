@@ -1,4 +1,4 @@
-"""The readers that are worth trying on a file."""
+"""The readers that are worth trying on some files."""
 
 import dataclasses
 import math
@@ -10,8 +10,10 @@ import numpy as np
 
 from dsexplore.base.units import KIB, MIB
 from dsexplore.data.formats.base import Node
+from dsexplore.hdf5.recipes.h5_mapped import _H5_MAPPED_FILES
 from dsexplore.hdf5.tuning.drive import Speed, drive
 from dsexplore.hdf5.tuning.export import reader_code
+from dsexplore.hdf5.tuning.files import has_offsets, row_bytes
 from dsexplore.hdf5.tuning.pattern import Pattern
 from dsexplore.hdf5.tuning.result import H5Tuning
 from dsexplore.hdf5.tuning.sameness import Job, compare_with_h5py
@@ -30,10 +32,6 @@ COLD_STEP_GAIN = 1.25  # disks differ more from run to run than processors do
 # The most that is compared with h5py, unless that is under two batches.
 COMPARED_ROWS = 1500
 COMPARED_BYTES = 8 * MIB
-
-
-def row_bytes(array: Node) -> int:
-    return max(1, math.prod((array.shape or ())[1:]) * array.dtype.itemsize)
 
 
 def _held_row_bytes(array: Node, astype: str | None) -> int:
@@ -55,7 +53,7 @@ class H5Plan(Plan):
     drive = staticmethod(drive)
 
     def __init__(self, pattern: Pattern, arrays: Sequence[Node], budget_bytes: int) -> None:
-        """`arrays` has one for each of the pattern's reads."""
+        """`arrays` has one for each of the pattern's reads, with the rows of all its files."""
         self.pattern = pattern
         self.arrays = arrays
         self.lead = max(arrays, key=row_bytes)
@@ -66,7 +64,7 @@ class H5Plan(Plan):
         self.room = max(0, budget_bytes - PROCESS_BYTES - 4 * self.rows)
         self.cold = self.rows * sum(map(row_bytes, arrays)) > budget_bytes
         self.payload = {"paths": list(pattern.paths), "rows": self.wanted, "cold": self.cold}
-        own = ("selection", "run_rows", "cache_bytes", "reopen")
+        own = ("selection", "run_rows", "cache_bytes", "reopen", "reopen_files")
         self.baseline = {"reader": "select", **{name: getattr(pattern, name) for name in own}}
         self.smallest = {**self.baseline, "cache_bytes": 0}
         self.was_cold = True
@@ -87,6 +85,8 @@ class H5Plan(Plan):
             "row_range": (rows.start, rows.stop, rows.step) if isinstance(rows, range) else None,
             "reshuffles": pattern.reshuffles,
             "is_measured": pattern.is_measured,
+            "file_count": len(pattern.in_turn or pattern.paths),
+            "block_share": pattern.block_share if pattern.is_measured else None,
         }
 
     def _compared_rows(self) -> np.ndarray:
@@ -122,7 +122,18 @@ class H5Plan(Plan):
         rows = self._whole_chunks(min(BLOCK_BYTES, self.rows * row_bytes(self.lead) // 32))
         return {"reader": "blocks", "block_rows": rows, "run_rows": None, "cache_bytes": 0}
 
+    def by_sample(self) -> Settings:
+        """Those that read as the exported `Rows` does."""
+        return {"reader": "rows", "cache_bytes": self.pattern.cache_bytes}
+
+    def _by_sample(self, _: Settings) -> Iterable[Ladder]:
+        if self.pattern.is_by_sample:
+            yield [self.by_sample()]
+
     def stages(self) -> Sequence[Stage]:
+        return [self._by_sample, *self._stages_by_batch()]
+
+    def _stages_by_batch(self) -> Sequence[Stage]:
         has_own_runs = (self.pattern.run_rows or 1) > 1
         has_own_order = self.pattern.shuffle == "none" and not isinstance(self.wanted, range)
         if has_own_runs or has_own_order:  # which stay as they are
@@ -165,6 +176,8 @@ class H5Plan(Plan):
         if pattern.shuffle == "none":  # for which the system reads ahead by itself
             yield [{"reader": "mapped", "by_offset": True}]
             return
+        if len(pattern.paths) > _H5_MAPPED_FILES:  # which would be mapped again and again
+            return
         file_bytes = sum(map(os.path.getsize, pattern.paths))
         fits = file_bytes < min(available_bytes() / 2, 2 * self.rows * self.row_bytes + SMALL_BYTES)
         settings: Settings = {"reader": "mapped", "block_rows": None, "read_ahead": fits}
@@ -172,7 +185,15 @@ class H5Plan(Plan):
             settings.update(block_rows=self.blocks()["block_rows"], run_rows=None)
         yield [settings]
 
-    def _sweeps(self, _: Settings) -> Iterable[Ladder]:
+    def _is_read_once(self, settings: Settings) -> bool:
+        """Whether these settings read the files once, in order, and then find every row in the page cache."""
+        read = self.pattern.reads[self.arrays.index(self.lead)]
+        return bool(settings.get("read_ahead")) and has_offsets(self.pattern.paths[read.file], read.key)
+
+    def _sweeps(self, best: Settings) -> Iterable[Ladder]:
+        # Read cold, both wait for the same bytes, and the disk's noise picks one. Later epochs then suffer from sweeps.
+        if self.cold and self._is_read_once(best):
+            return
         piece = self._whole_chunks(PIECE_BYTES)
         size = self.pattern.batch_size
         fit = int(0.9 * (self.room - 3 * piece * self.row_bytes) / (size * (self.row_bytes + 32)))
@@ -186,8 +207,8 @@ class H5Plan(Plan):
     def _large_cache(self, _: Settings) -> Iterable[Ladder]:
         cache = int(min(1.1 * self.file_rows * row_bytes(self.lead), 0.8 * self.room / len(self.arrays)))
         own_cache = self.pattern.cache_bytes or 8 * MIB
-        if self.lead.chunks and cache > 2 * own_cache:
-            yield [{**self.baseline, "selection": "list", "cache_bytes": cache, "reopen": False}]
+        if self.lead.chunks and cache > 2 * own_cache and self.pattern.file_count == 1:
+            yield [{**self.baseline, "selection": "list", "cache_bytes": cache, "reopen": False, "reopen_files": False}]
 
     def judge(self, trial: Trial, outcome: Outcome) -> Trial:
         speed: Speed = outcome.value

@@ -27,6 +27,7 @@ class H5Tuning(Tuning):
     `required` has the arguments that the exported `read_batches` has to be given, as they are not known here.
     """
 
+    derived = (*Tuning.derived, "block_gain")
     layouts: pd.DataFrame = field(default_factory=pd.DataFrame)
     layout: str | None = None
     keys: Sequence[str] = ()
@@ -36,6 +37,29 @@ class H5Tuning(Tuning):
     row_range: tuple[int, int, int] | None = None  # the arguments of `range`, where only those rows are read
     reshuffles: bool = True  # in each epoch
     is_measured: bool = False  # the baseline is the user's own way to read, as a profile saw it
+    file_count: int = 1
+    block_share: float | None = None  # of the profiled block, that the baseline's opens, look-ups and reads took
+
+    def _gain(self, trial: Trial) -> float:
+        return trial.rows_per_second / self.baseline.rows_per_second
+
+    def _block_gain(self, trial: Trial) -> float | None:
+        if self.block_share is None or not trial.ok or not self.baseline.ok:
+            return None
+        return 1 / (1 - self.block_share + self.block_share / self._gain(trial))
+
+    @property
+    def block_gain(self) -> float | None:
+        """How many times as fast the whole profiled block is predicted to be. None without a profile."""
+        return self._block_gain(self.best)
+
+    @property
+    def _rows_trial(self) -> Trial | None:
+        """The one that read as `Rows` does, where another reader is the best."""
+        runs = [run for run in self.runs if run.settings["reader"] == "rows"]
+        if not runs or self.best.settings["reader"] == "rows" or not all(run.ok for run in runs):
+            return None
+        return runs[-1]
 
     @property
     def edit(self) -> str:
@@ -43,18 +67,28 @@ class H5Tuning(Tuning):
         if (self.best is self.baseline and self.is_measured and not self.layout) or not self.best.ok:
             return ""
         arguments = [f"{name}=..." for name in self.required]
+        if self.best.settings["reader"] == "rows":
+            return self._dataset_edit()
         if self.shuffle != "none" and self.reshuffles:
             arguments.append("seed=epoch")
         return f"for {self._variables()} in read_batches({', '.join(arguments)}): ..."
+
+    def _dataset_edit(self) -> str:
+        arguments = ", ".join(f"{name}=..." for name in self.required)
+        return f"rows = Rows({arguments})  # then in __getitem__: {self._variables()} = rows[i]"
 
     def _next_steps(self, name: str) -> list[Step]:
         """The loop calls the export, so that comes first."""
         if not self.edit:
             return super()._next_steps(name)
-        export = Step(f"Get read_batches in a new cell ({name}.to_code() gives it as text):", EXPORT)
-        loop = f"for epoch in range(1):\n    {self.edit}"
+        steps = [Step(f"Get read_batches and Rows in a new cell ({name}.to_code() gives them as text):", EXPORT)]
         blanks = f", with your own {' and '.join(self.required)}" if self.required else ""
-        return [export, Step(f"Then read with it{blanks}:", loop)]
+        if self.best.settings["reader"] == "rows":
+            return [*steps, Step(f"Then read with it{blanks}:", self.edit)]
+        steps.append(Step(f"Then read with it{blanks}:", f"for epoch in range(1):\n    {self.edit}"))
+        if self._rows_trial:
+            steps.append(Step("Or, in a map-style dataset:", self._dataset_edit()))
+        return steps
 
     def _onward(self, name: str) -> Step:
         return Step("Next, pass the whole loader to dx.profile_loader, or compare the trials:", f"{name}.trials")
@@ -70,7 +104,11 @@ class H5Tuning(Tuning):
         match settings["reader"]:
             case "select":
                 selection = SELECTIONS[settings["selection"]]
+                if settings.get("reopen_files"):
+                    return "an open for each row" if settings["selection"] == "row" else f"{selection}, each opening"
                 return f"{selection}, reopened" if settings["reopen"] else selection
+            case "rows":
+                return "Rows"
             case "slabs":
                 return f"slices of {settings['read_batches'] * self.batch_size:,} rows"
             case "blocks":
@@ -89,7 +127,7 @@ class H5Tuning(Tuning):
         if settings.get("read_direct"):
             words += ", read_direct"
         cache = settings.get("cache_bytes")
-        if cache is not None and settings["reader"] != "sweeps":
+        if cache is not None and settings["reader"] not in ("sweeps", "rows"):
             words += f", {format_bytes(cache)} of cache" if cache else ", no cache"
         return words
 
@@ -104,15 +142,32 @@ class H5Tuning(Tuning):
         if not best.ok or self._not_checked():
             return super().verdict
         job = f"batches of {self.batch_size:,} with shuffle={self.shuffle!r}"
+        if self.file_count > 1:
+            job += f" from {self.file_count:,} files"
         if self.row_range:
             job += f" and rows={range(*self.row_range)!r}"
-        if best is baseline:
-            return f"For {job}, no reader beats plain {SELECTIONS[best.settings['selection']]}: {self._figures(best)}."
-        gain = "replaces"
-        if baseline.ok:
-            gain = f"is {format_rate(best.rows_per_second / baseline.rows_per_second)}× as fast as"
         before = SELECTIONS[baseline.settings["selection"]]
-        return f"For {job}, reading by {self._label(best)} {gain} {before}: {self._figures(best)}.{self._doubts()}"
+        if baseline.settings.get("reopen_files") and baseline.settings["selection"] == "row":
+            before = "an open for each row"
+        if best is baseline:
+            return f"For {job}, no reader beats {before}: {self._figures(best)}."
+        gain = f"is {format_rate(self._gain(best))}× as fast as" if baseline.ok else "replaces"
+        choice = f"For {job}, reading by {self._label(best)} {gain} {before}: {self._figures(best)}."
+        return choice + self._in_the_job() + self._doubts()
+
+    def _in_the_job(self) -> str:
+        """Sentences on what the user's own job would gain, each with a space before it."""
+        text = ""
+        if self.block_gain is not None:
+            text += (
+                f" These calls took {self.block_share:.0%} of the profiled block, so all of that is predicted to be "
+                f"{self.block_gain:.1f}× as fast."
+            )
+        if (rows := self._rows_trial) and self.baseline.ok:
+            text += f" Rows, for a map-style dataset, reads {self._gain(rows):.1f}× as fast"
+            block_gain = self._block_gain(rows)
+            text += f", which makes the block {block_gain:.1f}× as fast." if block_gain else "."
+        return text
 
     def _ranking(self) -> "Ranking | None":
         from dsexplore.search.plot import Ranking

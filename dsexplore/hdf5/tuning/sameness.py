@@ -1,7 +1,7 @@
 """In a child: holds what an exported reader gives for some rows against what h5py itself gives."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,8 +10,8 @@ import numpy as np
 from dsexplore.base.units import MIB
 from dsexplore.measure.runner import trial_module
 from dsexplore.search.aliases import Payload
-from dsexplore.search.comparison import LEAST_SHUFFLED_ROWS, Comparison, Order, compare
-from dsexplore.search.outputs import Batch, Column, Output, Pass
+from dsexplore.search.comparison import LEAST_SHUFFLED_ROWS, Comparison, Difference, Order, compare
+from dsexplore.search.outputs import Batch, Column, Output, Pass, fingerprint
 
 if TYPE_CHECKING:
     import h5py
@@ -30,20 +30,35 @@ class Job(NamedTuple):
 
 
 def compare_with_h5py(payload: Payload, job: Job) -> Comparison:
-    """Over two epochs, and over one in which two parts each give their share."""
+    """Over two epochs, over one in which two parts each give their share, and for `Rows`."""
     os.environ["HDF5_USE_FILE_LOCKING"] = "FALSE"  # before h5py loads
-    read_batches = trial_module().read_batches  # which also registers the file's filter
+    module = trial_module()  # which also registers the files' filter
+    paths = payload["paths"]
+    listed: set[int] = set()  # the reads that come as lists
 
     def batches(**options: int) -> list[Batch]:
-        return [Batch.of(batch) for batch in read_batches(payload["paths"], rows=job.rows, **options)]
+        found = []
+        for batch in module.read_batches(paths, rows=job.rows, **options):
+            listed.update(at for at, values in enumerate(batch) if isinstance(values, list))
+            found.append(_batch_of(batch, listed))
+        return found
 
-    known = _own_rows(payload["paths"], job)
-    own = [_own_epoch(known, job, epoch) for epoch in range(2)]
     epochs = [Pass(batches(seed=epoch), epoch=epoch) for epoch in range(2)]
     shares = Pass([*batches(part=0, parts=2), *batches(part=1, parts=2)])
+    known = _joined([_batch_of(run, listed) for run in _own_runs(paths, job)])
+    own = [_own_epoch(known, job, epoch) for epoch in range(2)]
     whole = compare(Output(own), Output(epochs), _order(job))
     difference = whole.difference or compare(Output(own[:1]), Output([shares]), "any").difference
-    return Comparison(f"{whole.covered}, and in two parts, against h5py", difference)
+    rows = module.Rows(paths, rows=np.sort(job.rows))
+    samples = [tuple(map(fingerprint, rows[at])) for at in range(len(rows))]
+    if not difference and samples != list(zip(*(column.marks for column in known.columns.values()), strict=True)):
+        difference = Difference("values", "its Rows gives other values than h5py")
+    return Comparison(f"{whole.covered}, in two parts, and through Rows, against h5py", difference)
+
+
+def _batch_of(batch: Sequence[Any], listed: set[int]) -> Batch:
+    """A list stands as an array of objects, whose rows are then marked one by one."""
+    return Batch.of(tuple(np.fromiter(each, object) if at in listed else each for at, each in enumerate(batch)))
 
 
 def _order(job: Job) -> Order:
@@ -54,25 +69,33 @@ def _order(job: Job) -> Order:
     return "alike"
 
 
-def _own_rows(paths: Sequence[str], job: Job) -> Batch:
+def _own_runs(paths: Sequence[str], job: Job) -> Iterator[tuple[np.ndarray, ...]]:
     """The rows in rising order, read with the user's own selections. This shares no code with the exported readers."""
     import h5py
 
-    pieces = []
     rising = np.sort(job.rows)
-    with ExitStack() as stack:
-        files = [stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES)) for path in paths]
-        views = [_view(files[read.get("file", 0)][read["key"]], read) for read in job.reads]
-        for at in range(0, len(rising), job.batch_size):
-            some = rising[at : at + job.batch_size]
-            for run in np.split(some, np.flatnonzero(np.diff(some) != 1) + 1):
-                span = slice(int(run[0]), int(run[-1]) + 1)
-                pieces.append(Batch.of(tuple(view[(span, *columns)] for view, columns in views)))
+    together = 1 + max(read.get("file", 0) for read in job.reads)
+    for first in range(0, len(paths), together):
+        with ExitStack() as stack:
+            group = paths[first : first + together]
+            files = [stack.enter_context(h5py.File(path, "r", rdcc_nbytes=CACHE_BYTES)) for path in group]
+            arrays = [files[read.get("file", 0)][read["key"]] for read in job.reads]
+            views = list(map(_view, arrays, job.reads))
+            here, rising = np.split(rising, [np.searchsorted(rising, len(arrays[0]))])
+            rising = rising - len(arrays[0])
+            for at in range(0, len(here), job.batch_size):
+                some = here[at : at + job.batch_size]
+                for run in np.split(some, np.flatnonzero(np.diff(some) != 1) + 1):
+                    span = slice(int(run[0]), int(run[-1]) + 1)
+                    yield tuple(view[(span, *columns)] for view, columns in views)
+
+
+def _joined(pieces: list[Batch]) -> Batch:
     columns = {
         name: Column(column.kinds, tuple(mark for piece in pieces for mark in piece.columns[name].marks))
         for name, column in pieces[0].columns.items()
     }
-    return Batch(len(rising), columns)
+    return Batch(sum(piece.size for piece in pieces), columns)
 
 
 def _view(array: "h5py.Dataset", read: dict[str, Any]) -> tuple["h5py.Dataset", list[int | slice | list[int]]]:

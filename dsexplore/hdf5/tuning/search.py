@@ -1,14 +1,16 @@
-"""The search of an HDF5 file: climb to the fastest reader, and then time that on a sample in other layouts."""
+"""The search of HDF5 files: climb to the fastest reader, and then time that on a sample in other layouts."""
 
 import dataclasses
+import itertools
 import math
 from contextlib import suppress
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import pandas as pd
 
 from dsexplore.base import codes
 from dsexplore.base.units import MIB, format_bytes
+from dsexplore.hdf5.tuning.drive import Sample
 from dsexplore.hdf5.tuning.layouts import CURRENT, Layout, candidates, current_layout
 from dsexplore.hdf5.tuning.plan import H5Plan
 from dsexplore.hdf5.tuning.result import LAYOUT_COLUMNS, H5Tuning
@@ -18,6 +20,7 @@ from dsexplore.search.search import Search
 from dsexplore.search.trials import OutOfTime, Run, TrialRunner
 
 SAMPLE_BYTES = 64 * MIB  # far more than a chunk cache holds
+SAMPLE_FILES = 64  # more than a reader keeps open
 LAYOUT_SHARE = 1 / 3  # of the search's time
 LAYOUT_SECONDS = 0.6  # the least that a layout is read for
 LAYOUT_GAIN = 1.5  # for less, a second copy of the data is not worth having
@@ -63,9 +66,9 @@ class H5Search(Search):
                 return
             self.fall_back()
 
-    def _time_briefly(self, settings: Settings, sample_rows: int | None = None) -> Run:
+    def _time_briefly(self, settings: Settings, sample: Sample | None = None) -> Run:
         least = min(LAYOUT_SECONDS, self.runner.seconds / 30)
-        arguments = {"least_seconds": least, "most_seconds": 2 * least, "sample_rows": sample_rows}
+        arguments = {"least_seconds": least, "most_seconds": 2 * least, "sample": sample}
         run = self.runner.run_to_its_end(settings, self.plan.drive, arguments, needs_seconds=2 * LAYOUT_SECONDS)
         return Run(self.plan.judge(*run), run.outcome) if run.trial.ok else run
 
@@ -82,8 +85,8 @@ class H5Search(Search):
 
     def _candidates(self, rows: int) -> dict[str, Layout]:
         plan = self.plan
-        if len(plan.pattern.paths) > 1:
-            message = "Each batch comes from several files, and relayout copies one."
+        if plan.pattern.together > 1:
+            message = "Each batch comes from several files, and relayout gives each file the same arrays."
             self.findings.append(Finding.of(codes.LAYOUTS_NOT_TRIED, message, "Tune each file by itself for that."))
             return {}
         current = current_layout(plan.pattern.paths[0], plan.arrays, rows)
@@ -93,14 +96,28 @@ class H5Search(Search):
             return {}
         return candidates(current, plan.arrays, plan.lead, rows)
 
+    def _sample(self) -> Sample:
+        plan = self.plan
+        most_rows = max(SAMPLE_BYTES // plan.row_bytes, 1)
+        ends = list(itertools.accumulate(plan.pattern.lengths[:SAMPLE_FILES] or [plan.file_rows]))
+        files = sum(end <= most_rows for end in ends)
+        if files and ends[files - 1]:
+            return Sample(files, ends[files - 1])
+        return Sample(files + 1, most_rows)
+
+    def _timed_in_layouts(self) -> Settings:
+        """Over many files that is `Rows`, which most such jobs will use, and which a layout matters most to."""
+        return self.plan.by_sample() if self.plan.pattern.file_count > 1 else dict(self.leader.settings)
+
     def _try_layouts(self) -> None:
         plan = self.plan
-        settings = dict(self.leader.settings)
-        rows = min(plan.file_rows, max(SAMPLE_BYTES // plan.row_bytes, 1))
+        settings = self._timed_in_layouts()
+        sample = self._sample()
+        rows = sample.rows
         if "held_batches" in settings:  # as many passes over the sample as over the file
             settings["held_batches"] = math.ceil(settings["held_batches"] * rows / plan.rows)
         for name, layout in self._candidates(rows).items():
-            trial, outcome = self._time_briefly({**settings, "layouts": layout}, sample_rows=rows)
+            trial, outcome = self._time_briefly({**settings, "layouts": layout}, sample)
             if trial.ok:
                 file_bytes = outcome.value.file_bytes * plan.file_rows // rows
                 self._layouts.append(LayoutTrial(name, layout, trial.rows_per_second, file_bytes))
@@ -116,11 +133,25 @@ class H5Search(Search):
         # A chunked copy takes a little more room than a contiguous one, so a tie goes to the plain one.
         return min(good, key=lambda each: each.file_bytes, default=None)
 
+    def _chunks(self, chunks: Any) -> tuple[int, ...] | None:
+        """Those of the lead where it is widest."""
+        if not chunks:
+            return None
+        return tuple(side or size for side, size in zip(chunks, self.plan.lead.shape or (), strict=False))
+
     def _layout_table(self) -> pd.DataFrame:
         rows = []
         for each in self._layouts:
             lead = each.layout[self.plan.lead.name]
-            rows.append((each.name, lead.get("chunks"), lead.get("compression"), each.rows_per_second, each.file_bytes))
+            rows.append(
+                (
+                    each.name,
+                    self._chunks(lead.get("chunks")),
+                    lead.get("compression"),
+                    each.rows_per_second,
+                    each.file_bytes,
+                )
+            )
         return pd.DataFrame(rows, columns=LAYOUT_COLUMNS)
 
     def _with_layout(self, tuning: H5Tuning, chosen: LayoutTrial) -> H5Tuning:
@@ -139,14 +170,17 @@ class H5Search(Search):
     def _on_layout(self, chosen: LayoutTrial) -> Finding:
         pattern = self.plan.pattern
         current = self._layouts[0]
+        reader = "Rows" if pattern.file_count > 1 else "the same reader"
         message = (
-            f"On a sample, the same reader is {chosen.rows_per_second / current.rows_per_second:.1f}× as fast in "
+            f"On a sample, {reader} is {chosen.rows_per_second / current.rows_per_second:.1f}× as fast in "
             f"another layout: {chosen.name}. The arrays would take {format_bytes(chosen.file_bytes)}, against "
             f"{format_bytes(current.file_bytes)}."
         )
         fix = 'Run relayout("new.h5") from the exported code, and then pass that file to read_batches as path=.'
-        if pattern.in_turn or pattern.needs_path:
-            fix = 'Run relayout("new.h5", source) from the exported code for each file, and pass the copies as path=.'
+        if pattern.in_turn or pattern.file_count > 1:
+            fix = 'Run paths = relayout("new") from the exported code, and then pass those as path=.'
+        if pattern.needs_path:
+            fix = 'Run paths = relayout("new", files) from the exported code, and then pass those as path=.'
         return Finding.of(codes.LAYOUT_PAYS, message, fix, path=pattern.paths[0])
 
     def _on_page_cache(self) -> list[Finding]:
