@@ -45,6 +45,7 @@ RUN_ELSEWHERE = {
     "loader-error": "trainer/test_advice.py::test_arguments_that_the_loader_refuses",
     "sequence-too-long": "trainer/test_advice.py::test_a_transcript_that_is_too_long_goes_with_its_sound",
     "chunk-cache-small": "hdf5/test_profile_h5.py::test_the_cache_that_is_advised_cures_it",
+    "large-group": "hdf5/test_block_parts.py::test_a_large_group_and_both_of_its_cures",
     "kept-in-memory": "advice/test_fixes.py::test_the_advised_cache_file_is_written",
 }
 # Their fix names a setting, a command or code with blanks, and no test takes that from the fix and runs it.
@@ -63,6 +64,7 @@ ONLY_WORDS = """
     unreachable stalled pipe-failed missing-members hidden-samples unread-compression dotted-key repeated-keys
     uneven-shards raw-audio collate-error spawn-unsafe loss-not-finite block-error record-incomplete data-bound
     step-error shared-not-counted interrupted read-amplification slices-would-do tiny-reads chunk-grain
+    open-per-sample slow-lookups not-in-batches
     decompression no-reads stopped layouts-not-tried measured-warm other-loops job-error no-rows feature-mismatch
     slow-rank script-failed
     regression

@@ -12,3 +12,7 @@ def test_the_h5py_notebook(lab):
         expect(tuning).to_contain_text("for features, targets in read_batches(seed=epoch)")
         notebook.photograph("reads", profile)
         notebook.photograph("readers", tuning)
+        block, rows = (notebook.page.locator(".jp-RenderedHTML > .dsx").nth(at) for at in (3, 4))
+        expect(block).to_contain_text("on opening files")
+        notebook.photograph("block", block)
+        notebook.photograph("rows", rows)

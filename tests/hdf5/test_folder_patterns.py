@@ -7,6 +7,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
+import torch
 from torch.utils.data import DataLoader, Subset
 
 import dsexplore as dx
@@ -95,7 +96,7 @@ def test_episodes_with_nested_groups_and_large_rows(tmp_path, planned, monkeypat
 
 
 def profile_of(dataset, batches, **options):
-    loader = DataLoader(dataset, 4, collate_fn=len, **options)
+    loader = DataLoader(dataset, 4, collate_fn=len, generator=torch.Generator().manual_seed(0), **options)
     with dx.profile_h5() as profile:
         list(itertools.islice(loader, batches))
     return profile

@@ -70,7 +70,7 @@ def test_each_kind_of_read_is_one_read(path):
     assert profile.reads["requested_bytes"].tolist()[:12] == [result.nbytes for result in results]
     assert profile.reads["chunks_touched"].tolist()[:7] == [1, 2, 39, 2, 1, 40, 40]
     assert set(profile.reads["file"]) == {str(path)} and "x.read_direct" in profile.reads["line"][8]
-    assert dict(vars(h5py.Dataset)) == methods and len(profile.plot().axes) == 4
+    assert dict(vars(h5py.Dataset)) == methods and len(profile.plot().axes) == 5
     assert json.loads(json.dumps(profile.to_dict(), allow_nan=False))["read_count"] == 13
 
 
@@ -121,7 +121,7 @@ def test_the_public_fields_are_the_whole_record(path):
     with h5py.File(path) as file, dx.profile_h5() as profile:
         masks(file["x"])
     record = dx.H5Profile(profile.reads, profile.sites, profile.seconds, profile.notes, profile.parts, profile.calls)
-    assert record.findings and record.to_dict() == profile.to_dict() and len(record.plot().axes) == 4
+    assert record.findings and record.to_dict() == profile.to_dict() and len(record.plot().axes) == 5
 
 
 def test_a_name_that_a_library_has_dropped(path, monkeypatch):

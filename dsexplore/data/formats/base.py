@@ -167,6 +167,7 @@ class Reader(ABC):
     key_column: ClassVar[str | None] = None  # names a row, and is not one of the columns
     takes_key: ClassVar[bool] = False
     typed_by_value: ClassVar[bool] = False  # so that a column can change its type from row to row
+    shaped_by_file: ClassVar[bool] = False  # a file's rows have one shape, and another file may well have another
     runs_user_code: ClassVar[bool] = False
     nan_is_null: ClassVar[bool] = False  # as in pandas, which also writes it to a file as a null
     description: str = ""  # what a shard is that is no file

@@ -68,6 +68,7 @@ class Hdf5Reader(FileReader):
     kind = "hdf5"
     takes_key = True
     has_recipe = True
+    shaped_by_file = True
     _by_name = False
 
     @staticmethod

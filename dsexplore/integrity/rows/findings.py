@@ -89,6 +89,8 @@ def _of_split(scanned: Scanned, split: str | None) -> list[Finding]:
     where = f" of {split}" if len(scanned.layout.by_split) > 1 else ""
     traits: Traits = defaultdict(dict)
     for (name, column, value), rows in row_counts.traits.items():
+        if name == "shape" and scanned.pieces[0].shard.reader.shaped_by_file:
+            continue
         traits[name, column][value] = rows
     cases = [*_faults(row_counts, traits), *_oddities(row_counts, traits), *_overlaps(scanned, split)]
     groups = defaultdict(list)
