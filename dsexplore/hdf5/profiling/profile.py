@@ -72,6 +72,8 @@ class H5Profile(Result):
     def _slowest(self) -> pd.DataFrame:
         """`sites`, with one row for what a line reads under one key in any file. The slowest file stands for them."""
         sites = self.sites.sort_values("seconds", ascending=False)
+        if sites.empty:
+            return sites
         groups = sites.groupby(["key", "line", "selection"], sort=False)
         totals = {name: groups[name].transform("sum") for name in (*TOTALS, "decompress_seconds")}
         totals |= {"most_rows": groups["most_rows"].transform("max"), "files": groups["file"].transform("nunique")}
