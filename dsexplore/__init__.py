@@ -39,6 +39,7 @@ _HOMES = {
     "tune_writer": "builds.tuning.writer",
     "tune_map": "builds.tuning.mapping",
     "tune_h5": "hdf5.tuning.tuner",
+    "tune_stems": "excerpts.tuner",
     "Tuning": "search.result",
     "Trial": "search.result",
     "load": "report.saving.files",

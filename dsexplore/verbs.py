@@ -77,6 +77,12 @@ def _is_hdf5(target: object) -> bool:
     return is_profile or isinstance(target, h5py.Group | h5py.Dataset)
 
 
+def _holds_songs(target: object) -> bool:
+    from dsexplore.excerpts.finding import holds_songs
+
+    return holds_songs(target)
+
+
 def _is_source(target: object) -> bool:
     return isinstance(target, str | os.PathLike | list | tuple) or is_instance(target, "dsexplore.data.data", "Data")
 
@@ -111,6 +117,7 @@ KINDS = (
     Kind(_is_dataset, tune="builds.tuning.mapping:tune_map"),
     Kind(_is_build, tune="builds.tuning.writer:tune_writer"),
     Kind(_is_hdf5, tune="hdf5.tuning.tuner:tune_h5"),
+    Kind(_holds_songs, tune="excerpts.tuner:tune_stems"),
     Kind(_is_source, tune="streaming.tuner:tune_webdataset"),
     Kind(_is_anything, explore="widgets.opening:explore_source", check="integrity.check:check_data"),
 )

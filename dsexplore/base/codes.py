@@ -365,6 +365,7 @@ NOT_KEPT = _tuners.add(
     "info",
     "A slow part of each sample is not [kept](cheaper.md), as it may not be the same in every epoch.",
 )
+COPY_TOO_LARGE = _tuners.add("copy-too-large", "info", "A copy of the songs is faster, and breaks `disk_budget`.")
 SHARD_SIZE = _tuners.add("shard-size", "info", "The advised size of a shard.")
 KEYS_NOT_EXPORTED = _tuners.add(
     "keys-not-exported", "info", "The trials had storage options that the export does not hold, and requires."

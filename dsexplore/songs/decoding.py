@@ -22,6 +22,7 @@ EXACT_CODECS = ("pcm", "flac", "alac", "aac", "mp3")
 LOSSLESS_CODECS = ("pcm", "flac", "alac", "wavpack", "tta", "ape", "wmalossless")
 # Lossy frames overlap, and an MP3 frame may draw on the bits of many frames before it.
 RUN_UP_SECONDS = {"aac": 0.1, "mp3": 2.0, "flac": 0.0, "alac": 0.0}
+RUN_UP_SAMPLES = 2048  # two frames of AAC, which at a low rate last longer than that
 CUT_SECONDS = 0.25  # a header may overstate the length by this much, for the encoder's padding
 SHORT_SECONDS = 30  # up to here, decoding from zero is quick enough even for the player
 THREADED_SECONDS = 5  # for less, a thread and an opening of the file for each stream cost more than they save
@@ -59,6 +60,8 @@ class EncodedSource(Source):
             is_exact &= codecs != ["aac"]
             self._seeks = is_exact or (not exact and self._estimate > SHORT_SECONDS)
             self._run_up = max(RUN_UP_SECONDS.get(codec, 0.0 if codec.startswith("pcm") else 1.0) for codec in codecs)
+            if self._run_up:
+                self._run_up = max(self._run_up, RUN_UP_SAMPLES / firsts[0].rate)
             # The decoder's rate, as HE-AAC and Opus headers state another.
             names = self._names(streams, kind, name)
             self.tracks = [

@@ -51,7 +51,7 @@ RUN_ELSEWHERE = {
 # Their fix names a setting, a command or code with blanks, and no test takes that from the fix and runs it.
 NOT_RUN = """
     access-denied loader-hang memory-growth memory-limit types-inferred uneven-rows not-checked
-    process-per-sample
+    process-per-sample copy-too-large
 """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.
 ONLY_WORDS = """

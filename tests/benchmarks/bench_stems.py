@@ -1,6 +1,9 @@
 import statistics
+import time
+from pathlib import Path
 
 import numpy as np
+import soundfile
 import stempeg
 
 import dsexplore as dx
@@ -40,9 +43,47 @@ ONE_WINDOW = """async ([commId, index]) => {
 }"""
 
 
+def bench_stem_excerpts(folder, song_seconds=180):
+    (folder / "songs").mkdir()
+    path = dx.demo.stem_file(folder / "songs", seconds=song_seconds)
+    tuning = dx.tune(folder / "songs")
+    print(tuning.trials.drop(columns=["predicted", "stage", "reason"]).to_string())
+    export = {}
+    exec(tuning.to_code(list(tuning.trials["way"]).index("wav-float32")), export)
+    (copy,) = export["convert"](folder / "copy")
+    start = song_seconds / 2
+    seeking, converted, peer = race(
+        lambda: export["read_excerpt"](path, start, 6),
+        lambda: export["read_excerpt"](copy, start, 6),
+        lambda: stempeg.read_stems(path, start, 6, dtype=np.float32),
+        repeats=5,
+    )
+    report("exported reader, times as fast as stempeg", peer / seeking, least=12, detail=ms(seeking, peer))
+    report("the same after convert", peer / converted, least=50, detail=ms(converted, peer))
+
+
+def bench_stem_wavs(folder):
+    files = sorted(Path(dx.demo.stem_folders(folder, songs=1, seconds=60)).glob("*/*.wav"))
+    song = dx.stems(files)
+    ours, peer = race(
+        lambda: song.read(30, 6),
+        lambda: [soundfile.read(file, 6 * 44_100, 30 * 44_100, dtype="float32") for file in files],
+        repeats=21,
+    )
+    report("6 s of five 16-bit WAV stems / soundfile", ours / peer, most=3, detail=ms(ours, peer))
+
+    (folder / "clips").mkdir()
+    for number in range(159):
+        soundfile.write(folder / f"clips/{number}.wav", song.read(number / 3, 3)[0], 44_100, "PCM_16")
+    dx.check(files[0])  # which imports what a check needs
+    began = time.process_time()
+    assert dx.check(folder / "clips").ok
+    report("a shallow check of 159 short WAVs, seconds of CPU", time.process_time() - began, most=1.5)
+
+
 def bench_stems(folder):
     path = dx.demo.stem_file(folder, seconds=180)
-    for name, start, length, least in (("a whole song", 0, None, 2), ("ten seconds from the middle", 85, 10, 12)):
+    for name, start, length, least in (("a whole song", 0, None, 3), ("ten seconds from the middle", 85, 10, 12)):
         ours, peer = race(
             lambda start=start, length=length: dx.stems(path).read(start, length),
             lambda start=start, length=length: stempeg.read_stems(path, start or None, length, dtype=np.float32),

@@ -16,5 +16,6 @@ TYPES = {
     "LoaderTuning": "loader.tuning.result:LoaderTuning",
     "ShardTuning": "streaming.result:ShardTuning",
     "BuildTuning": "builds.tuning.result:BuildTuning",
+    "StemTuning": "excerpts.result:StemTuning",
     "H5Tuning": "hdf5.tuning.result:H5Tuning",
 }

@@ -1,0 +1,1 @@
+"""The readers that `dx.tune_stems` exports."""
