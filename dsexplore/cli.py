@@ -46,6 +46,8 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--config", help="one dataset in a cache of several")
     check.add_argument("--split", help="check only this split")
     check.add_argument("--deep", action="store_true", help="read every byte, and decode every row")
+    check.add_argument("--tokenizer", metavar="FOLDER", help="count the tokens of each row; implies --deep")
+    check.add_argument("--max-length", type=int, metavar="TOKENS", help="name the rows that are longer")
     for name, settings in READ_OPTIONS.items():
         check.add_argument(f"--{name.replace('_', '-')}", **settings)
     check.add_argument("--manifest", metavar="FILE", help="compare every file with this manifest")
@@ -164,7 +166,7 @@ def _is_output(argument: str) -> bool:
 
 
 def _check(options: argparse.Namespace) -> int:
-    passed_on = ("deep", "manifest", "split", "config", *READ_OPTIONS)
+    passed_on = ("deep", "tokenizer", "max_length", "manifest", "split", "config", *READ_OPTIONS)
     report = dx.check_data(options.source, **{name: getattr(options, name) for name in passed_on})
     if options.json:
         print(json.dumps(report.to_dict(), indent=1))

@@ -84,6 +84,9 @@ SCHEMA_MISMATCH = _files.add(
 )
 ROW_COUNT_MISMATCH = _files.add("row-count-mismatch", "error", "Its rows disagree with the metadata.")
 BAD_METADATA = _files.add("bad-metadata", "error", "A metadata file is broken, or leads outside its folder.")
+LARGE_ROW_GROUP = _files.add(
+    "large-row-group", "warning", "A Parquet row group takes over 200 MiB, which each streaming worker would hold."
+)
 INCOMPLETE_FOLDER = _files.add("incomplete-folder", "error", "A build left an `.incomplete` folder.")
 INCOMPLETE_DOWNLOAD = _files.add("incomplete-download", "warning", "A Hub cache holds half a download.")
 ENV_SET_TOO_LATE = _files.add(
@@ -131,7 +134,20 @@ MIXED_TYPES = _rows.add(
 SPLIT_OVERLAP = _rows.add(
     "split-overlap",
     "warning",
-    "A row equals a row of another split, its key aside. In a folder, only the files are compared.",
+    "A row is a [copy](rows.md#copies) of one in another split, also if resized, encoded again, or in another case.",
+)
+DUPLICATE_ROWS = _rows.add("duplicate-rows", "warning", "A row has the content and the label of an earlier one.")
+LABEL_CONFLICT = _rows.add("label-conflict", "warning", "A row has the content of an earlier one, and another label.")
+CLASS_MISMATCH = _rows.add(
+    "class-mismatch", "warning", "The splits differ in their classes, so ids shift, or one is never trained or tested."
+)
+BLANK_IMAGE = _rows.add("blank-image", "warning", "A picture is all of one colour, or wholly transparent.")
+SILENT_AUDIO = _rows.add("silent-audio", "warning", "A clip never rises above −60 dBFS.")
+BAD_CONVERSATION = _rows.add(
+    "bad-conversation", "warning", "A chat has an empty turn, no answer, an unknown role, or turns out of order."
+)
+TRUNCATED_ROWS = _rows.add(
+    "truncated-rows", "warning", "Rows have more tokens than `max_length`. The check of a trl trainer raises it too."
 )
 
 _songs = _Topic("Songs")

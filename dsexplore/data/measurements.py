@@ -39,6 +39,7 @@ class Facts:
     traits: dict[str, Hashable] = field(default_factory=dict)
     fault: Fault | None = None
     doubt: str = ""
+    found: Description | None = None  # of all but a plain number or text
 
 
 def facts_of(value: Value, hint: Hint = "", decode: bool = False) -> Facts:
@@ -78,6 +79,7 @@ def _of_scalar(value: object) -> Facts | None:
 def _of_described(value: Value, hint: Hint, decode: bool) -> Facts:
     found = describe(value, hint if isinstance(hint, str) else "", decode)
     facts = _by_kind(found, hint, decode)
+    facts.found = found
     if found.stored_bytes is not None:
         facts.size_bytes = found.stored_bytes
         if not found.stored_bytes and not hint:  # bytes that no extension calls text may be empty for a good reason

@@ -13,6 +13,7 @@ import shutil
 import tarfile
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -145,12 +146,16 @@ def reviews(folder: Folder = None, *, rows: int = 5000, faults: bool = False, se
     """A JSON Lines file, sorted by its label. With `faults`, a line is cut, a text empty, and a number in quotes."""
     chance = np.random.default_rng(seed)
     lines = []
+    said = Counter[str]()
     words = {"bad": ("dull", "muddy", "blurred"), "fair": ("plain", "decent"), "good": ("vivid", "sharp", "calm")}
     for index in range(rows):
         label = _review_label(index, rows)
         text = " ".join(
             f"The {chance.choice(CLASSES)} looks {chance.choice(words[label])}." for _ in range(1 + chance.poisson(3))
         )
+        said[text] += 1
+        if said[text] > 1:  # or it would be a duplicate
+            text += f" That makes {said[text]} of us."
         stars = {"bad": 1, "fair": 3, "good": 4}[label] + int(chance.integers(2))
         seconds = None if chance.random() < 0.15 else round(chance.lognormal(3, 0.4), 1)
         row = {"id": f"r{index:05}", "text": text, "label": label, "stars": stars, "seconds": seconds}

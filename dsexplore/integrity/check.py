@@ -23,9 +23,11 @@ from dsexplore.integrity.files import Examined, Task, examine_all
 from dsexplore.integrity.judging import SplitResult, judge
 from dsexplore.integrity.manifest import compare, read_manifest, relative
 from dsexplore.integrity.rows.check import Scanned, check_rows
-from dsexplore.integrity.rows.findings import row_findings
+from dsexplore.integrity.rows.judging import Judged, judge_rows
+from dsexplore.integrity.rows.tokens import measure_of
 from dsexplore.integrity.songs.check import check_songs
 from dsexplore.integrity.writing import excuse_unfinished
+from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.checks import Report, by_severity
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import remember
@@ -39,6 +41,8 @@ def check_data(
     source: Dataset,
     *,
     deep: bool = False,
+    tokenizer: Tokenizer = None,
+    max_length: int | None = None,
     manifest: str | os.PathLike[str] | None = None,
     split: str | None = None,
     config: str | None = None,
@@ -58,8 +62,8 @@ def check_data(
     """Name each damaged file of a source, in every split unless one is given. Local files need no network.
 
     It reads the structure only. `deep` also verifies the checksums that a format carries, and decodes every row, on
-    all cores or on `executor`. `manifest` compares each file with what `dx.write_manifest` recorded. The options from
-    `key` on are those of `dx.open`.
+    all cores or on `executor`. `tokenizer` implies `deep`, and counts the rows that `max_length` would cut. `manifest`
+    compares each file with what `dx.write_manifest` recorded. The options from `key` on are those of `dx.open`.
 
     >>> report = dx.check_data("hf_cache", config="cc3m-wds")
     >>> [finding.path for finding in report.findings]
@@ -72,6 +76,8 @@ def check_data(
         raise OptionError(
             f"The manifest {manifest} does not exist. Check its path, or write one with dx.write_manifest."
         )
+    measure = measure_of(tokenizer, max_length)
+    deep = deep or measure is not None
     layout = opening.layout_on_disk(source, config, storage_options, or_live=deep and manifest is None, in_part=True)
     # A loaded dataset may be shuffled or filtered, so its rows are its own and not those of its files.
     is_loaded = deep and is_instance(source, "datasets", "Dataset", "DatasetDict")
@@ -89,16 +95,19 @@ def check_data(
     if layout.kind == "hf":
         findings += loading.late_variables()
     scanned = None
+    judged = Judged()
     if deep or layout.kind == "folder":
         scanned = check_rows(of_rows, _chosen(of_rows, split), options, files.examined, files.at_fault, deep, executor)
-        findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *row_findings(scanned)]
+        judged = judge_rows(scanned, measure)
+        findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *judged.findings]
     of_songs = check_songs(scanned, findings, executor) if deep and scanned else ""
     covered = verdict.coverage(deep, entries is not None, scanned, findings) + of_songs
     covered += _beyond_coverage(layout, len(strays))
     typed = _as_typed(source, {"config": config, **dataclasses.asdict(options)}, bool(storage_options))
     has_loaded_splits = is_instance(source, "datasets", "DatasetDict") and len(source) > 1 and not layout.splits
     call = verdict.Call(typed, split, options, has_loaded_splits)
-    return remember(verdict.report(layout, files.by_split, by_severity(findings), covered, scanned, call))
+    report = verdict.report(layout, files.by_split, by_severity(findings), covered, scanned, call)
+    return remember(dataclasses.replace(report, pairs=judged.pairs, token_lengths=judged.token_lengths))
 
 
 def _chosen(layout: Layout, split: str | None) -> list[str | None]:

@@ -10,7 +10,7 @@ from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.data.caches import INFO
 from dsexplore.data.layout import Layout, Split
-from dsexplore.integrity import hdf5_folder, series, webdataset
+from dsexplore.integrity import hdf5_folder, row_groups, series, webdataset
 from dsexplore.integrity.damage import against_metadata, damage_finding, plain_finding
 from dsexplore.integrity.files import Examined
 from dsexplore.report.findings import Finding
@@ -60,7 +60,7 @@ def judge(layout: Layout, name: str | None, shards: list[Examined]) -> SplitResu
         findings.append(damage_finding(damage, shard.found.rows, full.rows, layout, about=not full.is_exact))
         rows_left_out += max(shard.found.rows, full.rows or 0)
         is_exact &= full.is_exact
-    findings += webdataset.slow_or_large(sound)
+    findings += webdataset.slow_or_large(sound) + row_groups.too_large(sound)
     if len(sound) == len(shards):
         findings += _against_total(layout, name, _rows(shards))
     odd = list(series.odd_schemas(sound, layout.kind == "hf", list(split.features)))

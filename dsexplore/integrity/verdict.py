@@ -66,8 +66,7 @@ def _deep_coverage(has_manifest: bool, scanned: Scanned) -> str:
     else:
         checked = ["every byte", "every row of the whole files, decoded"]
         unchecked.append(f"changed values that still decode, which only {option('manifest')} finds")
-    if len(scanned.split_counts) > 1:
-        checked.append("duplicates across the splits")
+    checked.append("duplicates across the splits, and within each" if len(scanned.split_counts) > 1 else "duplicates")
     sentences = [f"{'; '.join(checked)}.", f"Not checked: {'; '.join(unchecked)}."]
     if scanned.uncounted:
         sentences.append("Row numbers pass over the shards that cannot be counted.")
@@ -172,8 +171,9 @@ def _not_checked(findings: list[Finding], scanned: Scanned | None) -> list[str]:
         sentences.append(f"{_names(in_part)} could be checked only in part.")
     if scanned is None:
         return sentences
-    if any(each.path is None for each in unchecked):
+    if any(each.path is None and each.severity == "error" for each in unchecked):
         sentences.append(f"The check did not finish: it covered {counted(scanned.rows, 'row')}.")
+    sentences += [each.message for each in unchecked if each.path is None and each.severity != "error"]
     if rows := scanned.rows_with(codes.NOT_CHECKED):
         sentences.append(f"{counted(rows, 'row')} could not be checked.")
     if rows := scanned.rows_with(codes.NOT_FETCHED):

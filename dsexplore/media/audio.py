@@ -21,6 +21,7 @@ Frame: TypeAlias = Any
 
 # FFmpeg would also take playlists, which make it open other files and URLs.
 CONTAINERS = "aac,ac3,aiff,amr,asf,au,avi,caf,flac,flv,matroska,mov,mp3,mpeg,mpegts,nistsphere,ogg,w64,wav,wv"
+SILENT_PEAK = 0.001  # −60 dBFS: above dither and the noise of a codec, and below the quietest recordings
 SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 WAV = re.compile(rb"(RIFF|RF64)....WAVE|riff", re.DOTALL)
 SIGNATURE = re.compile(
@@ -88,6 +89,7 @@ class AudioInfo:
     channels: int
     seconds: float
     is_finite: bool = True  # False where decoding has met NaN or infinity
+    is_silent: bool = False  # True where decoding has met no sample above `SILENT_PEAK`
 
     def __str__(self) -> str:
         layout = {1: "mono", 2: "stereo"}.get(self.channels, f"{self.channels} channels")
@@ -126,11 +128,18 @@ def verify(opener: Opener) -> AudioInfo:
         channels = stream.codec_context.channels
         samples = 0
         is_finite = True
+        is_quiet = True
         for frame in container.decode(stream):
             samples += frame.samples
             if frame.format.name in ("flt", "dbl") and not np.isfinite(frame_channels(frame)).all():
                 is_finite = False
-        return AudioInfo(_codec_name(stream), len(container.streams.audio), rate, channels, samples / rate, is_finite)
+            is_quiet = is_quiet and all(map(is_silent, frame_channels(frame)))
+        streams = len(container.streams.audio)
+        return AudioInfo(_codec_name(stream), streams, rate, channels, samples / rate, is_finite, is_quiet)
+
+
+def is_silent(samples: Samples) -> bool:
+    return bool(samples.min(initial=0) > -SILENT_PEAK and samples.max(initial=0) < SILENT_PEAK)
 
 
 def _codec_name(stream: Stream) -> str:

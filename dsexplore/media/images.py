@@ -12,6 +12,7 @@ from PIL import Image, ImageOps, JpegImagePlugin
 from dsexplore.base.blame import is_own_failure
 from dsexplore.base.errors import one_line
 from dsexplore.base.limits import MAX_PIXELS
+from dsexplore.media import likeness
 from dsexplore.media.arrays import Array
 from dsexplore.media.audio import Opener
 
@@ -64,14 +65,21 @@ class _Jpeg(NamedTuple):
 _last_jpeg: _Jpeg | None = None
 
 
-def verify(data: bytes) -> tuple[ImageInfo, str]:
-    """The header, and why the pixels cannot be decoded, if so. A broken header raises."""
+class Verified(NamedTuple):
+    """`pixels` are those of a JPEG in grey and at a fraction of its size. Without them, `damage` says why."""
+
+    info: ImageInfo
+    pixels: Image.Image | None
+    damage: str = ""
+
+
+def verify(data: bytes) -> Verified:
+    """Decode all of an image. A broken header raises."""
     is_padded = data.endswith(bytes(16))
     last = _last_jpeg
     if last and data.startswith(last.header) and not is_padded:
         with suppress(ValueError, OSError, TypeError):  # the usual way then says what is wrong
-            Image.frombytes(last.draft_mode, last.draft_size, data, "jpeg", *last.settings)
-            return last.info, ""
+            return Verified(last.info, Image.frombytes(last.draft_mode, last.draft_size, data, "jpeg", *last.settings))
     stream = io.BytesIO(data)
     with Image.open(stream) as image:
         info = _info(image)
@@ -82,18 +90,19 @@ def verify(data: bytes) -> tuple[ImageInfo, str]:
         except Exception as error:
             if is_own_failure(error):
                 raise
-            return info, one_line(error)
+            return Verified(info, None, one_line(error))
     # Zeros are valid compressed data, so a copy that stopped half-way can decode to a grey half.
     if is_padded and info.format in MARKS:
         before_pixels, after_pixels = MARKS[info.format]
         if data.rfind(after_pixels) < data.rfind(before_pixels):
-            return info, "it ends in zeros, before its end marker"
-    return info, ""
+            return Verified(info, None, "it ends in zeros, before its end marker")
+    return Verified(info, image)
 
 
 def _draft_and_remember(image: JpegImagePlugin.JpegImageFile, header: bytes, info: ImageInfo) -> None:
     global _last_jpeg
-    image.draft("L", (1, 1))  # an eighth of the size, in grey: the decoder still goes through every byte
+    # Down to an eighth of the size, in grey: the decoder still goes through every byte.
+    image.draft("L", (likeness.DRAFT_SIDE, likeness.DRAFT_SIDE))
     _last_jpeg = None
     if info.format == "JPEG":
         with suppress(AttributeError, LookupError, TypeError):  # Pillow's inner state, which only the shortcut needs

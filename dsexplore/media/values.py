@@ -72,6 +72,7 @@ class Description:
     stored_bytes: int | None = None  # of bytes or a file
     remark: str = ""  # what sort of binary it is, or why it was not read
     doubt: str = ""  # why bytes that start like media are none
+    pixels: Image.Image | None = None  # of an image that was decoded, as `images.verify` gives them
 
 
 def describe(value: Value, hint: str = "", decode: bool = False) -> Description:
@@ -268,10 +269,10 @@ def _read_media(encoded: Encoded, decode: bool) -> Description:
     opener, head, _, hint = encoded
     if images.looks_like_image(head):
         with opener() as stream:
-            image, damage = images.verify(stream.read()) if decode else (images.probe(stream), "")
+            image, pixels, damage = images.verify(stream.read()) if decode else (images.probe(stream), None, "")
         if damage:
             return Description("unreadable", encoded=encoded, remark=damage)
-        return Description("image", opener, header=image, encoded=encoded)
+        return Description("image", opener, header=image, encoded=encoded, pixels=pixels)
     if audio.looks_like_audio(head) or (head and (hint in SOUNDS or hint == "media")):
         sound = audio.verify(opener) if decode else audio.probe(opener)
         return Description("audio", opener, header=sound, encoded=encoded)

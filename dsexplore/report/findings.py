@@ -26,6 +26,9 @@ class Finding:
     key: str | None = None
     split: str | None = None
     rows: tuple[int, ...] = field(default=(), repr=False)
+    # For copies: the row that each of `rows` is a copy of, and the split of those.
+    twins: tuple[int, ...] = field(default=(), repr=False)
+    twin_split: str | None = field(default=None, repr=False)
 
     @classmethod
     def of(cls, code: Code, message: str, fix: str, *, severity: Severity | None = None, **place: Any) -> "Finding":

@@ -30,6 +30,7 @@ from dsexplore.trainer.restoring import ENTERED_ITEMS, Snapshot, same_random_sta
 from dsexplore.trainer.schedule import check_schedule
 from dsexplore.trainer.set_check import SetCheck
 from dsexplore.trainer.sets import SampledSet, adopt_loader, sets_of
+from dsexplore.trainer.truncation import check_truncation
 from dsexplore.trainer.wording import edit, raised
 
 
@@ -70,6 +71,8 @@ def _check_sets(trainer: Trainer, rows: float, snapshot: Snapshot, draft: Report
     for sampled in sets:
         _pick_batches(sampled, trainer.args, rows)
     readable = _record_state(trainer, sets, rows, snapshot, draft)
+    for sampled in sets:
+        check_truncation(sampled, trainer, draft)
     readable = [sampled for sampled in readable if _find_batches(sampled, twin, rows, draft)]
     if not sets:
         fix = edit("Give it one:", "Trainer(..., train_dataset=dataset)")

@@ -11,12 +11,13 @@ from dsexplore.base.secrets import redact_nested
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import Column
 from dsexplore.integrity.report import DataReport
+from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.songs.check import song_at
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import understand
 from dsexplore.report.results import SHOWN_FINDINGS, Result, picked_trials, remember
 from dsexplore.widgets import cells
-from dsexplore.widgets.base import Answer, script
+from dsexplore.widgets.base import Answer, View, script
 from dsexplore.widgets.player import Playing
 
 LINKED_ROWS = 12  # of a folded finding
@@ -73,28 +74,38 @@ class Panel(Playing):
         row = finding.row if row is None else row
         if self._scanned is None or row is None or row not in (finding.row, *finding.rows):
             raise OptionError(f"The finding {finding.code} has no row{'' if row is None else f' {row}'} to open.")
-        piece, at = self._scanned.locate(finding.split, row)
         self._values: list[tuple[Column, Value]] = []
-        if row in self._scanned.split_counts[finding.split].crashed:
-            values = [{"name": "not shown", "kind": "error", "text": "Decoding this row here would end the kernel."}]
-        else:
-            stored = next(piece.shard.rows(at, at + 1, preview=True))
-            features = self._scanned.layout.features(finding.split)
-            columns = [with_feature(each, features.get(each.name)) for each in piece.shard.columns([stored])]
-            self._values = [(each, stored.get(each.key)) for each in columns]
-            values = cells.details(stored, columns)
-        title = f"Row {row:,}"
-        if len(self._scanned.split_counts) > 1:
-            title += f" of {finding.split}"
-        shard = os.path.basename(piece.shard.path)
+        values = self._opened(self._scanned, finding.split, row)
+        title = self._called(self._scanned, finding.split, row)
+        if finding.twins:
+            twin = finding.twins[finding.rows.index(row)]
+            name = self._called(self._scanned, finding.twin_split, twin)
+            values += self._opened(self._scanned, finding.twin_split, twin, f" in {name}")
+            title += f", beside {name}"
         self.detail = {
             "finding": index % len(self.result.findings),
             "position": row,
-            "title": title,
-            "shard": shard,
+            "title": title[0].upper() + title[1:],
+            "shard": os.path.basename(self._scanned.locate(finding.split, row)[0].shard.path),
             "values": values,
         }
         self._load_song(song_at(self._scanned, finding.split, row))
+
+    @staticmethod
+    def _called(scanned: Scanned, split: str | None, row: int) -> str:
+        return f"row {row:,} of {split}" if len(scanned.split_counts) > 1 else f"row {row:,}"
+
+    def _opened(self, scanned: Scanned, split: str | None, row: int, suffix: str = "") -> list[View]:
+        """A row's values, which are also kept for playing. `suffix` goes after the name of each."""
+        if row in scanned.split_counts[split].crashed:
+            return [{"name": "not shown", "kind": "error", "text": "Decoding this row here would end the kernel."}]
+        piece, at = scanned.locate(split, row)
+        stored = next(piece.shard.rows(at, at + 1, preview=True))
+        features = scanned.layout.features(split)
+        columns = [with_feature(each, features.get(each.name)) for each in piece.shard.columns([stored])]
+        columns = [dataclasses.replace(each, name=each.name + suffix) for each in columns]
+        self._values += [(each, stored.get(each.key)) for each in columns]
+        return cells.details(stored, columns)
 
     def inspect(self, _position: None = None) -> None:
         """Close the row."""

@@ -46,6 +46,8 @@ RUN_ELSEWHERE = {
     "sequence-too-long": "trainer/test_advice.py::test_a_transcript_that_is_too_long_goes_with_its_sound",
     "chunk-cache-small": "hdf5/test_profile_h5.py::test_the_cache_that_is_advised_cures_it",
     "large-group": "hdf5/test_block_parts.py::test_a_large_group_and_both_of_its_cures",
+    "large-row-group": "integrity/test_contents.py::test_a_large_row_group_is_measured_as_it_is_held_and_its_fix_runs",
+    "truncated-rows": "integrity/test_tokens.py::test_chats_go_through_the_template",
     "kept-in-memory": "advice/test_fixes.py::test_the_advised_cache_file_is_written",
 }
 # Their fix names a setting, a command or code with blanks, and no test takes that from the fix and runs it.
@@ -56,6 +58,7 @@ NOT_RUN = """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.
 ONLY_WORDS = """
     missing-stem unequal-stems unequal-rates unequal-channels stems-do-not-sum
+    duplicate-rows label-conflict class-mismatch blank-image silent-audio bad-conversation
     truncated zeroed-tail empty-file lfs-pointer html-page corrupt missing-shard broken-link broken-source
     unreadable changed still-written ambiguous-split libraries-differ over-limit trailing-data metadata-unused
     not-in-metadata no-audio missing-plugin schema-mismatch row-count-mismatch bad-metadata incomplete-folder

@@ -3,8 +3,16 @@ import os
 import subprocess
 import sys
 import time
+from functools import partial
 
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 from PIL import Image
+from pyarrow.csv import read_csv
+from pyarrow.json import read_json
 
 import dsexplore as dx
 from dsexplore.demo.pictures import landscape
@@ -58,3 +66,32 @@ def bench_deep_memory(folder):
     few, many = peak(20_000), peak(200_000)
     detail = f"{many:.0f} MiB against {few:.0f} MiB"
     report("peak memory of a deep check and its children, 200,000 JPEGs / 20,000", many / few, most=1.25, detail=detail)
+
+
+def bench_deep_tables(folder):
+    rows = int(os.environ.get("ROWS", "1000000"))
+    chance = np.random.default_rng(0)
+    words = pa.array([f"word{index}" for index in range(3000)] + ["so,"] * 10)  # a comma has its text quoted in CSV
+    picked = words.take(chance.integers(len(words), size=10 * rows))
+    text = pc.binary_join(pa.ListArray.from_arrays(np.arange(0, 10 * rows + 1, 10), picked), " ")
+    frame = pa.table({"text": text, "label": chance.integers(10, size=rows), "score": chance.random(rows)}).to_pandas()
+    frame.to_parquet(folder / "a.parquet")
+    frame.to_csv(folder / "a.csv", index=False)
+    frame.to_json(folder / "a.jsonl", orient="records", lines=True)
+    for name, read in (("a.parquet", pq.read_table), ("a.csv", read_csv), ("a.jsonl", read_json)):
+        path = folder / name
+        assert dx.check(path, deep=True).verdict == f"No damage in 1 shard with {rows:,} rows."
+        ours, theirs = race(partial(dx.check, path, deep=True), partial(read, path), repeats=5)
+        report(
+            f"a deep check of {rows:,} rows of {name} / pyarrow's read", ours / theirs, most=6, detail=ms(ours, theirs)
+        )
+
+
+def bench_deep_columns(folder):
+    for count in (100, 1000):
+        frame = pd.DataFrame(np.random.default_rng(0).random((300, count))).add_prefix("c")
+        frame.to_csv(folder / f"{count}.csv", index=False)
+    narrow, wide = race(*(partial(dx.check, folder / f"{count}.csv", deep=True) for count in (100, 1000)), repeats=3)
+    report(
+        "a deep check of a CSV file of 300 rows, 1,000 columns / 100", wide / narrow, most=12, detail=ms(wide, narrow)
+    )

@@ -49,4 +49,4 @@ def test_partitions_inside_splits_and_a_check_of_them(tmp_path):
         pd.DataFrame({"x": [0.5, 1.5], "label": labels}).to_parquet(tmp_path / split, partition_cols=["label"])
     theirs = pq.read_table(tmp_path).to_pylist()
     assert of_ours(tmp_path) == ({"train": theirs[2:], "test": theirs[:2]}, "")
-    assert dx.check(tmp_path, deep=True).findings == []
+    assert {each.code for each in dx.check(tmp_path, deep=True).findings} == {"split-overlap"}  # x is the same in both

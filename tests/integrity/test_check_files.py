@@ -79,7 +79,9 @@ def flipped(content, at=None):
 @pytest.mark.parametrize("code", DAMAGE)
 def test_damage_is_an_error_on_exactly_its_file(tmp_path, suffix, code):
     paths = shards(tmp_path, suffix)
-    assert codes(dx.check(tmp_path)) == codes(dx.check(tmp_path, deep=True)) == []
+    assert dx.check(tmp_path).findings == []
+    (copies,) = dx.check(tmp_path, deep=True).findings  # as the shards are equal
+    assert (copies.code, copies.rows) == ("duplicate-rows", tuple(range(ROWS, 3 * ROWS)))
     path = damaged(paths[1], DAMAGE[code])
     report = dx.check(tmp_path)
     (found,) = report.findings
@@ -99,6 +101,8 @@ def test_no_false_alarm_in_the_corpus(corpus, entry):
     real = {
         "float16_nonzeros_and_nans.parquet": {"non-finite", "empty-value"},
         "cpp-21.0.0_binary_view.arrow_file": {"empty-value"},
+        "1.0.0-bigendian_dictionary.stream": {"duplicate-rows"},
+        "aclImdb_v1.tar.gz": {"duplicate-rows"},
     }
     name = entry["path"].split("/")[-1]
     of_file = ["broken-source"] if name == "test_file.hdf5" else []  # its external links lead nowhere
@@ -123,7 +127,7 @@ def test_zeros_that_are_data_are_no_alarm(tmp_path):
     write_tar(tmp_path / "nothing.tar", {})
     one = write_tar(tmp_path / "one.tar", tar_members()).read_bytes()
     (tmp_path / "records.tar").write_bytes(one.ljust(2**20, b"\0"))  # as `tar -b 2048` pads it
-    assert dx.check(tmp_path, deep=True).findings == []
+    assert codes(dx.check(tmp_path, deep=True)) == ["duplicate-rows"]
 
 
 def test_hdf5_rows_that_may_never_have_been_written_are_a_warning(tmp_path):
@@ -208,7 +212,7 @@ def test_deep_verifies_the_checksums_of_a_format(tmp_path, suffix):
         shards(tmp_path, suffix)[2],
         lambda content: flipped(content, content.index(VALUES[55, :4].tobytes()) if suffix == "parquet" else None),
     )
-    assert [each.path for each in dx.check(tmp_path, deep=True).findings] == [path]
+    assert [each.path for each in dx.check(tmp_path, deep=True).findings if each.row is None] == [path]
 
 
 @slow

@@ -130,7 +130,8 @@ def test_the_quick_decoding_refuses_what_pillow_refuses(options):
 @slow
 def test_a_healthy_folder_and_its_twin_with_a_row_in_two_splits(tmp_path):
     report = dx.check(dx.demo.image_folder(tmp_path, rows=20), deep=True)
-    assert report.findings == [] and report.verdict == "No damage in 24 rows." and exported(report)["BAD_ROWS"] == []
+    assert codes(report) == ["class-mismatch"]  # four pictures cannot test five classes
+    assert report.verdict == "No damage in 24 rows, but 1 warning." and exported(report)["BAD_ROWS"] == []
     root = dx.demo.image_folder(tmp_path / "twin", rows=20, faults=True)
     report = dx.check(root, deep=True)
     overlap, cut = finding(report, "split-overlap"), finding(report, "undecodable")
@@ -236,7 +237,7 @@ def test_a_type_change_in_a_table_and_in_metadata(tmp_path):
 
 def test_what_varies_by_nature_is_no_oddity_and_what_is_optional_no_error(tmp_path):
     rows = [
-        {"ids": [1] * (1 + at % 9), "input": "x" * (at % 2), "note": None if at % 3 else "n", "v": [0.5] * 3}
+        {"ids": [1] * (1 + at % 9), "input": "x" * (at % 2), "note": None if at % 3 else "n", "v": [at / 2] * 3}
         for at in range(60)
     ]
     report = dx.check(save(tmp_path, "a.jsonl", lines(rows)), deep=True)
@@ -319,10 +320,10 @@ def test_a_decoder_that_crashes_on_a_file(tmp_path, monkeypatch):
     patch = "import os; from PIL.JpegImagePlugin import JpegImageFile as J; load = J.load\n"
     fill(
         tmp_path,
-        {"site/sitecustomize.py": patch + "J.load = lambda self: os.abort() if self.width == 1 else load(self)"},
+        {"site/sitecustomize.py": patch + "J.load = lambda self: os.abort() if self.width == 8 else load(self)"},
     )
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
-    root = fill(tmp_path / "images", {f"{at}.jpg": picture(size=(8 if at == 2 else 24, 16)) for at in range(6)})
+    root = fill(tmp_path / "images", {f"{at}.jpg": picture(at, size=(8 if at == 2 else 24, 16)) for at in range(6)})
     with ThreadPoolExecutor(1) as pool:
         (found,) = dx.check(root, deep=True, executor=pool).findings
     assert (found.code, found.row, found.key, found.path) == ("undecodable", 2, "2.jpg", str(root / "2.jpg"))

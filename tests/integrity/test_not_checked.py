@@ -11,7 +11,7 @@ from PIL import ImageFile, JpegImagePlugin
 import dsexplore as dx
 from dsexplore.data import measurements
 from dsexplore.data.formats import parquet
-from dsexplore.integrity.rows import scan
+from dsexplore.integrity.rows import by_rows
 from dsexplore.media import images
 from tests.data.test_everyday_sources import picture
 from tests.data.test_text import lines, save
@@ -60,10 +60,10 @@ def test_what_was_not_checked_stands_before_what_is_damaged(tmp_path, monkeypatc
 
 
 @pytest.mark.parametrize(
-    "patch", [(measurements, "_of_array", gone), (measurements, "_non_finite", None), (scan, "_types", None)]
+    "patch", [(measurements, "_of_array", gone), (measurements, "_non_finite", None), (by_rows, "_types", None)]
 )
 def test_our_failure_on_a_row_makes_no_bad_row(tmp_path, monkeypatch, patch):
-    path = save(tmp_path, "a.jsonl", lines([{"x": [1.0, 2.0]}] * 3))
+    path = save(tmp_path, "a.jsonl", lines([{"x": [at, 2.0]} for at in range(3)]))
     assert "BAD_ROWS = []" in dx.check(path, deep=True).to_code()
     monkeypatch.setattr(*patch)
     report = dx.check(path, deep=True)

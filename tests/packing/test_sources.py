@@ -53,7 +53,8 @@ def test_an_image_folder_as_tars(photos, tmp_path):
     sizes = [os.path.getsize(path) for path in paths(packed)]
     assert len(sizes) == 5 and 0.9 * max(sizes) < min(sizes) and max(sizes) <= 150_000
     assert packed.mixing > 0.95 and packed.splits[0].classes == {"cat": 67, "dog": 60, "St. Bernard": 60}
-    assert not dx.check(tmp_path, manifest=packed.manifest, deep=True).findings
+    checked = dx.check(tmp_path, manifest=packed.manifest, deep=True)
+    assert {each.code for each in checked.findings} == {"class-mismatch"}  # only test has a yak
     rows = list(streamed(paths(packed), "webdataset"))
     assert len(rows) == 187 and rows[0]["jpg"].size == (24, 24)
 

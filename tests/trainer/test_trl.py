@@ -97,7 +97,52 @@ def test_labels_that_are_all_masked():
 
 def test_a_cut_that_leaves_no_answer():
     """trl drops each such row, and says nothing when none is left."""
-    assert codes(dx.check(sft(ROWS["prompts and completions"], max_length=3))) == ["no-batches"]
+    assert codes(dx.check(sft(ROWS["prompts and completions"], max_length=3))) == ["no-batches", "truncated-rows"]
+
+
+ASKED = [" ".join(["w5"] * (2 + at % 13)) for at in range(40)]
+ANSWERED = [" ".join(["w6"] * (1 + at % 7)) for at in range(40)]
+QUESTIONS = [[{"role": "user", "content": text}] for text in ASKED]
+ANSWERS = [[{"role": "assistant", "content": text}] for text in ANSWERED]
+LONG = {
+    "text": {"text": [f"{a} {b} " for a, b in zip(ASKED, ANSWERED, strict=True)]},
+    "conversations": {"messages": [a + b for a, b in zip(QUESTIONS, ANSWERS, strict=True)]},
+    "chats in two parts": {"prompt": QUESTIONS, "completion": ANSWERS},
+    "texts in two parts": {"prompt": ASKED, "completion": [f" {text} " for text in ANSWERED]},
+}
+
+
+@pytest.mark.parametrize("rows", LONG)
+def test_cut_and_dropped_rows_are_counted_as_trl_makes_them(rows):
+    lengths = [len(ids) for ids in sft(LONG[rows], max_length=None).train_dataset["input_ids"]]
+    long = tuple(at for at, length in enumerate(lengths) if length > 14)
+    target = sft(LONG[rows], max_length=14, shuffle_dataset=True)
+    dropped = 40 - len(target.train_dataset)
+    cut = finding(dx.check(target), "truncated-rows")
+    assert 14 in lengths and cut.rows == long and f"cuts {len(long)} of 40 rows" in cut.message
+    assert bool(dropped) == ("parts" in rows) == (f"trl drops {dropped} of those" in cut.message)
+    advised = eval(shown_edit(cut).replace("...,", ""), {"SFTConfig": dict})
+    assert advised == {"max_length": max(lengths)} and dx.check(sft(LONG[rows], **advised)).findings == []
+    if "parts" in rows:
+        (of_data,) = dx.check(LONG[rows], tokenizer=words(), max_length=14).token_lengths
+        assert (of_data.truncated_rows, of_data.unanswered_rows, of_data.tokens) == (len(long), dropped, sum(lengths))
+
+
+def test_cut_preferences():
+    columns = {"prompt": QUESTIONS, "chosen": ANSWERS, "rejected": ANSWERS[::-1]}
+    whole = dpo(columns, max_length=None).train_dataset
+    long = [len(row["prompt_ids"] + max(row["chosen_ids"], row["rejected_ids"], key=len)) > 16 for row in whole]
+    cut = finding(dx.check(target := dpo(columns, max_length=16)), "truncated-rows")
+    assert f"cuts {sum(long)} of 40" in cut.message and f"drops {40 - len(target.train_dataset)} of" in cut.message
+
+
+def test_rows_that_came_as_ids_or_were_packed():
+    assert dx.check(sft({"input_ids": [[4, 5, 6, 7]] * 8}, max_length=4)).findings == []
+    ragged = {"input_ids": [[4] * (2 + at) for at in range(8)]}
+    assert "about 3 of 8" in finding(dx.check(sft(ragged, max_length=7)), "truncated-rows").message
+    lengths = [len(ids) for ids in sft(LONG["text"], max_length=None).train_dataset["input_ids"]]
+    packed = finding(dx.check(sft(LONG["text"], max_length=14, packing=True)), "truncated-rows")
+    assert f"about {sum(length > 14 for length in lengths)} of 40" in packed.message
 
 
 def test_a_warm_up_that_outlasts_dpo():

@@ -156,6 +156,8 @@ class Structure:
     members: dict[str, Member] | None = None  # by name; files that have these are compared by them
     unfinished: bool = False  # it lacks an end marker, which only a row count can excuse
     memory_bytes: int = 0  # what the rows would take once loaded, where that differs from the file's size
+    group_bytes: int = 0  # the same of its largest row group, which a stream reads at once
+    group_rows: int = 0
     doubts: list[DamagedFileError] = field(default_factory=list)  # what may be damage, or may be the data
     remarks: list[Finding] = field(default_factory=list)  # on a file that is whole
 

@@ -32,7 +32,7 @@ from dsexplore.data.formats.text import (
 from dsexplore.storage.files import File
 
 if TYPE_CHECKING:
-    from dsexplore.data.formats.text_blocks import Parse
+    from dsexplore.data.formats.text_blocks import Parser
 
 FIELD_CHARACTERS = 64 * MIB  # the parser's own limit, which is one for the whole process, refuses a long document
 SUMMED_BYTES = 16 * MIB  # adding up more would keep a preview waiting, and totals come from spreadsheets
@@ -166,7 +166,7 @@ class CsvReader(TextReader[list[str]]):
         cells = zip(table.columns, table.converters, record, strict=False)
         return {column.key: convert(cell) for column, convert, cell in cells}
 
-    def _block_parser(self, keys: Keys) -> "Parse | None":
+    def _block_parser(self, keys: Keys) -> "Parser | None":
         from dsexplore.data.formats.csv_arrays import CsvBlocks
 
         table = self.table
@@ -183,7 +183,7 @@ class CsvReader(TextReader[list[str]]):
             is_quoted=settings["quoting"] != csv.QUOTE_NONE,
             may_join_rows=delimiter in RARE_IN_TEXT and not self.options.quoted,
             has_decimal_comma=table.notation.decimal == ",",
-        ).parse
+        )
 
     @property
     def last_stray_line(self) -> int:

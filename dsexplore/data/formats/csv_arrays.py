@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
+from numpy.typing import NDArray
 
 from dsexplore.data.formats.base import Column, Keys
 from dsexplore.data.formats.batch import array_of, record_batch
 from dsexplore.data.formats.csv_values import NULLS, Cell
-from dsexplore.data.formats.text_blocks import as_one_value
+from dsexplore.data.formats.text_blocks import NEWLINE, as_one_value
 
 # The cells that pyarrow reads to the same value. Longer whole numbers do not fit the type.
 PLAIN = {
@@ -19,7 +21,8 @@ PLAIN = {
     "bool": r"(?i)^(true|false)$",
 }
 TYPES = {"int": pa.int64(), "float": pa.float64(), "bool": pa.bool_()}
-BLANK = r"^[\s\pZ\x0b\x1c-\x1f\x85]*$"  # what `str.strip` takes away
+QUOTE = ord('"')
+SPACE_STARTS = (0xC2, 0xE1, 0xE2, 0xE3)  # the first bytes of the spaces beyond ASCII
 # pyarrow also takes text after a closing quotation mark, and one that never closes.
 FIELD = r'("([^"]|"")*"|[^"{0}\r\n][^{0}\r\n]*|)'
 WELL_QUOTED = rf"^({FIELD}[{{0}}\r\n])*{FIELD}$"
@@ -40,11 +43,12 @@ class CsvBlocks:
 
     def parse(self, content: bytes, lines: int) -> "pa.RecordBatch | None":
         has_quotes = self.is_quoted and b'"' in content
-        if has_quotes:
+        ends = self._record_ends(content)
+        if ends is None:
             pattern = WELL_QUOTED.format(rf"\x{ord(self.delimiter):02x}")
             if not pc.match_substring_regex(as_one_value(content, pa.binary()), pattern)[0].as_py():
                 return None
-        cells = self._cells(content, has_quotes)
+        cells = self._cells(content, has_quotes, has_quotes and (ends is None or len(ends) != lines))
         rows = len(cells[0])
         if (has_quotes and self.may_join_rows and rows != lines) or _has_blank_row(cells) or self._has_header(cells):
             return None
@@ -56,13 +60,38 @@ class CsvBlocks:
                 return None
         return record_batch(arrays, rows)
 
-    def _cells(self, content: bytes, has_quotes: bool) -> list[pa.Array]:
+    def count(self, content: bytes, lines: int) -> "pa.RecordBatch | None":
+        """With no columns. Unlike `parse`, it also takes records that are bad rows."""
+        ends = self._record_ends(content)
+        if ends is None or _has_bare_return(content) or (self.may_join_rows and len(ends) != lines):
+            return self.parse(content, lines)
+        codes = np.frombuffer(content, np.uint8)
+        starts = np.append(0, ends[:-1] + 1)
+        firsts = codes[np.minimum(starts + (codes[starts] == QUOTE), len(codes) - 1)]
+        may_be_blank = (firsts <= ord(" ")) | np.isin(firsts, (QUOTE, ord(self.delimiter), *SPACE_STARTS))
+        return self.parse(content, lines) if may_be_blank.any() else record_batch({}, len(ends))
+
+    def _record_ends(self, content: bytes) -> "NDArray[np.int64] | None":
+        """None unless quotation marks stand only around whole fields. It is several times as fast as `WELL_QUOTED`."""
+        codes = np.frombuffer(content, np.uint8)
+        ends = np.flatnonzero(codes == NEWLINE)
+        if codes[-1] != NEWLINE:
+            ends = np.append(ends, len(codes))
+        if not self.is_quoted or b'"' not in content:
+            return ends
+        marks = np.flatnonzero(codes == QUOTE)
+        beside = np.concatenate([marks[::2] - 1, marks[1::2] + 1]).clip(0, len(codes) - 1)
+        if len(marks) % 2 or not np.isin(codes[beside], (QUOTE, NEWLINE, ord("\r"), ord(self.delimiter))).all():
+            return None
+        return ends[np.searchsorted(marks, ends) % 2 == 0]
+
+    def _cells(self, content: bytes, has_quotes: bool, has_long_rows: bool) -> list[pa.Array]:
         names = [str(at) for at in range(len(self.columns))]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
             pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             pyarrow.csv.ParseOptions(
-                delimiter=self.delimiter, quote_char='"' if has_quotes else False, newlines_in_values=has_quotes
+                delimiter=self.delimiter, quote_char='"' if has_quotes else False, newlines_in_values=has_long_rows
             ),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
@@ -93,6 +122,14 @@ class CsvBlocks:
         return array if is_typed else None
 
 
+def _has_bare_return(content: bytes) -> bool:
+    """Which also ends a line."""
+    if b"\r" not in content:
+        return False
+    codes = np.frombuffer(content, np.uint8)
+    return bool(((codes[:-1] == ord("\r")) & (codes[1:] != NEWLINE)).any())
+
+
 def _all_match(cells: pa.Array, pattern: str) -> bool:
     return not pc.match_substring_regex(cells, pattern).false_count
 
@@ -101,7 +138,7 @@ def _has_blank_row(cells: list[pa.Array]) -> bool:
     """Which is no row. Most blocks show in their first column that they have none."""
     is_blank = None
     for column in cells:
-        here = pc.fill_null(pc.match_substring_regex(column, BLANK), True)
+        here = pc.fill_null(pc.utf8_is_space(column), True)
         is_blank = here if is_blank is None else pc.and_(is_blank, here)
         if not is_blank.true_count:
             return False

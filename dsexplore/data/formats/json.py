@@ -31,7 +31,7 @@ from dsexplore.storage.compression import extension
 from dsexplore.storage.files import File
 
 if TYPE_CHECKING:
-    from dsexplore.data.formats.text_blocks import Parse
+    from dsexplore.data.formats.text_blocks import Parser
 
 PIECE_CHARACTERS = 64 * KIB
 LOOKAHEAD = 32  # a value that ends this near to the end of a piece may go on in the next: "1" of "1.5"
@@ -248,10 +248,10 @@ class JsonReader(TextReader[Value]):
             raise self._too_deep(line)
         return record if isinstance(record, dict) else {"value": record}
 
-    def _block_parser(self, keys: Keys) -> "Parse | None":
+    def _block_parser(self, keys: Keys) -> "Parser | None":
         from dsexplore.data.formats.json_arrays import JsonBlocks
 
-        return JsonBlocks(keys).parse if self.form == "lines" else None
+        return JsonBlocks(keys) if self.form == "lines" else None
 
     def _too_deep(self, line: int) -> DamagedFileError:
         """The rows of a document have no line."""

@@ -37,6 +37,11 @@ class JsonBlocks:
                 return self._arrays(table) if len(table) == objects else None
         return None
 
+    def count(self, content: bytes, lines: int) -> "pa.RecordBatch | None":
+        """With no columns. Unlike `parse`, it also takes lines that do not parse."""
+        objects = _object_lines(content, lines)
+        return record_batch({}, objects) if objects else None
+
     def _learn(self, content: bytes, lines: int) -> "pa.Schema | None":
         """From so many lines, and from the blocks before where those agree."""
         try:

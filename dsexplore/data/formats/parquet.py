@@ -20,6 +20,7 @@ from dsexplore.storage.files import File
 
 BUFFER_BYTES = 64 * KIB  # without a buffer, pyarrow reads a row group's whole column at once
 REPEATED_BYTES = 256  # what a text is taken to have, as the footer does not say
+WIDTHS = {"INT64": 8, "FLOAT": 4, "DOUBLE": 8, "INT32": 1}  # in bytes; INT32 also stores the narrower types
 LARGE = re.compile(r"\blarge_(?=string|binary|list<)")  # Parquet stores both widths alike, and `datasets` casts them
 
 
@@ -50,6 +51,15 @@ def _unpacked_bytes(parquet: pq.ParquetFile, group: _Group, names: list[str] | N
             least = REPEATED_BYTES if chunk.physical_type == "BYTE_ARRAY" else 8
             size += max(chunk.total_uncompressed_size, least * chunk.num_values)
     return size
+
+
+def _loaded_bytes(parquet: pq.ParquetFile, group: _Group) -> int:
+    """At least. Numbers that a dictionary repeats take their full width once they are read."""
+    metadata = parquet.metadata.row_group(group.number)
+    chunks = map(metadata.column, range(metadata.num_columns))
+    return sum(
+        max(each.total_uncompressed_size, each.num_values * WIDTHS.get(each.physical_type, 0)) for each in chunks
+    )
 
 
 TEXT_AFTER_MAGIC = re.compile(rb"PAR1[ -~\t\r\n]{2}")  # as in a table whose first name starts with PAR1
@@ -162,3 +172,6 @@ class ParquetReader(FileReader):
                         pass
                 found.rows = group.stop
                 found.memory_bytes += group.size_bytes
+            if largest := max(_groups(parquet), key=lambda group: group.size_bytes, default=None):
+                found.group_bytes = _loaded_bytes(parquet, largest)
+                found.group_rows = largest.stop - largest.start

@@ -21,7 +21,7 @@ from dsexplore.storage.files import HEAD_BYTES, File
 
 if TYPE_CHECKING:
     from dsexplore.data.formats.batch import Batch, Numbers
-    from dsexplore.data.formats.text_blocks import Parse
+    from dsexplore.data.formats.text_blocks import Parse, Parser
 
 MARK_CHARACTERS = 16 * KIB  # the least between two marks
 MARK_SHARE = 10_000  # marks grow apart, so that those of a huge file fit in memory
@@ -136,7 +136,7 @@ class TextReader(FileReader, Generic[RecordT]):
         """A record's row. Raises `DamagedFileError`."""
 
     @abstractmethod
-    def _block_parser(self, keys: Keys) -> "Parse | None":
+    def _block_parser(self, keys: Keys) -> "Parser | None":
         """What reads a block of lines as arrays, if the file is of a form that allows it."""
 
     @property
@@ -199,9 +199,13 @@ class TextReader(FileReader, Generic[RecordT]):
                 return
 
     def batches(self, keys: Keys = None, start: int = 0, stop: int = NO_LIMIT) -> "Iterator[Batch]":
+        parser = self._block_parser(keys) if start < stop else None
+        return self._batches(parser.parse if parser else None, keys, start, stop)
+
+    def _batches(self, parse: "Parse | None", keys: Keys, start: int, stop: int) -> "Iterator[Batch]":
         from dsexplore.data.formats.text_batches import in_blocks
 
-        if start < stop and (parse := self._block_parser(keys)):
+        if parse:
             with closing(in_blocks(self, parse, keys, start)) as batches:
                 for batch in batches:
                     if batch is None:
@@ -224,7 +228,8 @@ class TextReader(FileReader, Generic[RecordT]):
             with closing(self.records(left[0])) as records:
                 for at, line, record in records:
                     if at == left[0]:
-                        yield self._row(record, line)
+                        row = self._row(record, line)
+                        yield row if isinstance(row, BadRow) else LineRow(row, line)
                         left.popleft()
                         if not left or (self.can_seek and self._mark_before(left[0]).row > at):
                             break
@@ -232,6 +237,11 @@ class TextReader(FileReader, Generic[RecordT]):
                     return
 
     def verify(self, found: Structure, deep: bool) -> None:
+        if deep and (parser := self._block_parser([])):
+            count = parser.parse if self.options.bad_lines == "skip" else parser.count
+            for batch in self._batches(count, [], 0, NO_LIMIT):
+                found.rows += len(batch)
+            return
         if deep:  # which goes on to parse every row, and names each bad one
             for at, _, _ in self.records(0):
                 found.rows = at + 1

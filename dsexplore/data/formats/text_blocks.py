@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Generator, Iterator
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,14 @@ BOM = b"\xef\xbb\xbf"
 NEWLINE = ord("\n")
 # From a block and its number of lines to its rows, or to None if they may differ from those that Python reads.
 Parse: TypeAlias = Callable[[bytes, int], "pa.RecordBatch | None"]
+
+
+class Parser(Protocol):
+    """Each method is a `Parse`."""
+
+    def parse(self, content: bytes, lines: int) -> "pa.RecordBatch | None": ...
+
+    def count(self, content: bytes, lines: int) -> "pa.RecordBatch | None": ...
 
 
 class Block(NamedTuple):

@@ -21,7 +21,8 @@ import cloudpickle
 from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
 from dsexplore.integrity.rows.counts import Example, RowCounts
-from dsexplore.integrity.rows.scan import ON_ROW, READING, Piece, file_of, key_hash, key_of, scan
+from dsexplore.integrity.rows.pieces import Piece, file_of, key_hash, key_of
+from dsexplore.integrity.rows.scan import ON_ROW, READING, scan
 from dsexplore.measure.allowance import budget_bytes
 from dsexplore.measure.channel import Board, Channel, board_files, read_numbers
 from dsexplore.measure.child import kill_tree

@@ -23,7 +23,7 @@ from dsexplore.integrity.recipes.bad_samples import _bad_shard
 from dsexplore.integrity.rows import _internals
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.identities import Fingerprint, Identity, fingerprint_of, identity_of, listed_file
-from dsexplore.integrity.rows.scan import Piece, key_hash
+from dsexplore.integrity.rows.pieces import Piece, key_hash
 from dsexplore.media.audio import Link
 from dsexplore.media.values import Unread
 

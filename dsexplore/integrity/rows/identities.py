@@ -85,7 +85,7 @@ def _readings(row: Row, shard: Shard, columns: Collection[str], from_csv: bool) 
     if shard._partition is not None:  # `datasets` makes no columns of folders
         for name in shard._partition.values.keys() - set(columns):
             del loaded[name]
-    if not from_csv:
+    if not from_csv or not any(map(_is_null_to_pandas, loaded.values())):
         return [loaded]
     return [loaded, {name: None if _is_null_to_pandas(value) else value for name, value in loaded.items()}]
 

@@ -10,7 +10,7 @@ from dsexplore.base import codes
 from dsexplore.base.units import counted
 from dsexplore.data.formats.song_folder import SongReader
 from dsexplore.integrity.rows.check import Scanned
-from dsexplore.integrity.rows.scan import Piece
+from dsexplore.integrity.rows.pieces import Piece
 from dsexplore.integrity.songs.faults import Entry, Fault, faults, overlaps, usual_stems
 from dsexplore.integrity.songs.measuring import Job, Measured, measure
 from dsexplore.report.findings import Finding
