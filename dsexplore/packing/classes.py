@@ -12,7 +12,7 @@ from dsexplore.base.unicode import writable
 from dsexplore.data.formats.base import Column
 from dsexplore.search.mixing import mixing
 
-USUAL_NAMES = ("label", "cls", "class", "category", "target", "labels", "y")
+USUAL_NAMES = ("label", "cls", "class", "category", "target", "labels", "y", "1")  # the last is of (picture, class)
 MOST_CLASSES = 30_000  # ImageNet-21k has fewer. Beyond, the column holds something else.
 BATCH_ROWS = 64
 BATCHES = 500  # spread over a split; they give its mixing to about a percent
@@ -34,6 +34,7 @@ class Classes:
         self._numbers = {name: number for number, name in enumerate(self.names)}
         self._seen: dict[Hashable, int] = {}
         self._are_classes = True
+        self._rows = 0
 
     def number(self, value: Value) -> Value:
         """A folder's name as the number that `datasets` and torchvision give it."""
@@ -44,7 +45,9 @@ class Classes:
 
     def labels(self, values: Iterable[Value]) -> Labels:
         """A small number for each value of the column."""
-        return np.fromiter(map(self._label, values), np.int16)
+        labels = np.fromiter(map(self._label, values), np.int16)
+        self._rows += len(labels)
+        return labels
 
     def _label(self, value: Value) -> int:
         if value is None:
@@ -56,7 +59,8 @@ class Classes:
 
     def counts(self, labels: Labels) -> dict[str, int]:
         """By name, with the commonest first. It is empty where the column turned out to hold no classes."""
-        if not self._are_classes:
+        is_mostly_unique = not self.names and 2 * len(self._seen) > self._rows  # as the targets of a summariser are
+        if not self._are_classes or is_mostly_unique:
             return {}
         counts = np.bincount(labels[labels != NO_CLASS], minlength=len(self._seen))
         names = [self._shown(value) for value in self._seen]

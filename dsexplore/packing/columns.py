@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import PurePath
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +24,7 @@ from dsexplore.packing import stored
 from dsexplore.packing.arrays import array_from, plain, row_bytes
 from dsexplore.packing.classes import Classes
 from dsexplore.packing.skipping import skip_fix
-from dsexplore.packing.sources import KEY, Source
+from dsexplore.packing.sources import KEY, PLACES, Source
 from dsexplore.packing.spool import Integers
 
 MEDIA = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
@@ -78,10 +79,9 @@ class Converter:
         return Converted(pa.Table.from_arrays(list(arrays), schema=pa.schema(schema)), sizes, stamp)
 
     def _keys(self, batch: Batch) -> list[str]:
-        if batch.is_columnar:
-            return batch.arrays.schema.names
-        keys = {key: None for row in batch.rows() for key in row}
-        return [key for key in keys if not (key == KEY and self._source.names_files)]  # the media's path says it
+        keys = batch.arrays.schema.names if batch.is_columnar else {key: None for row in batch.rows() for key in row}
+        dropped = (*PLACES, KEY) if self._source.names_files else PLACES  # a file's key is in its column of media
+        return [key for key in keys if key not in dropped]
 
     def _note_features(self, batch: Batch) -> None:
         """The source's own, which also have what a column does not tell, such as a sampling rate."""
@@ -106,7 +106,8 @@ class Converter:
             if array.type == MEDIA and array.flatten()[0].null_count == array.null_count:
                 return array
         values = [row.get(key) for row in batch.rows()] if array is None else array.to_pylist()
-        if self._source.has_members and key != KEY:
+        is_sample = array is None and KEY in batch.rows()[0]
+        if (is_sample or self._source.has_members) and key != KEY and self._are_members(key, values):
             return self._member(key, values)
         if key in self._inner_hints:
             values = [_embedded(value, self._inner_hints[key]) for value in values]
@@ -120,14 +121,22 @@ class Converter:
             return pa.array(map(self._classes.number, values), pa.int64())
         return self._array(key, values)
 
+    def _are_members(self, key: str, values: list[Value]) -> bool:
+        """As in a tar, or in samples that webdataset has not decoded."""
+        if self._source.has_members:
+            return True
+        return not self._hints.get(key) and set(map(type, values)) - {type(None)} == {bytes}
+
     def _array(self, key: str, values: list[Value]) -> pa.Array:
         schema = self._source.schema
         if schema is not None and key in schema.names:
             with suppress(*UNFIT):  # a `map` may have given what the features do not say
                 return pa.array(values, schema.field(key).type)
-        array = array_from(values)
+        array = array_from([os.fspath(value) if isinstance(value, PurePath) else value for value in values])
         if array is None:
             kinds = sorted({type(value).__name__ for value in values if value is not None})
+            if kinds in (["list"], ["dict"]):
+                kinds = [f"inside its {kinds[0]}s"]
             raise several_types(self._source, key, kinds)
         return array
 

@@ -47,6 +47,8 @@ def writing_scratch() -> Iterator[None]:
 class Folder(ABC):
     """Names are relative to it. It holds nothing open, so it can go to a worker."""
 
+    has_options = False  # whether fsspec needs any to reach it
+
     def __init__(self, path: str) -> None:
         self.path = path
 
@@ -119,6 +121,7 @@ class _RemoteFolder(Folder):
     def __init__(self, path: str, options: StorageOptions | None) -> None:
         super().__init__(path)
         self._storage = Storage(path, options)
+        self.has_options = bool(self._storage.options)  # which may be s3cmd's
 
     def sizes(self, below: str) -> dict[str, int]:
         try:

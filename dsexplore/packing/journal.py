@@ -12,6 +12,7 @@ from dsexplore.packing.naming import Names
 from dsexplore.storage.manifest import Entry, entries_of, manifest_of
 
 USUAL_MANIFEST = "manifest.json"
+SAVED_GROWTH = 1.02  # saving after each of many thousand shards would take longer than writing them
 PLAN = "packing_plan"  # the field that tells one job from another: a digest of the rows, their order and the cuts
 
 
@@ -34,6 +35,8 @@ class Journal:
         self._name = f".packing-{stem}.json"
         self._manifests = (USUAL_MANIFEST, f"manifest-{stem}.json")  # the second is for a folder that jobs share
         self._plan = ""
+        self._manifest = ""
+        self._saved = 0
         self._order: list[str] = []
         self.entries: dict[str, Entry] = {}
         self._look()
@@ -103,15 +106,22 @@ class Journal:
                 self._folder.remove(draft[0])
 
     def add(self, name: str, entry: Entry) -> None:
-        """Note a shard that has appeared."""
+        """Note a shard that has appeared. One that a kill leaves unnoted is encoded again, and compared."""
         self.entries[name] = entry
-        self._save()
+        if len(self.entries) >= SAVED_GROWTH * self._saved:
+            self._save()
+
+    @property
+    def found(self) -> int:
+        """How many shards were there before this call."""
+        return len(self._present)
 
     @property
     def _was_finished(self) -> bool:
         return self._manifest in self._sizes
 
     def _save(self) -> None:
+        self._saved = len(self.entries)
         if not self._was_finished:
             self._write(self._name, replace=True)
 

@@ -102,7 +102,6 @@ def pack(
         if not plans:
             raise SourceError(f"{splits[0].name} has no rows to pack, so nothing was written.")
         journal.begin(_digest(plans, packer), [name for plan in plans for name in plan.cuts])
-        reused = len(journal.entries)
         _write(plans, packer, journal, folder, pool)
     manifest = journal.finish()
     empty = [each.split for each, spool in zip(sources, spools, strict=True) if not len(spool)]
@@ -112,10 +111,10 @@ def pack(
         folder.shown(manifest),
         list(packer.classes.names),
         [redact(path) for each in sources for path in each.skipped_files],
-        reused,
+        journal.found,
         [*_notes(sources, empty, whole.splits), *packer.notes()],
         bool(storage_options) and is_url(names.folder),
-        _code(plans, packer, names, bool(storage_options)),
+        _code(plans, packer, names, folder.has_options),
     )
     return remember(packed)
 
@@ -216,7 +215,7 @@ def _code(plans: Sequence[_Plan], packer: Packer, names: Names, has_options: boo
     folder = redact(names.folder)
     settings = {"folder": folder, "split": "train" if "train" in shards else next(iter(shards)), "shards": shards}
     arguments = ["folder=folder"] if folder != names.folder else []
-    if has_options and is_url(folder):
+    if has_options:
         arguments.append("storage_options=storage_options")
     call = call_comment(f"load_shards({', '.join(arguments)})", "dataset")
     return assemble({packer.recipe: render(packer.recipe, settings | packer.settings())}) + call

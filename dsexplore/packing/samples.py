@@ -20,7 +20,7 @@ from dsexplore.data.formats.base import Row
 from dsexplore.media.values import is_stored_media, untensored
 from dsexplore.packing import stored
 from dsexplore.packing.classes import Classes
-from dsexplore.packing.sources import KEY, Source, UnpackableError
+from dsexplore.packing.sources import KEY, PLACES, Source, UnpackableError
 
 # A dot would end the key. Readers pass over names that start with two underscores. The tilde marks repeated keys.
 UNSAFE = re.compile(r"[.~\\\s\x00-\x1f\x7f\ud800-\udfff]")
@@ -60,7 +60,7 @@ class Sampler:
             return {name: content for name, content in row.items() if name != KEY}
         members = Members()
         fields = {"file_name": row[KEY]} if self._source.names_files else {}
-        values = {column: value for column, value in row.items() if column not in (KEY, "__url__", "__local_path__")}
+        values = {column: value for column, value in row.items() if column not in (KEY, *PLACES)}
         if KEY in row and not self._source.names_files:
             self._take_named(values, members)
         for column, value in values.items():

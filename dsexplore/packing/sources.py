@@ -29,6 +29,7 @@ from dsexplore.storage.remote import THREADS
 from dsexplore.storage.urls import is_url
 
 KEY = "__key__"
+PLACES = ("__url__", "__local_path__")  # where webdataset has read a sample from, which may hold a secret
 
 
 class UnpackableError(SourceError):

@@ -12,9 +12,10 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dsexplore as dx
+from dsexplore.cli import main
 from dsexplore.packing.journal import Journal
 from tests.packing.reading import contents, loaded, state, write_pictures
-from tests.support import linux_only, run_python, slow
+from tests.support import linux_only, run_python, slow, write_tar
 
 BOTH = pytest.mark.parametrize("kind", ["tar", "parquet"])
 SIZE = {"tar": 60_000, "parquet": 12_000}
@@ -205,6 +206,14 @@ def test_s3(photos, whole, store, tmp_path):
     """
     printed = run_python(code, tmp_path, json.dumps(options), without_dsexplore=True)
     assert printed == "60 60 ['a', 'b', 'c'] 60 (24, 24)"
+
+
+@slow
+def test_the_command_reads_a_pipe_and_writes_where_s3cmd_is_set_up(store, s3cfg, tmp_path, capsys):
+    source = write_tar(tmp_path / "a.tar", {"a.txt": b"words"})
+    assert main(["pack", f"pipe:cat {source}", f"s3://demo/{tmp_path.name}/%d.tar", "--code"]) == 0
+    assert "load_shards(storage_options=storage_options)" in capsys.readouterr().out
+    assert dx.open(f"s3://demo/{tmp_path.name}/0.tar", storage_options=store.options)[0]["txt"] == b"words"
 
 
 @slow

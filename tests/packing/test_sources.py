@@ -278,6 +278,18 @@ def test_a_generator_of_samples_is_written_as_by_shard_writer_and_not_kept(tmp_p
     assert alive[0] < 10 and loaded(packed)[3]["json"] == {"a": [1]}
 
 
+def test_a_webdataset_object_is_packed_as_its_tars(tmp_path):
+    source = str(write_tar(tmp_path / "a.tar", {"a.jpg": picture(0), "a.cls": b"3"}))
+    for name, each in (("files", source), ("object", wds.WebDataset(source, shardshuffle=False))):
+        packed = dx.pack(each, tmp_path / name / "%d.parquet")
+        assert list(dx.open(packed.shards)) == [{"__key__": "a", "jpg": {"bytes": picture(0), "path": None}, "cls": 3}]
+
+
+def test_targets_that_never_repeat_are_no_classes(tmp_path):
+    packed = dx.pack([{"target": f"summary {at}", "file": tmp_path} for at in range(20)], tmp_path / "%d.parquet")
+    assert packed.mixing is None and "class" not in packed.verdict
+
+
 def test_nothing_is_pickled(tmp_path):
     with pytest.raises(dx.SourceError, match="Row 1 of list has a set"):
         dx.pack([{"a": 1}, {"a": {2}}], tmp_path / "%d.tar")
