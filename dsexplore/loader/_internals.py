@@ -67,10 +67,17 @@ def _has_workers(iterator: object) -> bool:
 
 def kept_workers(loader: Loader) -> set[int]:
     """The process ids of the workers that a loader has kept from an earlier epoch."""
-    iterator = getattr(loader, ITERATOR, None)
-    if iterator is None or not _has_workers(iterator):
-        return set()
-    return {worker.pid for worker in private(iterator, "_workers")}
+    return set(worker_pids(getattr(loader, ITERATOR, None)))
+
+
+def worker_pids(iterator: object) -> list[int]:
+    """In the order of the workers' numbers."""
+    return [worker.pid for worker in private(iterator, "_workers")] if _has_workers(iterator) else []
+
+
+def iterator_and_fetcher_types() -> list[type]:
+    """The class whose `__next__` gives every batch, and the two whose `fetch` makes it."""
+    return [_of_torch(path) for path in (ANY_ITERATOR, INDEX_FETCHER, STREAM_FETCHER)]
 
 
 def ready_batches(iterator: object) -> int:

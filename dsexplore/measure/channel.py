@@ -116,11 +116,11 @@ class Board:
     """A mapped file on which one process says what it is doing: by `post`, or else through `numbers`."""
 
     def __init__(self, folder: Path, topic: str) -> None:
-        self._path = folder / f"{os.getpid()}.{topic}"
+        self.path = folder / f"{os.getpid()}.{topic}"
         self._page = self._mapped(BOARD_BYTES)
 
     def _mapped(self, size_bytes: int) -> mmap.mmap:
-        with self._path.open("w+b") as file:
+        with self.path.open("w+b") as file:
             file.write(bytes(size_bytes))  # a hole would end in SIGBUS on a full disk
             file.flush()
             return mmap.mmap(file.fileno(), size_bytes)

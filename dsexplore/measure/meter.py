@@ -83,6 +83,7 @@ class MemoryMeter:
         self.probe = best_probe()
         self._pid = pid or os.getpid()
         self._forked_from = forked_from
+        self.rest_factor: float = REST_FACTOR
         self.started = time.perf_counter()
         self.children = list[int]()
         self._listed = -math.inf
@@ -131,7 +132,7 @@ class MemoryMeter:
             began = time.perf_counter()
             self.correct()
             took = time.perf_counter() - began
-            if self._done.wait(max(LEAST_REST_SECONDS, REST_FACTOR * took)):
+            if self._done.wait(max(LEAST_REST_SECONDS, self.rest_factor * took)):
                 return
 
     def correct(self) -> None:
@@ -157,6 +158,12 @@ class MemoryMeter:
         shared = sum(shares.fair.shared for shares in tree) - main.whole.shared
         mapped = sum(shares.fair.mapped for shares in tree) - main.whole.mapped
         self._worker_extras.append((now, max(0, shared), max(0, mapped)))
+
+    def worker_sizes(self) -> dict[int, int]:
+        """What each worker added in the last sample, by its process id."""
+        overlaps = {pid: seen[-1][1] for pid, seen in list(self._overlaps.items())}
+        workers = self._samples[-1].workers
+        return {pid: int(max(0, size - overlaps.get(pid, self._guesses[pid]))) for pid, size in workers.items()}
 
     def forget(self) -> None:
         """Drop what later readings do not need, so that a long watch stays small."""

@@ -30,6 +30,7 @@ TABLES: dict[str, dict[str, Any]] = {
         "last_seconds": float,  # when its last batch came
         **SETTINGS,
         "dataset": str,
+        "built_by": str,  # the library that built it for the user's line, if any did
         "file": str,
         "line": int,
         "node": str,

@@ -212,10 +212,11 @@ def _counts(loader: Loader, workers: Sequence[int] | None) -> list[int]:
     return counts
 
 
-def _are_counts(workers: object) -> bool:
-    if not isinstance(workers, Sequence) or not workers:
-        return False
-    return all(isinstance(count, int) and count >= 0 for count in workers)
+def require_counts(workers: object) -> None:
+    """Refuse a `workers=` that is given, and is no list of counts."""
+    counts = workers if isinstance(workers, Sequence) else ()
+    if workers is not None and not (counts and all(isinstance(count, int) and count >= 0 for count in counts)):
+        raise OptionError(f"workers={workers!r} cannot work. Give a list of counts, such as [0, 2, 4].")
 
 
 def tune_loader(
@@ -247,8 +248,7 @@ def tune_loader(
             f"A {type(loader).__name__} is not a torch DataLoader. Pass one, or a dataset with batch_size=."
         )
     require_step(step)
-    if workers is not None and not _are_counts(workers):
-        raise OptionError(f"workers={workers!r} cannot work. Give a list of counts, such as [0, 2, 4].")
+    require_counts(workers)
     wishes = Wishes.checked(epochs, disk_budget, fixed, memory_budget)
     tuning = search(LoaderPlan(loader, step, workers, wishes), memory_budget, seconds)
     tuning.findings.extend(found.notes)

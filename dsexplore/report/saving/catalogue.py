@@ -14,6 +14,7 @@ TYPES = {
     "Tuning": "search.result:Tuning",
     "WorkerTuning": "loader.tuning.workers:WorkerTuning",
     "LoaderTuning": "loader.tuning.result:LoaderTuning",
+    "ScriptTuning": "scripts.tuning:ScriptTuning",
     "ShardTuning": "streaming.result:ShardTuning",
     "BuildTuning": "builds.tuning.result:BuildTuning",
     "StemTuning": "excerpts.result:StemTuning",
