@@ -3,6 +3,7 @@
 import ast
 import inspect
 import os
+import re
 import shlex
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +21,7 @@ USAGE = """%dsexplore TARGET [--split NAME] [--key NAME]   browse a source, or o
 %dsexplore play TARGET [--sample-rate 44100]
 %dsexplore check TARGET [--deep] [--manifest FILE] [--split NAME] [--config NAME]
 %dsexplore tune TARGET [--memory-budget 4GiB] [--seconds 60] [--step FUNCTION]
+%dsexplore run [--seconds 60] [-o FILE] COMMAND   profile a script, such as train.py --lr 0.1
 %dsexplore export [VARIABLE]                   the latest result's code, in a new cell
 %%dsexplore memory [NAME] [--limit 12GiB]      profile this cell, and keep the profile in NAME
 %%dsexplore h5 [NAME] [--seconds 30]
@@ -28,6 +30,10 @@ PROFILERS = ("memory", "h5")
 COMMANDS = ("explore", "play", "check", "tune")
 TEXT_OPTIONS = {"split", "key", "config"}  # `--split train` means the word, even beside a variable of that name
 SWITCHES = {"deep", "again"}  # they take no value, so the target may follow
+# The options of `run` stand before its command, whose own flags follow it.
+RUN = re.compile(
+    r"""run(?P<options>(?:\s+(?:--seconds|--output|-o)[\s=]+(?:"[^"]*"|'[^']*'|\S+))*)(?P<command>\s.+|$)"""
+)
 REFERENCE = (ast.Expression, ast.Name, ast.Attribute, ast.Subscript, ast.Constant, ast.Load)
 
 
@@ -42,10 +48,13 @@ class DsexploreMagics(Magics):
     @no_var_expand  # braces name shards here
     @line_cell_magic
     def dsexplore(self, line: str, cell: str | None = None) -> Any:
-        """Browse TARGET, or: `play|check|tune TARGET`, `export [VARIABLE]`. Options are flags: `--seconds 30`.
+        """Browse TARGET, or: `play|check|tune TARGET`, `run COMMAND`, `export [VARIABLE]`.
 
-        `%%dsexplore memory` and `%%dsexplore h5` profile the rest of their cell.
+        Options are flags: `--seconds 30`. `%%dsexplore memory` and `%%dsexplore h5` profile the rest of their cell.
         """
+        found = RUN.fullmatch(line.strip()) if cell is None else None
+        if found and (found["command"] or "run" not in self.shell.user_ns):  # alone, it may be a variable
+            return _run(found["options"], found["command"])
         words, flags = _parse(line)
         if not words or "help" in flags:
             raise UsageError(USAGE)
@@ -139,6 +148,20 @@ class DsexploreMagics(Magics):
             return
         self._exported.add(mark)
         self.shell.set_next_input(code, replace=False)
+
+
+def _run(options: str, command: str) -> Any:
+    _, flags = _parse(re.sub(r"\s-o(?=[\s=])", " --output", options))
+    command = command.strip().removeprefix("-- ")
+    if not command or command.startswith("--"):
+        raise UsageError(f"%dsexplore run needs a command, after --seconds and -o.\n{USAGE}")
+    seconds: Any = flags.get("seconds")
+    with suppress(TypeError, ValueError):
+        seconds = float(seconds)
+    try:
+        return dx.profile_script(command, seconds=seconds, output=flags.get("output"))
+    except DsexploreError as error:
+        raise UsageError(str(error)) from None
 
 
 def _unquoted(word: str) -> str:

@@ -44,7 +44,7 @@ def own_failure(folder: Path) -> str:
 
 
 class Job:
-    """It stays in this process's group and has its input, so a terminal and a scheduler treat it as they would anyway."""
+    """It stays in this process's group and has its input, so a terminal and a scheduler treat it as usual."""
 
     def __init__(self, command: Command, folder: Path) -> None:
         # In a notebook, what is written to the process's own output does not reach the cell.

@@ -236,7 +236,7 @@ class Watch:
     def _notes(self, figures: dict[tuple[str, int], list[float]]) -> Iterator[Finding]:
         if failure := own_failure(self._folder):
             message = f"A process was not followed, or not to its end. {failure}"
-            fix = "Its Python needs version 3.10 or later, with psutil and NumPy. The script itself was not affected."
+            fix = "The script went on as usual. dsexplore needs Python 3.10 or later there, with psutil and NumPy."
             yield Finding.of(codes.NOT_CHECKED, message, fix)
         elif not figures:
             yield Finding.of(codes.NOT_CHECKED, "No process was seen to iterate a torch DataLoader.", UNSEEN_FIX)

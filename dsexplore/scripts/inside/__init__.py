@@ -1,1 +1,1 @@
-"""What runs in the script's own processes. It imports no pandas, prints nothing and draws no random number of theirs."""
+"""What runs in the script's own processes. It imports no pandas, prints nothing and leaves their draws alone."""

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -30,13 +31,6 @@ def follow_loaders(folder: Path, patches: Patches) -> None:
             followers[os.getpid()] = Halt(folder, patches) if is_tuning else Recorder(folder)
         return followers[os.getpid()]
 
-    def around_init(build: Method) -> Method:
-        def built(loader: Loader, *arguments: object, **options: object) -> None:
-            build(loader, *arguments, **options)
-            note_site(loader)
-
-        return built
-
     def around_iter(start: Method) -> Method:
         def started(loader: Loader) -> Iterator[Batch]:
             return start(loader) if data.get_worker_info() else follower().start(loader, start)
@@ -48,11 +42,11 @@ def follow_loaders(folder: Path, patches: Patches) -> None:
 
     def follow_stateful(module: ModuleType) -> None:
         """It calls neither method of its base class."""
-        patches.wrap(module.StatefulDataLoader, "__init__", around_init)
+        patches.wrap(module.StatefulDataLoader, "__init__", _around_init)
         patches.wrap(module.StatefulDataLoader, "__iter__", around_iter)
 
     iterator_type, *fetcher_types = iterator_and_fetcher_types()
-    patches.wrap(data.DataLoader, "__init__", around_init)
+    patches.wrap(data.DataLoader, "__init__", _around_init)
     patches.wrap(data.DataLoader, "__iter__", around_iter)
     patches.wrap(iterator_type, "__next__", around_next)
     for fetcher_type in fetcher_types:
@@ -60,6 +54,15 @@ def follow_loaders(folder: Path, patches: Patches) -> None:
     patches.when_imported("torchdata.stateful_dataloader", follow_stateful)
     if not _is_of_multiprocessing():  # which may be a worker, and is told of once it turns out to be a rank
         tell(folder, Began(os.getpid()))
+
+
+def _around_init(build: Method) -> Method:
+    def built(loader: Loader, *arguments: object, **options: object) -> None:
+        build(loader, *arguments, **options)
+        with suppress(Exception):  # it is asked for again at the first iteration, where a failure is told
+            note_site(loader)
+
+    return built
 
 
 def _is_of_multiprocessing() -> bool:

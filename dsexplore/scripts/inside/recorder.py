@@ -31,10 +31,10 @@ from dsexplore.measure.channel import Board
 from dsexplore.measure.patches import Method
 from dsexplore.measure.payload import payload_bytes, tensors
 from dsexplore.report.findings import Finding
-from dsexplore.scripts.inside import study
 from dsexplore.scripts.inside.hook import note_failure, reaches_children
 from dsexplore.scripts.inside.messages import Described, Figure, Key, Noted, Started, Used, tell
 from dsexplore.scripts.inside.sites import MOST_LOADERS, Names, settings_of, site_of
+from dsexplore.scripts.inside.study import Study, StudyingStart, current
 from dsexplore.scripts.inside.timing import Account, Timing
 
 RANK_VARIABLES = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "LOCAL_RANK", "SLURM_PROCID")
@@ -69,7 +69,7 @@ class _Log:
 class _Epoch:
     log: _Log
     loader: "weakref.ref[Loader]"
-    study: study.Study | None = None
+    study: Study | None = None
     cores: CoreLog = field(default_factory=CoreLog)
     batches: int = 0
     start_seconds: float = 0.0
@@ -125,14 +125,14 @@ class Recorder:
         self._guarded(self._begin, epoch, False)
         batch = NO_BATCH
         self._thread.waits_for = epoch.log
-        study.current.study = epoch.study
+        current.study = epoch.study
         try:
             batch = take(iterator)
         except Exception as error:
             self._guarded(self._note_error, epoch, error)
             raise
         finally:
-            study.current.study = None
+            current.study = None
             self._thread.waits_for = None
             self._guarded(self._end, epoch, iterator, batch)
         return batch
@@ -160,7 +160,7 @@ class Recorder:
         log.account.figures[Figure.EPOCH_BATCHES] = 0
         epoch = _Epoch(log, weakref.ref(loader), next_mark=max(1, loader.num_workers))
         if not loader.num_workers and _needs_study(log):
-            epoch.study = study.Study(self._folder, log.key)
+            epoch.study = Study(self._folder, log.key)
         return epoch
 
     def _new_log(self, name: str, loader: Loader) -> _Log:
@@ -196,7 +196,7 @@ class Recorder:
         if log.held is None or not reaches_children():
             return own_init
         counting = NotingStart(CountingStart(own_init, log.held), log.programs)
-        return study.StudyingStart(counting, self._folder, log.key) if _needs_study(log) else counting
+        return StudyingStart(counting, self._folder, log.key) if _needs_study(log) else counting
 
     def _begin(self, epoch: _Epoch, starts_epoch: bool) -> None:
         if _is_main_thread():
