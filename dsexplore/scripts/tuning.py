@@ -23,7 +23,6 @@ class ScriptTuning(LoaderTuning):
     line: int = 0
     source: str = ""
     built_by: str = ""
-    is_rebuilt: bool = False  # by Accelerate or Lightning, so that the loader which was tuned is not the user's own
 
     @classmethod
     def of(cls, tuning: LoaderTuning, name: str, site: Site) -> "ScriptTuning":
@@ -35,8 +34,7 @@ class ScriptTuning(LoaderTuning):
                 given["dataset"] = redact(ast.unparse(call.args[0]))
             fields["typed"] = {key: given.get(key, text) for key, text in tuning.typed.items()}
         source = redact(ast.unparse(call)) if call else ""
-        place = {"loader": name, "file": site.file, "line": site.line, "source": source, "built_by": site.library}
-        return cls(**fields, **place, is_rebuilt=site.is_rebuilt)
+        return cls(**fields, loader=name, file=site.file, line=site.line, source=source, built_by=site.library)
 
     @property
     def edit(self) -> str:

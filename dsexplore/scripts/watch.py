@@ -34,6 +34,7 @@ from dsexplore.scripts.run import Ending, ScriptRun, about
 from dsexplore.scripts.tables import table
 
 KEPT_EPOCHS = 50  # of a loader: so many of its first, and so many of its last
+EXACT_EPOCHS = 5  # whose workers get an exact reading at once, so that a short run has some
 SUMMED = range(Figure.LAST_TIME)
 STOP_BATCHES = 2  # by which ranks that keep in step can be apart
 STOP_SECONDS = 0.05  # in which every rank has been told where to stop
@@ -131,7 +132,7 @@ class Watch:
         elif isinstance(message, Started):
             (loader.first_epochs if len(loader.first_epochs) < KEPT_EPOCHS else loader.last_epochs).append(message)
             if feed:
-                self._meet_workers(feed, message.workers)
+                self._meet_workers(feed, message)
         elif isinstance(message, Used):
             if feed:
                 feed.used = message
@@ -141,12 +142,15 @@ class Watch:
         else:
             loader.findings[message.finding.code] = message.finding
 
-    def _meet_workers(self, feed: Feed, pids: list[int]) -> None:
-        key = feed.described.key
-        self._memory.members[key.pid].workers[key.name] = pids
-        if feed.described.hoard:  # whose copying only exact readings show
-            self._memory.meters[key.pid].rest_factor = REST_FACTOR
-            self._memory.meters[key.pid].correct()
+    def _meet_workers(self, feed: Feed, started: Started) -> None:
+        """Only exact readings show what workers have copied of their parent."""
+        key = started.key
+        meter = self._memory.meters[key.pid]
+        self._memory.members[key.pid].workers[key.name] = started.workers
+        if feed.described.hoard:
+            meter.rest_factor = REST_FACTOR
+        if started.workers and started.epoch < EXACT_EPOCHS:
+            meter.correct()
 
     def _end(self, pids: list[int]) -> None:
         self._listen()  # to their last words

@@ -86,7 +86,7 @@ class Halt:
 
     def _tune(self, name: str, loader: Loader) -> Tuned:
         site = site_of(loader)
-        del vars(loader)[ATTRIBUTE]
+        del loader.__dict__[ATTRIBUTE]
         self._patches.undo()
         os.environ.pop(FOLDER_VARIABLE, None)  # so that the trials are not followed
         try:

@@ -100,7 +100,7 @@ class Recorder:
         if epoch is None:
             return start(loader)
         own_init = loader.worker_init_fn
-        vars(loader)["worker_init_fn"] = self._worker_init(epoch, own_init)
+        loader.__dict__["worker_init_fn"] = self._worker_init(epoch, own_init)
         self._guarded(self._begin, epoch, True)
         self._thread.waits_for = epoch.log
         try:
@@ -110,7 +110,7 @@ class Recorder:
             raise
         finally:
             self._thread.waits_for = None
-            vars(loader)["worker_init_fn"] = own_init
+            loader.__dict__["worker_init_fn"] = own_init
         self._guarded(self._started, epoch, iterator)
         return iterator
 

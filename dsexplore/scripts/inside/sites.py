@@ -20,18 +20,17 @@ MOST_LOADERS = 64  # of one process, as each keeps a file open
 
 
 class Site(NamedTuple):
-    """The user's line. `library` built the loader on its behalf, if any did. `is_rebuilt` where one made it anew."""
+    """The user's line. `library` built the loader on its behalf, if any did."""
 
     file: str
     line: int
     library: str
     route: tuple[str, ...]  # the calls that led there, which tell the loaders of one helper function apart
-    is_rebuilt: bool = False
 
 
 def note_site(loader: Loader) -> None:
     """Call it as the loader is built."""
-    vars(loader)[ATTRIBUTE] = tuple(_site_now(loader))
+    loader.__dict__[ATTRIBUTE] = tuple(_site_now(loader))
 
 
 def site_of(loader: Loader) -> Site:
@@ -43,7 +42,7 @@ def site_of(loader: Loader) -> Site:
 
 def _callers(loader: Loader) -> list[FrameType]:
     """Innermost first, without our own frames and the methods of the loader's classes."""
-    frames = []
+    frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame:
         if not frame.f_code.co_filename.startswith(PACKAGE) and (frames or own_object(frame) is not loader):
@@ -60,7 +59,7 @@ def _site_now(loader: Loader) -> Site:
     frames = _callers(loader)
     libraries = list(takewhile(lambda frame: not _is_users(frame), frames))
     if original := _original(loader, libraries[:REBUILDING_FRAMES]):
-        return original._replace(is_rebuilt=True)
+        return original
     users = [frame for frame in frames if _is_users(frame)]
     route = [frame.f_code.co_name for frame in libraries if "dataloader" in frame.f_code.co_name]
     route += [f"{frame.f_code.co_filename}:{frame.f_lineno}" for frame in users]

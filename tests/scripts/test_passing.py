@@ -1,0 +1,96 @@
+"""What passes through to a command, with scripts that do without torch."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+from IPython.core.error import UsageError
+
+import dsexplore as dx
+from tests.scripts.support import CLI, environment
+from tests.support import codes, finding, linux_only, slow
+
+pytestmark = [slow, linux_only]
+ECHO = """
+import sys, sitecustomize
+print(input().upper(), sitecustomize.MARK, sys.argv[1:], any("boot" in path for path in sys.path))
+sys.exit(3)
+"""
+LISTENER = """
+import os, signal
+numbers = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}
+signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+print("ready", flush=True)
+while (number := signal.sigwait(numbers)) != signal.SIGTERM:
+    print(number.name, flush=True)
+os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_input_output_status_and_the_users_own_sitecustomize(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("MARK = 'mine'")
+    (tmp_path / "echo.py").write_text(ECHO)
+    words = [*CLI, "-o", "run.json", "--", sys.executable, "-m", "echo", "-o", "a b", "--"]
+    options = {"env": environment(tmp_path), "cwd": tmp_path, "capture_output": True, "text": True}
+    done = subprocess.run(words, input="hello\n", **options)
+    assert (done.returncode, done.stdout) == (3, "HELLO mine ['-o', 'a b', '--'] False\n")
+    run = dx.load(tmp_path / "run.json")
+    assert run.verdict.startswith("The command exited with status 3. Not checked") and run.verdict in done.stderr
+
+
+def test_a_signal_arrives_once_whether_it_went_to_dsexplore_or_to_the_group(tmp_path):
+    words = [*CLI, "-o", tmp_path, "--", sys.executable, "-c", LISTENER]
+    options = {"env": environment(), "stdout": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen(words, **options) as process:
+        assert process.stdout.readline() == "ready\n"
+        process.send_signal(signal.SIGUSR1)
+        assert process.stdout.readline() == "SIGUSR1\n"
+        os.killpg(process.pid, signal.SIGUSR2)
+        assert process.stdout.readline() == "SIGUSR2\n"
+        process.terminate()
+        assert process.stdout.read() == ""
+    assert process.returncode == 128 + signal.SIGKILL
+    assert "OOM killer" in finding(dx.load(tmp_path), "script-failed").fix
+
+
+def test_seconds_end_a_command_that_has_no_loop():
+    run = dx.profile_script("sleep 600 | cat", seconds=0.01)
+    assert run.ending == "stopped" and codes(run) == ["not-checked"]
+
+
+def test_the_magic_leaves_the_commands_flags_to_it(shell, tmp_path, capsys):
+    (tmp_path / "a.py").write_text("import sys; print(sys.argv[1:])")
+    line = f"run --seconds 200 -o {tmp_path / 'a.json'} {tmp_path / 'a.py'} --seconds 'a b' -o {{x}}"
+    run = shell.run_line_magic("dsexplore", line)
+    assert capsys.readouterr().out == "['--seconds', 'a b', '-o', '{x}']\n"
+    assert dx.load(tmp_path / "a.json").exit_status == run.exit_status == 0
+    for line in ("run", "run --seconds 5", "run --seconds soon a.py", "run no-such-program"):
+        with pytest.raises(UsageError):
+            shell.run_line_magic("dsexplore", line)
+
+
+def test_a_python_that_lacks_what_we_need_runs_on_and_is_not_checked(tmp_path, capsys):
+    (tmp_path / "torch.py").touch()
+    run = dx.profile_script([f"PYTHONPATH={tmp_path}", sys.executable, "-c", "import torch; print('went on')"])
+    assert capsys.readouterr().out == "went on\n"
+    assert "A process was not followed" in finding(run, "not-checked").message
+
+
+def test_what_cannot_work_is_refused_before_the_command_runs(tmp_path):
+    command = f"touch {tmp_path / 'ran'}"
+    (tmp_path / "notes.txt").touch()
+    for options in ({"seconds": 0}, {"output": tmp_path / "notes.txt"}, {"output": tmp_path / "notes.txt/a.json"}):
+        with pytest.raises(dx.OptionError):
+            dx.profile_script(command, **options)
+    for options in ({"loader": "train"}, {"workers": 2}, {"epochs": 0}, {"memory_budget": "much"}):
+        with pytest.raises(dx.OptionError):
+            dx.tune_script(command, **options)
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("command", "words"), [("false", "exited with status 1"), ("true", "no process was seen")])
+def test_a_script_that_never_reaches_a_loader_is_not_tuned(command, words):
+    with pytest.raises(dx.DsexploreError, match=words):
+        dx.tune_script(command)
