@@ -66,7 +66,21 @@ def _parser() -> argparse.ArgumentParser:
     )
     _add_saved(commands)
     _add_pack_options(pack)
+    _add_run_options(commands.add_parser("run", help="profile a training script, and end with its own status"))
     return parser
+
+
+def _add_run_options(run: argparse.ArgumentParser) -> None:
+    run.add_argument("-o", "--output", metavar="FILE", help="a .json or .html file, or a folder for several nodes")
+    run.add_argument("--seconds", type=float, help="end the script after this time")
+    run.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="such as: -- python train.py")
+
+
+def _run(options: argparse.Namespace) -> int:
+    from dsexplore.scripts.profiler import run_from_shell
+
+    words = options.words[1:] if options.words[:1] == ["--"] else options.words
+    return run_from_shell(words, options.seconds, options.output)
 
 
 def _add_pack_options(pack: argparse.ArgumentParser) -> None:
@@ -184,12 +198,20 @@ def _check(options: argparse.Namespace) -> int:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    commands = {"check": _check, "manifest": _write_manifest, "pack": _pack, "show": _show, "compare": _compare}
+    commands = {
+        "check": _check,
+        "manifest": _write_manifest,
+        "pack": _pack,
+        "show": _show,
+        "compare": _compare,
+        "run": _run,
+    }
     command = commands[options.command]
     # What --json and --code print is for Python, and is the same as from Python.
     is_for_python = command in (_show, _compare) or (command is _check and (options.json or options.code))
     try:
-        with nullcontext() if is_for_python else as_flags():
+        # A script would inherit the variable that `as_flags` sets.
+        with nullcontext() if is_for_python or command is _run else as_flags():
             return command(options)
     except DsexploreError as error:
         print(printable(f"dsexplore: {error}"), file=sys.stderr)

@@ -15,7 +15,7 @@ NAMES = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGXCP
 WITNESS = """
 import os, signal, sys
 for number in sys.argv[1:]:
-    signal.signal(int(number), lambda *_: os._exit(0))
+    signal.signal(int(number), lambda number, _: os._exit(number))
 os.write(1, b"r")
 os.read(0, 1)
 """
@@ -55,9 +55,10 @@ class Forwarding:
             return
         with suppress(subprocess.TimeoutExpired):
             self._witness.wait(WITNESS_SECONDS)
+        numbers = [self._received.popleft() for _ in range(len(self._received))]
+        for number in numbers:
+            if number != self._witness.returncode:
+                process.send_signal(number)
         if self._witness.returncode is not None:
-            self._received.clear()
             self._witness.communicate()
             self._witness = self._new_witness()
-        while self._received:
-            process.send_signal(self._received.popleft())

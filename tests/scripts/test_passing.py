@@ -22,6 +22,7 @@ LISTENER = """
 import os, signal
 numbers = {signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM}
 signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+signal.alarm(250)
 print("ready", flush=True)
 while (number := signal.sigwait(numbers)) != signal.SIGTERM:
     print(number.name, flush=True)

@@ -83,7 +83,9 @@ def test_a_job_that_is_killed_with_dsexplore_leaves_its_record(here):
         finally:
             os.killpg(process.pid, signal.SIGKILL)
     run = dx.load(file)
-    splits, background, faulty, last = (name_at("stuck.py", mark) for mark in ("splits", "background", "faulty", "last"))
+    splits, background, faulty, last = (
+        name_at("stuck.py", mark) for mark in ("splits", "background", "faulty", "last")
+    )
     batches = dict(zip(run.loaders["name"], run.loaders["batches"], strict=True))
     assert batches == {splits: 6, f"{splits}#2": 4, background: 3, faulty: 2, last: 10}
     assert run.verdict.startswith("The record ends before the job did.")

@@ -85,7 +85,9 @@ def judged(folder, main=0, worker=0, start=0.01):
     """The findings of five epochs, in which memory grows by so much a batch."""
     settings = settings_of(DataLoader([1], num_workers=1))
     site = Site("train.py", 21, "", ())
-    feed = Feed(Described(Key("train.py:21", 0, 1), "none", site, "", settings, 200, False, True, 0, True, None), folder)
+    feed = Feed(
+        Described(Key("train.py:21", 0, 1), "none", site, "", settings, 200, False, True, 0, True, None), folder
+    )
     for batch in range(1000):
         epoch, at = divmod(batch, 200)
         seconds = 0.01 * batch + start * epoch

@@ -123,7 +123,7 @@ class Gpu:
     def is_current_stream_capturing(self):
         return self.is_capturing
 
-    def Event(self, enable_timing):  # noqa: N802
+    def Event(self, enable_timing):
         assert enable_timing
         return Event(self)
 
