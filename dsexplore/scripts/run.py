@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 Ending = Literal["unfinished", "exited", "stopped", "interrupted"]
 ENDINGS: tuple[Ending, ...] = ("unfinished", "interrupted", "stopped", "exited")  # of several nodes', the first counts
 SLOW_RANK_POINTS = 0.1  # by which two ranks' shares of waiting have to differ
+LEAST_COST_SHARE = 0.1  # of the costliest loader's wait, from which another is worth a finding too
 SHOWN_ROWS = 64
 LEAST_STEP_SECONDS = 1e-9  # a loop with no step at all still has a gain that can be written
 
@@ -150,6 +151,7 @@ class ScriptRun(Result):
         if not self._is_data_bound:
             return
         rows = self.loaders[self.loaders["wait_share"] >= DATA_BOUND_SHARE]
+        rows = rows[rows["wait_seconds"] >= LEAST_COST_SHARE * self.loaders["wait_seconds"].max()]
         worst = rows.sort_values("wait_seconds", ascending=False, kind="stable").drop_duplicates("name")
         for row in worst.to_dict("records"):
             fix = "The run's `steps` name the slow transform or line, and dx.tune_script tries other settings."

@@ -4,9 +4,11 @@ A terminal and a scheduler send theirs to the command too, and a second would cu
 process stands by as a witness: a signal that has also ended the witness has reached the command by itself.
 """
 
+import os
 import signal
 import subprocess
 import sys
+import time
 from collections import deque
 from contextlib import suppress
 from typing import Any
@@ -16,8 +18,8 @@ WITNESS = """
 import os, signal, sys
 for number in sys.argv[1:]:
     signal.signal(int(number), lambda number, _: os._exit(number))
-os.write(1, b"r")
-os.read(0, 1)
+while os.write(1, b"r") and os.read(0, 1):
+    pass
 """
 WITNESS_SECONDS = 0.2  # in which a scheduler has gone through all processes of a job
 
@@ -53,12 +55,21 @@ class Forwarding:
     def pass_on(self, process: "subprocess.Popen[bytes]") -> None:
         if not self._received:
             return
-        with suppress(subprocess.TimeoutExpired):
-            self._witness.wait(WITNESS_SECONDS)
+        time.sleep(WITNESS_SECONDS)
         numbers = [self._received.popleft() for _ in range(len(self._received))]
+        witnessed = self._witnessed()
         for number in numbers:
-            if number != self._witness.returncode:
+            if number != witnessed:
                 process.send_signal(number)
-        if self._witness.returncode is not None:
-            self._witness.communicate()
-            self._witness = self._new_witness()
+
+    def _witnessed(self) -> int | None:
+        """The signal that has ended the witness, if it no longer answers."""
+        witness = self._witness
+        assert witness.stdin and witness.stdout
+        with suppress(OSError):
+            os.write(witness.stdin.fileno(), b"?")
+        if witness.stdout.read(1):
+            return None
+        witness.communicate()
+        self._witness = self._new_witness()
+        return witness.returncode

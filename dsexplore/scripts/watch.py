@@ -16,6 +16,7 @@ from dsexplore.measure.meter import REST_FACTOR
 from dsexplore.measure.system import best_probe
 from dsexplore.report.findings import Finding
 from dsexplore.scripts.feed import Feed
+from dsexplore.scripts.inside.hook import note_failure
 from dsexplore.scripts.inside.messages import (
     Began,
     Described,
@@ -85,6 +86,13 @@ class Watch:
         return {key.pid for key, feed in self._feeds.items() if not feed.described.is_in_thread}
 
     def look(self) -> None:
+        """A failure of ours must not leave a job without its signals and its status."""
+        try:
+            self._look()
+        except Exception as error:
+            note_failure(self._folder, error)
+
+    def _look(self) -> None:
         self._listen()
         sampled = self._memory.sample(self.seconds)
         for key, feed in self._feeds.items():
@@ -239,7 +247,7 @@ class Watch:
 
     def _notes(self, figures: dict[tuple[str, int], list[float]]) -> Iterator[Finding]:
         if failure := own_failure(self._folder):
-            message = f"A process was not followed, or not to its end. {failure}"
+            message = f"A process was not followed, or not to its end ({failure})."
             fix = "The script went on as usual. dsexplore needs Python 3.10 or later there, with psutil and NumPy."
             yield Finding.of(codes.NOT_CHECKED, message, fix)
         elif not figures:

@@ -9,6 +9,7 @@ import pytest
 from IPython.core.error import UsageError
 
 import dsexplore as dx
+from dsexplore.scripts.memory import JobMemory
 from tests.scripts.support import CLI, environment
 from tests.support import codes, finding, linux_only, slow
 
@@ -57,8 +58,23 @@ def test_a_signal_arrives_once_whether_it_went_to_dsexplore_or_to_the_group(tmp_
 
 
 def test_seconds_end_a_command_that_has_no_loop():
-    run = dx.profile_script("sleep 600 | cat", seconds=0.01)
+    run = dx.profile_script("sleep 30 | cat", seconds=0.01)
     assert run.ending == "stopped" and codes(run) == ["not-checked"]
+
+
+def test_a_rank_that_another_has_started_is_not_its_worker():
+    with subprocess.Popen(
+        ["sh", "-c", "sh -c 'echo $$; read line'; true"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as first:
+        second = int(first.stdout.readline())
+        memory = JobMemory()
+        memory.member(first.pid).rank = 0
+        assert list(memory.sample(0)[first.pid].added) == [second]
+        memory.member(second).rank = 1
+        assert not memory.sample(1)[first.pid].added
+        assert [row["rank"] for row in memory.rows()] == [0, 0, 1]
+        for pid in (first.pid, second):
+            memory.remove(pid)
 
 
 def test_the_magic_leaves_the_commands_flags_to_it(shell, tmp_path, capsys):

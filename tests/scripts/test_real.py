@@ -119,7 +119,6 @@ def test_lightning_starts_its_own_second_rank_and_builds_the_loaders_anew(here):
     assert rows == [[valid, 0, 8], [train, 0, 8], [valid, 1, 8], [train, 1, 8]]
     assert run.exit_status == 0 and "not-checked" not in codes(run)
     assert set(run.loaders["sampler"]) == {"DistributedSampler"}
-    assert not run.memory[run.memory["rank"] == 0]["worker_bytes"].iloc[-5:].all(), "rank 1 is no worker of rank 0"
 
 
 def test_a_script_is_tuned_at_its_loader_and_goes_no_further(here):

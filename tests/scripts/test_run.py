@@ -40,7 +40,7 @@ def test_the_verdict_names_the_slowest_rank_the_loader_and_the_most_gain():
     run = given(0.5, 0.75)
     assert (run.slowest_rank, run.wait_share, run.most_gain, run.peak_bytes) == (1, 0.75, 4, 2 * MIB)
     assert "rank 1, waits 75% of the time, most of that for train.py:21" in run.verdict and "4.0×" in run.verdict
-    assert codes(run) == ["data-bound", "data-bound", "slow-rank"]
+    assert codes(run) == ["data-bound", "slow-rank"]
     assert "750 ms a batch, against 250 ms" in finding(run, "data-bound").message
     assert "&lt;b&gt;blur" in run._repr_html_()
 
