@@ -30,7 +30,7 @@ def plot_run(memory: pd.DataFrame, worker_memory: pd.DataFrame, loaders: pd.Data
     if len(ranks) > len(RANK_COLOURS):
         colours.update(dict.fromkeys(ranks, BLUE))
         names = dict.fromkeys(ranks, f"each of {len(ranks):,} ranks")
-    names[OTHER_PROCESSES] = "processes with no loader"
+    names[OTHER_PROCESSES] = "other processes, and ranks as they start"
     span = max(memory["seconds"], default=0)
     _lines(axes[0], memory, ["rank", "node"], colours, names, span, "memory")
     if len(memory):
