@@ -21,7 +21,7 @@ from dsexplore.packing.classes import NO_CLASS, Classes
 from dsexplore.packing.columns import FILE_OF, MEDIA, Converted, Converter, several_types
 from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.sources import Source
-from dsexplore.packing.spool import Chunk, chunk_bytes
+from dsexplore.packing.spool import Chunk, gathered
 from dsexplore.packing.writing import Encode, Task, entry_of
 
 # A stream holds a whole row group before it gives the first row. `datasets` also takes 100 rows of media.
@@ -42,20 +42,13 @@ class ParquetPacker(Packer):
         self._features: dict[str, Value] = {}
 
     def chunks(self, source: Source) -> Iterator[Chunk]:
+        return map(self._chunk, gathered(self._converted(source), lambda each: each.table.nbytes))
+
+    def _converted(self, source: Source) -> Iterator[Converted]:
         converter = Converter(source, self.classes, self._features)
-        waiting: list[Converted] = []
-        held_bytes = 0
-        total_bytes = 0
-        for batch in source.batches():
-            waiting.append(converter.convert(batch))
-            self._widen(waiting[-1].table.schema, source)
-            held_bytes += waiting[-1].table.nbytes
-            if held_bytes > chunk_bytes(total_bytes):
-                yield self._chunk(waiting)
-                total_bytes += held_bytes
-                held_bytes = 0
-        if waiting:
-            yield self._chunk(waiting)
+        for converted in map(converter.convert, source.batches()):
+            self._widen(converted.table.schema, source)
+            yield converted
 
     def _widen(self, schema: pa.Schema, source: Source) -> None:
         """A column may start with nulls, or with whole numbers."""

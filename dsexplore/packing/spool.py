@@ -8,8 +8,8 @@ import hashlib
 import mmap
 import tempfile
 import zlib
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -24,12 +24,30 @@ from dsexplore.packing.folders import writing_scratch
 LEAST_CHUNK_BYTES = 8 * MIB
 MOST_CHUNK_BYTES = 64 * MIB
 CHUNKS = 512
+T = TypeVar("T")
 Integers: TypeAlias = NDArray[np.int64]
 
 
 def chunk_bytes(total_bytes: int) -> int:
     """How much to hold at a time, of rows that have this size so far."""
     return min(MOST_CHUNK_BYTES, max(LEAST_CHUNK_BYTES, total_bytes // CHUNKS))
+
+
+def gathered(items: Iterable[T], weight: Callable[[T], int]) -> Iterator[list[T]]:
+    """In lists for a chunk each. Empty each, or it is held while the next is gathered."""
+    held: list[T] = []
+    held_bytes = 0
+    total_bytes = 0
+    for item in items:
+        held.append(item)
+        held_bytes += weight(item)
+        if held_bytes > chunk_bytes(total_bytes):
+            yield held
+            held = []
+            total_bytes += held_bytes
+            held_bytes = 0
+    if held:
+        yield held
 
 
 class Chunk(NamedTuple):

@@ -19,7 +19,7 @@ from dsexplore.packing.classes import Classes
 from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.samples import Members, Sampler
 from dsexplore.packing.sources import Source, UnpackableError
-from dsexplore.packing.spool import Chunk, Integers, chunk_bytes
+from dsexplore.packing.spool import Chunk, Integers, gathered
 from dsexplore.packing.writing import Encode
 
 BLOCK = tarfile.BLOCKSIZE
@@ -40,6 +40,7 @@ class _Waiting(NamedTuple):
     record: bytes
     size_bytes: int
     label: Value
+    held_bytes: int  # without the paths of files, so that the order does not depend on where the source lies
 
 
 class TarPacker(Packer):
@@ -54,23 +55,16 @@ class TarPacker(Packer):
 
     def chunks(self, source: Source) -> Iterator[Chunk]:
         self._had_members = source.has_members
+        return map(self._chunk, gathered(self._samples(source), lambda each: each.held_bytes))
+
+    def _samples(self, source: Source) -> Iterator[_Waiting]:
         sampler = Sampler(source, self.classes, self._columns)
-        waiting: list[_Waiting] = []
-        held_bytes = 0
-        total_bytes = 0
         for number, row in source.rows():
             try:
                 members = sampler.members(row)
             except UnpackableError as error:
                 raise error.in_row(source, number) from None
-            waiting.append(self._waiting(sampler.key(number, row), members, row.get(self.classes.key)))
-            held_bytes += ROW_BYTES + sum(len(content) for content in members.values() if isinstance(content, bytes))
-            if held_bytes > chunk_bytes(total_bytes):
-                yield self._chunk(waiting)
-                total_bytes += held_bytes
-                held_bytes = 0
-        if waiting:
-            yield self._chunk(waiting)
+            yield self._waiting(sampler.key(number, row), members, row.get(self.classes.key))
 
     def _waiting(self, key: str, members: Members, label: Value) -> _Waiting:
         size = 0
@@ -84,11 +78,12 @@ class TarPacker(Packer):
         key_hash = int.from_bytes(hashlib.blake2b(key.encode(), digest_size=8).digest(), "big", signed=True)
         record = marshal.dumps((key, len(self._hashes), plain), MARSHAL_VERSION)
         self._hashes.append(key_hash)
-        return _Waiting(key_hash, record, size, label)
+        held = sum(len(content) for content in members.values() if isinstance(content, bytes))
+        return _Waiting(key_hash, record, size, label, ROW_BYTES + held)
 
     def _chunk(self, waiting: list[_Waiting]) -> Chunk:
         """It empties `waiting`."""
-        hashes, records, sizes, labels = zip(*waiting, strict=True)
+        hashes, records, sizes, labels, _ = zip(*waiting, strict=True)
         waiting.clear()
         table = pa.table({"hash": pa.array(hashes, pa.int64()), "record": pa.array(records, pa.large_binary())})
         return Chunk(table, np.array(sizes), self.classes.labels(labels))
