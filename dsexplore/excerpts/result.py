@@ -14,7 +14,7 @@ from dsexplore.search.result import Trial, Tuning, as_arguments
 if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
-HEADER = ["way", "excerpts a second", "disk", "converting", "largest difference", "outcome"]
+HEADER = ["way", "excerpts a second", "disk", "converting", "difference", "outcome"]
 
 
 def is_copy(trial: Trial) -> bool:
@@ -77,7 +77,10 @@ class StemTuning(Tuning):
     def _method(self) -> list[str]:
         lines = [self._sameness(self.best)] if self.compared else []
         if any(run.ok and is_copy(run) for run in self.runs):
-            lines.append("Speeds are for one process and cached files. A copy that outgrows memory is slower.")
+            lines.append(
+                "The disk of a copy and its time to convert are predicted for all songs. Speeds are for one process "
+                "and cached files, so a copy that outgrows memory is slower."
+            )
         return lines
 
     def _exhibit(self) -> str:
@@ -98,10 +101,12 @@ class StemTuning(Tuning):
         outcome = "best" if run.settings == self.best.settings else "measured"
         if is_copy(run) and not run.extras["is_exact"]:
             outcome = "rounds the values"
+        if not is_copy(run) and run.extras["difference"] > 0:
+            outcome += ", with the codec's own noise"
         if run.extras["scale"] > 1:
             outcome += f", stored {20 * math.log10(run.extras['scale']):.1f} dB down"
-        disk = ("about " if is_copy(run) else "") + format_bytes(run.extras["disk_bytes"])
-        converting = f"about {format_seconds(run.extras['convert_seconds'])}" if is_copy(run) else ""
+        disk = format_bytes(run.extras["disk_bytes"])
+        converting = format_seconds(run.extras["convert_seconds"]) if is_copy(run) else ""
         speed = format_rate(run.rows_per_second)
         return [self._label(run), speed, disk, converting, difference_text(run), outcome]
 

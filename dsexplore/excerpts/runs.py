@@ -77,7 +77,9 @@ def _files(song: Path) -> list[Path]:
 
 def _header(path: Path) -> tuple[float, int, int]:
     """A file's seconds, the bits that keep its samples, and its streams."""
-    with audio.open_container(File.at(str(path)).open) as container:
+    file = File.at(str(path))
+    file.head()  # which names an empty file, or a pointer in its place
+    with audio.open_container(file.open) as container:
         stream = container.streams.audio[0]
         is_lossless = audio.codec_of(stream).startswith(LOSSLESS_CODECS)
         bits = BITS.get(stream.format.name.removesuffix("p"), FLOAT_BITS) if is_lossless else FLOAT_BITS
@@ -101,6 +103,9 @@ def survey(payload: Payload) -> Survey:
     for song in _spread(paths, PROBED_SONGS):
         try:
             lengths, depths, streams = zip(*map(_header, files[song]), strict=True)
+        except DsexploreError as error:
+            unread.append(str(error))
+            continue
         except Exception as error:  # FFmpeg's, on the user's file
             unread.append(f"{song}: {one_line(error)}")
             continue

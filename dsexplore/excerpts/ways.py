@@ -24,7 +24,7 @@ SEEK = "seek"
 # In the order in which they are tried.
 WAYS = {
     STEMPEG: Way("stempeg"),
-    SEEK: Way("a seek in the files as they are"),
+    SEEK: Way("a seek in the files"),
     "wav-float32": Way("a copy as float32 WAV", 32, ("wav", "FLOAT")),
     "wav-16": Way("a copy as 16-bit WAV", 16, ("wav", "PCM_16")),
     "flac-16": Way("a copy as 16-bit FLAC", 16, ("flac", "PCM_16")),
@@ -36,8 +36,6 @@ def stream_names(names: Sequence[str]) -> list[str]:
     """What training code expects the files of a copy to be called: MUSDB18's files say "Vox", and that "vocals"."""
     plain = [re.sub(r"\W+", "_", name.lower()).strip("_") for name in names]
     plain = ["vocals" if name in stem_names.VOICES else name for name in plain]
-    if len(names) == len(stem_names.MUSDB) and all(name.startswith("stream_") for name in plain):
-        return list(stem_names.MUSDB)
     return plain if all(plain) and len(set(plain)) == len(plain) else [f"stream_{at}" for at in range(len(names))]
 
 

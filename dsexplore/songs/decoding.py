@@ -1,5 +1,6 @@
 """Windows of all audio streams of one container, decoded in a single pass."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -27,6 +28,7 @@ CUT_SECONDS = 0.25  # a header may overstate the length by this much, for the en
 SHORT_SECONDS = 30  # up to here, decoding from zero is quick enough even for the player
 THREADED_SECONDS = 5  # for less, a thread and an opening of the file for each stream cost more than they save
 SLIP_SAMPLES = 64  # timestamps and a count may differ by so much; a lost packet costs far more
+NUMBERED = re.compile(r"Stem[ _]\d+")  # as stempeg calls the streams that it is given no names for
 UNNAMED = {"", "soundhandler", "sound media handler", "core media audio", "apple sound media handler", "stereo"}
 
 
@@ -98,11 +100,14 @@ class EncodedSource(Source):
             if len(stored) in (len(streams) - 1, len(streams)):
                 return ["mixture", *stored][-len(streams) :]
         tags = [{key.lower(): _readable(value) for key, value in stream.metadata.items()} for stream in streams]
+        is_like_musdb = len(streams) == len(stem_names.MUSDB) and ".stem." in self.label.lower()
         for key in ("title", "name", "handler_name"):
             titles = [each.get(key, "") for each in tags]
+            if is_like_musdb and all(map(NUMBERED.fullmatch, titles)):
+                break
             if len(set(titles)) == len(titles) and not UNNAMED.intersection(title.lower() for title in titles):
                 return titles
-        if len(streams) == len(stem_names.MUSDB) and ".stem." in self.label.lower():
+        if is_like_musdb:
             return list(stem_names.MUSDB)
         return [f"stream {index}" for index in range(len(streams))]
 

@@ -36,7 +36,7 @@ def are_songs(folders: Collection[Paths], file_at: Callable[[str], File]) -> boo
 def _shared_seconds(files: Sequence[File]) -> float | None:
     """The length that all of them have."""
     with suppress(Exception):  # a check says what is wrong with the file
-        seconds = [audio.probe(file.open).seconds for file in files]
+        seconds = [audio.probe(file.open).seconds for file in files if file.size_bytes]
         if max(seconds) - min(seconds) <= SAME_SECONDS:
             return max(seconds)
     return None

@@ -18,6 +18,7 @@ WINDOW_SECONDS = 5  # in which a shift is sought
 MOST_SHIFT = 0.25  # of that window
 EXPLAINED_SHARE = 0.75  # of the difference's energy, that a shift or a gain has to account for; coding noise has none
 AS_GOOD_SHARE = 0.01  # of that energy: a shift that gains no more is none
+ROUGH_SHARE = 0.001  # of that energy: lossless stems leave less
 LEAST_GAIN_DB = 1  # a lossy codec or a limiter changes the level by less
 ABSENT_GAIN = 0.05
 Signal = NDArray[np.float64]
@@ -30,6 +31,7 @@ class Misfit:
     stem: str | None
     shift: int
     gain: float
+    is_rough: bool = False  # whether noise is left, amid which the shift may be off by a little
 
     def __str__(self) -> str:
         subject = self.stem or "their sum"
@@ -37,7 +39,8 @@ class Misfit:
             return f"the mixture lacks {subject}"
         faults = []
         if self.shift:
-            faults.append(f"{abs(self.shift):,} samples {'late' if self.shift > 0 else 'early'}")
+            about = "about " if self.is_rough else ""
+            faults.append(f"{about}{abs(self.shift):,} samples {'late' if self.shift > 0 else 'early'}")
         if self.gain < 0:
             faults.append("inverted")
         if abs(level := 20 * math.log10(abs(self.gain))) >= LEAST_GAIN_DB:
@@ -106,7 +109,9 @@ def find_misfit(song: Song, mixture: int, parts: Sequence[int], around: int) -> 
     name = min(fits, key=lambda each: fits[each].left)
     left, shift, gain = fits[name]
     is_changed = shift or gain <= 0 or abs(20 * math.log10(gain)) >= LEAST_GAIN_DB
-    return Misfit(name, shift, gain) if is_changed and left < (1 - EXPLAINED_SHARE) * energy else None
+    if not is_changed or left >= (1 - EXPLAINED_SHARE) * energy:
+        return None
+    return Misfit(name, shift, gain, is_rough=left > ROUGH_SHARE * energy)
 
 
 def _fit(signal: Signal, target: Signal, energy: float) -> _Fit:

@@ -82,6 +82,9 @@ class Panel(Playing):
             name = self._called(self._scanned, finding.twin_split, twin)
             values += self._opened(self._scanned, finding.twin_split, twin, f" in {name}")
             title += f", beside {name}"
+        self._load_song(song_at(self._scanned, finding.split, row))
+        if self.song:  # whose stems the player shows
+            values = [view for view in values if view["kind"] != "audio"]
         self.detail = {
             "finding": index % len(self.result.findings),
             "position": row,
@@ -89,7 +92,6 @@ class Panel(Playing):
             "shard": os.path.basename(self._scanned.locate(finding.split, row)[0].shard.path),
             "values": values,
         }
-        self._load_song(song_at(self._scanned, finding.split, row))
 
     @staticmethod
     def _called(scanned: Scanned, split: str | None, row: int) -> str:

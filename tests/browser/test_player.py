@@ -129,7 +129,7 @@ def test_an_hour_keeps_few_windows_in_the_browser(lab):
 
 
 def test_the_stems_notebook(lab):
-    with lab.notebook(copy_of=ROOT / "notebooks/02-stems.ipynb", init_script=TAP) as notebook:
+    with lab.notebook(copy_of=ROOT / "notebooks/02-stems.ipynb", init_script=TAP, without="tuning") as notebook:
         notebook.run_all()
         page = notebook.page
         player = page.locator(".dsx-player").first
@@ -153,4 +153,3 @@ def test_the_stems_notebook(lab):
         expect(report.locator(".dsx-lane")).to_have_count(5)
         expect(report.locator(".dsx-mixer")).to_contain_text("drums is 2,048 samples late")
         notebook.photograph("song-finding", report)
-        notebook.photograph("stem-tuning", page.locator(".jp-RenderedHTML", has_text="excerpts a second"))

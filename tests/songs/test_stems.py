@@ -309,3 +309,8 @@ def test_streams_decoded_side_by_side_equal_those_decoded_in_turn(tmp_path, is_d
     assert bool(song.notes) == is_damaged
     if not is_damaged:
         assert fill_from_start(str(path), {1: np.zeros((400_000, 2), np.float32)}) == {1: song.samples}
+
+
+def test_streams_that_stempeg_has_only_numbered_get_the_names_of_musdb(tmp_path):
+    write_stem_file(tmp_path / "a.stem.mp4", {f"Stem {at}": np.zeros((2000, 2), np.float32) for at in range(5)}, 8000)
+    assert dx.stems(tmp_path / "a.stem.mp4").names == ["mixture", "drums", "bass", "other", "vocals"]
