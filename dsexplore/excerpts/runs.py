@@ -82,7 +82,8 @@ def _header(path: Path) -> tuple[float, int, int]:
     with audio.open_container(file.open) as container:
         stream = container.streams.audio[0]
         is_lossless = audio.codec_of(stream).startswith(LOSSLESS_CODECS)
-        bits = BITS.get(stream.format.name.removesuffix("p"), FLOAT_BITS) if is_lossless else FLOAT_BITS
+        kind = stream.codec_context.format.name.removesuffix("p")
+        bits = BITS.get(kind, FLOAT_BITS) if is_lossless else FLOAT_BITS
         return (container.duration or 0) / 1e6, bits, len(container.streams.audio)
 
 

@@ -46,7 +46,7 @@ def _stem_decode(path: _Path, start: float, seconds: float | None) -> list[tuple
         streams = container.streams.audio
         lead = streams[0]
         # Lossy frames draw on those before them. Only stem files and MP3 then give the samples of a whole decoding.
-        run_up = 2.0 if container.format.name == "mp3" else max(0.1, 2048 / lead.rate)
+        run_up = 2.0 if container.format.name == "mp3" else max(0.1, 2048 / lead.codec_context.rate)
         can_seek = container.format.name == "mp3" or (len(streams) > 1 and "mp4" in container.format.name)
         has_sought = can_seek and start > run_up + 0.5
         if has_sought:
@@ -70,7 +70,8 @@ def _stem_decode(path: _Path, start: float, seconds: float | None) -> list[tuple
         tracks = []
         for stream in streams:
             if (whole := buffers.pop(stream.index).read()) is None:  # it ends before `start`
-                tracks.append((_np.zeros((0, stream.channels), "float32"), stream.rate))
+                decoder = stream.codec_context
+                tracks.append((_np.zeros((0, decoder.channels), "float32"), decoder.rate))
                 continue
             skip, stop = spans[stream.index]
             tracks.append((_stem_samples(whole)[skip : min(stop, whole.samples)], whole.rate))
