@@ -150,11 +150,17 @@ def function_for(verb: Verb, target: object, options: Collection[str] = ()) -> C
 
 
 def explore(
-    target: object, *, page_size: int = 10, sample_rate: int | None = None, **open_options: Any
+    target: object,
+    *,
+    page_size: int = 10,
+    sample_rate: int | None = None,
+    tokenizer: object = None,
+    **open_options: Any,
 ) -> "Browser | Batches | Panel":
     """The browser for anything that `dx.open` takes, the batches of a loader, or the live panel for a result.
 
     `sample_rate` is that of a loader's audio, where its batches do not say. `batch_size=` batches a bare dataset.
+    With a `tokenizer`, token ids show as text.
 
     >>> dx.explore("train-{0000..0006}.tar")
     >>> dx.explore(loader)
@@ -164,7 +170,7 @@ def explore(
     if sample_rate is not None:
         require_positive(sample_rate, "sample_rate")
         sample_rate = int(sample_rate)
-    return function_for("explore", target, open_options)(target, int(page_size), sample_rate, open_options)
+    return function_for("explore", target, open_options)(target, int(page_size), sample_rate, tokenizer, open_options)
 
 
 def check(target: object, **options: Any) -> "Report":

@@ -16,6 +16,7 @@ from dsexplore.loader.structure import epoch_batches, parts, torch_loader
 from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.media.audio import to_wav
 from dsexplore.media.batches import Field, fields_of, sample_count, stated_rate
+from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.markup import render_html
 from dsexplore.widgets import batch_views
 from dsexplore.widgets._internals import end_workers
@@ -47,8 +48,16 @@ class Batches(Widget):
     actions = ("next_batch", "previous_batch", "show_samples", "clip")
     page = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, loader: Loader, page_size: int = 10, sample_rate: int | None = None, note: str = "") -> None:
+    def __init__(
+        self,
+        loader: Loader,
+        page_size: int = 10,
+        sample_rate: int | None = None,
+        note: str = "",
+        tokenizer: Tokenizer = None,
+    ) -> None:
         super().__init__()
+        self._tokenizer = tokenizer
         self._note = note and f" · {note}"
         self.page_size = page_size
         self.sample_rate = sample_rate

@@ -15,6 +15,7 @@ from dsexplore.data.data import Data
 from dsexplore.data.search import search
 from dsexplore.data.shard import Place
 from dsexplore.data.summary import Bar, Chart, ColumnSummary, Summary, number_text, share_text
+from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.markup import render_html
 from dsexplore.storage.urls import is_url
 from dsexplore.widgets.base import View, script
@@ -63,7 +64,8 @@ class Browser(Pages):
     searching = traitlets.Dict().tag(sync=True)
     grid = traitlets.Bool(False).tag(sync=True)
 
-    def __init__(self, data: Data, page_size: int = 10) -> None:
+    def __init__(self, data: Data, page_size: int = 10, tokenizer: Tokenizer = None) -> None:
+        self._tokenizer = tokenizer
         self._summary: Summary | None = None
         self._stop = threading.Event()
         super().__init__(data, page_size)

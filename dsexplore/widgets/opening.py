@@ -5,26 +5,37 @@ from typing import Any
 from dsexplore.base.errors import OptionError
 from dsexplore.data import opening
 from dsexplore.loader.frameworks import Loaders
+from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.results import Result
+from dsexplore.widgets import tokens
 from dsexplore.widgets.batches import Batches
 from dsexplore.widgets.browser import Browser
 from dsexplore.widgets.panel import Panel
 
 
-def explore_source(source: object, page_size: int, sample_rate: int | None, open_options: dict[str, Any]) -> Browser:
+def explore_source(
+    source: object, page_size: int, sample_rate: int | None, tokenizer: Tokenizer, open_options: dict[str, Any]
+) -> Browser:
     _refuse_sample_rate(sample_rate)
-    return Browser(opening.open(source, **open_options), page_size)
+    return Browser(opening.open(source, **open_options), page_size, tokens.checked(tokenizer))
 
 
-def explore_loader(loader: object, page_size: int, sample_rate: int | None, open_options: dict[str, Any]) -> Batches:
+def explore_loader(
+    loader: object, page_size: int, sample_rate: int | None, tokenizer: Tokenizer, open_options: dict[str, Any]
+) -> Batches:
     found = Loaders(loader, open_options.pop("batch_size", None)).one()
     _refuse_open_options(open_options)
-    return Batches(found.loader, page_size, sample_rate, " ".join(f"{note.message} {note.fix}" for note in found.notes))
+    note = " ".join(f"{note.message} {note.fix}" for note in found.notes)
+    return Batches(found.loader, page_size, sample_rate, note, tokens.checked(tokenizer))
 
 
-def explore_result(result: Result, _page_size: int, sample_rate: int | None, open_options: dict[str, Any]) -> Panel:
+def explore_result(
+    result: Result, _page_size: int, sample_rate: int | None, tokenizer: Tokenizer, open_options: dict[str, Any]
+) -> Panel:
     _refuse_open_options(open_options)
     _refuse_sample_rate(sample_rate)
+    if tokenizer is not None:
+        raise OptionError("tokenizer applies to a source or a loader, not to a result. Leave it out.")
     return Panel(result)
 
 
