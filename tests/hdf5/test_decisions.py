@@ -14,6 +14,7 @@ from dsexplore.hdf5.tuning import drive
 from dsexplore.hdf5.tuning.drive import Speed
 from dsexplore.hdf5.tuning.pattern import Pattern, Read
 from dsexplore.hdf5.tuning.plan import H5Plan
+from dsexplore.hdf5.tuning.portion import portion_of
 from dsexplore.hdf5.tuning.result import H5Tuning
 from dsexplore.hdf5.tuning.search import H5Search
 from dsexplore.search.comparison import Comparison, Difference
@@ -128,3 +129,38 @@ def test_the_gain_is_given_for_the_whole_block_and_for_rows():
     assert tuning.block_gain == pytest.approx(1 / 0.55) and "predicted to be 1.8× as fast" in tuning.verdict
     assert "reads 2.0× as fast, which makes the block 1.3× as fast" in tuning.verdict and "Rows()" in str(tuning)
     assert dataclasses.replace(tuning, block_share=None).block_gain is None
+
+
+@pytest.mark.parametrize(
+    "wanted", [range(3000), range(100, 2000, 2), np.arange(3000)[::-3]], ids=["all", "some", "list"]
+)
+def test_trials_on_some_of_many_files_read_only_the_jobs_rows(wanted):
+    lengths = (2, 0, 7) * 333 + (3,)
+    places = [(str(file), row) for file, length in enumerate(lengths) for row in range(length)]
+    portion = portion_of(Pattern(tuple(map(str, range(1000))), (Read("/x"),), lengths=lengths), 3000, wanted)
+    its_places = [
+        (path, row) for path, length in zip(portion.paths, portion.lengths, strict=True) for row in range(length)
+    ]
+    expected = [places[row] for row in wanted if places[row][0] in set(portion.paths)]
+    assert len(portion.paths) == 256 and [its_places[row] for row in portion.rows] == expected
+
+
+def test_sweeps_on_some_of_the_files_are_charged_for_the_passes_over_all(path):
+    plan = H5Plan(Pattern((path,) * 1000, (Read("/x"),), 1, lengths=(2,) * 1000), [dx.open(path).arrays["/x"]], GIB)
+    trial = dx.Trial({"reader": "sweeps", "held_batches": 600}, 0, 0, "")
+    judged = plan.judge(trial, SimpleNamespace(value=Speed(100, True, 0, False, 0)))
+    assert (judged.rows_per_second, judged.peak_bytes, judged.predicted) == (25, 600 * 40, True)
+
+
+def test_a_slow_start_is_not_taken_for_the_pace(monkeypatch):
+    def batches():
+        clock.now += 50
+        for _ in range(100):
+            clock.now += 0.5
+            yield (range(10),)
+
+    clock = SimpleNamespace(now=0.0)
+    monkeypatch.setattr(drive, "time", SimpleNamespace(perf_counter=lambda: clock.now))
+    timer = drive._Timer(1000, 1, 1, most_seconds=2)
+    timer.time_epoch(batches())
+    assert timer.rows_per_second == pytest.approx(10)

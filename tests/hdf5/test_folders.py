@@ -93,6 +93,20 @@ def test_rows_has_an_index_over_all_files(paths):
         assert marks(pool.map(rows.__getitem__, [*range(len(rows))] * 5)) == marks(expected) * 5
 
 
+@pytest.mark.parametrize("held_bytes", [0, 2**16])
+def test_text_and_packed_rows_are_the_same_whether_or_not_they_are_held(tmp_path, held_bytes):
+    for number in range(2):
+        with h5py.File(tmp_path / f"{number}.h5", "w") as file:
+            file["text"] = [f"café {number}", "b"]
+            file.create_dataset("x", data=np.full((2, 3), number), compression="gzip")
+    reads = (Read("/text", View(asstr=("utf-8", "strict"))), Read("/x"))
+    module = module_for([str(tmp_path / "0.h5")], reads=reads)
+    module["_H5_HELD_BYTES"] = held_bytes
+    rows = module["Rows"](tmp_path)
+    rows[2][1][:] = 9
+    assert [(text, x.tolist()) for text, x in rows][1:3] == [("b", [0] * 3), ("café 1", [1] * 3)]
+
+
 def test_rows_that_are_not_known_have_to_be_given(paths):
     with pytest.raises(TypeError, match="'rows'"):
         module_for(paths, rows=None)["Rows"]()
@@ -120,7 +134,7 @@ def test_a_file_that_does_not_fit_is_named(paths, tmp_path):
 @stack
 @pytest.mark.parametrize("method", [pytest.param("fork", marks=linux_only), "spawn"])
 def test_rows_in_workers_after_it_was_used(paths, tmp_path, monkeypatch, method):
-    (tmp_path / f"rows_{method}.py").write_text(code_for(paths), encoding="utf-8")
+    (tmp_path / f"rows_{method}.py").write_text(code_for(paths) + "_H5_HELD_BYTES = 0", encoding="utf-8")
     monkeypatch.syspath_prepend(tmp_path)
     rows = importlib.import_module(f"rows_{method}").Rows()
     expected = marks(rows)
@@ -140,7 +154,10 @@ def test_more_files_than_descriptors(tmp_path):
 import resource
 resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 print(sum(len(batch[0]) for batch in read_batches()), sum(1 for _ in Rows()))"""
-    assert run_python(code_for(map(str, paths), "mapped") + use, without_dsexplore=True) == "450 450"
+    assert (
+        run_python(code_for(map(str, paths), "mapped") + "_H5_HELD_BYTES = 0" + use, without_dsexplore=True)
+        == "450 450"
+    )
 
 
 def test_relayout_takes_the_folder_and_goes_on_where_it_was_ended(paths, tmp_path):

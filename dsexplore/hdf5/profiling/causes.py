@@ -42,7 +42,9 @@ def causes(site: SiteRow) -> Iterator[Finding]:
 
 
 def _unpacked_bytes(site: SiteRow) -> float:
-    return site.fetched_bytes / site.packing
+    """The first read after an open also fetches the index of the chunks, which is no data."""
+    touched = site.chunks_touched * math.prod(site.chunks) * site.item_bytes if site.chunks else math.inf
+    return min(site.fetched_bytes / site.packing, touched)
 
 
 def _amplification(site: SiteRow) -> Iterator[_Cause]:

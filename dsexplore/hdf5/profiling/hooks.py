@@ -150,12 +150,14 @@ class Hooks:
         def wrapper(original: Method) -> Method:
             def timed(subject: object, *arguments: object, **options: object) -> object:
                 with self._lock:
+                    entered = perf_counter()
                     name = arguments[0] if arguments else options.get("name", "")
                     is_open_already = kind == "open" and hasattr(name, "valid")  # an identifier, as in `dataset.file`
                     if is_open_already or not self._is_recording():
                         return original(subject, *arguments, **options)
                     line = _line_of(_user_frame(None, None)[0])
                     began = perf_counter()
+                    self._own_seconds += began - entered
                     try:
                         self._inside = True
                         return original(subject, *arguments, **options)

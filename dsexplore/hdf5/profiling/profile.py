@@ -27,6 +27,7 @@ AMPLIFICATION_NOISE = 0.15  # another shuffle meets the chunk cache in other pla
 PACE_NOISE = 0.4  # the page cache and other work on the machine both move it, and neither is measured
 LEAST_JUDGED_SECONDS = 0.25
 CALL_COLUMNS = ["part", "call", "line", "calls", "seconds", "file", "group", "group_names", "group_bytes"]
+NOTED_OVERHEAD = 0.1  # of the block; the first read of each array takes the profiler longest
 LEAST_READS = 10  # a block with fewer is a glance, whose shares say nothing of a job
 EARLY_ENDS = {codes.STOPPED, codes.INTERRUPTED, codes.BLOCK_ERROR}
 
@@ -74,7 +75,7 @@ class H5Profile(Result):
         sites = self.sites.sort_values("seconds", ascending=False)
         if sites.empty:
             return sites
-        groups = sites.groupby(["key", "line", "selection"], sort=False)
+        groups = sites.groupby(["key", "line", "selection", "compression"], sort=False)
         totals = {name: groups[name].transform("sum") for name in (*TOTALS, "decompress_seconds")}
         totals |= {"most_rows": groups["most_rows"].transform("max"), "files": groups["file"].transform("nunique")}
         return sites.assign(**totals)[groups.cumcount() == 0].sort_values("seconds", ascending=False)
@@ -134,8 +135,13 @@ class H5Profile(Result):
         requested = format_bytes(self.sites["requested_bytes"].sum())
         reads = f"{counted(self.read_count, 'read')} fetched {fetched} the {requested} that they asked for."
         shares = [f"{share:.0%} on {part}" for part, share in self.shares.items() if share >= 0.005]
-        spent = f"A block of {format_seconds(self.seconds)} spent {', '.join(shares)}. " if shares else ""
-        return spent + reads
+        if not shares:
+            return reads
+        spent = sum(self.parts.values())
+        block = f"A block of {format_seconds(spent)}"
+        if self.seconds - spent > NOTED_OVERHEAD * self.seconds:
+            block += f", without the {format_seconds(self.seconds - spent)} that profiling took,"
+        return f"{block} spent {', '.join(shares)}. {reads}"
 
     def plot(self) -> "Plot":
         """The parts of the block; reads by line, kind and size; and the chunks that they touched over time."""

@@ -1,11 +1,12 @@
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dsexplore.hdf5.recipes.h5_columns import _h5_columns
+from dsexplore.hdf5.recipes.h5_columns import _h5_columns, _H5Column
 from dsexplore.hdf5.recipes.h5_epoch import _H5Epoch
-from dsexplore.hdf5.recipes.h5_files import _h5_paths, _H5Files
+from dsexplore.hdf5.recipes.h5_files import _h5_paths, _h5_stamp, _H5Files
 from dsexplore.hdf5.recipes.h5_select import _h5_reader
 
 _PATH: Any = "data.h5"
@@ -43,6 +44,13 @@ def _h5_order(rows: Any, length: int, run_rows: int | None, seed: int) -> np.nda
     return order
 
 
+@functools.lru_cache(2)  # for training and validation
+def _h5_known_columns(files: Any, reads: Any, cache_bytes: int | None, with_offsets: bool) -> list[_H5Column]:
+    """Later epochs need not find the arrays again. `files` has each path with its stamp, so a change shows."""
+    paths = [path for path, _ in files]
+    return _h5_columns(_H5Files(len(reads), cache_bytes), paths, list(map(dict, reads)), with_offsets)
+
+
 def read_batches(
     path: Any = _PATH,
     seed: int = 0,
@@ -63,17 +71,17 @@ def read_batches(
         raise ValueError(f"part={part} is not one of {parts} parts, which count from 0.")
     paths = _h5_paths(path)
     step = 1 + max(read.get("file", 0) for read in reads) if in_turn else len(paths)
-    files = _H5Files(len(reads), cache_bytes)
-    try:
-        for turn, at in enumerate(range(0, len(paths), step)):
-            columns = _h5_columns(files, paths[at : at + step], reads, uses_offsets)
-            own_seed = seed + turn * 2**32
-            order = _h5_order(rows, len(columns[0]), run_rows, own_seed)
-            if not len(order):
-                continue
+    for turn, at in enumerate(range(0, len(paths), step)):
+        files = tuple((each, _h5_stamp(each)) for each in paths[at : at + step])
+        columns = _h5_known_columns(files, tuple(tuple(read.items()) for read in reads), cache_bytes, uses_offsets)
+        own_seed = seed + turn * 2**32
+        order = _h5_order(rows, len(columns[0]), run_rows, own_seed)
+        if not len(order):
+            continue
+        try:
             for batch in reader(_H5Epoch(columns, order, batch_size, own_seed, part, parts)):
                 if len(batch[0]) == batch_size or not drop_last:
                     pairs = zip(columns, batch, strict=True)
                     yield tuple([list(values) if column.is_ragged else values for column, values in pairs])
-    finally:
-        files.close()
+        finally:
+            columns[0].files.close()

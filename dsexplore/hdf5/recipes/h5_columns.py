@@ -1,5 +1,6 @@
 import bisect
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,9 @@ from dsexplore.hdf5.recipes.h5_files import _h5_stamp, _H5Files
 from dsexplore.hdf5.recipes.h5_places import _h5_numpy_converts, _h5_offsets, _H5Array
 
 _H5_SPARE_BYTES = 2**18  # a row is read by offset, and so whole, only if no more than this of it is left unused
+# An array that only HDF5 can read, such as text, is held in memory if it is small, which spares each row an open.
+_H5_HELD_BYTES = 2**16  # in one file
+_H5_ALL_HELD_BYTES = 2**25  # for one key
 
 
 class _H5Column:
@@ -28,6 +32,8 @@ class _H5Column:
         self.starts = [0]  # the number of each file's first row, and then the length
         self.forms: dict[Any, np.ndarray] = {}  # an array of no rows for each stored shape and type
         self.is_ragged = False
+        self.held: dict[int, np.ndarray] = {}  # by the number of the file
+        self.held_bytes = 0
         self.index: list[int | slice] = [slice(None)] * len(columns)
         self.lists: dict[int, list[int]] = {}  # taken after the read, as h5py allows one list and the rows may need it
         for at, part in enumerate(columns):
@@ -54,8 +60,17 @@ class _H5Column:
         if length and with_offsets and _h5_numpy_converts(array.dtype, self.conversions):
             spare = width - array.dtype.itemsize * math.prod(self.forms[form].shape[1:])
             found = _h5_offsets(array, file) if spare <= _H5_SPARE_BYTES else None
+        if length and with_offsets and not found:
+            self._hold(array)
         self.arrays.append(_H5Array(path, stamp, length, tuple(shape), array.dtype, width, *(found or (None, 0))))
         self.starts.append(self.starts[-1] + length)
+
+    def _hold(self, array: h5py.Dataset) -> None:
+        has_known_size = not array.dtype.hasobject or h5py.check_string_dtype(array.dtype)
+        if has_known_size and array.nbytes <= _H5_HELD_BYTES and self.held_bytes < _H5_ALL_HELD_BYTES:
+            values = self._selected(array, slice(None))
+            self.held[len(self.arrays)] = values
+            self.held_bytes += sum(map(sys.getsizeof, values.flat)) if values.dtype.hasobject else values.nbytes
 
     def __len__(self) -> int:
         return self.starts[-1]
@@ -98,8 +113,10 @@ class _H5Column:
         return self.ask(number, rising)[np.searchsorted(rising, rows)]
 
     def by_offset(self, number: int, rows: range) -> np.ndarray:
-        """A run of rows of one file, around HDF5 where their offsets are known."""
+        """A run of rows of one file, around HDF5 where they are held or their offsets are known."""
         array = self.arrays[number]
+        if number in self.held:
+            return self.held[number][rows.start : rows.stop].copy()
         if array.starts is None:
             return self.through_h5py(number, rows)
         stream = self.files.own().opened(array.path, array.stamp)

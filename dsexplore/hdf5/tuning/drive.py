@@ -79,9 +79,10 @@ class _Timer:
             rows += len(batch[0])
             taken = time.perf_counter() - began
             first_seconds = first_seconds or taken
-            if taken >= may_end_after and not count % self.burst and not self._is_ending(rows, taken):
-                # The first batch pays for the start of the epoch, unless it paid for a whole burst.
-                has_paid_alone = self.burst == 1 and count > 1
+            # The first batch pays for the start of the epoch, unless it paid for a whole burst.
+            has_paid_alone = self.burst == 1
+            shows_pace = taken - first_seconds >= self.least_seconds / 4 if has_paid_alone else not count % self.burst
+            if taken >= may_end_after and shows_pace and not self._is_ending(rows, taken):
                 pace = (taken - first_seconds) / (rows - len(batch[0])) if has_paid_alone else taken / rows
                 self.predicted_rate = self.epoch_rows / (taken + (self.epoch_rows - rows) * pace)
                 break
@@ -106,6 +107,7 @@ def drive(payload: Payload, least_seconds: float, most_seconds: float, sample: S
     # A reader that fills a buffer gives its batches in bursts, so only whole bursts count.
     burst = getattr(module, "_HELD_BATCHES", 0) or getattr(module, "_READ_BATCHES", 1)
     timer = _Timer(len(wanted), burst, least_seconds, most_seconds)
+    next(module.read_batches(paths, rows=range(0)), None)  # finds the arrays, which a job does only once
     start_bytes = own_bytes()
     was_cold = False
     while not timer.is_done:

@@ -15,6 +15,7 @@ from dsexplore.hdf5.tuning.drive import Speed, drive
 from dsexplore.hdf5.tuning.export import reader_code
 from dsexplore.hdf5.tuning.files import has_offsets, row_bytes
 from dsexplore.hdf5.tuning.pattern import Pattern
+from dsexplore.hdf5.tuning.portion import portion_of
 from dsexplore.hdf5.tuning.result import H5Tuning
 from dsexplore.hdf5.tuning.sameness import Job, compare_with_h5py
 from dsexplore.measure.allowance import available_bytes
@@ -63,7 +64,8 @@ class H5Plan(Plan):
         self.row_bytes = sum(map(_held_row_bytes, arrays, (read.view.astype for read in pattern.reads)))
         self.room = max(0, budget_bytes - PROCESS_BYTES - 4 * self.rows)
         self.cold = self.rows * sum(map(row_bytes, arrays)) > budget_bytes
-        self.payload = {"paths": list(pattern.paths), "rows": self.wanted, "cold": self.cold}
+        self.portion = portion_of(pattern, self.file_rows, self.wanted)
+        self.payload = {"paths": self.portion.paths, "rows": self.portion.rows, "cold": self.cold}
         own = ("selection", "run_rows", "cache_bytes", "reopen", "reopen_files")
         self.baseline = {"reader": "select", **{name: getattr(pattern, name) for name in own}}
         self.smallest = {**self.baseline, "cache_bytes": 0}
@@ -93,12 +95,13 @@ class H5Plan(Plan):
         """The first, the middle and the last of the user's rows, with a short batch unless that would be dropped."""
         size = self.pattern.batch_size
         batches = max(2, min(COMPARED_ROWS, COMPARED_BYTES // self.row_bytes) // size)
-        count = min(self.rows, batches * size + size // 2)
+        rows = self.portion.rows
+        count = min(len(rows), batches * size + size // 2)
         if self.pattern.drop_last and self.pattern.shuffle != "none":  # which rows are dropped is up to chance
             count -= count % size
         places = np.arange(count)
-        places += (self.rows - count) * (3 * places // count) // 2
-        return np.array([self.wanted[place] for place in places.tolist()], np.int64)
+        places += (len(rows) - count) * (3 * places // count) // 2
+        return np.array([rows[place] for place in places.tolist()], np.int64)
 
     def compare(self, observe: Observe, settings: Settings) -> Comparison:
         pattern = self.pattern
@@ -216,10 +219,17 @@ class H5Plan(Plan):
         # A short run may not have filled the caches.
         cache = trial.settings.get("cache_bytes") or 0
         caches = sum(min(cache, self.file_rows * row_bytes(array)) for array in self.arrays if array.chunks)
+        held_rows = trial.settings.get("held_batches", 0) * self.pattern.batch_size
+        timed_rows = len(self.portion.rows)
+        rate = speed.rows_per_second
+        if held_rows and timed_rows < self.rows:  # on all the files it holds more, and makes more passes
+            caches += held_rows * self.row_bytes
+            if self.pattern.shuffle != "none":
+                rate *= math.ceil(timed_rows / held_rows) / math.ceil(self.rows / held_rows)
         return dataclasses.replace(
             trial,
-            rows_per_second=speed.rows_per_second,
+            rows_per_second=rate,
             peak_bytes=max(trial.peak_bytes, speed.start_bytes + caches),
-            predicted=not speed.whole,
+            predicted=not speed.whole or timed_rows < self.rows,
             extras={"cold": speed.was_cold},
         )

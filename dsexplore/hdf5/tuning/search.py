@@ -99,7 +99,7 @@ class H5Search(Search):
     def _sample(self) -> Sample:
         plan = self.plan
         most_rows = max(SAMPLE_BYTES // plan.row_bytes, 1)
-        ends = list(itertools.accumulate(plan.pattern.lengths[:SAMPLE_FILES] or [plan.file_rows]))
+        ends = list(itertools.accumulate(plan.portion.lengths[:SAMPLE_FILES]))
         files = sum(end <= most_rows for end in ends)
         if files and ends[files - 1]:
             return Sample(files, ends[files - 1])
