@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import dsexplore as dx
@@ -148,7 +148,8 @@ def _show(options: argparse.Namespace) -> int:
 
 def _compare(options: argparse.Namespace) -> int:
     comparison = dx.compare(_saved(options.before), _saved(options.after))
-    _print(comparison, options)
+    with suppress(BrokenPipeError):  # as from `| head`, whose status would read as a regression
+        _print(comparison, options)
     if comparison.regressed:
         return 1
     return 2 if comparison.gap else 0

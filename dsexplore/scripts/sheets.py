@@ -43,6 +43,6 @@ def _speed(rows: pd.DataFrame, slowest: "pd.Series[float]") -> Figure:
         spread=slowest["batch_seconds_spread"],
         wait_seconds=slowest["wait_share"] * slowest["batch_seconds"],
         workers=int(slowest["num_workers"]),
-        delay_seconds=rows["delay_seconds"].sum() if "delay_seconds" in rows else 0,
+        delay_seconds=rows["delay_seconds"].sum(),
     )
     return pace.figure(int(rows["batch_size"].sum()))

@@ -25,6 +25,7 @@ TABLES: dict[str, dict[str, Any]] = {
         "wait_seconds": float,  # in all, without that for the very first batch
         "batch_seconds": float,  # the mean of wait and step together
         "batch_seconds_spread": float,  # its standard deviation
+        "delay_seconds": float,  # the most of `batch_seconds` that was lost in line for a core
         "start_seconds": float,  # the mean wait for an epoch's first batch
         "epochs": int,  # that were begun
         "last_seconds": float,  # when its last batch came

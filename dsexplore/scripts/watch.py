@@ -9,8 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import mean
+from typing import cast
 
 from dsexplore.base import codes
+from dsexplore.loader.profiling.cores import Usage
 from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.meter import REST_FACTOR
 from dsexplore.measure.system import best_probe
@@ -51,6 +53,7 @@ class _Loader:
     first_epochs: list[Started] = field(default_factory=list)
     last_epochs: deque[Started] = field(default_factory=lambda: deque(maxlen=KEPT_EPOCHS))
     studied: Studied | None = None
+    usage: Usage | None = None
     findings: dict[str, Finding] = field(default_factory=dict)  # the latest of each code
 
     @property
@@ -142,6 +145,7 @@ class Watch:
             if feed:
                 self._meet_workers(feed, message)
         elif isinstance(message, Used):
+            loader.usage = message.usage
             if feed:
                 feed.used = message
         elif isinstance(message, Studied):
@@ -202,6 +206,8 @@ class Watch:
         assert described
         intervals = figures[Figure.INTERVALS] or math.nan
         batch_seconds = figures[Figure.INTERVAL_SECONDS] / intervals
+        workers = cast(int, described.settings["num_workers"])
+        workers_lost = loader.usage.lost_by_workers(workers) if loader.usage else 0.0
         variance = figures[Figure.INTERVAL_SQUARES] / intervals - batch_seconds**2
         return {
             "name": described.key.name,
@@ -211,6 +217,7 @@ class Watch:
             "wait_seconds": figures[Figure.RANK_WAIT_SECONDS],
             "batch_seconds": batch_seconds,
             "batch_seconds_spread": math.sqrt(abs(variance)),
+            "delay_seconds": figures[Figure.DELAY_SECONDS] / intervals + workers_lost,
             "start_seconds": mean([epoch.seconds for epoch in loader.epochs] or [math.nan]),
             "epochs": figures[Figure.EPOCHS],
             "last_seconds": figures[Figure.LAST_TIME] - self._started if figures[Figure.BATCHES] else 0.0,

@@ -100,6 +100,7 @@ ALIKE = {
     "larger batches": (profile(), profile([0.04] * 40, 0.02, batch_size=16)),
     "a warning at its threshold": (profile([0.001] * 40), profile([0.0012] * 40)),
     "a little memory": (profile(added=10), profile(added=50)),
+    "a run on a busy machine": (run(loader()), run(loader(seconds=0.09, delay_seconds=0.05))),
     "a run that drifts": (run(loader()), run(loader(seconds=0.048), peak=450)),
     "a loader that takes no time": (run(loader(), validation()), run(loader(), validation(seconds=0.003))),
     "another of the best": (tuning(), tuning(80, 250, workers=4)),
@@ -146,6 +147,11 @@ def test_memory_for_workers_is_a_regression_only_without_a_gain():
 def test_a_new_leak_counts_once_it_shows_in_the_peak(peak, regressed):
     leaking = dataclasses.replace(run(loader(), peak=peak), notes=(found(known.MEMORY_GROWTH),))
     assert dx.compare(run(loader()), leaking).regressed is regressed
+
+
+def test_a_wide_noise_is_named():
+    assert "wide enough to cover rows a second from 267 to 114" in dx.compare(*ALIKE["a busy machine"]).verdict
+    assert dx.compare(*ALIKE["a drift"]).verdict == "No change beyond the noise."
 
 
 def test_too_short_a_run_is_not_checked():

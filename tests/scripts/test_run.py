@@ -8,10 +8,11 @@ import pytest
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
+from dsexplore.loader.structure import settings_of
 from dsexplore.measure.meter import Reading
 from dsexplore.scripts.feed import Feed
 from dsexplore.scripts.inside.messages import Described, Figure, Key
-from dsexplore.scripts.inside.sites import Site, settings_of
+from dsexplore.scripts.inside.sites import Site
 from dsexplore.scripts.memory import Held
 from dsexplore.scripts.tables import TABLES, table
 from dsexplore.scripts.thinning import MOST_POINTS, Thinned

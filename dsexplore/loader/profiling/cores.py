@@ -12,6 +12,7 @@ from dsexplore.measure.allowance import core_count, local_ranks
 
 SPIN_SECONDS = 0.15  # a new thread of OpenBLAS spins for about 0.1 s before it sleeps, even if it never gets work
 RECEIVING_SHARE = 0.7  # of its wait, that the loop's thread works if it is what holds the batches up
+STEP_DELAYS = 2  # a step also waits for its other threads, which are held up as its own is
 OWN_THREAD = "/proc/thread-self/schedstat"
 
 
@@ -42,9 +43,12 @@ class Usage:
         return self.wait_cpu_seconds >= RECEIVING_SHARE * (self.wait_seconds - self.wait_delay_seconds)
 
     def lost_seconds(self, workers: int) -> float:
-        """The most that a batch has lost for want of a core. A step also waits for its other threads, held up alike."""
-        of_workers = min(self.wait_seconds, self.worker_delay_seconds / workers) if workers else 0.0
-        return self.wait_delay_seconds + of_workers + 2 * self.step_delay_seconds
+        """The most that a batch has lost for want of a core."""
+        return self.wait_delay_seconds + STEP_DELAYS * self.step_delay_seconds + self.lost_by_workers(workers)
+
+    def lost_by_workers(self, workers: int) -> float:
+        """Their part of that."""
+        return min(self.wait_seconds, self.worker_delay_seconds / workers) if workers else 0.0
 
     def making_seconds(self, workers: int) -> float:
         """The least that one batch costs the process that makes it."""
@@ -136,6 +140,11 @@ class CoreLog:
         self._own_programs += _ended_children_seconds() - self._children_before
         self.is_waiting = False
         return wait.wall
+
+    @property
+    def lost_seconds(self) -> float:
+        """What the loop's own thread has lost so far for want of a core, in its waits and its steps."""
+        return self._waited.delay + STEP_DELAYS * self._step_delay
 
     def mark(self, batches: int, pids: list[int]) -> None:
         threads = {}

@@ -36,6 +36,7 @@ FORMATS: dict[str, Callable[[float], str]] = {
     "times": "{:,.1f}×".format,
     "count": "{:,.0f}".format,
 }
+WIDE_GAP = 1.3  # between two speeds, which on a quiet machine would be a change
 NAMED_CHANGES = 3  # in a verdict
 
 
@@ -75,9 +76,15 @@ class Comparison(Result):
             sentences.append(f"Better: {better}.")
         if price := self._changes("spent on speed"):
             sentences.append(f"That takes {price[0]}.")
-        if sentences:
-            return " ".join(sentences)
-        return "No change beyond the noise." if len(self.figures) else "No change in the faults."
+        if not sentences:
+            sentences.append("No change beyond the noise." if len(self.figures) else "No change in the faults.")
+        return " ".join([*sentences, *self._doubts()])
+
+    def _doubts(self) -> list[str]:
+        speeds = [row for row in _rows(self.figures, "within the noise") if row["unit"] == "rate"]
+        wide = [row for row in speeds if not 1 / WIDE_GAP < row["after"] / row["before"] < WIDE_GAP]
+        advice = "Measure for longer, or on a quieter machine."
+        return [f"The noise is wide enough to cover {_figure_words(row)}. {advice}" for row in wide[:1]]
 
     @property
     def findings(self) -> list[Finding]:  # type: ignore[override]

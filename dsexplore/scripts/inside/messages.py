@@ -92,15 +92,16 @@ class Figure(IntEnum):
     WAIT_SECONDS = 5
     RANK_SECONDS = 6  # this loader's part of the rank's time, in which no moment counts twice
     RANK_WAIT_SECONDS = 7
-    LAST_TIME = 8  # from here on they are states, which cannot be added up
-    EPOCH_BATCHES = 9
-    BATCH_BYTES = 10
-    HAS_TENSORS = 11
-    READY_BATCHES = 12
-    HELD_BYTES = 13
-    MAIN_HELD_BYTES = 14
-    GAP_BYTES = 15
-    STOP_AT = 16  # the watcher writes this one: the script is to exit once it has had so many batches
+    DELAY_SECONDS = 8  # that the loop has lost in line for a core
+    LAST_TIME = 9  # from here on they are states, which cannot be added up
+    EPOCH_BATCHES = 10
+    BATCH_BYTES = 11
+    HAS_TENSORS = 12
+    READY_BATCHES = 13
+    HELD_BYTES = 14
+    MAIN_HELD_BYTES = 15
+    GAP_BYTES = 16
+    STOP_AT = 17  # the watcher writes this one: the script is to exit once it has had so many batches
 
 
 def read_figures(board: Path) -> tuple[float, ...]:

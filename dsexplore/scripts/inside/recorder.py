@@ -26,6 +26,7 @@ from dsexplore.loader.structure import (
     is_stream,
     largest_hoard,
     orderers,
+    settings_of,
 )
 from dsexplore.measure.channel import Board
 from dsexplore.measure.patches import Method
@@ -33,7 +34,7 @@ from dsexplore.measure.payload import payload_bytes, tensors
 from dsexplore.report.findings import Finding
 from dsexplore.scripts.inside.hook import note_failure, reaches_children
 from dsexplore.scripts.inside.messages import Described, Figure, Key, Noted, Started, Used, tell
-from dsexplore.scripts.inside.sites import MOST_LOADERS, Names, settings_of, site_of
+from dsexplore.scripts.inside.sites import MOST_LOADERS, Names, site_of
 from dsexplore.scripts.inside.study import Study, StudyingStart, current
 from dsexplore.scripts.inside.timing import Account, Timing
 
@@ -73,6 +74,7 @@ class _Epoch:
     cores: CoreLog = field(default_factory=CoreLog)
     batches: int = 0
     start_seconds: float = 0.0
+    lost_seconds: float = 0.0  # of its `cores`, as far as the account has them
     next_mark: int = 1
     workers: list[int] = field(default_factory=list)
 
@@ -211,6 +213,9 @@ class Recorder:
     def _end(self, epoch: _Epoch, iterator: object, batch: Batch) -> None:
         account = epoch.log.account
         seconds = epoch.cores.end()
+        if account.figures[Figure.BATCHES]:  # the very first is not timed
+            account.figures[Figure.DELAY_SECONDS] += epoch.cores.lost_seconds - epoch.lost_seconds
+        epoch.lost_seconds = epoch.cores.lost_seconds
         if not epoch.batches:
             epoch.start_seconds += seconds
         is_loop = _is_main_thread()

@@ -12,6 +12,7 @@ from dsexplore.base.aliases import Loader
 from dsexplore.base.usercode import PACKAGE, is_user_file
 from dsexplore.loader.profiling.places import module_of
 from dsexplore.loader.profiling.stacks import own_object
+from dsexplore.loader.structure import settings_of
 
 ATTRIBUTE = "_dsexplore_site"  # of the loader. It is a plain tuple, so a pickle of the loader needs no dsexplore
 REBUILDING_FRAMES = 4  # Accelerate and Lightning have the loader that they build anew within so many calls
@@ -79,24 +80,6 @@ def _original(loader: Loader, frames: list[FrameType]) -> Site | None:
             if ATTRIBUTE in held and any(held["dataset"] is each for each in datasets):
                 return Site(*held[ATTRIBUTE])
     return None
-
-
-def settings_of(loader: Loader) -> dict[str, object]:
-    """A loader that Accelerate has prepared has its batch size and its sampler a few levels down."""
-    batching = loader
-    while getattr(batching, "batch_sampler", None) is not None:
-        batching = batching.batch_sampler
-    size = getattr(batching, "batch_size", None)
-    is_stream = isinstance(loader.dataset, sys.modules["torch.utils.data"].IterableDataset)
-    return {
-        "batch_size": size if isinstance(size, int) else None,
-        "num_workers": int(loader.num_workers),
-        "prefetch_factor": loader.prefetch_factor and int(loader.prefetch_factor),
-        "persistent_workers": bool(loader.persistent_workers),
-        "pin_memory": bool(loader.pin_memory),
-        "drop_last": bool(getattr(batching, "drop_last", False)),
-        "sampler": "" if is_stream else type(getattr(batching, "sampler", batching)).__name__,
-    }
 
 
 @dataclass

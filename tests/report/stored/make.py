@@ -8,6 +8,7 @@ The files stand for what users have on their disks, so add to them and never rep
 import gzip
 import json
 import os
+import platform
 import sys
 import tempfile
 import time
@@ -16,9 +17,32 @@ from pathlib import Path
 import datasets
 import h5py
 import numpy as np
+from PIL import Image
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
+
+SCRIPT = """
+import time
+import dsexplore as dx
+from torch.utils.data import DataLoader
+
+if __name__ == "__main__":
+    for batch in DataLoader(dx.demo.SlowPictures(160), batch_size=4, num_workers=1):
+        time.sleep(0.002)
+"""
+
+
+class Photos:
+    def __init__(self, folder):
+        self.files = sorted(Path(folder).rglob("*.jpg"))
+
+    def __len__(self):
+        return len(self.files)
+
+    def __getitem__(self, index):
+        picture = Image.open(self.files[index]).resize((32, 32))
+        return np.array(picture) + np.random.rand()
 
 
 def loader(**options):
@@ -110,10 +134,32 @@ def h5_tuning():
     return dx.tune("tuned.h5", batch_size=32, seconds=30)
 
 
+def cheaper_tuning():
+    return dx.tune(DataLoader(Photos(dx.demo.photos("photos", rows=32)), batch_size=4), workers=[0], seconds=120)
+
+
+def stem_tuning():
+    return dx.tune(dx.demo.stem_folders("songs", songs=2, seconds=4), excerpt_seconds=1, seconds=30)
+
+
+def packed():
+    return dx.pack(dx.demo.image_folder("unpacked", rows=20), "packed/train-%04d.tar")
+
+
+def script_run():
+    Path("train.py").write_text(SCRIPT)
+    return dx.profile_script("python train.py")
+
+
+def comparison():
+    return dx.compare(*(dx.profile_loader(loader(wait_seconds=wait), batches=10) for wait in (0.001, 0.05)))
+
+
 REPORTS = [damage_report, rows_report, loader_report, trainer_report]
 PROFILES = [loader_profile, memory_profile, empty_memory_profile, h5_profile, empty_h5_profile]
 TUNINGS = [loader_tuning, shard_tuning, writer_tuning, map_tuning, h5_tuning]
-MAKERS = {make.__name__: make for make in (*REPORTS, *PROFILES, *TUNINGS)}
+LATER = [cheaper_tuning, stem_tuning, packed, script_run, comparison]  # than commit 77328de
+MAKERS = {make.__name__: make for make in (*REPORTS, *PROFILES, *TUNINGS, *LATER)}
 
 
 def main(destination, *kinds):
@@ -122,6 +168,7 @@ def main(destination, *kinds):
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         places = {folder: "/data", sys.path[0]: "/project", os.path.dirname(dx.__path__[0]): "/lib", sys.prefix: "/env"}
+        places[f'"{platform.node()}"'] = '"node"'
         for kind in kinds or MAKERS:
             text = json.dumps(MAKERS[kind]().to_dict())
             for place, stand_in in places.items():
