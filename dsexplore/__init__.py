@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "open": "data.opening",
     "Data": "data.data",
+    "View": "data.views.view",
     "explore": "verbs",
     "stems": "songs.opening",
     "Song": "songs.song",

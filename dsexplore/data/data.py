@@ -3,8 +3,7 @@
 import math
 import operator
 import warnings
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -196,28 +195,26 @@ class Data:
                 head.damage.append(error)
         return head
 
-    def summary(self, rows: int = 1000, *, seed: int = 0, seconds: float = 20) -> "pd.DataFrame":
+    def summary(self, rows: int | None = 1000, *, seed: int = 0, seconds: float = 20) -> "pd.DataFrame":
         """A row for each column: its type, its share of missing values, its bytes, and its values, sizes or lengths.
 
         It is from a sample of `rows`, spread over the shards and drawn within `seconds`. `attrs["note"]` says how.
+        With `rows=None` it is exact, however long that takes.
 
-        >>> dx.open("train.jsonl").summary().loc["label", "counts"]
+        >>> dx.open("train.jsonl").summary(rows=None).loc["label", "counts"]
         """
-        summary, damage = self._summary(rows, seed, seconds)
-        _tell_of(damage, has_rows=summary.rows > 0)
-        frame = summary.frame()
-        return frame.drop(index=[self._lead.reader.key_column], errors="ignore")
+        summary = self._summary(rows, seed, seconds)
+        _tell_of(summary.damage, has_rows=summary.rows > 0)
+        return summary.frame().drop(index=[self._lead.reader.key_column], errors="ignore")
 
-    def _summary(self, rows: int, seed: int, seconds: float) -> "tuple[Summary, list[DamagedFileError]]":
-        from dsexplore.data.summary import summarise
+    def _summary(self, rows: int | None, seed: int, seconds: float) -> "Summary":
+        from dsexplore.data import summary
 
+        if rows is None:
+            return summary.of_all_rows(self)
         require_positive(rows, "rows")
         require_positive(seconds, "seconds")
-        sample = Sample(self.shards, math.ceil(rows), seed, seconds)
-        known = []
-        with suppress(DamagedFileError):  # which the sample then meets
-            known = self._columns()
-        return summarise(sample, lambda row, shard: self._columns([row], self.shards[shard]), known), sample.damage
+        return summary.of_sample(self, Sample(self.shards, math.ceil(rows), seed, seconds))
 
     def _description(self) -> str:
         sizes = [shard.size_bytes for shard in self.shards if shard.size_bytes is not None]
@@ -232,7 +229,7 @@ class Data:
         return f"<Data: {self._description()}>"
 
 
-def _tell_of(damage: list[DamagedFileError], has_rows: bool) -> None:
+def _tell_of(damage: Sequence[DamagedFileError], has_rows: bool) -> None:
     """Warns the caller of a public method, or raises where there is nothing to show."""
     if damage and not has_rows:
         raise damage[0]

@@ -10,13 +10,14 @@ from dataclasses import dataclass, field
 import traitlets
 
 from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError, SourceError
-from dsexplore.base.extensions import SOUNDS
+from dsexplore.base.extensions import IMAGES, SOUNDS
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.data import opening
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import BadRow, Column, Row
 from dsexplore.data.paging import Pager
 from dsexplore.data.shard import Place
+from dsexplore.data.views.view import View as DataView
 from dsexplore.integrity.damage import glance
 from dsexplore.media.audio import to_wav
 from dsexplore.media.values import Unread, understand
@@ -44,6 +45,18 @@ class _Table:
     def add(self, place: Place, row: Row, columns: list[Column]) -> None:
         self.columns.update({column.key: column for column in columns})
         self.cells[place] = {column.key: cells.cell(row.get(column.key), column) for column in columns}
+
+    def heading(self, column: Column) -> View:
+        """Pictures are sorted by their width, and sounds by their length."""
+        views = [own[column.key] for own in self.cells.values() if column.key in own]
+        kinds = {view["kind"] for view in views}
+        extension = column.hint.rpartition(".")[2]
+        order = column.key
+        if "image" in kinds or extension in IMAGES:
+            order += ".width"
+        elif "audio" in kinds or extension in SOUNDS:
+            order += ".seconds"
+        return {"name": column.name, "key": column.key, "type": column.type[:40], "order": order}
 
     def row(self, place: Place) -> list[View]:
         """A cell for each column. A bad row says in its first what is wrong."""
@@ -73,7 +86,7 @@ class Pages(Playing):
     source = traitlets.Dict().tag(sync=True)
     page = traitlets.Dict().tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
-    _chosen: list[Place] | None = None
+    _chosen: Sequence[Place] | None = None
     _first = 0  # of the chosen rows, on this page
 
     def __init__(self, data: Data, page_size: int = 10) -> None:
@@ -145,7 +158,7 @@ class Pages(Playing):
         """Show random rows."""
         self._show_chosen(self._pager.sample(self._rows_a_page(), seed), "random row")
 
-    def _show_chosen(self, places: list[Place], noun: str, condition: str = "") -> None:
+    def _show_chosen(self, places: Sequence[Place], noun: str, condition: str = "") -> None:
         """The same list again, which has grown meanwhile, stays on its page."""
         with self._showing:
             if places is self._chosen and len(self._places) == self._rows_a_page():
@@ -160,7 +173,8 @@ class Pages(Playing):
     def _show_chosen_from(self, first: int) -> None:
         with self._showing:
             self._first = first
-            self._show(self._pager.rows_at((self._chosen or [])[first : first + self._rows_a_page()]))
+            places = (self._chosen or [])[first : first + self._rows_a_page()]
+            self._show(self._pager.rows_at(sorted(places)), places)
 
     def _has_more_chosen(self) -> bool:
         return self._first + self._rows_a_page() < len(self._chosen or [])
@@ -201,9 +215,10 @@ class Pages(Playing):
         first = max(0, min(self._start.shard - STRIP_SHARDS // 2, count - STRIP_SHARDS))
         return range(first, min(count, first + STRIP_SHARDS))
 
-    def _show(self, rows: Iterable[tuple[Place, Row | None]]) -> None:
+    def _show(self, rows: Iterable[tuple[Place, Row | None]], order: Sequence[Place] = ()) -> None:
+        """Rows are read as they are stored, whatever the `order` in which they are to stand."""
         table = self._table_of(rows)
-        self._places = list(table.cells)
+        self._places = [place for place in order or table.cells if place in table.cells]
         self._next = table.end
         has_next = self._has_next(table)  # first, as it may count a shard, which numbers the rows
         with self.hold_sync():
@@ -212,10 +227,8 @@ class Pages(Playing):
             if len(table.columns) >= SHOWN_COLUMNS:
                 status += f"; first {SHOWN_COLUMNS} columns"
             self.page = {
-                "columns": [
-                    {"name": column.name, "key": key, "type": column.type[:40]} for key, column in table.columns.items()
-                ],
-                "rows": [{"label": self._label(place), "cells": table.row(place)} for place in table.cells],
+                "columns": [table.heading(column) for column in table.columns.values()],
+                "rows": [{"label": self._label(place), "cells": table.row(place)} for place in self._places],
                 "status": status,
                 "problems": self._problems(table),
                 "strip": self._strip(set(table.shards)),
@@ -317,6 +330,9 @@ class Pages(Playing):
         place, row = self._read(position)
         columns = [] if isinstance(row, BadRow) else self._columns(place, row)
         shard = os.path.basename(self.data.shards[place.shard].path)
+        if isinstance(self.data, DataView):
+            origin, number = self.data._reader.origin(place.row)
+            shard = f"row {number:,} of the source, in {os.path.basename(origin.path)}"
         values = cells.details(row, columns)
         self.detail = {"position": position, "title": f"Row {self._label(place)}", "shard": shard, "values": values}
 

@@ -1,17 +1,19 @@
-"""Summaries against pandas on the whole data, and the browser's headers, grid and search."""
+"""Summaries against pandas on the whole data."""
 
+import datetime
 import itertools
 import json
+import warnings
 from types import SimpleNamespace
 
 import datasets
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import dsexplore as dx
-from dsexplore.data import sampling
-from dsexplore.widgets import browser as browser_module
+from dsexplore.data import sampling, tally
 from tests.data.layouts import fill, picture, sound
 from tests.data.test_formats import ROWS, shards  # noqa: F401
 from tests.support import corpus_entries, slow
@@ -28,8 +30,9 @@ def reviews(tmp_path_factory):
     return dx.demo.reviews(tmp_path_factory.mktemp("reviews"), rows=4000)
 
 
-def test_a_whole_sample_equals_pandas(reviews):
-    frame, summary = pd.read_json(reviews, lines=True), dx.open(reviews).summary(10_000)
+@pytest.mark.parametrize("rows", [10_000, None])
+def test_a_whole_sample_equals_pandas(reviews, rows):
+    frame, summary = pd.read_json(reviews, lines=True), dx.open(reviews).summary(rows)
     assert list(summary.index) == list(frame.columns) and summary.attrs["note"] == "From all 4,000 rows."
     assert summary["missing"].tolist() == frame.isna().mean().tolist()
     assert summary.loc["label", "counts"] == frame["label"].value_counts().to_dict()
@@ -103,66 +106,58 @@ def test_numbers_beyond_a_float_stay_out_of_the_range():
     assert dx.open([10**400, float("inf"), 1, 3]).summary().loc["value", ["min", "max"]].tolist() == [1, 3]
 
 
-def column(browser, name):
-    at = [each["name"] for each in browser.page["columns"]].index(name)
-    return [row["cells"][at]["text"] for row in browser.page["rows"]]
-
-
-def test_a_bar_shows_its_rows(reviews):
-    browser, data = dx.explore(reviews), dx.open(reviews)
-    browser.summarise()
-    assert browser.headers["note"] == "From a sample of 1,000 of 4,000 rows."
-    browser.pick_bar("label", "fair")
-    browser.next_page()
-    assert browser.page["status"] == "11–20 of 150 sampled rows with label: fair" and set(column(browser, "label")) == {
-        "fair"
-    }
-    assert column(browser, "id") == [data[int(row["label"].replace(",", ""))]["id"] for row in browser.page["rows"]]
-    bar = browser.headers["columns"]["text"]["charts"][0]["bars"][2]
-    browser.show_bar("text", bar["index"])
-    low, high = map(int, bar["label"].split(" to "))
-    assert (
-        all(low <= len(text) <= high for text in column(browser, "text"))
-        and f"{bar['count']} sampled" in browser.page["status"]
+def test_all_rows_as_arrays_give_what_they_give_one_by_one(monkeypatch):
+    monkeypatch.setattr(tally, "WAITING_BYTES", 2000)
+    table = pa.table(
+        {
+            "id": [2**60 + at for at in range(40)],
+            "flag": [True, False, None, True] * 10,
+            "score": [0.5, float("nan"), None, float("inf"), -2.25] * 8,
+            "label": pa.array(["é", "b", None, "b"] * 10).dictionary_encode(),
+            "text": ["x" * 70 + str(at % 30) for at in range(40)],
+            "tokens": [[1] * at for at in range(40)],
+            "day": [datetime.date(2020, 1, 1 + at % 7) for at in range(40)],
+            "none": [None] * 40,
+        }
     )
-    browser.pick_bar("seconds", "missing")
-    assert set(column(browser, "seconds")) == {"null"}
-    browser.show_all()
-    assert browser.page["status"] == "Rows 0–9 of 4,000"
+    exact = dx.open(table).summary(rows=None)
+    pd.testing.assert_frame_equal(exact, dx.open(table).summary(rows=40))
+    assert exact["distinct"].fillna(0).tolist() == [40, 2, 3, 2, 30, 0, 7, 0]
 
 
-def test_search(reviews, monkeypatch):
-    browser, frame = dx.explore(reviews), pd.read_json(reviews, lines=True)
-    browser.search(" NIGHT looks plain. The dawn")
-    expected = frame["id"][frame["text"].str.contains("night looks plain. The dawn", regex=False)].tolist()
-    assert column(browser, "id") == expected[:10] and f"of {len(expected)} rows with" in browser.page["status"]
-    assert browser.searching["note"] == "The search covered all 4,000 rows."
-    browser.search("nowhere")
-    assert browser.page["status"] == "0 rows with “nowhere”" and not browser.page["rows"]
-    monkeypatch.setattr(browser_module, "UPDATE_SECONDS", 0)
-    shares = []
-
-    def stop_after_fifty(change):
-        shares.append(change["new"].get("share"))
-        if len(shares) >= 50:
-            browser.stop_search()
-
-    browser.observe(stop_after_fifty, "searching")
-    browser.search("r0")
-    assert 0 < shares[10] < shares[20] and browser.searching["note"].startswith("The search stopped after")
+def test_an_exact_summary_tells_of_damage(tmp_path):
+    np.save(tmp_path / "0.npy", np.arange(5))
+    (tmp_path / "1.npy").touch()
+    with pytest.warns(UserWarning, match="1.npy is empty"):
+        assert dx.open(tmp_path).summary(rows=None).attrs["note"].startswith("From 5 rows. 1 shard could be read only")
 
 
-def test_search_by_key_and_class_and_the_grid(tmp_path):
-    browser = dx.explore(dx.demo.image_shards(tmp_path, shards=2, rows=30))
-    browser.search("000047")
-    browser.inspect(0)
-    assert browser.selected_row["__key__"] == "000047" and browser.detail["title"] == "Row 47"
-    browser.search("JFIF")
-    assert not browser.page["rows"]
-    browser.search("")
-    browser.show_grid()
-    assert len(browser.page["rows"]) == 48 and browser.grid
-    pets = datasets.Dataset.from_dict({"pet": [0, 1, 0]}).cast_column("pet", datasets.ClassLabel(names=["cat", "dog"]))
-    browser = dx.explore(pets)
-    browser.search("Dog")
-    assert [row["label"] for row in browser.page["rows"]] == ["1"]
+def test_the_condition_of_each_bar_gives_its_rows(tmp_path):
+    chance = np.random.default_rng(0)
+    rows = [
+        {
+            "a score": float(chance.normal()) if at % 9 else float("nan"),
+            "order": f"it's {at % 7}",
+            "count": at * 3,
+            "flag": at % 3 == 0,
+            "text": "x" * at,
+            "tokens": [1] * (at + 1),
+            "box": np.zeros((1 + at % 2, 4)),
+            "mixed": at if at % 5 else "five",
+            "image": {
+                "bytes": picture(at, "L" if at % 2 else "RGB", (8 + at % 2, 8))
+                if at
+                else b"\xff\xd8\xff\xe0\0\x10JFIF",
+                "path": None,
+            },
+            "audio": {"bytes": sound(rate=8000 * (1 + at % 2), samples=800 * (1 + at % 3)), "path": None},
+        }
+        for at in range(14)
+    ]
+    data = dx.open(rows)
+    for column in data._summary(None, 0, 1).columns:
+        bars = [column.missing, column.unreadable, *(bar for chart in column.charts for bar in chart.bars)]
+        bars = [bar for bar in bars if bar.rows]
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # of the text among numbers
+            assert [len(data.where(bar.condition)) for bar in bars] == [bar.rows for bar in bars] != [], bars

@@ -122,7 +122,7 @@ def _leaf(batch: Batch, term: Term, path: Path) -> "pa.Array | list[Value]":
     column = term.columns[0]
     if batch.is_columnar and len(term.columns) == 1:
         array, rest = _stored_field(batch.arrays[writable(column.key)], path)
-        if not rest:
+        if not rest and not (pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)):
             return array
         rows = rows_of_batch(pa.record_batch([array], ["value"]), preview=True)
         hint = column.hint if rest == path else ""

@@ -48,7 +48,8 @@ class View(Data):
         self._picked = picked
         self._reader = ViewReader(source, picked.starts, picked.numbers)
         part = Split([partial(_shard, source.name, self._reader)], source._layout.features(source.split))
-        super().__init__(Layout(source.name, {source.split: part}, source.kind), source.split, ReadOptions())
+        layout = Layout(source.name, {source.split: part}, source.kind, root=source._layout.root)
+        super().__init__(layout, source.split, ReadOptions())
         self.key = source.key
         self.shards[0].known_rows = len(picked.numbers)
 
@@ -70,6 +71,18 @@ class View(Data):
         among = rows if picked.is_complete else f"the first {rows}"
         steps = redact_sources(", ".join(map(str, picked.steps)))
         return f"{self.kind}{split}, {len(picked.numbers):,} of {among} {steps}"
+
+
+def view_of(data: Data, picked: Picked) -> View:
+    """For rows by their numbers in `data`, which may itself be a view."""
+    if not isinstance(data, View):
+        return View(data, picked)
+    before = data._picked
+    is_complete = before.is_complete and picked.is_complete
+    numbers = data.row_numbers[picked.numbers]
+    return View(
+        data.source, replace(before, steps=before.steps + picked.steps, numbers=numbers, is_complete=is_complete)
+    )
 
 
 def _shard(name: str, reader: ViewReader, _options: ReadOptions) -> Shard:

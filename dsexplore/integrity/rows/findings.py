@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
 from dsexplore.base.units import counted, listed
-from dsexplore.data.summary import share_text, trait_text
+from dsexplore.data.charts import share_text, trait_text
 from dsexplore.integrity.rows.cases import Case, folded, named, place_of, where_of
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.counts import OTHER, UNKNOWN_LINE, UNSEEN, Example, Fault, RowCounts, Rows

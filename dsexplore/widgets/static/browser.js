@@ -51,13 +51,16 @@ function picker(label, options, chosen, pick) {
   return h("label", {}, `${label} `, h("select", { "aria-label": label, "data-focus": label, onchange }, entries));
 }
 
-function table(page, link, player) {
+function table(page, wishes, link, player) {
   const cell = (view, position, column) => {
     if (view.image) return h("td", {}, picture(view, "dsx-thumb"));
     const text = h("span", { class: `dsx-cell dsx-is-${view.kind}`, title: view.text }, view.text);
     return h("td", {}, view.kind === "audio" ? h("div", { class: "dsx-line" }, player.control(position, column), text) : text);
   };
-  const header = page.columns.map(({ name, key, type }) => h("th", { "data-key": key, "data-type": type }, name, h("div", { class: "dsx-header" })));
+  const header = page.columns.map((column) => {
+    const way = wishes.column === column.order && (wishes.descending ? "descending" : "ascending");
+    return h("th", { "data-key": column.key, "data-type": column.type, "aria-sort": way }, sorter(column, wishes, link), h("div", { class: "dsx-header" }));
+  });
   const rows = page.rows.map((row, position) =>
     choosableRow(position, () => link.act("inspect", position), [
       h("td", { class: "dsx-muted dsx-row-number" }, row.label),
@@ -80,26 +83,9 @@ function grid(page, link) {
   return h("div", { class: "dsx-grid" }, tiles);
 }
 
-/** The search box, and a line with its progress. */
-function searcher(link) {
-  const onkeydown = ({ key, target }) => key === "Enter" && link.act("search", target.value);
-  const input = h("input", { type: "text", size: 16, placeholder: "Search keys and text", "aria-label": "Search", onkeydown });
-  const [bar, note] = [h("progress", { "aria-label": "Rows searched" }), h("span", { class: "dsx-muted" })];
-  const stop = button("Stop", () => link.act("stop_search"));
-  const line = h("div", { class: "dsx-line dsx-searching" }, bar, note, stop);
-  link.watch("searching", (state) => {
-    line.hidden = !state.note;
-    bar.hidden = stop.hidden = !state.is_running;
-    if (state.share) bar.value = state.share;
-    else bar.removeAttribute("value");
-    note.textContent = state.note ?? "";
-  });
-  return { input, line };
-}
-
 function render({ model, el }) {
   const link = connect(model);
-  const [title, shards, arrays, pickers, error, problems] = Array.from({ length: 6 }, () => h("div"));
+  const [title, shards, arrays, pickers, error, problems, classes] = Array.from({ length: 7 }, () => h("div"));
   const showError = (text) => fill(error, text ? problem(text) : null);
   const player = clips(link, showError);
   const previous = button("‹ Previous", () => link.act("previous_page"));
@@ -116,16 +102,17 @@ function render({ model, el }) {
   const rows = h("div", { class: "dsx-scroll dsx-rows" });
   const side = h("div", { class: "dsx-inspector" });
   const mixerHost = h("div", { class: "dsx-mixer" });
-  const search = searcher(link);
+  const search = filters(link, showError);
   const all = button("All rows", () => link.act("show_all"));
   const tiles = button("Grid", () => link.act("show_grid", !model.get("grid")));
   const note = h("div", { class: "dsx-line dsx-muted dsx-small dsx-note" });
   const drawHeaders = () => fillHeaders(rows, model.get("headers"), link);
   const mark = () => markChosen(rows.querySelector("tbody, .dsx-grid"), model.get("detail").position);
   pickers.className = "dsx-line dsx-pickers";
-  const toolbar = h("div", { class: "dsx-toolbar" }, pickers, previous, next, jump, sample, tiles, search.input, all, status);
+  const toolbar = h("div", { class: "dsx-toolbar" }, pickers, previous, next, jump, sample, tiles, status);
+  const choosing = h("div", { class: "dsx-toolbar" }, search.controls, all);
   const panes = h("div", { class: "dsx-panes" }, rows, side);
-  const root = frame("browser", title, shards, arrays, toolbar, search.line, error, problems, panes, note, mixerHost, player.audio);
+  const root = frame("browser", title, shards, arrays, toolbar, choosing, search.line, search.block, error, problems, classes, panes, note, mixerHost, player.audio);
   el.append(root);
   const closeMixer = mountPlayer(model, mixerHost);
 
@@ -149,7 +136,7 @@ function render({ model, el }) {
     fill(problems, page.problems.map(problem));
     const isGrid = model.get("grid");
     const focused = rows.contains(document.activeElement) && document.activeElement.dataset.focus;
-    fill(rows, page.columns.length > 0 && (isGrid ? grid(page, link) : table(page, link, player)));
+    fill(rows, page.columns.length > 0 && (isGrid ? grid(page, link) : table(page, model.get("wishes"), link, player)));
     drawHeaders();
     mark();
     if (focused) focusOn(rows, focused);
@@ -165,6 +152,8 @@ function render({ model, el }) {
   };
   link.watch("page", drawPage);
   link.watch("grid", drawPage);
+  link.watch("wishes", drawPage);
+  link.watch("classes", (list) => fill(classes, list.bars ? classList(list, link) : null));
   link.watch("detail", (detail) => {
     if (side.querySelector('[aria-pressed="true"]')) player.stop();
     side.hidden = !detail.values;
@@ -178,7 +167,7 @@ function render({ model, el }) {
       link.act("summarise");
     };
     if (headers.is_due) ask();
-    else fill(note, headers.note ? `Headers: ${headers.note[0].toLowerCase()}${headers.note.slice(1)} Click a bar for its rows.` : button("Summarise the columns", ask));
+    else fill(note, headers.note ? `Headers: ${headers.note[0].toLowerCase()}${headers.note.slice(1)} Click a bar to filter all rows by it, and a name to sort.` : button("Summarise the columns", ask));
   });
   link.watch("busy", (busy) => root.setAttribute("aria-busy", busy));
   link.watch("error", showError);

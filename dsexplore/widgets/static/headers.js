@@ -1,4 +1,4 @@
-// The summary in each column's header. Every bar is a button that shows its rows.
+// The summary in each column's header. Every bar is a button that filters the rows.
 
 function chart(key, { title, ends, bars }, link) {
   const most = Math.max(...bars.map((bar) => bar.count));
@@ -31,6 +31,7 @@ function fillHeaders(within, headers, link) {
       h("div", { class: "dsx-type" }, summary ? `${summary.type} · ${summary.size} a row` : type),
       summary?.faults.map(fault),
       summary && h("div", { class: "dsx-charts" }, summary.charts.map((each) => chart(key, each, link))),
+      summary?.has_classes && button("All classes", () => link.act("list_classes", key), { class: "dsx-link dsx-all-classes", "data-focus": `classes-${key}` }),
     );
   }
 }
