@@ -23,6 +23,8 @@ EXACT = 2**53  # a float would round a larger whole number, so that is also coun
 HUGE = 2**1000  # leaves room for a difference of two floats
 WAITING_BYTES = 16 * MIB  # of values, before they are handed over
 ENTRY_BYTES = 100  # what one takes in Python beside its text
+INTEGERS = (int, np.integer)
+VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}  # which few functions take
 SCHEMA = pa.schema({"series": pa.int32(), "number": pa.float64(), "label": pa.large_string()})
 HANDED = f"""
     select series, number, if(length(label) > {LABEL_CHARACTERS}, left(label, {LABEL_CHARACTERS}), label) as label,
@@ -85,7 +87,7 @@ class Tally:
         self.kinds: dict[str, Counter[str]] = defaultdict(Counter)  # by column, without null
         self.sizes = Counter[str]()
         self.with_floats = set[str]()
-        self._ids: dict[Measure, int] = {}
+        self._ids: dict[tuple[str, str, str], int] = {}  # by a measure, which is slow to make for each value
         self._entries: list[tuple[int, float | None, str | None]] = []
         self._tables: list[pa.Table] = []
         self._waiting_bytes = 0
@@ -105,8 +107,9 @@ class Tally:
         self.rows += len(batch)
 
     def _add_array(self, key: str, array: pa.Array) -> None:
+        array = array.cast(VIEWS[array.type]) if array.type in list(VIEWS) else array
         kind = array.type
-        present = array if pa.types.is_nested(kind) else array.drop_null()
+        present = array if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType) else array.drop_null()
         if pa.types.is_string(kind) or pa.types.is_large_string(kind):
             self.sizes[key] += pc.sum(pc.binary_length(present), min_count=0).as_py()
             self._add_table(key, "text", pc.utf8_length(present), present)
@@ -140,12 +143,12 @@ class Tally:
             self._waiting_bytes += self._tables[-1].nbytes
 
     def _id(self, key: str, kind: str, name: str) -> int:
-        return self._ids.setdefault(Measure(key, kind, name), len(self._ids))
+        return self._ids.setdefault((key, kind, name), len(self._ids))
 
     def _add_value(self, key: str, value: Value) -> None:
         facts = facts_of(value, self.columns[key].hint)
         self.sizes[key] += facts.size_bytes
-        if facts.kind == "number" and not isinstance(facts.value, int | np.integer):
+        if facts.kind == "number" and not isinstance(facts.value, INTEGERS):
             self.with_floats.add(key)
         if facts.kind == "null" or (facts.kind == "number" and facts.value != facts.value):
             return
@@ -181,7 +184,7 @@ class Tally:
         for at, least, median, greatest, is_whole in execute(RANGES).fetchall():
             found[at].spread = Spread(least, median, greatest)
             found[at].is_whole = is_whole
-        return {measure: found[at] for measure, at in self._ids.items() if at in found}
+        return {Measure(*measure): found[at] for measure, at in self._ids.items() if at in found}
 
     def commonest(self, most: Mapping[Measure, int]) -> dict[Measure, list[Entry]]:
         """So many values of each of these measures."""
@@ -212,7 +215,7 @@ def _measures(facts: Facts) -> Iterable[tuple[str, float | None, str | None]]:
     """Each with its name, and with a number, a label or both."""
     value = facts.value
     if facts.kind == "number":
-        is_long = isinstance(value, int | np.integer) and abs(int(value)) >= EXACT
+        is_long = isinstance(value, INTEGERS) and abs(int(value)) >= EXACT
         is_huge = is_long and abs(int(value)) >= HUGE
         yield "value", None if is_huge else float(value), hex(value) if is_huge else str(value) if is_long else None
     elif value is not None and isinstance(value, Hashable):

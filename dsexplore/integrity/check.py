@@ -17,6 +17,7 @@ from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.formats.folder import FolderReader, medium
 from dsexplore.data.layout import Layout
 from dsexplore.data.selection import without_leftovers
+from dsexplore.data.views.view import View
 from dsexplore.integrity import loading, series, verdict
 from dsexplore.integrity.damage import plain_finding
 from dsexplore.integrity.files import Examined, Task, examine_all
@@ -24,6 +25,7 @@ from dsexplore.integrity.judging import SplitResult, judge
 from dsexplore.integrity.manifest import compare, read_manifest, relative
 from dsexplore.integrity.rows.check import Scanned, check_rows
 from dsexplore.integrity.rows.judging import Judged, judge_rows
+from dsexplore.integrity.rows.origins import with_origin
 from dsexplore.integrity.rows.tokens import measure_of
 from dsexplore.integrity.songs.check import check_songs
 from dsexplore.integrity.writing import excuse_unfinished
@@ -69,6 +71,11 @@ def check_data(
     >>> [finding.path for finding in report.findings]
     >>> [(finding.row, finding.key) for finding in dx.check_data("images/", deep=True).findings]
     """
+    measure = measure_of(tokenizer, max_length)
+    deep = deep or measure is not None
+    if isinstance(source, View) and (not deep or manifest is not None):  # a view has no files of its own
+        split = split or source.split
+        source = source.source
     options = opening.options_of(source).but(key=key, encoding=encoding, delimiter=delimiter, decimal=decimal)
     options = options.but(header=header, skip_rows=skip_rows, quoted=quoted, bad_lines=bad_lines)
     options = options.but(numbers=numbers, orient=orient)
@@ -76,8 +83,6 @@ def check_data(
         raise OptionError(
             f"The manifest {manifest} does not exist. Check its path, or write one with dx.write_manifest."
         )
-    measure = measure_of(tokenizer, max_length)
-    deep = deep or measure is not None
     layout = opening.layout_on_disk(source, config, storage_options, or_live=deep and manifest is None, in_part=True)
     # A loaded dataset may be shuffled or filtered, so its rows are its own and not those of its files.
     is_loaded = deep and is_instance(source, "datasets", "Dataset", "DatasetDict")
@@ -101,6 +106,8 @@ def check_data(
         judged = judge_rows(scanned, measure)
         findings += [*map(plain_finding, scanned.damage), *_remarks(scanned), *judged.findings]
     of_songs = check_songs(scanned, findings, executor) if deep and scanned else ""
+    if isinstance(source, View):
+        findings = [with_origin(finding, source) for finding in findings]
     covered = verdict.coverage(deep, entries is not None, scanned, findings) + of_songs
     covered += _beyond_coverage(layout, len(strays))
     typed = _as_typed(source, {"config": config, **dataclasses.asdict(options)}, bool(storage_options))

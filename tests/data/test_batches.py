@@ -81,12 +81,12 @@ def json_lines(count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{}, {"bad_lines": "skip"}])
-def test_odd_lines_of_csv_are_read_as_the_rows_have_them(tmp_path, options):
+@pytest.mark.parametrize(("keys", "options"), [(None, {}), (["label"], {"bad_lines": "skip"})])
+def test_odd_lines_of_csv_are_read_as_the_rows_have_them(tmp_path, keys, options):
     lines = ["text,label,score", *csv_lines(1001)]
     for odd in ODD_CSV:
         lines += [odd, *csv_lines(350)]
-    batches = held_against_rows(write(tmp_path / "a.csv", lines), **options)
+    batches = held_against_rows(write(tmp_path / "a.csv", lines), keys, **options)
     assert {batch.is_columnar for batch in batches} == {True, False}
 
 

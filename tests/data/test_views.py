@@ -18,6 +18,7 @@ from dsexplore.data.views import expression, reader, steps
 from dsexplore.storage.files import File
 from tests.data.layouts import fill, picture, sound
 from tests.data.test_formats import number, shards  # noqa: F401
+from tests.storage.servers import Ranges, serving
 from tests.support import write_tar
 
 CHANCE = np.random.default_rng(0)
@@ -186,6 +187,24 @@ def test_members_classes_and_fields(tmp_path, monkeypatch):
         late.where("never = 1")
 
 
+def test_values_whose_parts_differ_in_type_keep_their_form(tmp_path):
+    parts = [{"type": "text", "text": "Needle"}]
+    chats = [[{"role": "user", "content": each}, {"role": "bot", "content": "ok"}] for each in ("hi", parts, "bye")]
+    data = lines(tmp_path / "a.jsonl", [{"chat": chat} for chat in [*chats, chats[0][:1], None]])
+    assert numbers(data.where("len(chat) = 2 and chat[1].content != 'hi' and chat[-1].role = 'bot'")) == [1, 2]
+    assert (numbers(data.search("needle")), numbers(data.search("role"))) == ([1], [])
+    assert numbers(dx.open([(np.zeros(2), np.array(at)) for at in range(3)]).search("2")) == [2]
+
+
+def test_remote_files(tmp_path):
+    FRAME.to_parquet(tmp_path / "a.parquet")
+    FRAME.to_csv(tmp_path / "a.csv", index=False)
+    expected = FRAME.query("label == 3").sort_values("text")["text"].tolist()
+    with serving(Ranges, tmp_path) as server:
+        for name in ("a.parquet", "a.csv"):
+            assert [row["text"] for row in dx.open(f"{server.url}/{name}").where("label = 3").sort("text")] == expected
+
+
 def test_a_column_that_is_all_null_is_no_mistake(tmp_path):
     assert numbers(lines(tmp_path / "a.jsonl", [{"a": None}] * 2).where("a is null")) == [0, 1]
     typed = dx.open(pa.table({"image": pa.nulls(2, pa.struct({"bytes": pa.binary(), "path": pa.string()}))}))
@@ -232,3 +251,17 @@ def test_an_interrupt_keeps_the_matches_so_far(monkeypatch):
     with pytest.warns(UserWarning, match="only the matches in 1,024 rows"):
         view = dx.open(iter(int, 1)).where("value = 0")
     assert not view.is_complete and "1,024 of the first 1,024 rows where value = 0" in repr(view)
+
+
+def test_a_check_of_a_view_names_its_rows_in_both(tmp_path):
+    for shard in range(2):
+        scores = [float("nan") if at == 7 else at / 2 for at in range(20)]
+        pq.write_table(
+            pa.table({"n": range(20 * shard, 20 * shard + 20), "score": scores}), tmp_path / f"{shard}.parquet"
+        )
+    data = dx.open(tmp_path)
+    view = data.where("n > 9").sort("n", descending=True)
+    [finding] = dx.check(view, deep=True).findings
+    assert view[finding.row]["n"] == 27 and finding.path == str(tmp_path / "1.parquet")
+    assert f"In its source, it is row 27, in {finding.path}." in finding.message
+    assert dx.check(data.where("not isnan(score)"), deep=True).ok and dx.check(view).verdict == dx.check(data).verdict

@@ -1,6 +1,6 @@
 """A block of a CSV file as arrays, where it is sure that those hold what `CsvReader` gives row by row."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,7 +28,7 @@ FIELD = r'("([^"]|"")*"|[^"{0}\r\n][^{0}\r\n]*|)'
 WELL_QUOTED = rf"^({FIELD}[{{0}}\r\n])*{FIELD}$"
 
 
-@dataclass(frozen=True)
+@dataclass
 class CsvBlocks:
     """`may_join_rows` says that a field of several lines is suspect."""
 
@@ -40,21 +40,28 @@ class CsvBlocks:
     is_quoted: bool
     may_join_rows: bool
     has_decimal_comma: bool
+    _needs_all: bool = False  # once the wanted columns alone could not tell a row from a blank line
 
     def parse(self, content: bytes, lines: int) -> "pa.RecordBatch | None":
         has_quotes = self.is_quoted and b'"' in content
-        ends = self._record_ends(content)
-        if ends is None:
+        ends = self._record_ends(content) if has_quotes else None
+        if has_quotes and ends is None:
             pattern = WELL_QUOTED.format(rf"\x{ord(self.delimiter):02x}")
             if not pc.match_substring_regex(as_one_value(content, pa.binary()), pattern)[0].as_py():
                 return None
-        cells = self._cells(content, has_quotes, has_quotes and (ends is None or len(ends) != lines))
-        rows = len(cells[0])
-        if (has_quotes and self.may_join_rows and rows != lines) or _has_blank_row(cells) or self._has_header(cells):
-            return None
+        if not content.isascii():
+            as_one_value(content, pa.string()).validate(full=True)
         places = {column.key: at for at, column in enumerate(self.columns)}
+        keys = places if self.keys is None else self.keys
+        has_long_rows = has_quotes and (ends is None or len(ends) != lines)
+        cells = self._cells(content, has_quotes, has_long_rows, [places[key] for key in keys if key in places])
+        if cells is None:
+            return None
+        rows = len(next(iter(cells.values())))
+        if has_quotes and self.may_join_rows and rows != lines:
+            return None
         arrays = {}
-        for key in places if self.keys is None else self.keys:
+        for key in keys:
             arrays[key] = self._values(places[key], cells[places[key]]) if key in places else pa.nulls(rows)
             if arrays[key] is None:
                 return None
@@ -85,26 +92,42 @@ class CsvBlocks:
             return None
         return ends[np.searchsorted(marks, ends) % 2 == 0]
 
-    def _cells(self, content: bytes, has_quotes: bool, has_long_rows: bool) -> list[pa.Array]:
-        names = [str(at) for at in range(len(self.columns))]
+    def _cells(
+        self, content: bytes, has_quotes: bool, has_long_rows: bool, wanted: list[int]
+    ) -> dict[int, pa.Array] | None:
+        """By the places of their columns. None if a line may be blank or the header, which are no rows."""
+        every = list(range(len(self.columns)))
+        places = every if self._needs_all else sorted(set(wanted)) or [0]
         table = pyarrow.csv.read_csv(
             pa.BufferReader(content),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
+            pyarrow.csv.ReadOptions(column_names=[*map(str, every)], use_threads=False, block_size=len(content) + 1),
             pyarrow.csv.ParseOptions(
                 delimiter=self.delimiter, quote_char='"' if has_quotes else False, newlines_in_values=has_long_rows
             ),
             pyarrow.csv.ConvertOptions(
-                column_types=dict.fromkeys(names, pa.string()), null_values=[""], strings_can_be_null=True
+                check_utf8=False,
+                include_columns=[*map(str, places)],
+                column_types=dict.fromkeys(map(str, places), pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
             ),
         )
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        arrays = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
+        cells = dict(zip(places, arrays, strict=True))
+        has_blank = _some_row(pc.utf8_is_space(each).fill_null(True) for each in cells.values())
+        if not has_blank and not self._has_header(cells):
+            return cells
+        if places == every:
+            return None
+        self._needs_all = True
+        return self._cells(content, has_quotes, has_long_rows, wanted)
 
-    def _has_header(self, cells: list[pa.Array]) -> bool:
-        """Whether a row may repeat it, going by one column. The first may start with a byte order mark."""
-        if not self.header or len(cells) < 2:
+    def _has_header(self, cells: dict[int, pa.Array]) -> bool:
+        """Where files were joined, it may start with a byte order mark."""
+        header = self.header
+        if not header or len(self.columns) < 2:
             return False
-        name = self.header[len(cells) - 1]
-        return pc.index(cells[-1], name).as_py() >= 0 if name else cells[-1].null_count > 0
+        return _some_row(pc.ends_with(each, header[at]).fill_null(not header[at]) for at, each in cells.items())
 
     def _values(self, place: int, cells: pa.Array) -> "pa.Array | None":
         kind = self.columns[place].type
@@ -134,12 +157,11 @@ def _all_match(cells: pa.Array, pattern: str) -> bool:
     return not pc.match_substring_regex(cells, pattern).false_count
 
 
-def _has_blank_row(cells: list[pa.Array]) -> bool:
-    """Which is no row. Most blocks show in their first column that they have none."""
-    is_blank = None
-    for column in cells:
-        here = pc.fill_null(pc.utf8_is_space(column), True)
-        is_blank = here if is_blank is None else pc.and_(is_blank, here)
-        if not is_blank.true_count:
+def _some_row(tests: Iterable[pa.Array]) -> bool:
+    """Whether a row passes the test of every column. The first column mostly shows that none does."""
+    passes = None
+    for test in tests:
+        passes = test if passes is None else pc.and_(passes, test)
+        if not passes.true_count:
             return False
     return True

@@ -161,11 +161,11 @@ class Expression:
     def _unknown(self, path: tuple[str, ...]) -> OptionError:
         problem = f"names {'.'.join(map(engine.name_in_sql, path))}, which "
         problem += "none of the first rows has" if self._batches >= PATIENCE else "no row has"
-        if len(path) > 1:
+        if len(path) > 1 and self._keys_for(path[0]):
             problem += ". A picture has width, height, mode and bytes, and a sound seconds, rate, channels and bytes"
         elif close := difflib.get_close_matches(path[0], self._columns, 1):
             problem += f". Perhaps it is {engine.name_in_sql(close[0])}"
-        else:
+        elif len(path) == 1 and self._noun == "condition":
             problem += f". Text stands in single quotes, as in {engine.text_in_sql(path[0])}"
         return self._wrong(problem)
 

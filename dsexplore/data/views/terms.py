@@ -16,12 +16,13 @@ from dsexplore.data.formats.arrow_values import rows_of_batch
 from dsexplore.data.formats.base import BadRow, Column
 from dsexplore.data.formats.batch import Batch, Numbers, array_of, as_text
 from dsexplore.data.measurements import facts_of
-from dsexplore.media.values import Unread, describe, is_stored_media
+from dsexplore.media.values import Unread, describe, is_stored_media, untensored
 
 Path: TypeAlias = tuple[str, ...]  # of fields below a column; none is the column itself
 IMAGE_FACTS = ("width", "height", "mode", "bytes")
 SOUND_FACTS = ("seconds", "rate", "channels", "bytes")
 FACTS = (*IMAGE_FACTS, *SOUND_FACTS, "shape", "value_type")
+BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())  # which may hold text
 BAD_ROW = Unread("its row cannot be read")
 
 
@@ -94,11 +95,27 @@ def _at(values: "pa.Array | list[Value]", places: Numbers, or_text: bool = False
     if not isinstance(values, list):
         return readable(values if len(values) == len(places) else values.take(places))
     own = values if len(values) == len(places) else [values[place] for place in places.tolist()]
-    array = array_of(own)
-    if array is None and or_text:
-        are_long = all(isinstance(value, int) and abs(value) < 2**1000 for value in own)
-        array = pa.array(map(float, own)) if are_long else pa.array(map(as_text, own), pa.string())
+    array = _harmonised(own) if or_text else array_of(own)
     return None if array is None else readable(array)
+
+
+def _harmonised(values: list[Value]) -> pa.Array:
+    """Lists and objects keep their form, and only the parts that have several types become text."""
+    if (array := array_of(values)) is not None:
+        return array
+    present = [value for value in values if value is not None]
+    mask = pa.array([value is None for value in values])
+    if all(isinstance(value, list | tuple) for value in present):
+        ends = np.cumsum([0, *(len(value or ()) for value in values)])
+        items = _harmonised([item for value in present for item in value])
+        return pa.LargeListArray.from_arrays(ends, items, mask=mask)
+    if all(isinstance(value, Mapping) for value in present):
+        names = {name: None for value in present for name in value}
+        fields = [_harmonised([(value or {}).get(name) for value in values]) for name in names]
+        return pa.StructArray.from_arrays(fields, [writable(str(name)) for name in names], mask=mask)
+    if all(isinstance(value, int | float) and abs(value) < 2**1000 for value in present):
+        return pa.array([None if value is None else float(value) for value in values])
+    return pa.array(map(as_text, values), pa.string())
 
 
 def readable(array: pa.Array) -> pa.Array:
@@ -121,8 +138,10 @@ def _leaf(batch: Batch, term: Term, path: Path) -> "pa.Array | list[Value]":
     """The values of a column or of one of its fields, as an array where they are stored as one."""
     column = term.columns[0]
     if batch.is_columnar and len(term.columns) == 1:
+        if writable(column.key) not in batch.arrays.schema.names:
+            return pa.nulls(len(batch))
         array, rest = _stored_field(batch.arrays[writable(column.key)], path)
-        if not rest and not (pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)):
+        if not rest and array.type not in BINARY_TYPES and not pa.types.is_union(array.type):
             return array
         rows = rows_of_batch(pa.record_batch([array], ["value"]), preview=True)
         hint = column.hint if rest == path else ""
@@ -188,6 +207,8 @@ def decoded(value: Value, hint: str) -> Value:
         return value if value.isascii() else writable(value)
     if isinstance(value, Unread):
         return None
+    if getattr(value, "ndim", None) == 0:  # as the label in a torch dataset often is
+        return untensored(value)[()]
     if not isinstance(value, bytes) or hint.rpartition(".")[2] in MEDIA:
         return value
     found = describe(value, hint)

@@ -62,7 +62,10 @@ class View(Data):
     def _again(self, split: str | None, options: ReadOptions) -> "View":
         if split not in (None, self.split) or options != self._options:
             raise OptionError("A view has the split and the options of its source. Open that anew, and make it again.")
-        return self
+        source = self.source._again(None, self.source._options)
+        for shard, counted_shard in zip(source.shards, self.source.shards, strict=True):
+            shard.known_rows = counted_shard.known_rows
+        return View(source, self._picked)
 
     def _description(self) -> str:
         picked = self._picked

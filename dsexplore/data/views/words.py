@@ -14,13 +14,12 @@ from dsexplore.base.unicode import writable
 from dsexplore.data import engine
 from dsexplore.data.formats.base import Column, Keys
 from dsexplore.data.formats.batch import Batch, Numbers
-from dsexplore.data.views.terms import by_type, decoded, readable
+from dsexplore.data.views.terms import BINARY_TYPES, by_type, decoded, readable
 from dsexplore.media.values import describe, is_stored_media
 
 # Of the types of columns, those that hold no text: Arrow's, and NumPy's with the shape of a row.
 ONLY_NUMBERS = re.compile(r"((\w*list<\w+: )*(u?int\d+|float\d*|double|halffloat|bool)(>(\[\d+\])?)*)( \(.*\))?")
 TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view())
-BINARY_TYPES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 class Words:
