@@ -31,7 +31,11 @@ def test_a_signature(name):
 
 
 def test_the_attributes():
-    instances = {"Data": dx.open([{"a": 1}]), "Song": dx.stems({"a": [0.0] * 9}, sample_rate=8000)}
+    instances = {
+        "Data": dx.open([{"a": 1}]),
+        "View": dx.open([1]).search("1"),
+        "Song": dx.stems({"a": [0.0] * 9}, sample_rate=8000),
+    }
     for name, attributes in ATTRIBUTES.items():
         kind = getattr(dx, name)
         if issubclass(kind, Exception):
