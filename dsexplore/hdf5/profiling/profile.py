@@ -174,8 +174,9 @@ class H5Profile(Result):
         figures.append(around("time to read a MiB", seconds / mebibytes, "seconds", PACE_NOISE, least))
         settings: dict[str, object] = {}
         for site in self._slowest.drop_duplicates("key").head(TABLE_ROWS).to_dict("records"):
-            known = [name for name in ("selection", "chunks", "compression", "cache_bytes") if name in site]
-            settings |= {f"{name} of {site['key']}": site[name] for name in known}
+            if "cache_bytes" in site:  # an early file does not say how an array is stored
+                names = ("selection", "chunks", "compression", "cache_bytes")
+                settings |= {f"{name} of {site['key']}": site[name] for name in names}
         return [Sheet(figures, settings)]
 
     def _table(self) -> Table | None:

@@ -73,7 +73,7 @@ def _forms_of_trials(document: Document) -> dict[str, Document]:
 
 
 def _describe_sites(document: Document) -> None:
-    """The plot needs the shape of an array, which was not saved. The rows that were read stand in for it."""
+    """How an array is stored was not saved. The rows that were read stand in for its shape."""
     ends: dict[tuple[str, str], int] = {}
     for read in document["reads"]:
         array = (read["file"], read["key"])
@@ -82,3 +82,4 @@ def _describe_sites(document: Document) -> None:
         site.setdefault("place", site["line"].partition(":")[0])
         site.setdefault("shape", [ends.get((site["file"], site["key"]), 1)])
         site.setdefault("chunks", [])
+        site.setdefault("compression", "")
