@@ -112,7 +112,7 @@ MISSING_FILE = _rows.add("missing-file", "error", "A row names a file that is ab
 NOT_FETCHED = _rows.add(
     "not-fetched", "warning", "A row names its media by a URL, or by a path into an archive. They were not decoded."
 )
-NON_FINITE = _rows.add("non-finite", "error", "A row holds NaN or infinity, at any depth.")
+NON_FINITE = _rows.add("non-finite", "error", "A row or a batch holds NaN or infinity, at any depth.")
 EMPTY_VALUE = _rows.add(
     "empty-value", "error", "A row has empty audio or text, or a null in a [near-uniform](rows.md) column."
 )
@@ -213,7 +213,10 @@ SAME_ORDER = _loaders.add(
     "same-order", "warning", "Every epoch has the same order. Info where nothing asks for a shuffle."
 )
 WEAK_SHUFFLE = _loaders.add(
-    "weak-shuffle", "warning", "Batches of sorted data are under 70% as mixed as they could be."
+    "weak-shuffle", "warning", "Batches are under 70% as mixed as they could be."
+)
+DEPENDS_ON_SETTING = _loaders.add(
+    "depends-on-setting", "warning", "Rows or their number change with the workers, or in a second epoch."
 )
 NO_RANK_SPLIT = _loaders.add(
     "no-rank-split",
@@ -303,7 +306,7 @@ DATA_BOUND = _profiles.add("data-bound", "warning", "Training waits for data.")
 SLOW_RANK = _profiles.add("slow-rank", "warning", "One rank of a [script](scripts.md) waits longer than another.")
 SCRIPT_FAILED = _profiles.add("script-failed", "error", "A script was killed, or exited with another status than 0.")
 LOADER_ERROR = _profiles.add("loader-error", "error", "The loader raised.")
-STEP_ERROR = _profiles.add("step-error", "error", "The step raised.")
+STEP_ERROR = _profiles.add("step-error", "error", "The step raised, or its loss is not finite.")
 NO_BATCHES = _profiles.add("no-batches", "error", "The loader yielded nothing.")
 SHARED_NOT_COUNTED = _profiles.add("shared-not-counted", "info", "This system does not show prefetched batches.")
 INTERRUPTED = _profiles.add(

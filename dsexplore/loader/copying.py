@@ -119,9 +119,9 @@ def packed(loader: Loader) -> Payload:
 
 
 @contextmanager
-def copy_runner(loader: Loader, preload: Sequence[str]) -> Iterator[Runner]:
-    """A runner that is ready, and whose functions get their loader from `unpacked(payload)`."""
-    with Runner(packed(loader), [*preload, *PRELOAD]) as runner:
+def copy_runner(loader: Loader, preload: Sequence[str], **more: object) -> Iterator[Runner]:
+    """A runner that is ready, and whose functions get their loader from `unpacked(payload)`. That has `more` too."""
+    with Runner({**packed(loader), **more}, [*preload, *PRELOAD]) as runner:
         runner.start(IMPORT_SECONDS)
         yield runner
 

@@ -19,7 +19,6 @@ from torch.utils import data
 
 import dsexplore as dx
 from dsexplore.loader.faults import hazards
-from dsexplore.loader.faults.collating import odd_one
 from tests.loader import faulty
 from tests.loader.augmented import Lines
 from tests.loader.faulty import Pictures, line_of, loader
@@ -101,21 +100,6 @@ def test_the_edits_cure_them(system):
     report = dx.check(loader(cured, collate_fn=faulty.pad), seconds=60)
     assert codes(report) == ["spawn-unsafe"] and "`dataset.datasets[0].lock`" in report.findings[0].message
     assert "a whole epoch of 24 batches" in report.coverage
-
-
-@pytest.mark.parametrize(
-    ("collate", "images", "at", "words"),
-    [
-        (data.default_collate, [torch.ones(2), None, torch.ones(2)], 1, "has None, where most have shape (2,)"),
-        (data.default_collate, [[1, 2], [1, 2], [1, 2, 3]], 2, "has length 3, where most have length 2"),
-        (data.default_collate, [torch.ones(1), torch.ones(2), torch.ones(3)], 1, "they vary"),
-        (data.default_collate, [object(), object()], None, ""),
-        (faulty.pad, [torch.ones(1, 2), torch.ones(2, 2), torch.ones(3, 2), None], 3, "has None"),
-    ],
-)
-def test_which_sample_a_collator_fails_on(collate, images, at, words):
-    found = odd_one(collate, [{"image": image} for image in images], [])
-    assert found[0] == at and words in found[1]
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Why a run did not get through: a hang, an exception or a death, with the sample and the user's line."""
 
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 from dsexplore.base import codes
 from dsexplore.base.blame import OWN_FAILURE_FIX
 from dsexplore.base.codes import Code
-from dsexplore.base.units import MIB, format_bytes, format_seconds, listed
+from dsexplore.base.units import MIB, format_bytes, format_seconds
 from dsexplore.base.usercode import Line, is_user_file
+from dsexplore.loader.faults.blaming import Blamed, Wording, at, stop
 from dsexplore.loader.faults.hazards import NO_WORKERS
 from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Index, Run, Traces
 from dsexplore.measure.runner import Outcome, describe_exit
@@ -26,10 +28,11 @@ READING_STAGES = ("sample", "samples", "item")
 
 @dataclass(frozen=True)
 class Failure:
-    """`suspects` are the indices of a batch that the dataset read in one call, one of which is at fault."""
+    """`suspects` are the rows in hand, which may be at fault. It `is_explained` where no setting can be the cause."""
 
     finding: Finding
     suspects: list[Index] | None = None
+    is_explained: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,9 +43,7 @@ class Ending:
     traces: Traces
     deadline: float
     seconds: float
-    workers: int
-    is_stream: bool
-    name: str  # the user's, for the loader
+    wording: Wording
 
     @cached_property
     def run(self) -> Run:
@@ -52,11 +53,36 @@ class Ending:
         progress = self.traces.progress.received()
         return progress[-1] if progress else Run()
 
+    @cached_property
+    def _faults(self) -> list[Fault]:
+        """The last word on each."""
+        return list({fault.serial: fault for fault in self.traces.faults.received()}.values())
+
+    @property
+    def has_batches(self) -> bool:
+        has_posted = any(doing.stage == "loop" and doing.index for doing in self.traces.doings().values())
+        return has_posted or any(epoch.count for epoch in self.run.epochs)
+
+    def passed(self) -> Iterator[Blamed]:
+        """The faults of the batches that the run went on from."""
+        return self.wording.findings(
+            [fault for fault in self._faults if fault.is_passed or fault.doing.stage == "values"]
+        )
+
+    def step_findings(self) -> Iterator[Blamed]:
+        """Of a run with the user's step."""
+        yield from self.wording.findings([fault for fault in self._faults if fault.doing.stage == "step"])
+        status = self.outcome.exit_status
+        for pid, doing in self.traces.doings().items():
+            if status is not None and doing.stage == "step":
+                message = f"The step's process {_died(status)}.{at(_users(self.traces.stack(pid)))}"
+                yield Blamed(Finding.of(codes.STEP_ERROR, message, "Mend the step."), "unknown")
+
     def failure(self, world_size: int) -> Failure | None:
         """None if the loader got through, or was still making progress when the time ran out."""
         failed = next((epoch for epoch in self.run.epochs if epoch.error), None)
         if failed and failed.is_own_failure:
-            return Failure(Finding.of(codes.NOT_CHECKED, _stop(failed.error), OWN_FAILURE_FIX))
+            return Failure(Finding.of(codes.NOT_CHECKED, stop(failed.error), OWN_FAILURE_FIX))
         if failed and "nodesplitter" in failed.error:  # webdataset raises a plain ValueError
             message = f"webdataset refuses {world_size} ranks, as nothing splits the shards among them."
             fix = "Pass nodesplitter=wds.split_by_node to WebDataset."
@@ -69,7 +95,7 @@ class Ending:
             return None
         main = [(pid, doing) for pid, doing in self.traces.doings().items() if doing.worker is None]
         if not main:
-            message = f"A copy of the loader did not load in a child process: {_stop(self.outcome.reason)}"
+            message = f"A copy of the loader did not load in a child process: {stop(self.outcome.reason)}"
             fix = "Keep a path in place of an open file or connection, and open it on first use."
             return Failure(Finding.of(codes.NOT_CHECKED, message, fix))
         if self.outcome.exit_status is not None:
@@ -77,57 +103,40 @@ class Ending:
         return self._loader_error(self.outcome.reason, self.outcome.line)
 
     def _loader_error(self, reason: str, line: Line | None) -> Failure:
-        message = f"The loader did not get through: {_stop(reason)}{_at(line)}"
+        message = f"The loader did not get through: {stop(reason)}{at(line)}"
         fix = "Mend that line." if line else "Run it in a plain loop for the whole traceback."
         if self.outcome.status == "over budget":
-            fix = f"Use fewer workers or smaller batches; dx.profile_loader({self.name}) shows where the memory is."
+            name = self.wording.name
+            fix = f"Use fewer workers or smaller batches; dx.profile_loader({name}) shows where the memory is."
         return Failure(Finding.of(codes.LOADER_ERROR, message, fix))
 
     def _raised(self, epoch: Epoch) -> Failure:
-        faults = self.traces.faults.received()
+        faults = [fault for fault in self._faults if not fault.is_passed and fault.doing.stage != "values"]
         if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
-            message = f"A worker cannot send its batch, so the loop would wait for ever: {_stop(unsent.error)}"
+            message = f"A worker cannot send its batch, so the loop would wait for ever: {stop(unsent.error)}"
             fix = "Put only tensors, arrays and plain values into a batch."
             if LONG_SOCKET_PATH in unsent.error:
                 fix = "Set TMPDIR to a shorter folder, such as /tmp: workers hand tensors over through a socket there."
-            return Failure(Finding.of(codes.LOADER_HANG, message, fix))
+            return Failure(Finding.of(codes.LOADER_HANG, message, fix), is_explained=True)
         doings = self.traces.doings()
         if dead := [pid for pid in self.run.deaths if pid in doings]:
             return self._death(dead[0], doings[dead[0]], self.run.deaths[dead[0]])
         fault = next((fault for fault in faults if fault.doing.worker == epoch.raised_in), None)
         if fault is None:
             return self._loader_error(epoch.error, epoch.line)
-        return self._fault(fault)
-
-    def _fault(self, fault: Fault) -> Failure:
-        what = self._what(fault.doing)
-        row = self._row(fault.doing)
-        if fault.doing.stage == "collate":
-            odd = f": {fault.odd}" if fault.odd else ""
-            message = f"The collator fails on {what}{odd}. It raised {_stop(fault.error)}{_at(fault.line)}"
-            return Failure(Finding.of(codes.COLLATE_ERROR, message, fault.fix or "Mend the collate_fn.", row=row))
-        message = f"The dataset fails on {what} with {_stop(fault.error)}{_at(fault.line)}"
-        return self._on_sample(fault.doing, codes.SAMPLE_ERROR, message, self._mend(row))
-
-    def _mend(self, row: int | None) -> str:
-        if self.is_stream:
-            return "Mend or skip that item; with webdataset, handler=wds.warn_and_continue skips it."
-        if row is None:
-            return "Mend that sample, or leave it out of the dataset."
-        dataset = f"{self.name}.dataset"
-        return (
-            f"Look at {dataset}[{row}], and mend it, or give the loader the other rows: "
-            f"`torch.utils.data.Subset({dataset}, [i for i in range(len({dataset})) if i != {row}])`."
-        )
+        finding, blame = next(self.wording.findings([fault]))
+        is_batched = blame == "unknown" and fault.doing.stage == "samples"
+        return Failure(finding, fault.doing.index if is_batched else None, blame in ("rows", "draws", "many"))
 
     def _death(self, pid: int, doing: Doing, status: int) -> Failure:
         line = _users(self.traces.stack(pid))
-        message = f"{_who(doing)} {_died(status)} {self._during(doing)}.{_at(line)}"
+        message = f"{_who(doing)} {_died(status)} {self._during(doing)}.{at(line)}"
         code = codes.LOADER_ERROR
         fix = "Mend that line."
         if doing.stage in READING_STAGES:
             code = codes.SAMPLE_ERROR
-            fix = self._mend(self._row(doing))
+            row = self.wording.row(doing)
+            fix = self.wording.mend([] if row is None else [row])
         elif doing.stage == "collate":
             code = codes.COLLATE_ERROR
             if _is_signal(status, "SIGBUS") and doing.worker is not None:  # where newer torch raises
@@ -143,7 +152,7 @@ class Ending:
             pid, seconds = suspect
             if seconds >= self._patience(doings):
                 return self._stuck(pid, doings[pid], seconds)
-        if self.run.epochs or any(doing.stage == "loop" and doing.index for doing in doings.values()):
+        if self.run.epochs or self.has_batches:
             return None
         message = f"No batch came in {format_seconds(self.seconds)}, though nothing was stuck for long."
         return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
@@ -151,7 +160,7 @@ class Ending:
     def _longest_wait(self, doings: dict[int, Doing]) -> tuple[int, float] | None:
         """The process that has been at one thing the longest, and the seconds. None while the workers start."""
         busy = [pid for pid, doing in doings.items() if doing.stage != "idle" and self.traces.stack(pid)]
-        is_starting = len(doings) <= self.workers and not any(_users(self.traces.stack(pid)) for pid in busy)
+        is_starting = len(doings) <= self.wording.workers and not any(_users(self.traces.stack(pid)) for pid in busy)
         if is_starting or not busy:
             return None
         at_work = [pid for pid in busy if doings[pid].stage != "loop"]
@@ -165,12 +174,12 @@ class Ending:
         return max(min(STUCK_SECONDS, self.seconds / 3), STUCK_FACTOR * slowest)
 
     def _stuck(self, pid: int, doing: Doing, seconds: float) -> Failure:
-        if self.is_stream and doing.index == 0 and (risen := self._rise(seconds / 2)) > FILLING_BYTES:
+        if self.wording.is_stream and doing.index == 0 and (risen := self._rise(seconds / 2)) > FILLING_BYTES:
             message = f"No batch came in {format_seconds(self.seconds)}; a buffer took in {format_bytes(risen)} more."
             return Failure(Finding.of(codes.NOT_CHECKED, message, "Pass a larger seconds=."))
         stack = self.traces.stack(pid)
         message = f"{_who(doing)} has been stuck for {format_seconds(seconds)} {self._during(doing)}."
-        message += f"{_at(_users(stack))} Its stack, innermost first: {_calls(stack)}."
+        message += f"{at(_users(stack))} Its stack, innermost first: {_calls(stack)}."
         fix = (
             "Give that call a timeout. If it waits for a lock, a thread or a connection, create that in the "
             f"worker, on first use: a fork copies no threads. {SLOW}"
@@ -184,25 +193,11 @@ class Ending:
         return late[-1] - late[0] if late else 0
 
     def _on_sample(self, doing: Doing, code: Code, message: str, fix: str) -> Failure:
-        row = self._row(doing)
-        suspects = doing.index if doing.stage == "samples" and row is None else None
+        row = self.wording.row(doing)
+        suspects = None
+        if doing.stage in ("sample", "samples") and doing.index is not None:
+            suspects = doing.index if doing.stage == "samples" else [doing.index]
         return Failure(Finding.of(code, message, fix, row=row), suspects)
-
-    def _row(self, doing: Doing) -> int | None:
-        """With several workers, a position in one worker's stream is no row of the dataset."""
-        index = _single(doing.index)
-        is_row = isinstance(index, int) and doing.stage != "loop" and not (self.is_stream and self.workers > 1)
-        return index if is_row else None
-
-    def _what(self, doing: Doing) -> str:
-        index = _single(doing.index)
-        noun = "item" if self.is_stream else "sample"
-        whose = f" of worker {doing.worker}" if self.is_stream and self.workers > 1 else ""
-        if index is None:
-            return f"a batch{whose}"
-        if isinstance(index, list):
-            return f"the {noun}s {listed(map(repr, index))}{whose}"
-        return f"{noun} {index!r}{whose}"
 
     def _during(self, doing: Doing) -> str:
         match doing.stage:
@@ -213,12 +208,8 @@ class Ending:
             case "loop":
                 return f"before batch {doing.index or 0}"
             case "collate":
-                return f"collating {self._what(doing)}"
-        return f"on {self._what(doing)}"
-
-
-def _single(index: Index) -> Index:
-    return index[0] if isinstance(index, list) and len(index) == 1 else index
+                return f"collating {self.wording.what(doing)}"
+        return f"on {self.wording.what(doing)}"
 
 
 def _who(doing: Doing) -> str:
@@ -240,17 +231,11 @@ def _users(stack: list[Line]) -> Line | None:
     return next((line for line in stack if is_user_file(line.file)), None)
 
 
-def _stop(text: str) -> str:
-    return text.rstrip(". ") + "."
-
-
-def _at(line: Line | None) -> str:
-    return f" At {line}." if line else ""
-
-
 def _calls(stack: list[Line]) -> str:
     """The innermost few, and all the user's."""
-    shown = [line for at, line in enumerate(stack) if at < SHOWN_CALLS // 2 or is_user_file(line.file)][:SHOWN_CALLS]
+    shown = [line for depth, line in enumerate(stack) if depth < SHOWN_CALLS // 2 or is_user_file(line.file)][
+        :SHOWN_CALLS
+    ]
     return " ← ".join(f"{line.function} ({_package(line)}{line.place})" for line in shown)
 
 

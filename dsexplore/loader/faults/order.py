@@ -1,7 +1,7 @@
 """Whether a loader gives each sample once, well shuffled, on every worker."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Loader
@@ -9,7 +9,7 @@ from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted
 from dsexplore.loader._internals import rank_share
 from dsexplore.loader.faults._internals import unsplit_shards
-from dsexplore.loader.faults.traces import Epoch
+from dsexplore.loader.faults.traces import Epoch, Movement
 from dsexplore.loader.structure import is_stream, orderers, parts, shard_count, torch_loader
 from dsexplore.report.findings import Finding
 from dsexplore.search.mixing import mixing
@@ -21,6 +21,9 @@ SPLIT_BY_WORKER = """In a pipeline, add wds.split_by_worker. In __iter__, keep a
     import itertools, torch
     if worker := torch.utils.data.get_worker_info():
         rows = itertools.islice(rows, worker.id, None, worker.num_workers)"""
+
+SHARE_EXACTLY = f"Give each row to exactly one worker, and shuffle only after that. {SPLIT_BY_WORKER}"
+PER_WORKER = "with_epoch and take count in each worker. Divide their number by the workers, if it is meant for all."
 
 
 class Order:
@@ -99,28 +102,34 @@ class Order:
                 codes.SAME_ORDER, message, fix, severity=None if self._means_to_shuffle(sampler) else "info"
             )
 
+    def lengths(self, first: Epoch, second: Epoch) -> Iterator[Finding]:
+        """Batches by length or by chance differ a little in number."""
+        is_shorter = second.whole and 2 * second.count < first.count
+        if first.count and (is_shorter or (first.whole and second.count > 2 * first.count)):
+            counts = [f"{'' if epoch.whole else 'over '}{epoch.count:,}" for epoch in (first, second)]
+            message = f"The first epoch has {counts[0]} batches, and the second {counts[1]}."
+            fix = "Have each __iter__ of the dataset and the sampler start anew: keep no iterator or position in them."
+            yield Finding.of(codes.DEPENDS_ON_SETTING, message, fix, severity="error" if is_shorter else None)
+
     def _means_to_shuffle(self, sampler: object) -> bool:
         """By the names of its parts, as libraries have no common sign for that."""
         names = " ".join(f"{type(part).__name__} {getattr(part, 'f', '')}" for part in [*self.parts, sampler]).lower()
         return "shuffle" in names or "random" in names or bool(getattr(sampler, "shuffle", False))
 
-    def shuffle(self, epoch: Epoch) -> Iterator[Finding]:
+    def shuffle(self, epoch: Epoch, movement: Movement | None) -> Iterator[Finding]:
+        """By the labels where there are any, as rows that are stored in random order need not move far."""
         labels = [label for batch in epoch.labels for label in batch]
-        if len(labels) < LEAST_LABELS:
-            self.uncovered.append(f"the shuffle, which takes {LEAST_LABELS} integer labels")
-            return
-        self.covered.append("the mix of labels in a batch")
-        size = max(16, round(len(labels) / len(epoch.labels)))
-        score = mixing([labels[at : at + size] for at in range(0, len(labels), size)])
-        if len(set(labels)) == 1 and not epoch.whole:
-            message = f"The first {len(labels):,} samples all have the label {labels[0]}."
-        elif score < WEAK_MIXING:
-            message = (
-                f"The labels in a batch are only {score:.0%} as mixed as after a full shuffle: the data is sorted."
-            )
-        else:
-            return
-        yield Finding.of(codes.WEAK_SHUFFLE, message, f"For training: {self._shuffling()}.")
+        message = ""
+        if len(labels) >= LEAST_LABELS and 2 * len(set(labels)) <= len(labels):
+            self.covered.append("the mix of labels in a batch")
+            message = _unmixed(labels, epoch)
+        elif movement:
+            self.covered.append("how far the shuffle moves rows")
+            message = _unmoved(movement)
+        elif not is_instance(getattr(self.torch_loader, "sampler", None), "torch.utils.data", "RandomSampler"):
+            self.uncovered.append(f"the shuffle, which takes {LEAST_LABELS} labels or rows that two epochs share")
+        if message:
+            yield Finding.of(codes.WEAK_SHUFFLE, message, f"For training: {self._shuffling()}.")
 
     def _shuffling(self) -> str:
         """A DataLoader refuses shuffle=True beside a sampler."""
@@ -134,7 +143,32 @@ class Order:
             return "pass shuffle=True, in place of any sampler"
         return "have the sampler give its rows in random order"
 
-    def duplicates(self, together: Epoch, alone: Epoch) -> Iterator[Finding]:
+    def by_workers(self, together: Epoch, alone: Epoch, again: Epoch) -> list[Finding]:
+        """What a stream yields in the loader's workers, against two runs with a single one."""
+        if duplicates := list(self._duplicates(together, alone)):
+            return duplicates
+        if self.resamples or not (together.whole and alone.whole and again.whole):
+            return []
+        many = together.items()
+        one = alone.items()
+        if (one.total(), len(one)) != (again.items().total(), len(again.items())):
+            return []
+        # Each worker ends on a short batch or drops a rest, where the stream puts rows together itself.
+        slack = 0 if many.keys() <= one.keys() else self.workers
+        if abs(many.total() - one.total()) > slack:
+            message = f"An epoch has {many.total():,} items with {self.workers} workers, and {one.total():,} with one."
+        elif len(one) - len(many) > slack:
+            message = (
+                f"An epoch has {len(many):,} different items with {self.workers} workers, and {len(one):,} with one."
+            )
+        else:
+            return []
+        is_per_worker = any(getattr(part, "nsamples", 0) > 0 or rank_share(part) for part in self.parts)
+        if is_per_worker:
+            return [Finding.of(codes.DEPENDS_ON_SETTING, message, PER_WORKER, severity="info")]
+        return [Finding.of(codes.DEPENDS_ON_SETTING, message, SHARE_EXACTLY)]
+
+    def _duplicates(self, together: Epoch, alone: Epoch) -> Iterator[Finding]:
         streams: dict[int, list[bytes]] = defaultdict(list)
         for bundle in together.bundles:
             streams[bundle.worker] += bundle.fingerprints
@@ -150,6 +184,26 @@ class Order:
             rows = f": {total:,} items in place of {single:,}" if together.whole and alone.whole else ""
             message = f"Each of the {self.workers} workers yields the same data{rows}."
             yield Finding.of(codes.DUPLICATE_SAMPLES, message, SPLIT_BY_WORKER)
+
+
+def _unmixed(labels: list[Hashable], epoch: Epoch) -> str:
+    if len(set(labels)) == 1 and not epoch.whole:
+        return f"The first {len(labels):,} samples all have one label."
+    size = max(16, round(len(labels) / len(epoch.labels)))
+    score = mixing([labels[at : at + size] for at in range(0, len(labels), size)])
+    if score >= WEAK_MIXING:
+        return ""
+    return f"The labels in a batch are only {score:.0%} as mixed as after a full shuffle: the data is sorted."
+
+
+def _unmoved(movement: Movement) -> str:
+    if movement.mixing >= WEAK_MIXING:
+        return ""
+    return (
+        f"Rows stay near their stored neighbours, so a batch is only {movement.mixing:.0%} as mixed as after a full "
+        f"shuffle. Two rows that follow each other were about {movement.distance:,} apart in the epoch before, "
+        f"among {movement.rows:,}."
+    )
 
 
 def _overlap(one: list[bytes], other: list[bytes]) -> bool:

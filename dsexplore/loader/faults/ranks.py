@@ -31,6 +31,8 @@ class Ranks:
         self._loader = loader
         self._samplers = orderers(loader)
         self._is_unsplit = False
+        self.has_one_order = False  # whether two ranks with seeds of their own yield the same items in turn
+        self.counts: list[int] = []  # of the batches of each rank, where they are known
         parts = order.parts
         self._is_of_datasets = any(is_instance(part, "datasets", "IterableDataset") for part in parts)
         self._is_of_webdataset = any(is_instance(part, "webdataset", "DataPipeline") for part in parts)
@@ -96,6 +98,7 @@ class Ranks:
         """From the items that a stream yielded as two ranks, each with seeds of its own."""
         items = [[mark for bundle in epoch.bundles for mark in bundle.fingerprints] for epoch in (first, second)]
         one, other = map(set, items)
+        self.has_one_order = all(mine == theirs for mine, theirs in zip(*items, strict=False))
         # Equal values prove nothing in a stream that repeats itself.
         is_varied = len(one) > max(1, len(items[0]) / 2)
         if is_varied and other and len(one & other) > SHARED * min(len(one), len(other)):
@@ -122,6 +125,7 @@ class Ranks:
             yield self._unsplit_stream("Ranks that start from the same seed yield the same batches.")
 
     def _unequal(self, counts: list[int]) -> Iterator[Finding]:
+        self.counts = counts
         if len(set(counts)) > 1:
             message = f"The ranks get {listed((f'{count:,}' for count in counts), 16)} batches, so the job would hang."
             yield Finding.of(codes.UNEQUAL_RANKS, message, self._evening(counts))

@@ -8,40 +8,38 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 
-import numpy as np
 import torch
 from torch.utils import data
 
-from dsexplore.base.aliases import Batch, Dataset, Loader, Sample
+from dsexplore.base.aliases import Batch, Loader, Sample
 from dsexplore.base.errors import NotCheckedError, one_line
 from dsexplore.base.usercode import raised_at
 from dsexplore.loader.copying import set_workers, unpacked, worker_method
-from dsexplore.loader.faults._internals import WorkerInfo, leave_deaths_to_the_loop, set_worker_info
-from dsexplore.loader.faults.traces import Bundle, Epoch, Index, Run, Share, Traces
+from dsexplore.loader.faults._internals import leave_deaths_to_the_loop
+from dsexplore.loader.faults.shuffling import MOST_ROWS, RowMarks, labels
+from dsexplore.loader.faults.traces import Epoch, Index, Run, Traces
 from dsexplore.loader.faults.watch import Watch, plain_index
 from dsexplore.loader.fetching import WorkerStart
 from dsexplore.loader.growth import Settling, trend_of
 from dsexplore.loader.probes import FilePositions, become_rank, start_epoch
 from dsexplore.loader.recording import MemoryLog
-from dsexplore.loader.structure import epoch_batches, torch_loader
+from dsexplore.loader.structure import epoch_batches, is_stream, torch_loader
 from dsexplore.measure.payload import payload_bytes
+from dsexplore.measure.runner import trial_module
 from dsexplore.measure.system import best_probe
 from dsexplore.search.aliases import Payload
 from dsexplore.search.outputs import fingerprint
 
-LABEL_NAMES = ("label", "labels", "cls", "class", "target", "targets", "y", "speaker.id")
 COMPARED_BATCHES = 64  # of two epochs or ranks
-MOST_LABELS = 50_000  # more would look like a leak
 MOST_PREFETCH = 2  # a longer queue changes no batch, and the check is not to fill shared memory
 MEMORY_NOTES = 50  # a note at each of so many batches, and then at ever fewer
 DYING_SECONDS = 0.5
 LAST_SECONDS = 1  # to end the workers and report
-BUNDLE_ITEMS = 256
-BUNDLE_SECONDS = 0.1
+OTHER_ROWS = 2  # that show whether a hang or a death follows its row
 _KEPT: list[object] = []  # until the run is killed
 
 
-def _identity(item: Sample) -> bytes:
+def identity(item: Sample) -> bytes:
     """By key where there is one, as augmentation changes the values."""
     has_key = isinstance(item, Mapping) and "__key__" in item
     try:
@@ -50,27 +48,23 @@ def _identity(item: Sample) -> bytes:
         raise NotCheckedError(f"dsexplore could not read the values that the loader gave ({one_line(error)})") from None
 
 
-def _labels(batch: Batch) -> list[int]:
-    if isinstance(batch, Mapping):
-        values = next((batch[name] for name in LABEL_NAMES if name in batch), None)
-    else:
-        values = batch[1] if isinstance(batch, list | tuple) and len(batch) in (2, 3) else None
-    try:
-        array = np.atleast_1d(np.asarray(values))
-    except (ValueError, TypeError, RuntimeError):
-        return []
-    return array.tolist() if array.ndim == 1 and array.dtype.kind in "iu" else []
+def fixed(loader: Loader, rank: int, world_size: int) -> Loader:
+    """As this rank has it, after the `fix_loader` that is being tried, if there is one."""
+    become_rank(loader, rank, world_size)
+    fix_loader = getattr(trial_module(), "fix_loader", None)
+    return fix_loader(loader, rank, world_size) if fix_loader else loader
 
 
-def _copy(payload: Payload) -> Loader:
-    loader = unpacked(payload)
+def loader_of(payload: Payload, rank: int = 0, world_size: int = 1) -> Loader:
+    loader = fixed(unpacked(payload), rank, world_size)
+    torch.manual_seed(0)  # so that a run with a change meets the same batches
     leave_deaths_to_the_loop()
     if worker_method(loader):
         set_workers(loader, prefetch_factor=min(MOST_PREFETCH, torch_loader(loader).prefetch_factor))
     return loader
 
 
-def _epoch(loader: Loader, epoch: Epoch, see: Callable[[Batch, Iterator[Batch]], bool]) -> Epoch:
+def run_epoch(loader: Loader, epoch: Epoch, see: Callable[[Batch, Iterator[Batch]], bool]) -> Epoch:
     """Run until `see(batch, iterator)` says that it has seen enough."""
     try:
         for batch in (iterator := iter(loader)):
@@ -125,6 +119,14 @@ class _StartedProcesses:
         return {process.pid: process.exitcode for process in self._processes if process.pid and process.exitcode}
 
 
+def _may_shuffle_weakly(loader: Loader) -> bool:
+    """Not torch's own samplers, and no batch sampler, which keeps rows of one length together on purpose."""
+    inner = torch_loader(loader)
+    if inner is None or is_stream(loader):
+        return True
+    return inner.batch_size is not None and not type(inner.sampler).__module__.startswith("torch.")
+
+
 class _Observer:
     """Runs a loader's epochs as a training loop does, and notes what its main process can see."""
 
@@ -147,7 +149,9 @@ class _Observer:
         self._memory = MemoryLog(loader, parent)
         self._memory.follow_workers(loader)
         self._next_note = 1
-        self._labels_left = MOST_LABELS
+        self._labels_left = MOST_ROWS
+        self._marks: list[RowMarks] = []  # of each epoch
+        self._follows_rows = _may_shuffle_weakly(loader)
         self._workers = _StartedProcesses()
         # Of the epoch that is running.
         self._epoch = Epoch()
@@ -161,11 +165,12 @@ class _Observer:
         self._epoch = epoch
         self._seconds = seconds
         self._end = 0.0
+        self._marks.append(RowMarks())
         start_epoch(self._loader, len(self.run.epochs))
         self._workers.forget_ended()
         self.reporter.post("loop", 0)
         with self._memory:
-            self.run.epochs.append(_epoch(self._loader, epoch, self._see))
+            self.run.epochs.append(run_epoch(self._loader, epoch, self._see))
         self.reporter.post("idle")
         self._files.look()
         if epoch.error and epoch.raised_in is None:
@@ -174,6 +179,8 @@ class _Observer:
             frame = self._memory.frame()
             self.run.trend = trend_of(frame, self._memory.queued, True, self._settling)
             self.run.copying = self._memory.copying(frame)
+        else:
+            self.run.movement = self._marks[0].movement(self._marks[1])
         self.reporter.traces.progress.send(self.run)
         return epoch
 
@@ -184,12 +191,14 @@ class _Observer:
         if self._timeout and now - self.reporter.doing.since > self._timeout:
             raise RuntimeError(f"DataLoader timed out after {self._timeout} seconds")
         if epoch.count <= COMPARED_BATCHES:
-            epoch.fingerprints.append(_identity(batch))
+            epoch.fingerprints.append(identity(batch))
             if self._files.look():
                 self.reporter.traces.progress.send(self.run)
         is_out_of_time = self._is_out_of_time(now)
         is_at_end = epoch.count == self.run.length
         is_first = not self.run.epochs
+        if self._follows_rows:
+            self._marks[-1].add(batch)
         if is_first:
             self._note_labels(batch)
             self._note_memory(batch, iterator, is_last=is_out_of_time or is_at_end)
@@ -205,9 +214,9 @@ class _Observer:
 
     def _note_labels(self, batch: Batch) -> None:
         if self._labels_left > 0:
-            labels = _labels(batch)
-            self._epoch.labels.append(labels)
-            self._labels_left -= 1 + len(labels)
+            found = labels(batch)
+            self._epoch.labels.append(found)
+            self._labels_left -= 1 + len(found)
 
     def _note_memory(self, batch: Batch, iterator: Iterator[Batch], is_last: bool) -> None:
         count = self._epoch.count
@@ -220,8 +229,7 @@ class _Observer:
 
 def epochs(payload: Payload, traces: Traces, deadline: float, budgets: list[float], rank: int, world_size: int) -> Run:
     """An epoch for each of `budgets`, in seconds, while they go well and there is time for another."""
-    loader = _copy(payload)
-    become_rank(loader, rank, world_size)
+    loader = loader_of(payload, rank, world_size)
     observer = _Observer(loader, Watch(traces, deadline, probes=len(budgets) > 1))
     for seconds in budgets:
         if observer.epoch(seconds).error or time.monotonic() + 2 * observer.reporter.doing.slowest_seconds > deadline:
@@ -229,112 +237,25 @@ def epochs(payload: Payload, traces: Traces, deadline: float, budgets: list[floa
     return observer.run
 
 
-def singly(payload: Payload, traces: Traces, deadline: float, indices: list[Index]) -> Run:
-    """The samples of a batch that the dataset reads in one call, one at a time."""
-    loader = torch_loader(_copy(payload))
-    options = {"worker_init_fn": loader.worker_init_fn, "multiprocessing_context": loader.multiprocessing_context}
-    batches = [[index] for index in indices]
-    if loader.batch_sampler is None:
-        options |= {"sampler": batches, "batch_size": None}
-    else:
-        options |= {"batch_sampler": batches}
-    replay = data.DataLoader(loader.dataset, num_workers=min(1, loader.num_workers), collate_fn=id, **options)
-    observer = _Observer(replay, Watch(traces, deadline, probes=False))
+def one_at_a_time(loader: Loader, indices: list[Index], **options: object) -> Loader:
+    """A loader of these rows of a DataLoader's dataset."""
+    options = {"worker_init_fn": loader.worker_init_fn, **options}
+    if options["num_workers"]:
+        options["multiprocessing_context"] = loader.multiprocessing_context
+    if loader.batch_sampler is not None:
+        return data.DataLoader(loader.dataset, batch_sampler=[[index] for index in indices], **options)
+    reads_lists = isinstance(plain_index(next(iter(loader.sampler))), list)
+    sampler = [[index] if reads_lists else index for index in indices]
+    return data.DataLoader(loader.dataset, batch_size=None, sampler=sampler, **options)
+
+
+def singly(payload: Payload, traces: Traces, deadline: float, indices: list[Index], with_others: bool) -> Run:
+    """Some samples, each by itself. `with_others` has others come first, for a loader that has given none so far."""
+    loader = torch_loader(loader_of(payload))
+    if with_others and isinstance(indices[0], int) and hasattr(loader.dataset, "__len__"):
+        rows = (len(loader.dataset) * at // (OTHER_ROWS + 1) for at in range(1, OTHER_ROWS + 1))
+        indices = [*(row for row in rows if row not in indices), *indices]
+    replay = one_at_a_time(loader, indices, num_workers=min(1, loader.num_workers), collate_fn=id)
+    observer = _Observer(replay, Watch(traces, deadline, probes=False, narrows=False))
     observer.epoch(deadline - time.monotonic())
     return observer.run
-
-
-class _WatchedInfo:
-    """Stands for a worker's info, and notes whether the dataset asks which worker it is in."""
-
-    def __init__(self, info: WorkerInfo, dataset: Dataset) -> None:
-        self.info = info
-        self.dataset = dataset
-        self.has_asked = False
-
-    def __getattr__(self, name: str) -> object:
-        if name == "id":
-            self.has_asked = True
-        return getattr(self.info, name)
-
-
-class _Fingerprints(data.IterableDataset):
-    """Yields a fingerprint for each item of a dataset, in bundles."""
-
-    def __init__(self, dataset: Dataset, init: Callable[[int], object] | None) -> None:
-        self.dataset = dataset
-        self.init = init
-
-    def __iter__(self) -> Iterator[Bundle]:
-        info = data.get_worker_info()
-        watched = _WatchedInfo(info, self.dataset)
-        set_worker_info(watched)
-        if self.init:
-            self.init(info.id)
-        fingerprints = []
-        sent = time.monotonic()
-        for item in self.dataset:
-            fingerprints.append(_identity(item))
-            if len(fingerprints) == BUNDLE_ITEMS or time.monotonic() - sent > BUNDLE_SECONDS:
-                yield Bundle(info.id, watched.has_asked, fingerprints)
-                fingerprints = []
-                sent = time.monotonic()
-        yield Bundle(info.id, watched.has_asked, fingerprints)
-
-
-def _yielded(loader: Loader, workers: int, seconds: float) -> Epoch:
-    """What a DataLoader's dataset yields in this many workers."""
-    epoch = Epoch()
-    end = time.monotonic() + seconds
-
-    def see(bundle: Bundle, _: object) -> bool:
-        epoch.bundles.append(bundle)
-        return time.monotonic() > end and epoch.count >= 2 * workers
-
-    bundles = data.DataLoader(
-        _Fingerprints(loader.dataset, loader.worker_init_fn),
-        batch_size=None,
-        num_workers=workers,
-        collate_fn=_as_it_is,
-        worker_init_fn=WorkerStart(None),
-        multiprocessing_context=loader.multiprocessing_context,
-    )
-    return _epoch(bundles, epoch, see)
-
-
-def _as_it_is(bundle: Bundle) -> Bundle:
-    return bundle
-
-
-def by_worker(payload: Payload, budget_seconds: float) -> tuple[Epoch, Epoch]:
-    """What the dataset yields in the loader's workers and, if that ends in time, in a single one."""
-    loader = torch_loader(_copy(payload))
-    together = _yielded(loader, loader.num_workers, budget_seconds)
-    alone = _yielded(loader, 1, budget_seconds) if together.whole else Epoch()
-    return together, alone
-
-
-def as_rank(payload: Payload, rank: int, world_size: int, budget_seconds: float) -> Epoch:
-    """What a stream yields on this rank, with another seed than any other has."""
-    loader = _copy(payload)
-    become_rank(loader, rank, world_size)
-    torch.manual_seed(rank)  # from which a worker seeds each global generator
-    inner = torch_loader(loader)
-    return _yielded(data.DataLoader(loader, batch_size=None) if inner is None else inner, 1, budget_seconds)
-
-
-def shares(payload: Payload, world_size: int) -> list[Share]:
-    """What the sampler gives each rank. No sample is read."""
-    loader = _copy(payload)
-    inner = torch_loader(loader)
-    found = []
-    for rank in range(world_size):
-        become_rank(loader, rank, world_size)
-        batches = 0
-        rows: set[Index] = set()
-        for indices in inner.sampler if inner.batch_sampler is None else inner.batch_sampler:
-            batches += 1
-            plain = plain_index(indices)
-            rows.update(map(repr, plain if isinstance(plain, list) else [plain]))
-        found.append(Share(batches, len(rows)))
-    return found

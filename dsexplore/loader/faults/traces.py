@@ -4,23 +4,29 @@ import faulthandler
 import os
 import re
 import time
+from collections import Counter
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias
 
 from dsexplore.base.usercode import Line
+from dsexplore.loader.faults.oddities import Described, Oddity
 from dsexplore.measure.channel import Board, Channel, last_posts
 from dsexplore.report.findings import Finding
 
 if TYPE_CHECKING:
     from dsexplore.loader.growth import Trend  # with pandas, which a spawned worker does without
 
-Stage = Literal["starting", "sample", "samples", "item", "collate", "sending", "idle", "loop"]
+Stage = Literal["starting", "sample", "samples", "item", "collate", "values", "step", "sending", "idle", "loop"]
+# What a failure follows: a few samples, the random numbers, the size of the batch, many samples, all of them, or what
+# came before it.
+Blame = Literal["rows", "draws", "size", "many", "all", "history", "unknown"]
 Index: TypeAlias = Any  # whatever a sampler yields: a number, a key, or a list of them
 DOING_TOPIC = "doing"
 FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 ESCAPE = re.compile(r"\\(?:x([0-9a-f]{2})|u([0-9a-f]{4})|U([0-9a-f]{8}))")
-# Of watch.py and runs.py, which make every call of the dataset, the collator, `worker_init_fn` and the loader.
+# Of the modules that make every call of the dataset, the collator, `worker_init_fn` and the loader.
 CALLERS_FOLDER = os.path.dirname(__file__)
 
 
@@ -34,14 +40,52 @@ class Doing(NamedTuple):
     slowest_seconds: float  # of the things that it has finished
 
 
+class Origin(NamedTuple):
+    """A step of a sample: the name of a transform, the user's line, or both."""
+
+    name: str
+    line: Line | None
+
+
+class Culprit(NamedTuple):
+    """A sample that spoils its batch. The failure `follows` its index if it comes at each read."""
+
+    index: Index
+    follows: bool
+    files: tuple[str, ...] = ()
+    key: str = ""
+    oddity: Oddity = Oddity()  # of the sample, or of what its `origin` was given
+    origin: Origin | None = None  # of a NaN
+
+
 class Fault(NamedTuple):
-    """An exception. For a collator, `odd` says what is odd about the sample in `doing`, and `fix` what cures that."""
+    """A batch that failed. A later one with the same `serial` knows more. It `is_passed` where the run went on."""
 
     doing: Doing
     error: str
     line: Line | None
-    odd: str = ""
-    fix: str = ""
+    serial: tuple[int, int] = (0, 0)
+    files: tuple[str, ...] = ()
+    blame: Blame = "unknown"
+    culprits: tuple[Culprit, ...] = ()
+    oddity: Oddity = Oddity()  # among all its samples
+    is_passed: bool = False
+
+
+class Movement(NamedTuple):
+    """How mixed an epoch is by the places of its rows in the one before, and how far apart neighbours were there."""
+
+    mixing: float
+    distance: int
+    rows: int
+
+
+class Readings(NamedTuple):
+    """The figures of some rows, each read with a seed of its own: in workers, and twice in the main process."""
+
+    in_workers: dict[int, Described]
+    first: dict[int, Described]
+    second: dict[int, Described]
 
 
 class Draws(NamedTuple):
@@ -74,13 +118,17 @@ class Epoch:
 
     fingerprints: list[bytes] = field(default_factory=list)
     bundles: list[Bundle] = field(default_factory=list)
-    labels: list[list[int]] = field(default_factory=list)
+    labels: list[list[Hashable]] = field(default_factory=list)
     count: int = 0
     whole: bool = False
     error: str = ""
     is_own_failure: bool = False  # the error is dsexplore's, and not the loader's
     line: Line | None = None
     raised_in: int | None = None  # the worker
+
+    def items(self) -> Counter[bytes]:
+        """How often each came, in all its `bundles`."""
+        return Counter(mark for bundle in self.bundles for mark in bundle.fingerprints)
 
 
 @dataclass
@@ -93,6 +141,7 @@ class Run:
     deaths: dict[int, int] = field(default_factory=dict)  # the exit status for a process id
     trend: "Trend | None" = None
     copying: list[Finding] = field(default_factory=list)
+    movement: Movement | None = None
 
 
 class Traces:

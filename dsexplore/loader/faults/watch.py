@@ -6,7 +6,7 @@ import os
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -18,9 +18,10 @@ from dsexplore.base.aliases import Batch, Collator, Dataset, Sample
 from dsexplore.base.errors import one_line
 from dsexplore.base.usercode import raised_at
 from dsexplore.loader.faults._internals import Fetcher, MakeFetcher, hook_fetchers
-from dsexplore.loader.faults.collating import fresh, odd_one
+from dsexplore.loader.faults.narrowing import Made, Narrower, attempt, fresh
+from dsexplore.loader.faults.oddities import Path, non_finite, spelled
 from dsexplore.loader.faults.seeding import seeding_lines
-from dsexplore.loader.faults.traces import Draws, Fault, Index, Reporter, Stage, Traces
+from dsexplore.loader.faults.traces import Doing, Draws, Fault, Index, Reporter, Stage, Traces
 from dsexplore.loader.fetching import reads_batches
 from dsexplore.measure.patches import Method
 from dsexplore.measure.payload import leaves, payload_bytes, tensors
@@ -32,7 +33,7 @@ PROBES = 8  # an augmentation that is applied half the time then draws in nearly
 PROBE_SECONDS = 0.25
 STREAM_DRAWS = 32
 SIZED_BATCHES = 8
-VOTES = 3  # further samples that say which shape is the usual one
+KEPT_BATCHES = 4  # a wrapper may fetch a few ahead of the step
 
 
 @dataclass
@@ -43,6 +44,10 @@ class Watch:
     deadline: float
     init: Callable[[int], object] | None = None
     probes: bool = True
+    narrows: bool = True
+    keeps: bool = False  # the samples of the last batches, in `made`
+    made: dict[int, Made] = field(default_factory=dict)
+    _given: list[Sample] | None = None
     hdf5_files: set[int] = field(default_factory=set)  # the ids of those that are open before the workers fork
 
     def __call__(self, worker: int) -> None:
@@ -60,6 +65,20 @@ class Watch:
             self.init(worker)
         reporter.post("idle")
 
+    def keep(self, number: int, made: Made) -> None:
+        if self.keeps:
+            self.made[number] = made
+            self.made.pop(number - KEPT_BATCHES, None)
+
+    @contextmanager
+    def giving(self, samples: list[Sample]) -> Iterator[None]:
+        """A loader that starts inside it has these samples in each batch."""
+        self._given = samples
+        try:
+            yield
+        finally:
+            self._given = None
+
     def install(self, watched: Dataset, worker: int | None) -> Reporter:
         """From now on, follow what a DataLoader fetches from this dataset in this process."""
         reporter = Reporter(self.traces, worker, self.deadline)
@@ -67,9 +86,13 @@ class Watch:
         def make_watched(
             make: MakeFetcher, is_stream: bool, dataset: Dataset, batches: bool, collate: Collator, drop_last: bool
         ) -> Fetcher:
+            if (given := self._given) is not None:
+                giver = make(dataset, batches, collate, drop_last)
+                giver.fetch = lambda _: collate(fresh(given) if batches else given[0])
+                return giver
             if dataset is not watched:
                 return make(dataset, batches, collate, drop_last)
-            fetcher = _Fetcher(reporter, dataset, collate, batches, is_stream, self.probes)
+            fetcher = _Fetcher(self, reporter, dataset, collate, batches, is_stream)
             fetcher.plain = make(fetcher, batches, fetcher.collate, drop_last)
             return fetcher
 
@@ -100,7 +123,7 @@ class _Fetcher:
     plain: Fetcher
 
     def __init__(
-        self, reporter: Reporter, dataset: Dataset, collate: Collator, batches: bool, is_stream: bool, probes: bool
+        self, watch: Watch, reporter: Reporter, dataset: Dataset, collate: Collator, batches: bool, is_stream: bool
     ) -> None:
         self._reporter = reporter
         self._traces = reporter.traces
@@ -108,13 +131,16 @@ class _Fetcher:
         self._collate = collate
         self._batches = batches
         self._is_stream = is_stream
-        self._probes = probes
+        self._watch = watch
+        self._probes = watch.probes
         self._is_probing = False
-        self._has_failed = False
+        self._is_list = False  # whether the collator is given a list of samples
+        self._told = set[Path]()
+        self._reading: Doing | None = None  # where the dataset has raised
         self._count = 0
         self._items = 0
-        self._usual = list[Sample]()
-        self._index: Index = None
+        self._made = Made([], [], [])
+        self._narrower = Narrower(reporter, dataset if watch.narrows and not is_stream else None)
         self._generators: dict[str, RandomGenerator] = {}
         self._draws = Draws(reporter.doing.worker, time.monotonic(), defaultdict(set), {})
         self.__getitems__ = self._read_batch if not is_stream and reads_batches(dataset) else None
@@ -129,11 +155,26 @@ class _Fetcher:
         if self._probes and not self._is_stream and not self._count:
             self._probe()
         self._count += 1
-        self._index = index
+        if self._count <= 2 and not self._is_stream:  # a generator may be made on first use
+            self._generators = generators({"dataset": self._dataset, "collate_fn": self._collate})
+        self._begin(index)
         try:
             return self.plain.fetch(index)
+        except Exception as error:
+            if self._reading is None:
+                raise
+            samples = self._narrower.read_again(self._made, self._reading, error)
+            if samples is None:
+                raise
+            return self.collate(samples if self._batches else samples[0])
         finally:
             self._reporter.post("idle" if self._reporter.doing.worker is not None else "loop")
+
+    def _begin(self, index: Index) -> None:
+        self._reading = None
+        if not self._is_stream:
+            indices = plain_index(index)
+            self._made = Made.begin(list(indices) if self._batches else [indices], self._generators)
 
     def _probe(self) -> None:
         """Every worker makes the same small batch several times, so equal generators go through equal states."""
@@ -141,8 +182,9 @@ class _Fetcher:
         deadline = time.monotonic() + PROBE_SECONDS
         for count in range(PROBES):
             with suppress(Exception):  # the epoch will meet a real fault, and a dataset may have other keys
-                self._index = list(range(min(2, len(self._dataset)))) if self._batches else 0
-                self.plain.fetch(self._index)
+                index = list(range(min(2, len(self._dataset)))) if self._batches else 0
+                self._begin(index)
+                self.plain.fetch(index)
                 self._note_draws()
             if count and time.monotonic() > deadline:
                 break
@@ -163,13 +205,8 @@ class _Fetcher:
             return function(*arguments)
         except Exception as error:
             if not (self._is_stream and isinstance(error, StopIteration)):
-                self._fail(Fault(self._reporter.doing, one_line(error), raised_at(error)))
+                self._reading = self._reporter.doing
             raise
-
-    def _fail(self, fault: Fault) -> None:
-        if not self._is_probing and not self._has_failed:
-            self._has_failed = True
-            self._traces.faults.send(fault)
 
     def __getitem__(self, index: Index) -> Sample:
         stage: Stage = "samples" if isinstance(index, list) and not self._batches else "sample"
@@ -179,7 +216,8 @@ class _Fetcher:
         return self._doing("samples", plain_index(indices), self._dataset.__getitems__, indices)
 
     def __iter__(self) -> Iterator[Sample]:
-        self._stream: Iterator[Sample] = self._doing("item", 0, iter, self._dataset)
+        self._reporter.post("item", 0)
+        self._stream: Iterator[Sample] = iter(self._dataset)
         return self
 
     def __next__(self) -> Sample:
@@ -191,42 +229,74 @@ class _Fetcher:
                 self._traces.draws.send(self._draws)
         return item
 
-    def collate(self, samples: Sample) -> Batch:
-        is_list = self._batches and type(samples) is list
-        if self._is_stream and is_list:
-            indices = list(range(self._items - len(samples), self._items))
-        else:
-            indices = plain_index(self._index)
-        self._reporter.post("collate", indices)
-        is_sized = not self._is_probing and self._count <= SIZED_BATCHES
+    def _collated(self, samples: list[Sample]) -> Batch:
+        return self._collate(fresh(samples) if self._is_list else samples[0])
+
+    def _unmeant(self, batch: Batch) -> dict[Path, str]:
+        found = attempt(non_finite, batch)
+        if isinstance(found, Exception):  # which the loop meets too, and calls not checked
+            return {}
+        return {path: word for path, word in found.items() if path not in self._told}
+
+    def _collates(self, samples: list[Sample]) -> bool:
+        self._reporter.post("collate", self._made.indices)
+        return not isinstance(attempt(self._collated, samples), Exception)
+
+    def _is_finite(self, samples: list[Sample]) -> bool:
+        self._reporter.post("collate", self._made.indices)
+        batch = attempt(self._collated, samples)
+        return not isinstance(batch, Exception) and not self._unmeant(batch)
+
+    def _note_samples(self, given: Sample) -> None:
+        """What is no list of samples counts as one."""
+        indices = self._made.indices
+        if self._is_stream:
+            count = len(given) if self._batches and type(given) is list else 1
+            indices = list(range(self._items - count, self._items))
+        self._is_list = self._batches and type(given) is list and len(given) == len(indices)
+        if self._batches and not self._is_list:
+            indices = [indices]
+        self._made = self._made._replace(indices=indices, samples=given if self._is_list else [given])
+
+    def collate(self, given: Sample) -> Batch:
+        self._note_samples(given)
+        self._reporter.post("collate", self._made.indices)
+        if self._is_probing:
+            return self._collated(self._made.samples)
+        is_sized = self._count <= SIZED_BATCHES
         if is_sized:  # first as it will probably be, as stacking fails where shared memory is short
-            self._traces.unstacked_bytes.send(_array_bytes(samples))
-        try:
-            batch = self._collate(fresh(samples))
-        except Exception as error:
-            fault = Fault(self._reporter.doing, one_line(error), raised_at(error))
-            self._fail(self._narrowed(fault, samples, indices) if is_list else fault)
-            raise
+            self._traces.unstacked_bytes.send(_array_bytes(given))
+        batch = self._finite(self._stacked())
         if is_sized:
             self._traces.stacked_bytes.send(payload_bytes(tensors(batch)))
-        if is_list and self._is_stream:
-            self._usual = samples[:VOTES]
+        self._narrower.note_healthy(self._made.samples)
+        self._watch.keep(self._count - 1, self._made)
         return batch
 
-    def _narrowed(self, fault: Fault, samples: list[Sample], indices: list[Index]) -> Fault:
-        """A collator's fault, with the one sample that causes it."""
-        if len(samples) != len(indices) or self._is_probing or self._has_failed:
-            return fault
-        oddity = odd_one(self._collate, samples, self._votes())
-        if oddity.at is not None:
-            fault = fault._replace(doing=fault.doing._replace(index=indices[oddity.at]))
-        return fault._replace(odd=oddity.text, fix=oddity.fix)
+    def _stacked(self) -> Batch:
+        """The batch, if need be without the samples that the collator fails on."""
+        try:
+            return self._collated(self._made.samples)
+        except Exception as error:
+            mended = self._narrower.mend(self._made, "collate", one_line(error), raised_at(error), self._collates)
+            if mended is None:
+                raise
+        self._made = self._made._replace(samples=mended)
+        return self._collated(mended)
 
-    def _votes(self) -> list[Sample]:
-        with suppress(Exception):
-            if not self._is_stream:
-                return [self._dataset[len(self._dataset) * at // (VOTES + 1)] for at in range(1, VOTES + 1)]
-        return self._usual
+    def _finite(self, batch: Batch) -> Batch:
+        """The same, if need be without the few samples that bring NaN. A field in which many do is told once."""
+        if not self._watch.narrows or not (found := self._unmeant(batch)):
+            return batch
+        path, word = next(iter(found.items()))
+        mended = self._narrower.mend(
+            self._made, "values", f"{spelled('batch', path)} has {word}", None, self._is_finite
+        )
+        if mended is None:
+            self._told.update(found)
+            return batch
+        self._made = self._made._replace(samples=mended)
+        return self._collated(mended)
 
 
 def _array_bytes(samples: Sample) -> int:
