@@ -113,7 +113,7 @@ KINDS = (
     Kind(is_trainer, check="trainer:check_trainer"),
     LOADERS,
     Kind(is_loader, explore="widgets.opening:explore_loader", check="loader.faults.check:check_loader"),
-    Kind(_holds_loader, tune="loader.tuning.tuner:tune_loader"),
+    Kind(_holds_loader, check="loader.faults.check:check_loader", tune="loader.tuning.tuner:tune_loader"),
     Kind(_is_dataset, tune="builds.tuning.mapping:tune_map"),
     Kind(_is_build, tune="builds.tuning.writer:tune_writer"),
     Kind(_is_hdf5, tune="hdf5.tuning.tuner:tune_h5"),

@@ -212,9 +212,7 @@ DUPLICATE_SAMPLES = _loaders.add("duplicate-samples", "error", "Each worker yiel
 SAME_ORDER = _loaders.add(
     "same-order", "warning", "Every epoch has the same order. Info where nothing asks for a shuffle."
 )
-WEAK_SHUFFLE = _loaders.add(
-    "weak-shuffle", "warning", "Batches are under 70% as mixed as they could be."
-)
+WEAK_SHUFFLE = _loaders.add("weak-shuffle", "warning", "Batches are under 70% as mixed as they could be.")
 DEPENDS_ON_SETTING = _loaders.add(
     "depends-on-setting", "warning", "Rows or their number change with the workers, or in a second epoch."
 )

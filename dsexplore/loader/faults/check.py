@@ -13,6 +13,8 @@ from dsexplore.loader.faults._internals import require_names
 from dsexplore.loader.faults.copies import Copies
 from dsexplore.loader.faults.inquiry import Inquiry
 from dsexplore.loader.faults.look import Look
+from dsexplore.loader.faults.several import Checked, check_each
+from dsexplore.loader.frameworks import Loaders
 from dsexplore.loader.steps import require_step
 from dsexplore.report.checks import Report, by_severity
 from dsexplore.report.exports.rendering import call_comment, comment
@@ -46,8 +48,6 @@ class _Check:
             look.findings += hazards.unmeasured_handle_findings(self.copies.loader)
             look.findings.append(Finding.of(codes.NOT_CHECKED, str(error), "Then check it again."))
             look.uncovered.append("anything that needs a run")
-        except KeyboardInterrupt:
-            look.findings.append(Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
 
     def _options(self) -> str:
         """Those that this check was given, for the next."""
@@ -69,7 +69,8 @@ class _Check:
         if any(fix.rows for fix in worked) and not self.look.is_whole:
             words += " Rows that the check did not reach may be bad too."
         name = self.copies.name
-        code = comment(words) + fixes.code_of(self.copies.loader, worked) + call_comment(f"fix_loader({name})", name)
+        call = call_comment(f"fix_loader({name})", name if name.isidentifier() else "")
+        code = comment(words) + fixes.code_of(self.copies.loader, worked) + call
         return code, [Step(f"{words} To get it:", EXPORT)]
 
     def report(self) -> Report:
@@ -95,23 +96,41 @@ class _Check:
 
 
 def check_loader(
-    loader: Loader, *, step: TrainingStep | None = None, world_size: int = 1, seconds: float = DEFAULT_SECONDS
+    loader: Loader,
+    *,
+    step: TrainingStep | None = None,
+    world_size: int = 1,
+    seconds: float = DEFAULT_SECONDS,
+    batch_size: int | None = None,
 ) -> Report:
     """Run copies of a loader in child processes, and say why it dies, hangs or gives wrong data.
 
     `step(batch)` is the training step, which runs on a copy of all that it uses. With `world_size`, each rank's epoch
     is run in turn. It returns within `seconds` plus start-up, and `to_code()` has the fixes that worked on a copy.
+    Of what holds several loaders, as a data module does, it checks each. `batch_size` is for a bare dataset.
 
     >>> dx.check_loader(loader, step=train_step, world_size=8).findings
     """
     require("torch", "torch")
-    if isinstance(loader, str | bytes) or not hasattr(loader, "__iter__"):
-        raise OptionError(f"A {type(loader).__name__} is not a loader. Give a DataLoader, a WebLoader or a pipeline.")
     require_step(step)
     require_positive(world_size, "world_size")
     require_positive(seconds, "seconds")
+    loaders = Loaders(loader, batch_size)
+    return remember(check_each(loaders, lambda each, share: _checked(each, step, world_size, share), seconds))
+
+
+def _checked(loader: Loader, step: TrainingStep | None, world_size: int, seconds: float) -> Checked:
+    if isinstance(loader, str | bytes) or not hasattr(loader, "__iter__"):
+        raise OptionError(
+            f"A {type(loader).__name__} is not a loader. Give a DataLoader, a WebLoader or a pipeline, "
+            "or a dataset with batch_size=."
+        )
     check = _Check(loader, step, world_size, seconds)
     with progress("Checking", None, "run") as bar:
         check.copies.advance = bar.update
-        check.run()
-    return remember(check.report())
+        try:
+            check.run()
+        except KeyboardInterrupt:
+            check.look.findings.append(Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
+            return Checked(check.report(), was_interrupted=True)
+    return Checked(check.report(), was_interrupted=False)
