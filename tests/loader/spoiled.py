@@ -162,10 +162,6 @@ def shuffled_first(rows, worker, workers):
     return random.sample(rows, len(rows))[worker::workers]
 
 
-def by_chance(rows, worker, workers):
-    return rows[worker::workers] * (1 + random.randrange(500))
-
-
 def augmented_text(row):
     return {"text": f"row {row}", "noise": torch.rand(3)}
 

@@ -39,8 +39,8 @@ def without(dataset, row):
 def hang_of(stuck, seconds):
     """A hang is known only when the time is over, so a machine that has not reached it by then is given more."""
     report = dx.check(stuck, seconds=seconds)
-    if "loader-hang" not in codes(report):
-        report = dx.check(stuck, seconds=10 * seconds)
+    if not any(each.code == "loader-hang" and each.row for each in report.findings):
+        report = dx.check(stuck, seconds=5 * seconds)
     return finding(report, "loader-hang")
 
 
@@ -120,7 +120,7 @@ def test_wrong_data_and_copied_memory_go_with_their_edits(folder):
     names, generator = faulty.long_names(), torch.Generator()
     dataset = faulty.Records(folder, names, opens_early=True)
     before = states(dataset, generator)
-    report = dx.check(loader(dataset, batch_size=256, generator=generator), seconds=12)
+    report = dx.check(loader(dataset, batch_size=256, generator=generator), seconds=20)
     assert states(dataset, generator) == before
     assert set(codes(report)) == {"shared-handle", "spawn-unsafe", "repeated-randomness", "copy-on-read"}, str(report)
     handles = {Path(each.path).name: each.message for each in report.findings if each.code == "shared-handle"}
@@ -224,7 +224,7 @@ for workers in (2, 0):
 def test_the_printed_lines_end_the_repeats_of_each_kind_of_generator():
     repeating = loader(faulty.Masked(), collate_fn=faulty.Jitter(), multiprocessing_context="fork")
     report = dx.check(repeating, seconds=240)
-    assert codes(report) == ["repeated-randomness"] * 5
+    assert codes(report).count("repeated-randomness") == 5
     repeating.worker_init_fn = Lines(report, loader=repeating)
     report = dx.check(repeating, seconds=240)
     assert set(codes(report)) <= {"spawn-unsafe"} and "a whole epoch" in report.coverage

@@ -29,7 +29,7 @@ GLANCE_SHARE = 0.03  # for a second epoch, and for each look at what the workers
 INQUIRY_SHARE = 0.4  # of the reserve, that is kept back to find the cause of a hang
 # Of the time that is left:
 TRIAL_SHARE = 0.6  # for a run with fixes, or with the step
-REPLAY_SHARE = 0.35  # for samples that may hang
+REPLAY_SHARE = 0.35  # for samples that may hang, where a setting is the likelier cause
 FURTHER = 3  # times as many batches as came before a failure show that it has gone
 MOST_BAD_SHARE = 0.25  # of the rows that were read; leaving out more would be another dataset
 # torch raises a plain RuntimeError for all of these. The last is a bus error.
@@ -106,7 +106,8 @@ class Look:
         from dsexplore.loader.faults import runs
 
         suspects = failure.suspects or []
-        ending = self._watched(runs.singly, REPLAY_SHARE, indices=suspects, with_others=not has_batches)
+        share = TRIAL_SHARE if has_batches else REPLAY_SHARE
+        ending = self._watched(runs.singly, share, indices=suspects, with_others=not has_batches)
         finding = failure.finding
         narrow = ending.failure(1)
         row = narrow.finding.row if narrow and narrow.finding.code == finding.code else None
