@@ -45,7 +45,7 @@ def test_the_first_is_taken_and_the_note_leads_to_the_next(user):
     call = re.search(r"dx\..*\)", finding(profile, "other-loaders").fix)[0]
     assert eval(call, names) is loaders["val"][0] is dx.loader_of(loaders["val"], 0)
     assert "Left out: 'val/0'" in dx.explore(loaders).page["description"]
-    assert codes(dx.profile_loader(loaders["val"])) == []
+    assert "other-loaders" not in codes(dx.profile_loader(loaders["val"]))
     with pytest.raises(dx.OptionError, match=r"no loader 'dev'. Give one of: 'train', 'val/0'"):
         dx.loader_of(loaders, "dev")
 

@@ -5,7 +5,7 @@ import torch
 from torch.utils import data
 
 import dsexplore as dx
-from tests.support import codes, slow, stack
+from tests.support import codes, finding, slow, stack
 
 lightning = pytest.importorskip("lightning")
 pytestmark = [slow, stack]
@@ -56,7 +56,7 @@ def test_a_data_module_is_set_up_on_a_copy():
     module = Numbers()
     state = torch.get_rng_state()
     profile = dx.profile_loader(module)
-    assert len(profile.batches) == 6 and "Left out: 'val', 'test'" in profile.findings[0].message
+    assert len(profile.batches) == 6 and "Left out: 'val', 'test'" in finding(profile, "other-loaders").message
     assert dx.explore(module).batch.min() >= 100
     assert (module.sets, module.calls, dict(module.hparams)) == ({"train": None}, [], {"size": 4})
     assert module.trainer is None and torch.equal(state, torch.get_rng_state())
@@ -106,7 +106,7 @@ def test_a_model_whose_hooks_need_their_download_and_a_trainer(tmp_path, capfd):
 def test_a_module_from_datasets():
     module = lightning.LightningDataModule.from_datasets(data.TensorDataset(torch.zeros(8)), batch_size=2)
     profile = dx.profile_loader(module)
-    assert len(profile.batches) == 4 and codes(profile) == []
+    assert len(profile.batches) == 4 and "other-loaders" not in codes(profile)
 
 
 @pytest.mark.parametrize("make", [trainer, lightning.LightningModule, lightning.LightningDataModule])

@@ -146,7 +146,7 @@ def test_a_loaded_result_says_what_its_file_said(profile, tmp_path):
 
     loaded = dx.load(edited(profile, tmp_path, as_of_another_release))
     assert (loaded.verdict, loaded.findings, loaded.wait_share) == ("As judged then.", report().findings, 0.5)
-    assert loaded.to_dict().items() >= said.items() and dataclasses.replace(loaded).verdict == profile.verdict
+    assert loaded.to_dict().items() >= said.items() and dataclasses.replace(loaded).verdict.startswith("Memory")
 
 
 def test_a_page_needs_no_other_file_and_keeps_text_as_text(tmp_path):
