@@ -3,10 +3,11 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -16,6 +17,8 @@ from dsexplore.base.unicode import writable
 from dsexplore.base.units import MIB
 
 Connection: TypeAlias = duckdb.DuckDBPyConnection
+ResultT = TypeVar("ResultT")
+INTERRUPT_SECONDS = 0.02  # it is repeated, as one between two queries is lost
 MEMORY_BYTES = 512 * MIB  # beyond which sorting and counting go on in a temporary folder
 SORTING_THREADS = 4  # each needs its own share of that memory
 SHUT_OFF = """
@@ -56,9 +59,21 @@ def database() -> Iterator[Connection]:
                 f"There is too little room in {os.path.dirname(folder)} for this work ({one_line(error)}). "
                 "Set TMPDIR to a larger disk, or filter the rows first."
             ) from None
-        except (RuntimeError, duckdb.InterruptException) as error:
-            if isinstance(error, duckdb.InterruptException) or isinstance(error.__cause__, KeyboardInterrupt):
+        except RuntimeError as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):  # as DuckDB 1 reports one
                 raise KeyboardInterrupt from None
+            raise
+
+
+def interruptibly(connection: Connection, work: Callable[[], ResultT]) -> ResultT:
+    """For long queries, during which DuckDB would not hear an interrupt. They run in another thread."""
+    with ThreadPoolExecutor(1, "dsexplore-query") as pool:
+        future = pool.submit(work)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            while wait([future], INTERRUPT_SECONDS).not_done:
+                connection.interrupt()
             raise
 
 

@@ -105,7 +105,8 @@ def of_all_rows(data: "Data", key: str | None = None) -> Summary:
                 note = f"From {counted(tally.rows, 'row')}. {shards} could be read only in part or not at all."
         except KeyboardInterrupt:
             note = f"From about the first {counted(tally.rows, 'row')}. It was interrupted."
-        return Summary(_columns_of(tally, key), tally.rows, note, tuple(damage))
+        columns = engine.interruptibly(database, lambda: _columns_of(tally, key))
+        return Summary(columns, tally.rows, note, tuple(damage))
 
 
 def _add_shard(tally: Tally, data: "Data", shard: Shard, keys: Keys) -> Iterable[int]:

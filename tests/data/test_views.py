@@ -2,9 +2,11 @@
 
 import io
 import json
+from concurrent.futures import Future
 
 import cloudpickle
 import datasets
+import duckdb
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -14,6 +16,7 @@ from PIL import Image
 
 import dsexplore as dx
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.data import engine
 from dsexplore.data.views import expression, reader, steps
 from dsexplore.storage.files import File
 from tests.data.layouts import fill, picture, sound
@@ -122,10 +125,6 @@ def test_a_wrong_condition_lists_the_columns(data, condition, said):
 
 
 def test_duckdb_reaches_nothing_else(tmp_path):
-    import duckdb
-
-    from dsexplore.data import engine
-
     (tmp_path / "other.csv").write_text("a\n1\n")
     with engine.database() as database:
         for connection in (database, engine.cursor()):
@@ -180,7 +179,7 @@ def test_members_classes_and_fields(tmp_path, monkeypatch):
     views = [dx.open(pets).where(each) for each in ("pet = 'dog'", "pet = 1", "pet in ('dog', 'fox')")]
     assert [numbers(view) for view in [*views, dx.open(pets).search("DOG")]] == [[1]] * 4
     late = lines(tmp_path / "a.jsonl", [{"tags": ["a"]}] * 1500 + [{"late": {"x": 1}, "tags": ["B", "cc"]}])
-    for condition in ("late.x = 1", "list_contains(tags, 'B')", "tags[1].lower() = 'b'", "len(tags) = 2"):
+    for condition in ("late.x = 1", "list_contains(tags, 'B')", "lower(tags[1]) = 'b'", "len(tags) = 2"):
         assert numbers(late.where(condition)) == [1500]
     monkeypatch.setattr(expression, "PATIENCE", 1)
     with pytest.raises(dx.OptionError, match="none of the first rows has"):
@@ -238,6 +237,17 @@ def test_a_sorted_view_is_read_in_few_passes(tmp_path, monkeypatch, name):
     assert [row["text"] for row in view] == sorted(FRAME["text"])
     assert [row["text"] for batch in view._batches() for row in batch.rows()] == sorted(FRAME["text"])
     assert len(opened) < 25
+
+
+def test_an_interrupt_ends_a_long_query(monkeypatch):
+    def interrupted(_future):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Future, "result", interrupted)
+    with pytest.raises(KeyboardInterrupt), engine.database() as database:
+        engine.interruptibly(
+            database, lambda: database.execute(f"select sum(hash(range)) from range({10**15})").fetchall()
+        )
 
 
 def test_an_interrupt_keeps_the_matches_so_far(monkeypatch):

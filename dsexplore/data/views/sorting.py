@@ -42,7 +42,7 @@ def sorted_numbers(scan: Scan, step: Sort, ranks: Numbers | None = None) -> Numb
                     _store(database, tables, first + answer[PLACE].to_numpy(), answer["value"], ranks)
         key.require_names()
         scan.unjudged = key.unjudged
-        places = _in_order(database, tables, step) if tables else NO_ROWS
+        places = engine.interruptibly(database, lambda: _in_order(database, tables, step)) if tables else NO_ROWS
     is_left = np.ones(scan.rows, bool)
     is_left[places] = False
     left = np.flatnonzero(is_left)
