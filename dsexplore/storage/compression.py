@@ -41,7 +41,7 @@ def _through_arrow(codec: str) -> Callable[[BinaryIO], Unpacking]:
 
 CODECS: dict[bytes, Callable[[BinaryIO], Unpacking]] = {
     b"\x1f\x8b\x08": gzip.open,
-    b"BZh": bz2.open,
+    **{b"BZh%d" % level: bz2.open for level in range(1, 10)},
     b"\xfd7zXZ\0": lzma.open,
     b"\x28\xb5\x2f\xfd": _through_arrow("zstd"),
     b"\x04\x22\x4d\x18": _through_arrow("lz4"),

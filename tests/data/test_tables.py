@@ -174,6 +174,8 @@ def test_what_takes_an_option(tmp_path, content, message, options, rows):
         ("a.csv", "id|text1\nLJ001-0001|one\n", [["LJ001-0001", "one"]]),
         ("a.csv", "PAR1,PAR2\n1,2\n", [[1, 2]]),
         ("a.txt", "PAR1\tPAR2\n1\t2\n3\t4\n", [[1, 2], [3, 4]]),
+        ("a.csv", "ARROW1,ARROW2\n1,2\n", [[1, 2]]),
+        ("a.csv", "BZh,n\n1,2\n", [[1, 2]]),
         ("a.csv", "RIFF,n\n1,2\n", [[1, 2]]),
     ],
 )

@@ -84,7 +84,8 @@ class ArrowReader(FileReader):
 
     @staticmethod
     def sniff(file: File, head: bytes) -> bool:
-        if head.startswith(MAGIC) or (head.startswith(CONTINUATION) and head[4:8] != CONTINUATION):
+        is_file = head.startswith(MAGIC) and not head[len(MAGIC) : 8].strip(b"\0")  # and no column named ARROW1
+        if is_file or (head.startswith(CONTINUATION) and head[4:8] != CONTINUATION):
             return True
         try:
             with file.open(scattered=True) as stream:

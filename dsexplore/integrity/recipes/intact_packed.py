@@ -13,8 +13,8 @@ def _intact_open(path: str) -> _Any:
         head = file.read(512)
     if head[257:262] == b"ustar":  # a tar starts with a name, which can be anything
         return open(path, "rb")
-    for signature, opener in ((b"\x1f\x8b\x08", _gzip.open), (b"BZh", _bz2.open), (b"\xfd7zXZ\0", _lzma.open)):
-        if head.startswith(signature):
+    for signature, opener in ((b"\x1f\x8b\x08", _gzip.open), (b"BZh[1-9]", _bz2.open), (b"\xfd7zXZ\0", _lzma.open)):
+        if _re.match(signature, head):
             return opener(path)
     for signature, codec in ((b"\x28\xb5\x2f\xfd", "zstd"), (b"\x04\x22\x4d\x18", "lz4")):
         if head.startswith(signature):
