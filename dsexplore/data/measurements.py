@@ -64,8 +64,7 @@ def _of_scalar(value: object) -> Facts | None:
         return Facts("null")
     if isinstance(value, str):
         fault = None if value and not value.isspace() else (codes.EMPTY_VALUE, "is empty")
-        size = len(value) if value.isascii() else len(value.encode(errors="replace"))
-        return Facts("text", size, value, len(value), fault=fault)
+        return Facts("text", _text_bytes(value), value, len(value), fault=fault)
     if isinstance(value, BOOLEANS):
         return Facts("boolean", 1, bool(value))
     if isinstance(value, NUMBERS):
@@ -74,6 +73,10 @@ def _of_scalar(value: object) -> Facts | None:
             facts.fault = codes.NON_FINITE, "is NaN" if math.isnan(value) else "is infinite"
         return facts
     return None
+
+
+def _text_bytes(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode(errors="replace"))
 
 
 def _of_described(value: Value, hint: Hint, decode: bool) -> Facts:
@@ -134,10 +137,9 @@ def _of_array(array: Array) -> Facts:
 def _non_finite(array: Array) -> Fault | None:
     if array.dtype.kind not in "fc":
         return None
-    is_finite = np.isfinite(array)
-    if is_finite.all():
+    count = array.size - np.count_nonzero(np.isfinite(array))
+    if not count:
         return None
-    count = array.size - np.count_nonzero(is_finite)
     return codes.NON_FINITE, f"has {count:,} of {array.size:,} values NaN or infinite"
 
 
@@ -153,6 +155,9 @@ def _of_list(items: Sequence[Value], hint: Hint, decode: bool) -> Facts:
 def _of_parts(whole: Facts, parts: Iterable[tuple[object, Value, Hint]], decode: bool) -> Facts:
     """Adds the sizes of its parts and their first fault. An empty text is more often a field that does not apply."""
     for name, part, hint in parts:
+        if isinstance(part, str):  # as most parts of a chat are
+            whole.size_bytes += _text_bytes(part)
+            continue
         found = facts_of(part, hint, decode)
         whole.size_bytes += found.size_bytes
         is_open = whole.fault is None or whole.fault[0] == codes.NOT_FETCHED  # which must not hide an error

@@ -145,7 +145,7 @@ def _finding(cut: _Cut, where: str, trainer: Trainer, limit: int) -> Finding:
     if cut.longest:
         message += f" The longest has {'' if cut.is_exact else 'at least '}{cut.longest:,} tokens."
     if cut.has_numbers:
-        message += f" In the set as you gave it, they are rows {listed(map(str, cut.rows), SHOWN_ROWS)}."
+        message += f" In the set as you gave it, the first are rows {listed(map(str, cut.rows[:SHOWN_ROWS]))}."
     fix = edit(
         "A cut row loses part of its text. Shorten those rows, or build the Trainer again with room for them:",
         f"{type(trainer.args).__name__}(..., max_length={cut.longest if cut.is_exact else None})",

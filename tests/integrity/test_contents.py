@@ -95,9 +95,16 @@ def test_text_that_differs_only_in_case_or_spacing_overlaps(tmp_path):
     report = check_splits(tmp_path, train=train, test=test)
     loose, relabelled = report.findings
     assert (loose.rows, loose.twins, loose.twin_split, relabelled.twins) == ((1,), (7,), "train", (9,))
-    assert "differs only in case or spacing from row 7" in loose.message and "equals row 9" in relabelled.message
+    assert "has the text of row 7" in loose.message and "equals row 9" in relabelled.message
     assert [(pair.copy.row, pair.twin.row) for pair in report.pairs] == [(1, 7), (2, 9)]
     assert "THIS is what" in report._repr_html_() and train[7]["text"] in report._repr_html_()
+
+
+def test_a_text_leaks_whatever_its_numbers_and_a_missing_label_is_no_other_label(tmp_path):
+    train = [row | {"stars": row["id"]} for row in reviews(30)]
+    test = [{"text": train[4]["text"], "stars": 4}, {"text": train[5]["text"], "stars": 0}]
+    equal, loose = check_splits(tmp_path, train=train, test=test).findings
+    assert equal.message.endswith("it equals row 4 (4) of train.") and loose.twins == (5,)
 
 
 def chat(*roles, **contents):

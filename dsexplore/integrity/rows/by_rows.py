@@ -40,9 +40,11 @@ def traits_of(column: str, value: Value, facts: Facts, reader: Reader) -> list[t
     elif kind == "list":
         kind = "array"
     traits: list[tuple[str, str, Hashable]] = [("kind", column, kind)]
-    traits += [(name, column, trait) for name, trait in facts.traits.items()]
+    for name, trait in facts.traits.items():
+        traits.append((name, column, trait))
     if reader.typed_by_value:
-        traits += [("type", path, json_type) for path, json_type in _types(value, column)]
+        for path, json_type in _types(value, column):
+            traits.append(("type", path, json_type))
     return traits
 
 
@@ -96,9 +98,10 @@ class RowCounter:
         reader = self._piece.shard.reader
         if not row.keys() <= self._hints.keys():
             self.learn(self._piece.shard.columns([row]))
-        measured = {
-            column: self._add_value(column, row[column], reader) for column in row if column != reader.key_column
-        }
+        measured = {}
+        for column, value in row.items():
+            if column != reader.key_column:
+                measured[column] = self._add_value(column, value, reader)
         if reader.kind in FIELDED:
             self._add_trait("fields", "", frozenset(row))
         if self._piece.is_deep:
@@ -128,7 +131,7 @@ class RowCounter:
         is_compared = True
         for column, facts in measured.items():
             is_compared &= facts.kind != "unreadable"
-            if facts.found and (fault := senses.fault_of(column, facts.found, self._hints[column], reader)):
+            if facts.found and facts.kind != "array" and (fault := senses.fault_of(column, facts.found, self._hints[column], reader)):
                 self.row_counts.fault(fault[0], column, self._example(column, fault[1]))
                 is_compared &= fault[0] == codes.BAD_CONVERSATION
         self.digests.add(self._number, measured, is_compared)
@@ -207,7 +210,10 @@ def _types(value: Value, path: str) -> dict[tuple[str, str], None]:
     found = {} if value is None else {(path, JSON_TYPES.get(type(value), "text")): None}
     if isinstance(value, dict):
         for name, item in value.items():
-            found |= _types(item, f"{path}.{name}")
+            if isinstance(item, str):  # most are, and a call costs more than the rest
+                found[f"{path}.{name}", "text"] = None
+            else:
+                found |= _types(item, f"{path}.{name}")
     elif isinstance(value, list):
         by_type = dict(zip(map(type, value), value, strict=True))
         for item in value if dict in by_type or list in by_type else by_type.values():

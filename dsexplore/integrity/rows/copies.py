@@ -102,7 +102,8 @@ def _across(own: Contents, other: Contents) -> tuple[Numbers, Numbers, Numbers]:
         for how, sought, known in ((EQUAL, mine.contents, theirs.contents), (LOOSELY, mine.loose, theirs.loose)):
             twins = _twins(known, sought)
             places = np.flatnonzero(twins >= 0)
-            has_other_label = (mine.labels[places] != theirs.labels[twins[places]]) & (how == EQUAL)
+            labels = np.stack([mine.labels[places], theirs.labels[twins[places]]])
+            has_other_label = (labels[0] != labels[1]) & labels.all(axis=0) & (how == EQUAL)
             found.append((mine.rows[places], theirs.rows[twins[places]], np.where(has_other_label, OTHER_LABEL, how)))
     alike = likeness.find_copies(_sketches(own), _sketches(other))
     rows = np.array(own.sketched, np.int64)[alike.own]

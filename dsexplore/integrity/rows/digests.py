@@ -71,8 +71,10 @@ class RowDigests:
     def _begin(self) -> None:
         self._rows: list[int] = []
         self._labels: list[int] = []
+        self._have_main: list[bool] = []
         self._held_bytes = 0
-        self._hashed = _Cells()  # hashes of numbers and large arrays
+        self._numbers = _Cells()  # hashes
+        self._hashed = _Cells()  # of large arrays and bytes
         self._hashed_media = _Cells()
         self._lists = _Cells()  # short lists of numbers, as bytes
         self._texts = _Cells()
@@ -90,7 +92,7 @@ class RowDigests:
 
     def add(self, number: int, measured: Mapping[str, Facts], is_compared: bool) -> None:
         """Of a row that is not compared, only the label is taken."""
-        content, label = self.roles(tuple(measured))
+        content, label, has_main = self.roles(tuple(measured))
         if not is_compared:
             content = ()
         try:
@@ -103,6 +105,7 @@ class RowDigests:
             self._contents.weight += weight
             self._held_bytes += weight
         self._rows.append(number)
+        self._have_main.append(has_main)
         if self.has_other_splits:
             self._sketch(number, [measured[name].found for name in content if measured[name].kind == "image"])
         if self._held_bytes > HELD_BYTES:
@@ -116,7 +119,7 @@ class RowDigests:
         if facts.kind == "text":
             return None if facts.fault else (self._texts, _encodable(facts.value), facts.size_bytes)
         if facts.kind in ("number", "boolean"):
-            return self._hashed, hashing.of_number(facts.value), FLOAT_WEIGHT if isinstance(facts.value, float) else 1
+            return self._numbers, hashing.of_number(facts.value), FLOAT_WEIGHT if isinstance(facts.value, float) else 1
         if found is None or facts.kind in ("null", "unreadable") or facts.length == 0:
             return None
         if facts.kind in ("image", "audio", "binary"):
@@ -166,19 +169,20 @@ class RowDigests:
 
     def _sum(self) -> None:
         count = len(self._rows)
-        media = self._hashed_media.sums(np.array(self._hashed_media.values, np.uint64), count)
-        numbers = self._hashed.sums(np.array(self._hashed.values, np.uint64), count)
+        hashed = (self._hashed_media, self._numbers, self._hashed)
+        media, numbers, arrays = (each.sums(np.array(each.values, np.uint64), count) for each in hashed)
         texts = pa.array(self._texts.values, pa.large_string())
         nested = pa.array(self._nested.values, pa.large_string())
         lists = pa.array(self._lists.values, pa.large_binary())
         of_texts, of_nested, of_lists = hashing.of_strings([texts, nested, lists])
-        numbers += self._lists.sums(of_lists, count)
-        contents = media + numbers + self._texts.sums(of_texts, count) + self._nested.sums(of_nested, count)
+        arrays += self._lists.sums(of_lists, count)
+        contents = media + numbers + arrays + self._texts.sums(of_texts, count) + self._nested.sums(of_nested, count)
         loose = np.zeros(0, np.uint64)
         if self.has_other_splits:
             nested = pa.array([ESCAPED_SPACE.sub("", text) for text in self._nested.values], pa.large_string())
             of_texts, of_nested = hashing.of_strings([hashing.loosened(texts), hashing.loosened(nested)])
-            loose = numbers + self._texts.sums(of_texts, count) + self._nested.sums(of_nested, count)
+            loose = arrays + self._texts.sums(of_texts, count) + self._nested.sums(of_nested, count)
+            loose += np.where(self._have_main, np.uint64(0), numbers)
             loose = np.where(media != 0, media, loose)
         labels = np.array(self._labels, np.uint64)
         self._contents.digests.append(Digests(np.array(self._rows, np.int64), contents, labels, loose))

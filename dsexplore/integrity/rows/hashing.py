@@ -80,7 +80,7 @@ def of_array(array: Array) -> int:
     As with DuckDB's hash, the words are taken a second time from their middles.
     """
     data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    parts = [f"{array.dtype}{array.shape}".encode(), data[:8].tobytes(), data[-8:].tobytes()]
+    parts = [f"{array.dtype.str}{array.shape}".encode(), data[:8].tobytes(), data[-8:].tobytes()]
     for shifted in (data, data[4:]):
         words = shifted[: len(shifted) // 8 * 8].view(np.uint64)
         for start in range(0, len(words), BLOCK_WORDS):

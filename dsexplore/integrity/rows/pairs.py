@@ -92,7 +92,7 @@ def _seen(scanned: Scanned, split: str | None, number: int, row: Row) -> _Seen:
         return _Seen(example, {}, "")
     features = scanned.layout.features(split)
     columns = {each.key: with_feature(each, features.get(each.name)) for each in shard.columns([row])}
-    names, label = roles_of([columns[key] for key in row if key != shard.reader.key_column])
+    names, label, _ = roles_of([columns[key] for key in row if key != shard.reader.key_column])
     content = {name: understand(row[name], columns[name].hint) for name in names[:SHOWN_VALUES]}
     return _Seen(example, content, _label_text(row, columns[label]) if label else "")
 
@@ -129,7 +129,7 @@ def _cause(copies: Copies, how: int, own: _Seen, twin: _Seen) -> str:
         return f"its picture looks the same as that of {name}"
     if media := [column for column, content in own.content.items() if content.kind in ("image", "audio")]:
         return f"it has the same {listed(media)} as {name}"
-    return f"it differs only in case or spacing from {name}" if own.content else f"it is a copy of {name}"
+    return f"it has the text of {name}, case and spacing aside" if own.content else f"it is a copy of {name}"
 
 
 def _with_twins(finding: Finding, copies: Copies) -> Finding:

@@ -26,6 +26,7 @@ class Roles(NamedTuple):
 
     content: tuple[str, ...]
     label: str | None
+    has_main: bool = False  # so that its single numbers are not what another split could leak
 
 
 def roles_of(columns: Sequence[Column]) -> Roles:
@@ -37,9 +38,10 @@ def roles_of(columns: Sequence[Column]) -> Roles:
     aside = {*labels[:1], *(key for key in labels if OTHER_LABEL.fullmatch(names[key]))}
     rest = [key for key in names if key not in aside]
     content = [key for key in rest if not NUMBERING.fullmatch(names[key])]
-    if any(key in media or MAIN.fullmatch(names[key]) for key in content):
+    has_main = any(key in media or MAIN.fullmatch(names[key]) for key in content)
+    if has_main:
         content = [key for key in content if key in media or not ABOUT.fullmatch(names[key])]
-    return Roles(tuple(content or rest), labels[0] if labels else None)
+    return Roles(tuple(content or rest), labels[0] if labels else None, has_main)
 
 
 def _labels(columns: list[Column]) -> list[str]:

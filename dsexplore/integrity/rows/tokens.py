@@ -190,7 +190,7 @@ def _findings(scanned: Scanned, split: str | None, found: _Counted, max_length: 
 
     def finding(code: codes.Code, message: str, fix: str, rows: list[int]) -> Finding:
         path = scanned.locate(split, rows[0])[0].shard.path
-        examples = f" {'Row' if len(rows) == 1 else 'Rows'} {listed(map(str, rows), SHOWN)}."
+        examples = f" The first {'is row' if len(rows) == 1 else 'are rows'} {listed(map(str, rows[:SHOWN]))}."
         return Finding.of(code, message + examples, fix, path=path, row=rows[0], rows=tuple(rows), split=split)
 
     if found.refused:
@@ -213,5 +213,5 @@ def _findings(scanned: Scanned, split: str | None, found: _Counted, max_length: 
     fix = f"A cut row loses its end, so the model does not learn to stop. Shorten or drop those rows, or use {enough}."
     yield finding(codes.TRUNCATED_ROWS, message, fix, cut)
     if found.unanswered:
-        message = f"In {len(found.unanswered):,} of those rows{where}, the whole answer is cut off."
+        message = f"Of the cut rows{where}, {len(found.unanswered):,} would lose the whole answer."
         yield finding(codes.TRUNCATED_ROWS, message, "They teach no answer, and trl may drop them.", found.unanswered)
