@@ -3,14 +3,20 @@
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from dsexplore.base.errors import OptionError
 from dsexplore.integrity.rows.check import Scanned
+from dsexplore.integrity.rows.counts import FOLD
 from dsexplore.integrity.rows.pairs import Pair
 from dsexplore.integrity.rows.tokens import TokenLengths
 from dsexplore.report.checks import Report
+from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
 from dsexplore.report.results import EXPORT, Step
 
 if TYPE_CHECKING:
+    from dsexplore.data.views.view import View
     from dsexplore.report.canvas import Plot
 
 
@@ -22,6 +28,29 @@ class DataReport(Report):
     pairs: list[Pair] = field(default_factory=list)  # the first few copies, each beside its twin
     token_lengths: list[TokenLengths] = field(default_factory=list)  # of each split, where a tokenizer was given
     _scanned: Scanned | None = None  # the live source, in which the panel finds the row of a finding again
+
+    def view(self, finding: Finding | int, *, twins: bool = False) -> "View":
+        """All rows of a finding, or of the one with this index, to browse or export. With `twins`, their twins.
+
+        >>> dx.explore(report.view(0))
+        """
+        from dsexplore.data.data import Data
+        from dsexplore.data.views.steps import Found
+        from dsexplore.data.views.view import Picked, View
+
+        found = finding if isinstance(finding, Finding) else self.findings[finding]
+        split, rows = (found.twin_split, found.twins) if twins else (found.split, found.rows)
+        scanned = self._scanned
+        if not rows:
+            raise OptionError(f"The finding {found.code} has no {'twins' if twins else 'rows'} to view.")
+        if scanned is None:
+            raise OptionError("A report that was loaded has no data to view. Run the check again.")
+        counts = scanned.split_counts[split]
+        if counts.crashed.intersection(rows):
+            raise OptionError(f"Decoding the rows of the finding {found.code} here would end the kernel.")
+        numbers = np.array(list(dict.fromkeys(rows)), np.int64)
+        picked = Picked((Found(found.code),), numbers, scanned.starts[split], counts.rows)
+        return View(Data(scanned.layout, split, scanned.options), picked)
 
     def plot(self) -> "Plot | None":
         """The lengths of the rows in tokens, where a tokenizer was given."""
@@ -44,6 +73,10 @@ class DataReport(Report):
         if self._scanned and any(finding.row is not None for finding in self.findings):
             caption = "To see a finding's row, open the report and click on the finding:"
             steps.insert(1, Step(caption, f"dx.explore({name})"))
+        folded = next((at for at, each in enumerate(self.findings) if len(each.rows) > FOLD), None)
+        if folded is not None and self._scanned is not None:
+            caption = f"To browse all rows of a finding, such as {self.findings[folded].code}:"
+            steps.insert(2, Step(caption, f"dx.explore({name}.view({folded}))"))
         return steps
 
 

@@ -59,6 +59,20 @@ def test_duplicates_and_conflicts_whatever_the_id_and_the_score(tmp_path):
     assert {"label", "label in row 4"} <= {each["name"] for each in panel.detail["values"]}
 
 
+def test_all_rows_of_a_finding_open_in_the_browser(tmp_path):
+    rows = reviews(60)
+    for at, part in enumerate([rows[:30], rows[30:], rows[10:40]]):
+        save(tmp_path, f"part-{at}.jsonl", lines(part))
+    report = dx.check(tmp_path, deep=True)
+    assert "dx.explore(report.view(0))" in str(report)
+    assert list(report.view(0)) == list(report.view(report.findings[0], twins=True)) == rows[10:40]
+    assert report.view(0).row_numbers[0] == 60 and len(dx.explore(report.view(0), page_size=50).page["rows"]) == 30
+    assert "30 of 90 rows named by duplicate-rows" in report.view(0).to_code()
+    with pytest.raises(dx.OptionError, match="was loaded"):
+        report.save(tmp_path / "report.html")
+        dx.load(tmp_path / "report.html").view(0)
+
+
 def test_a_table_that_was_joined_to_itself_is_one_finding():
     frame = pd.DataFrame(np.random.default_rng(0).random((500, 3)), columns=list("abc"))
     (found,) = dx.check(pd.concat([frame, frame]), deep=True).findings
@@ -184,6 +198,7 @@ def test_each_pair_of_pictures_is_shown(spoiled):
     assert spoiled._repr_html_().count('src="data:image/') == 2 * len(spoiled.pairs) == 8
     panel = dx.explore(spoiled)
     panel.open_finding(codes(spoiled).index("split-overlap"))
+    assert spoiled.view(panel.detail["finding"], twins=True)[0]["__key__"] == "train/cat/02.jpg"
     assert [each["kind"] for each in panel.detail["values"]].count("image") == 2
 
 

@@ -50,7 +50,17 @@ class Sort:
         return f"by {self.column}{', descending' if self.descending else ''}"
 
 
-Step: TypeAlias = Where | Search | Sort
+@dataclass(frozen=True)
+class Found:
+    """The rows that a finding names."""
+
+    code: str
+
+    def __str__(self) -> str:
+        return f"named by {self.code}"
+
+
+Step: TypeAlias = Where | Search | Sort | Found
 
 
 class Part(NamedTuple):

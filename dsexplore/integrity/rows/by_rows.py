@@ -131,7 +131,11 @@ class RowCounter:
         is_compared = True
         for column, facts in measured.items():
             is_compared &= facts.kind != "unreadable"
-            if facts.found and facts.kind != "array" and (fault := senses.fault_of(column, facts.found, self._hints[column], reader)):
+            if (
+                facts.found
+                and facts.kind != "array"
+                and (fault := senses.fault_of(column, facts.found, self._hints[column], reader))
+            ):
                 self.row_counts.fault(fault[0], column, self._example(column, fault[1]))
                 is_compared &= fault[0] == codes.BAD_CONVERSATION
         self.digests.add(self._number, measured, is_compared)

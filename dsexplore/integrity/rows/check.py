@@ -40,6 +40,7 @@ class Scanned:
     layout: Layout
     options: ReadOptions
     wholes: dict[str | None, list[Piece]] = field(default_factory=dict)  # a piece for each shard
+    starts: dict[str | None, list[int]] = field(default_factory=dict)  # the first row of each shard, whole or not
     split_counts: CountsBySplit = field(default_factory=dict)
     damage: list[DamagedFileError] = field(default_factory=list)  # of shards that are no files
     uncounted: int = 0  # shards
@@ -137,6 +138,7 @@ def _add_split(
     """Number the rows of a split, shard by shard. Gives a piece for each shard that is to be scanned."""
     layout = scanned.layout
     scanned.wholes[split] = []
+    scanned.starts[split] = []
     scanned.split_counts[split] = RowCounts()
     if not layout.by_split[split].parts:
         return []
@@ -144,6 +146,7 @@ def _add_split(
     to_scan = []
     offset = 0
     for shard in layout.shards(split, scanned.options):
+        scanned.starts[split].append(offset)
         known = files.get(shard.path)
         is_whole = shard.path not in left_out
         scanned.has_damaged |= not is_whole

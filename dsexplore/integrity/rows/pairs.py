@@ -146,11 +146,15 @@ def _with_twins(finding: Finding, copies: Copies) -> Finding:
 
 def _side(split: str | None, seen: _Seen) -> Side:
     pictures = [content for content in seen.content.values() if content.kind == "image"]
-    lines = [f"{name}: {str(content.summary)[:SHOWN_CHARACTERS]}" for name, content in seen.content.items()]
+    lines = [f"{name}: {_shortened(str(content.summary))}" for name, content in seen.content.items()]
     if seen.label:
         lines.append(f"label: {seen.label}")
     picture = _thumbnail(pictures[0]) if pictures else ""
     return Side(split, seen.example.row, seen.example.key, writable("\n".join(lines)), picture)
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= SHOWN_CHARACTERS else f"{text[:SHOWN_CHARACTERS]}…"
 
 
 def _thumbnail(content: Content) -> str:
