@@ -11,10 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import dsexplore as dx
 from dsexplore.data.formats import text_blocks
+from dsexplore.data.formats.base import ReadOptions, Structure
+from dsexplore.data.formats.csv import CsvReader
 from dsexplore.integrity.rows import by_rows, check, hashing
+from dsexplore.storage.files import File
 from tests.support import codes, finding
 
 ROWS = 400
@@ -132,3 +137,15 @@ def test_the_work_on_a_row_is_linear_in_its_columns(tmp_path, monkeypatch, is_pl
     monkeypatch.setattr(by_rows, "key_of", sought.append)
     monkeypatch.setattr(check, "is_plain", lambda shard: is_plain)
     assert dx.check(tmp_path / "a.csv", deep=True).findings == [] and len(sought) <= 12
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(["a", "1", ",", ",", '"', '""', "\n", "\n", "\r\n", "\r", " ", "\u2003"]), max_size=25))
+def test_any_lines_of_csv_are_counted_as_they_are_read(tmp_path_factory, parts):
+    path = tmp_path_factory.getbasetemp() / "counted.csv"
+    path.write_bytes(("x,y\nb,c\n" + "".join(parts)).encode())
+    reader = CsvReader(File.at(str(path)), ReadOptions(header=True, delimiter=",", quoted=True, numbers="strict"))
+    found = Structure()
+    reader.verify(found, deep=True)
+    rows = list(CsvReader(reader.file, reader.options).rows())
+    assert found.rows == len(rows) and [row for batch in reader.batches() for row in batch.rows()] == rows

@@ -67,7 +67,7 @@ def test_all_rows_of_a_finding_open_in_the_browser(tmp_path):
     assert "dx.explore(report.view(0))" in str(report)
     assert list(report.view(0)) == list(report.view(report.findings[0], twins=True)) == rows[10:40]
     assert report.view(0).row_numbers[0] == 60 and len(dx.explore(report.view(0), page_size=50).page["rows"]) == 30
-    assert "30 of 90 rows named by duplicate-rows" in report.view(0).to_code()
+    assert "30 of 90 rows named by duplicate-rows" in repr(report.view(0)) and "60, 61," in report.view(0).to_code()
     with pytest.raises(dx.OptionError, match="was loaded"):
         report.save(tmp_path / "report.html")
         dx.load(tmp_path / "report.html").view(0)

@@ -47,7 +47,17 @@ def find_copies(scanned: Scanned) -> list[Copies]:
         found += _within(own, split)
         for other in order[:at]:
             found.append(Copies(codes.SPLIT_OVERLAP, split, other, *_across(own, scanned.split_counts[other].contents)))
+    found = [_of_sound_rows(each, scanned) for each in found]
     return [each for each in found if len(each.rows)]
+
+
+def _of_sound_rows(copies: Copies, scanned: Scanned) -> Copies:
+    """A row with an error is to go anyway, and may have lost what set it apart."""
+    is_bad = np.isin(copies.rows, list(scanned.errors[copies.split]))
+    is_bad |= np.isin(copies.twins, list(scanned.errors[copies.twin_split]))
+    return copies._replace(
+        rows=copies.rows[~is_bad], twins=copies.twins[~is_bad], likenesses=copies.likenesses[~is_bad]
+    )
 
 
 def _is_chance(contents: Contents, rows: int, distinct: int) -> bool:
