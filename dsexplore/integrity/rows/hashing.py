@@ -2,9 +2,9 @@
 
 import hashlib
 import struct
-import threading
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
-from typing import TYPE_CHECKING, BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +14,6 @@ from numpy.typing import NDArray
 from dsexplore.base.units import MIB
 from dsexplore.media.arrays import Array
 
-if TYPE_CHECKING:
-    import duckdb
-
 Hashes: TypeAlias = NDArray[np.uint64]
 EXACT_INTEGER = 2**53  # up to here, a whole number equals its float
 BLOCK_WORDS = 2**15  # of a large array, at a time
@@ -25,7 +22,6 @@ DOUBLE = struct.Struct("d")
 # DuckDB's hash takes eight bytes at a time, and has only 8 bits for a difference in the last of them. So it is taken
 # again, four bytes on.
 TWO_HASHES = "hash(value, 'half'::BLOB || value) AS hashed"
-_database_lock = threading.Lock()
 
 
 def mixed(hashes: Hashes) -> Hashes:
@@ -89,11 +85,11 @@ def of_array(array: Array) -> int:
     return of_bytes(b"".join(parts))
 
 
-@cache
-def _database() -> "duckdb.DuckDBPyConnection":
-    import duckdb  # a child that meets no text never needs it
+def _by_duckdb(values: pa.ChunkedArray) -> Hashes:
+    from dsexplore.data import engine  # a child that meets no text never needs DuckDB
 
-    return duckdb.connect(config={"enable_external_access": False, "threads": 1})
+    with engine.cursor() as cursor:
+        return np.asarray(cursor.from_arrow(pa.table({"value": values})).select(TWO_HASHES).fetchnumpy()["hashed"])
 
 
 def of_strings(columns: list[pa.Array]) -> list[Hashes]:
@@ -101,9 +97,9 @@ def of_strings(columns: list[pa.Array]) -> list[Hashes]:
     if not sum(map(len, columns)):
         return [np.zeros(0, np.uint64) for _ in columns]
     values = pa.chunked_array([column.cast(pa.large_binary()) for column in columns])
-    with _database_lock:
-        hashed = _database().from_arrow(pa.table({"value": values})).select(TWO_HASHES).fetchnumpy()["hashed"]
-    return np.split(np.asarray(hashed), np.cumsum([len(column) for column in columns[:-1]], dtype=np.int64))
+    with ThreadPoolExecutor(1) as pool:  # in the main thread, DuckDB would make an error of its own of an interrupt
+        hashed = pool.submit(_by_duckdb, values).result()
+    return np.split(hashed, np.cumsum([len(column) for column in columns[:-1]], dtype=np.int64))
 
 
 def loosened(texts: pa.Array) -> pa.Array:
