@@ -186,6 +186,10 @@ class CsvReader(TextReader[list[str]]):
         )
 
     @property
+    def width(self) -> int:
+        return len(self.table.columns)
+
+    @property
     def last_stray_line(self) -> int:
         return max((stray.record.line for stray in self.table.strays), default=0)
 

@@ -140,6 +140,11 @@ class TextReader(FileReader, Generic[RecordT]):
         """What reads a block of lines as arrays, if the file is of a form that allows it."""
 
     @property
+    def width(self) -> int:
+        """The number of its columns, where that is known without reading rows."""
+        return 0
+
+    @property
     def last_stray_line(self) -> int:
         """Of those that parse well and are known to be no rows."""
         return 0

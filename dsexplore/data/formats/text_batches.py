@@ -53,7 +53,7 @@ def _opened(reader: TextReader[Any], near: int) -> Iterator[tuple[Mark, Iterator
     with content(reader.file, reader._head) as stream:
         if _is_utf8(reader) and mark.cookie < PLAIN_COOKIES:
             stream.seek(mark.cookie)
-            blocks = cut_into_blocks(stream.read, reader.has_quoted_lines)
+            blocks = cut_into_blocks(stream.read, reader.has_quoted_lines, reader.width)
             first = next(blocks, b"")
             if not mark.cookie and first.startswith(BOM):
                 first = first.removeprefix(BOM)
@@ -62,7 +62,10 @@ def _opened(reader: TextReader[Any], near: int) -> Iterator[tuple[Mark, Iterator
         else:
             text = io.TextIOWrapper(stream, reader.options.codec, "surrogateescape", newline="")
             text.seek(mark.cookie)
-            yield mark, cut_into_blocks(lambda size: text.read(size).encode(errors="surrogateescape"), True)
+            yield (
+                mark,
+                cut_into_blocks(lambda size: text.read(size).encode(errors="surrogateescape"), True, reader.width),
+            )
 
 
 def _rows_in(reader: TextReader[Any], block: Block, mark: Mark) -> list[Row] | None:

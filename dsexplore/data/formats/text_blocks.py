@@ -12,6 +12,9 @@ from dsexplore.base.threads import map_ahead
 from dsexplore.base.units import MIB
 
 BLOCK_BYTES = MIB  # one that pyarrow would read differently costs a tenth of a second in Python
+# A block costs some calls for each column, so it grows with every so many of those.
+BLOCK_COLUMNS = 128
+MOST_GROWTH = 16
 QUOTED_LINES = 200  # so many lines back, a line break outside quotation marks is looked for
 BOM = b"\xef\xbb\xbf"
 NEWLINE = ord("\n")
@@ -36,10 +39,11 @@ class Block(NamedTuple):
         return io.TextIOWrapper(io.BytesIO(self.content), "utf-8", "surrogateescape", newline="")
 
 
-def cut_into_blocks(read: Callable[[int], bytes], has_quoted_lines: bool) -> Iterator[bytes]:
+def cut_into_blocks(read: Callable[[int], bytes], has_quoted_lines: bool, columns: int) -> Iterator[bytes]:
     """Each ends with a line, unless it is the last or has a line that is too long to be read."""
     rest = b""
-    while piece := read(max(BLOCK_BYTES, len(rest))):
+    size = BLOCK_BYTES * min(MOST_GROWTH, 1 + columns // BLOCK_COLUMNS)
+    while piece := read(max(size, len(rest))):
         end = _last_break(rest, piece, has_quoted_lines)
         if not end and len(rest) < MAX_VALUE_BYTES:
             rest += piece
