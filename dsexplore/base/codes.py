@@ -267,6 +267,14 @@ REGRESSION = _profiles.add(
     "regression", "error", "In a [comparison](saving.md#compare-two-results), a figure is worse beyond the noise."
 )
 MEMORY_GROWTH = _profiles.add("memory-growth", "warning", "Memory rises with every batch.")
+OPEN_FILES_GROWTH = _profiles.add(
+    "open-files-growth", "warning", "A process holds ever more descriptors, and [runs out](loaders.md#what-runs-out)."
+)
+THREAD_GROWTH = _profiles.add("thread-growth", "warning", "Threads are started, and never end.")
+PROCESS_GROWTH = _profiles.add("process-growth", "warning", "Processes are started, and never end or are waited for.")
+MEMORY_MAP_GROWTH = _profiles.add("memory-map-growth", "warning", "A process holds ever more memory maps.")
+SHARED_MEMORY_GROWTH = _profiles.add("shared-memory-growth", "warning", "`/dev/shm` fills with every batch.")
+TEMP_FILES_GROWTH = _profiles.add("temp-files-growth", "warning", "The temporary folder fills with every batch.")
 COPY_ON_READ = _profiles.add("copy-on-read", "warning", "Forked workers copy a large list of Python objects.")
 INDICES_MAPPING = _profiles.add(
     "indices-mapping",

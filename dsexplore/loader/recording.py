@@ -1,4 +1,4 @@
-"""Memory, noted as a loader runs."""
+"""Memory, and whatever else can run out, noted as a loader runs."""
 
 from array import array
 from contextlib import suppress
@@ -13,7 +13,8 @@ from dsexplore.loader._internals import kept_workers, ready_batches, require_pat
 from dsexplore.loader.copying import set_workers, worker_method
 from dsexplore.loader.growth import copy_findings
 from dsexplore.loader.heap import CountingStart, HeldBytes, HeldGain, glibc, release_free_memory
-from dsexplore.loader.structure import largest_hoard, torch_loader
+from dsexplore.loader.running_out import ResourceLog, growth_findings
+from dsexplore.loader.structure import largest_hoard, restart_batches, torch_loader
 from dsexplore.measure.meter import MemoryMeter
 from dsexplore.report.findings import Finding
 
@@ -41,6 +42,8 @@ class MemoryLog(MemoryMeter):
         prefetch_factor = getattr(inner, "prefetch_factor", None) or 2
         self.queued: int = self.workers * prefetch_factor
         self.queue_unseen = ""  # why the ready batches count as 0, if they do
+        self.resources = ResourceLog(self.queued)
+        self._restart_batches = restart_batches(loader)
         self._batch_size = getattr(inner, "batch_size", None) or 1
         self._forks = worker_method(loader) == "fork"
         self._hoard = largest_hoard(loader) if self._forks else None
@@ -78,6 +81,9 @@ class MemoryLog(MemoryMeter):
         if self.sample(RELIST_SECONDS):
             resident = sum(self._samples[-1].workers.values())
             self._notes.extend(_Note(batch, batch_bytes, ready, resident, held, self._main_gain.gained_bytes))
+            if self.resources.is_due(batch, batch_bytes, is_last):
+                sample = self._samples[-1]
+                self.resources.look(batch, ready, self._list(), max(sample.shared_files, sample.main.shared))
 
     def frame(self) -> pd.DataFrame:
         """A row for each note."""
@@ -85,6 +91,10 @@ class MemoryLog(MemoryMeter):
         sizes = [[getattr(reading, name) for name in MEMORY_COLUMNS] for reading in self.readings()[: len(notes)]]
         memory = pd.DataFrame(sizes, columns=MEMORY_COLUMNS)
         return pd.concat([notes.iloc[:, :2], memory, notes.iloc[:, 2:]], axis="columns")
+
+    def running_out(self) -> list[Finding]:
+        """Whether descriptors, threads, processes, maps, shared memory or temporary files keep growing."""
+        return growth_findings(self.resources.uses(), self._restart_batches)
 
     def copying(self, frame: pd.DataFrame) -> list[Finding]:
         """Whether the workers copy the main process's objects."""

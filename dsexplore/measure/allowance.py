@@ -1,4 +1,4 @@
-"""How much memory and how many cores a job may use."""
+"""How much memory, and how many cores, files and threads a job may use."""
 
 import math
 import os
@@ -78,6 +78,30 @@ def core_count(root: Path = Path("/")) -> int:
                 if quota > 0:  # v1 writes -1 for none
                     counts.append(math.ceil(quota / period))
     return min(counts)
+
+
+def _soft_limit(name: str) -> int | None:
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    limit, _ = resource.getrlimit(getattr(resource, name))
+    return None if limit == resource.RLIM_INFINITY else limit
+
+
+def open_file_limit() -> int | None:
+    """The descriptors that one process may hold."""
+    return _soft_limit("RLIMIT_NOFILE")
+
+
+def task_limit(root: Path = Path("/")) -> int | None:
+    """The processes and threads that the user, or an enclosing cgroup, may have in all."""
+    limits = [_soft_limit("RLIMIT_NPROC")]
+    for controller in ("", "pids"):
+        for folder in _cgroups(root, controller):
+            with suppress(OSError, ValueError):
+                limits.append(int((folder / "pids.max").read_text()))
+    return min(filter(None, limits), default=None)
 
 
 def local_ranks() -> int:

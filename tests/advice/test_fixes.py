@@ -40,6 +40,7 @@ RUN_ELSEWHERE = {
     "keys-not-exported": "streaming/test_export.py::test_storage_options_are_kept_or_required",
     "left-out": "data/test_splits.py::test_what_is_left_out_is_named_and_opens_as_the_user_is_told",
     "unequal-ranks": "loader/test_ranks.py::test_the_edit_evens_the_ranks_of_a_datasets_stream",
+    "open-files-growth": "loader/test_running_out.py::test_kept_batches_use_up_descriptors_and_copies_do_not",
     "decode-waste": "loader/test_steps.py::test_a_jpeg_that_is_shrunk_gets_a_draft",
     "other-loaders": "loader/test_frameworks.py::test_the_first_is_taken_and_the_note_leads_to_the_next",
     "loader-error": "trainer/test_advice.py::test_arguments_that_the_loader_refuses",
@@ -71,6 +72,7 @@ ONLY_WORDS = """
     open-per-sample slow-lookups not-in-batches
     decompression no-reads stopped layouts-not-tried measured-warm other-loops job-error no-rows feature-mismatch
     slow-rank script-failed
+    thread-growth process-growth memory-map-growth shared-memory-growth temp-files-growth
     regression
     channels-last column-overflow audio-storage baseline-failed unconfirmed other-data not-compared
 """

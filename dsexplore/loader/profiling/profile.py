@@ -63,6 +63,7 @@ class LoaderProfile(Result):
     breakdown: Breakdown | None = None  # it takes seconds, so it is filled in when it is first asked for
     restart_batches: int | None = None  # after which the workers end, if they do
     settings: Mapping[str, object] = field(default_factory=dict)  # of its DataLoader
+    resources: pd.DataFrame = field(default_factory=pd.DataFrame)  # what else can run out, a row for each and its place
     _loader: Loader | None = None  # the live one, on a copy of which the hotspots are measured
     _step: TrainingStep | None = None
 

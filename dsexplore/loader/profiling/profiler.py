@@ -23,6 +23,7 @@ from dsexplore.loader.profiling.cores import CoreLog
 from dsexplore.loader.profiling.profile import LoaderProfile
 from dsexplore.loader.profiling.programs import NotingStart, ProgramLog
 from dsexplore.loader.recording import MemoryLog
+from dsexplore.loader.running_out import spare_descriptors, uses_frame
 from dsexplore.loader.steps import require_step, wait_for_gpu
 from dsexplore.loader.structure import epoch_batches, restart_batches, settings_of, shard_count, torch_loader
 from dsexplore.measure.allowance import available_bytes
@@ -63,7 +64,7 @@ class _Recording:
                 set_workers(copy, worker_init_fn=NotingStart(torch_loader(copy).worker_init_fn, self._programs))
         patches = self._programs.follow(is_loading=lambda: self._cores.is_waiting)
         try:
-            with self._memory:
+            with spare_descriptors(), self._memory:
                 self._take_batches(copy)
         except KeyboardInterrupt:
             message = f"The run was interrupted after {counted(len(self._wait_seconds), 'batch')}."
@@ -133,6 +134,7 @@ class _Recording:
             yield Finding.of(codes.SHARED_NOT_COUNTED, message, f"Allow for up to {memory.queued} more batches.")
         if memory.queue_unseen:
             yield _not_checked("How many batches were ready is not known.", memory.queue_unseen)
+        yield from memory.running_out()
         yield from memory.copying(frame)
         yield from restart_findings(self._loader, frame, self._length)
 
@@ -154,6 +156,7 @@ class _Recording:
             shards=shard_count(self._loader),
             restart_batches=restart_batches(self._loader),
             settings={} if inner is None else settings_of(inner),
+            resources=uses_frame(self._memory.resources.uses()),
             _loader=self._loader,
             _step=self._step,
         )
