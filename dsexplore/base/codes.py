@@ -284,6 +284,11 @@ INDICES_MAPPING = _profiles.add(
 NO_TENSOR_FORMAT = _profiles.add(
     "no-tensor-format", "warning", "A `datasets` table [gives lists in place of tensors](loaders.md#why-it-is-slow)."
 )
+SLOW_COLUMN = _profiles.add(
+    "slow-column",
+    "warning",
+    "A column of a `datasets` table is [nested lists, or read for nothing](loaders.md#by-column).",
+)
 THREAD_CONTENTION = _profiles.add(
     "thread-contention", "warning", "The workers' [thread pools fight for the cores](loaders.md#why-it-is-slow)."
 )
@@ -368,6 +373,11 @@ TYPES_INFERRED = _builds.add(
     "types-inferred", "warning", "Without `features`, a small batch would fix a narrower type."
 )
 KEPT_IN_MEMORY = _builds.add("kept-in-memory", "warning", "A map keeps its whole result in memory.")
+UNSTABLE_FINGERPRINT = _builds.add(
+    "unstable-fingerprint",
+    "warning",
+    "A map [misses its cache](builds.md#a-map-that-runs-again). Info where the dataset has no cache file.",
+)
 BATCH_SIZE_KEPT = _builds.add("batch-size-kept", "info", "`batch_size` fills memory, and was left alone.")
 UNEVEN_ROWS = _builds.add("uneven-rows", "info", "The forecast is less sure, as rows vary in size.")
 ROUGH_FORECAST = _builds.add("rough-forecast", "info", "The forecast is less sure, as the short builds were small.")

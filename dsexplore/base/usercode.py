@@ -31,6 +31,12 @@ def output_name() -> str:
     return f"Out[{shell.displayhook.prompt_count}]" if shell and shell.displayhook.is_active else ""
 
 
+def cell_files() -> list[str]:
+    """The names under which `linecache` has the cells that IPython has run, oldest first."""
+    shell = _shell()
+    return [name for name in list(linecache.cache) if shell and shell.compile.format_code_name(name)]
+
+
 class Line(NamedTuple):
     """A place in the user's code. Turn it into text in the kernel: no child has the source of a notebook cell."""
 

@@ -41,6 +41,8 @@ RUN_ELSEWHERE = {
     "left-out": "data/test_splits.py::test_what_is_left_out_is_named_and_opens_as_the_user_is_told",
     "unequal-ranks": "loader/test_ranks.py::test_the_edit_evens_the_ranks_of_a_datasets_stream",
     "open-files-growth": "loader/test_running_out.py::test_kept_batches_use_up_descriptors_and_copies_do_not",
+    "slow-column": "loader/test_columns.py::test_the_printed_edit_gives_the_same_numbers",
+    "unstable-fingerprint": "builds/test_fingerprints.py::test_the_printed_method_lets_a_second_run_find_the_cache",
     "decode-waste": "loader/test_steps.py::test_a_jpeg_that_is_shrunk_gets_a_draft",
     "other-loaders": "loader/test_frameworks.py::test_the_first_is_taken_and_the_note_leads_to_the_next",
     "loader-error": "trainer/test_advice.py::test_arguments_that_the_loader_refuses",

@@ -13,7 +13,9 @@ from dsexplore.loader.faults import hazards
 from dsexplore.loader.faults.order import Order
 from dsexplore.loader.growth import copy_findings
 from dsexplore.loader.profiling import causes
+from dsexplore.loader.profiling.columns import Reading
 from dsexplore.loader.profiling.cores import Usage
+from dsexplore.loader.profiling.edits import mapping_edits
 from dsexplore.loader.structure import largest_hoard
 from tests.advice.cases import BLOCK, QUOTED
 from tests.integrity.test_check_webdataset import write_shards
@@ -147,7 +149,7 @@ def test_an_indices_mapping_is_written_out(notebook):
 
     notebook.run("import datasets; clips = datasets.Dataset.from_dict({'n': range(99)}).shuffle(seed=0)")
     before = notebook["clips"]
-    found = given(causes._mapping_findings(before, SimpleNamespace(saving=lambda **_: "2 s, against 1 s")))
+    found = given(edit.finding(before) for edit in mapping_edits(Reading(before, [[0, 1]], True, False)))
     notebook.run(notebook.printed(found, "indices-mapping", BLOCK))
     assert not has_indices_mapping(notebook["clips"]) and notebook["clips"][:] == before[:]
 

@@ -68,6 +68,7 @@ class Job:
             return Comparison("a part", Difference("values", "they differ") if is_spoilt else None)
 
         plan.compare = compare
+        plan.cache_findings = lambda _: []
         self.bench = GivenBench(self.answer)
         return self.bench.tune(plan, kind, budget_bytes, seconds)
 

@@ -4,13 +4,14 @@ import dataclasses
 import itertools
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dsexplore.base.aliases import Dataset
 from dsexplore.base.secrets import has_secret
 from dsexplore.base.units import MIB
+from dsexplore.builds.tuning.fingerprints.findings import cache_findings
 from dsexplore.builds.tuning.map_runs import MapFunction, run_map, watch_types
 from dsexplore.builds.tuning.map_timing import time_map
 from dsexplore.builds.tuning.parts import FEATURES_FIX, compare_runs, part_for_types
@@ -19,6 +20,7 @@ from dsexplore.builds.tuning.shares import DROPS_OTHER_ROWS, compare_shares
 from dsexplore.builds.tuning.survey import MOST_ROWS, Survey, take_survey
 from dsexplore.builds.tuning.tap import BATCHES, Point, short_build
 from dsexplore.measure.runner import Outcome
+from dsexplore.report.findings import Finding
 from dsexplore.search.aliases import Payload
 from dsexplore.search.comparison import Comparison
 from dsexplore.search.result import Settings, Trial
@@ -115,6 +117,10 @@ class MapPlan(BuildPlan):
             run_map(payload, range(made_rows), batch_size=rows, drop_last_batch=False)
 
         return short_build(build, rows, writes=1 if payload["options"].get("batched") else rows)
+
+    def cache_findings(self, observe: Callable[..., Outcome]) -> list[Finding]:
+        """Why the same map would not find its result again."""
+        return cache_findings(self.payload, observe)
 
     def probing(self, size: int) -> Settings:
         alone = {**self.baseline, "num_proc": None}

@@ -10,12 +10,15 @@ from dsexplore.builds.tuning.map_plan import BUFFER_COPIES, MapPlan
 from dsexplore.builds.tuning.result import BuildTuning
 from dsexplore.builds.tuning.search import BuildSearch
 from dsexplore.measure.allowance import core_count
+from dsexplore.measure.runner import Outcome
 from dsexplore.report.findings import Finding
+from dsexplore.search.aliases import ChildFunction
 from dsexplore.search.result import Settings, Trial, as_arguments, changes
 from dsexplore.search.search import MORE_SECONDS_FIX, Ladder, Search
 from dsexplore.search.trials import TrialRunner
 
 RACE_SECONDS = 2.0  # how long one process should take over the rows on which settings are compared
+FINGERPRINT_SHARE = 0.1  # of the search's time, for each process that hashes the function
 QUICK_SECONDS = 1.0  # a whole job that is quicker cannot gain from workers
 KEPT_IN_MEMORY_FIX = (
     "Leave out keep_in_memory, and map a dataset that is on disk: dataset.save_to_disk(folder), then "
@@ -38,6 +41,18 @@ class MapSearch(BuildSearch):
         super().explore()
         if self.is_surveyed and (start := self.offer()).ok and self._may_gain(start.settings):
             self._race_from(start.settings)
+
+    def survey(self) -> None:
+        super().survey()
+        if self.is_surveyed:
+            self.findings.extend(self.plan.cache_findings(self._observe_briefly))
+
+    def _observe_briefly(self, function: ChildFunction, **arguments: object) -> Outcome:
+        seconds = min(self.runner.left_seconds, FINGERPRINT_SHARE * self.runner.seconds)
+        run = self.runner.run(self.plan.baseline, "search", function, arguments, seconds)
+        if run.trial.status == "interrupted":
+            raise KeyboardInterrupt
+        return run.outcome
 
     def _may_gain(self, start: Settings) -> bool:
         plan = self.plan

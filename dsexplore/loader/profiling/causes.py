@@ -1,36 +1,21 @@
 """Common reasons for a slow loader. Each is named only where its cost was measured. None runs the user's code."""
 
-import sys
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 
 from dsexplore.base import codes
-from dsexplore.base.aliases import Dataset, Loader, Tensor, Value
-from dsexplore.base.optional import is_instance
+from dsexplore.base.aliases import Loader
 from dsexplore.base.units import counted, format_seconds, listed
-from dsexplore.base.usercode import name_of
-from dsexplore.loader._internals import has_indices_mapping
+from dsexplore.loader.profiling.columns import Reading
 from dsexplore.loader.profiling.cores import Usage
-from dsexplore.loader.structure import could_keep_workers, parts, torch_loader
+from dsexplore.loader.profiling.edits import LEAST_SAVING_SECONDS, LEAST_SHARE, edit_findings
+from dsexplore.loader.structure import could_keep_workers, torch_loader
 from dsexplore.report.findings import Finding
 
-if TYPE_CHECKING:
-    import pyarrow
-
-Reader = Callable[[list[int]], object]  # of the rows of one batch
-
 DATA_BOUND_SHARE = 0.1  # below this, even a perfect loader would gain less than runs differ by
-LEAST_SHARE = 0.15  # of a batch's or an epoch's time, that an edit has to save
-LEAST_SAVING_SECONDS = 0.0005  # a batch; any training step hides less
 LEAST_RESTART_SECONDS = 0.5
 SOUND_PROGRAMS = ("ffmpeg", "ffprobe", "sox")
-RACE_ROUNDS = 7
-RACE_SECONDS = 0.5
 POOL_THREADS = 1.5  # that a worker keeps busy; without a pool it has one, and a little of the one that sends batches
 
 
@@ -103,107 +88,6 @@ def slow_start_findings(first_seconds: float, pace: float, workers: int, epoch_b
 
 
 def arrow_findings(loader: Loader, making_seconds: float, has_tensors: bool) -> Iterator[Finding]:
-    """Reads a few batches of a Hugging Face dataset as it is, in turns with how it would be after the edit."""
-    inner = torch_loader(loader)
-    chain = list(parts(inner))
-    dataset = next((part for part in chain if is_instance(part, "datasets", "Dataset")), None)
-    if dataset is None or not len(dataset):
-        return
-    is_batched = all(hasattr(part, "__getitems__") for part in chain[1 : chain.index(dataset)])
-    race = _Race(_some_batches(inner, len(dataset)), is_batched, making_seconds)
-    if has_indices_mapping(dataset):
-        yield from _mapping_findings(dataset, race)
-    if has_tensors and dataset.format["type"] is None:
-        yield from _format_findings(dataset, race)
-
-
-def _some_batches(loader: Loader, rows: int) -> list[list[int]]:
-    """Their rows, in order or scattered as the loader has them."""
-    size = min(rows, loader.batch_size or 1)
-    chance = np.random.default_rng(0)
-    if type(loader.sampler).__name__ == "SequentialSampler":
-        return [list(range(at, at + size)) for at in chance.integers(rows - size + 1, size=RACE_ROUNDS)]
-    return chance.integers(rows, size=(RACE_ROUNDS, size)).tolist()
-
-
-@dataclass(frozen=True)
-class _Race:
-    """Times two ways to read the same batches, in CPU time, which other work on the machine hardly changes."""
-
-    batches: list[list[int]]
-    is_batched: bool  # whether the loader asks the dataset for a batch in one call
-    making_seconds: float
-
-    def read(self, dataset: Dataset, rows: list[int]) -> list[dict[str, Value]]:
-        return [dataset[rows]] if self.is_batched else [dataset[row] for row in rows]
-
-    def saving(self, slow: Reader, quick: Reader) -> str | None:
-        """The two times in words, if the edit is worth it."""
-        deadline = time.monotonic() + RACE_SECONDS
-        rounds = []
-        for rows in self.batches:
-            rounds.append([_cpu_seconds(slow, rows), _cpu_seconds(quick, rows)])
-            if len(rounds) > 2 and time.monotonic() > deadline:
-                break
-        before, after = np.median(rounds, axis=0).tolist()
-        if before - after < max(LEAST_SAVING_SECONDS, LEAST_SHARE * self.making_seconds):
-            return None
-        return f"{format_seconds(before)} a batch, against {format_seconds(after)}"
-
-
-def _cpu_seconds(read: Reader, rows: list[int]) -> float:
-    began = time.thread_time()
-    read(rows)
-    return time.thread_time() - began
-
-
-def _mapping_findings(dataset: Dataset, race: _Race) -> Iterator[Finding]:
-    mapped = dataset.with_format("arrow")
-    flat = sys.modules["datasets"].Dataset(dataset.data).with_format("arrow")
-    stored_rows = len(flat)
-    saving = race.saving(
-        slow=lambda rows: race.read(mapped, rows),
-        quick=lambda rows: race.read(flat, [row % stored_rows for row in rows]),
-    )
-    if saving:
-        message = f"shuffle, select or filter has left an indices mapping. Finding the rows takes {saving} without."
-        fix = _edit("Write the rows in their new order once", dataset, "flatten_indices()")
-        yield Finding.of(codes.INDICES_MAPPING, message, fix)
-
-
-def _format_findings(dataset: Dataset, race: _Race) -> Iterator[Finding]:
-    shown = dataset.format["columns"]
-    names = [field.name for field in dataset.data.schema if _is_number_list(field.type) and field.name in shown]
-    if not names:
-        return
-    lists = dataset.with_format(None, columns=names)
-    tensors = dataset.with_format("torch", columns=names)
-
-    def convert(rows: list[int]) -> list[Tensor]:
-        values = [value for found in race.read(lists, rows) for value in found.values()]
-        if race.is_batched:  # each is a whole column
-            values = [value for column in values for value in column]
-        return [sys.modules["torch"].tensor(value) for value in values]
-
-    try:
-        saving = race.saving(slow=convert, quick=lambda rows: race.read(tensors, rows))
-    except (TypeError, ValueError, RuntimeError):  # ragged or with gaps, so no format makes tensors of them
-        return
-    if saving:
-        message = f"{listed(names)}: read as Python lists, then turned into tensors. That takes {saving} with a format."
-        yield Finding.of(codes.NO_TENSOR_FORMAT, message, _edit("Set a format", dataset, 'with_format("torch")'))
-
-
-def _edit(words: str, dataset: Dataset, call: str) -> str:
-    if name := name_of(dataset, ""):
-        return f"{words}, before the loader is made:\n    {name} = {name}.{call}"
-    return f"{words}: add .{call} to the dataset that the loader is given."
-
-
-def _is_number_list(kind: "pyarrow.DataType", depth: int = 0) -> bool:
-    from pyarrow import types
-
-    kind = getattr(kind, "storage_type", kind)
-    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return _is_number_list(kind.value_type, depth + 1)
-    return depth > 0 and (types.is_integer(kind) or types.is_floating(kind))
+    """The edits that would make its Hugging Face dataset quicker to read, if it has one."""
+    if reading := Reading.of(loader, has_tensors):
+        yield from edit_findings(reading, making_seconds)

@@ -15,6 +15,7 @@ from dsexplore.base.units import MIB, counted, format_bytes, format_seconds
 from dsexplore.base.usercode import name_of
 from dsexplore.loader.growth import NO_SETTLING, Settling, Trend, leak_finding, trend_of
 from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, data_bound_finding
+from dsexplore.loader.profiling.columns import columns_table
 from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.decoders import spends_time_on_media
 from dsexplore.loader.profiling.hotspots import Breakdown, break_down
@@ -24,6 +25,7 @@ from dsexplore.loader.profiling.waste import waste_not_checked
 from dsexplore.loader.recording import MEMORY_COLUMNS
 from dsexplore.report.comparing.sheets import Figure, Pace, Sheet, memory_figure
 from dsexplore.report.findings import Finding
+from dsexplore.report.markup import render_html
 from dsexplore.report.results import Result, Step, Table
 
 if TYPE_CHECKING:
@@ -64,6 +66,7 @@ class LoaderProfile(Result):
     restart_batches: int | None = None  # after which the workers end, if they do
     settings: Mapping[str, object] = field(default_factory=dict)  # of its DataLoader
     resources: pd.DataFrame = field(default_factory=pd.DataFrame)  # what else can run out, a row for each and its place
+    columns: pd.DataFrame = field(default_factory=pd.DataFrame)  # of a Hugging Face dataset, with what each costs
     _loader: Loader | None = None  # the live one, on a copy of which the hotspots are measured
     _step: TrainingStep | None = None
 
@@ -265,7 +268,11 @@ class LoaderProfile(Result):
         return plot_batches(self.batches, self.stages, self.steps) if self._shows_steps else plot_batches(self.batches)
 
     def _exhibit_text(self) -> list[str]:
-        return steps_text(self.steps) if self._shows_steps else []
+        lines = steps_text(self.steps) if self._shows_steps else []
+        return [*lines, *columns_table(self.columns).lines()] if len(self.columns) else lines
+
+    def _exhibit(self) -> str:
+        return render_html("table.html", table=columns_table(self.columns)) if len(self.columns) else ""
 
     def _sheets(self) -> list[Sheet]:
         if not len(self.batches):

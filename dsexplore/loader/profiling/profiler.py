@@ -18,10 +18,13 @@ from dsexplore.loader.copying import set_workers, twin, worker_method
 from dsexplore.loader.frameworks import Found, Loaders
 from dsexplore.loader.growth import Settling
 from dsexplore.loader.lightning import is_combined
-from dsexplore.loader.profiling.causes import arrow_findings, program_findings, restart_findings, thread_findings
-from dsexplore.loader.profiling.cores import CoreLog
+from dsexplore.loader.profiling.causes import program_findings, restart_findings, thread_findings
+from dsexplore.loader.profiling.columns import Reading
+from dsexplore.loader.profiling.cores import CoreLog, Usage
+from dsexplore.loader.profiling.edits import edit_findings
 from dsexplore.loader.profiling.profile import LoaderProfile
 from dsexplore.loader.profiling.programs import NotingStart, ProgramLog
+from dsexplore.loader.profiling.unused import batch_keys, unused_columns
 from dsexplore.loader.recording import MemoryLog
 from dsexplore.loader.running_out import spare_descriptors, uses_frame
 from dsexplore.loader.steps import require_step, wait_for_gpu
@@ -53,6 +56,7 @@ class _Recording:
         self._ending: Finding | None = None  # what cut the run short
         self._room_bytes: int | None = None
         self._gives_tensors = False
+        self._keys: set[object] = set()
         self._settling = Settling()
 
     def run(self) -> None:
@@ -97,6 +101,7 @@ class _Recording:
     def _see(self, batch: Batch, count: int, is_last: bool, helper: ThreadPoolExecutor) -> None:
         if count == 1:
             self._gives_tensors = bool(tensors(batch))
+            self._keys = batch_keys(batch)
             self._settling = Settling.of(batch, self._loader)
         if self._step is None:
             self._memory.note(count - 1, payload_bytes(batch), self._iterator, is_last)
@@ -160,24 +165,31 @@ class _Recording:
             _loader=self._loader,
             _step=self._step,
         )
-        return dataclasses.replace(profile, causes=tuple(self._causes(profile)))
-
-    def _causes(self, profile: LoaderProfile) -> Iterator[Finding]:
         if profile.usage is None or profile.is_hidden_by_step:
-            return
+            return profile
+        profile = dataclasses.replace(profile, causes=tuple(self._causes(profile, profile.usage)))
+        with suppress(KeyboardInterrupt):  # which keeps what was measured here too
+            return self._with_columns(profile, profile.usage)
+        return profile
+
+    def _causes(self, profile: LoaderProfile, usage: Usage) -> Iterator[Finding]:
         log = self._programs
-        yield from program_findings(profile.usage, profile.workers or 0, log.names, log.starts, len(profile.batches))
-        if profile.workers is None:
-            return
-        yield from thread_findings(profile.usage, profile.workers)
-        making_seconds = profile.usage.making_seconds(profile.workers)
+        yield from program_findings(usage, profile.workers or 0, log.names, log.starts, len(profile.batches))
+        if profile.workers is not None:
+            yield from thread_findings(usage, profile.workers)
+
+    def _with_columns(self, profile: LoaderProfile, usage: Usage) -> LoaderProfile:
+        if profile.workers is None or not (reading := Reading.of(self._loader, self._gives_tensors)):
+            return profile
+        making_seconds = usage.making_seconds(profile.workers)
         if not profile.workers:  # one pause, as for a garbage collection, must not hide a cause
             making_seconds = min(making_seconds, profile.steady_batches["wait_seconds"].median())
         try:
-            with suppress(KeyboardInterrupt):  # which keeps what was measured here too
-                yield from arrow_findings(self._loader, making_seconds, self._gives_tensors)
+            profile = dataclasses.replace(profile, columns=reading.frame())
+            found = list(edit_findings(reading, making_seconds, unused_columns(self._loader, reading, self._keys)))
         except NotCheckedError as error:
-            yield _not_checked("How the Hugging Face dataset finds its rows is not known.", str(error))
+            found = [_not_checked("Why the Hugging Face dataset takes its time is not known.", str(error))]
+        return dataclasses.replace(profile, causes=(*profile.causes, *found))
 
 
 def _not_checked(what: str, why: str) -> Finding:
