@@ -165,11 +165,12 @@ class _Recording:
             _loader=self._loader,
             _step=self._step,
         )
-        if profile.usage is None or profile.is_hidden_by_step:
+        usage = profile.usage
+        if usage is None or profile.is_hidden_by_step:
             return profile
-        profile = dataclasses.replace(profile, causes=tuple(self._causes(profile, profile.usage)))
+        profile = dataclasses.replace(profile, causes=tuple(self._causes(profile, usage)))
         with suppress(KeyboardInterrupt):  # which keeps what was measured here too
-            return self._with_columns(profile, profile.usage)
+            return self._with_columns(profile, usage)
         return profile
 
     def _causes(self, profile: LoaderProfile, usage: Usage) -> Iterator[Finding]:

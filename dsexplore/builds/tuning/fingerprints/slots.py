@@ -102,7 +102,7 @@ def _class_members(name: str, kind: type) -> Iterator[Slot]:
 
 def _state(value: Value) -> dict[str, Value]:
     """What is pickled of its attributes."""
-    kind = type(value)
+    kind: Value = type(value)
     if kind.__reduce__ is not object.__reduce__ or kind.__reduce_ex__ is not object.__reduce_ex__:
         return vars(value) if isinstance(value, types.SimpleNamespace) else {}
     state = value.__getstate__() if hasattr(kind, "__getstate__") else getattr(value, "__dict__", None)
