@@ -69,6 +69,10 @@ MADE_ANEW = {
     "x   ": ("x = {w: i for i, w in enumerate(set('abc'))}" + USES, "x = {w: i for i, w in enumerate('abc')}" + USES),
     "x    ": ("s = set(map(str, range(300)))\nx = [*s]" + USES, "s = set(map(str, range(300)))\nx = s" + USES),
     "x     ": ("def f(s=None): return np.random.default_rng(s)\nx = f()" + USES, "x = np.random.default_rng(1)" + USES),
+    "ids": (
+        "tags = list(set('abc'))\nids = {t: i for i, t in enumerate(tags)}\nfunction = lambda row: ids",
+        "tags = list(set('abc'))\ntags.sort()\nids = {t: i for i, t in enumerate(tags)}\nfunction = lambda row: ids",
+    ),
     "x.logs": (
         "x = argparse.Namespace(); x.logs = f'runs/{datetime.datetime.now():%b%d_%H-%M-%S}'" + USES,
         "x = argparse.Namespace(logs='runs/2020-01-02_03-04', log=logging.getLogger())" + USES,

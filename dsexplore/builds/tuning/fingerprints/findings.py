@@ -1,6 +1,6 @@
 """The finding `unstable-fingerprint`: which value keeps a map from finding its result again."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from dsexplore.base import codes
@@ -27,6 +27,7 @@ CHANGING_FIX = (
 class _Cause(NamedTuple):
     message: str
     fix: str
+    names: Sequence[str] = ()  # of the values that were measured
 
 
 class _Unfinished(Exception):
@@ -49,7 +50,9 @@ def cache_findings(payload: Payload, observe: Callable[..., Outcome]) -> list[Fi
     except _Unfinished as error:
         message = f"Whether the map has the same fingerprint in another process is not known: {error}."
         findings.append(Finding.of(codes.NOT_CHECKED, message, MORE_SECONDS_FIX, severity="info"))
-    for message, fix in [*_made_anew(fresh, unread), *causes]:
+    measured = [f"{name}." for cause in causes for name in cause.names]
+    fresh = [each for each in fresh if not any(name.startswith(f"{each.slot.name}.") for name in measured)]
+    for message, fix, _ in [*_made_anew(fresh, unread), *causes]:
         if payload["dataset"].cache_files:
             findings.append(Finding.of(codes.UNSTABLE_FINGERPRINT, message, fix))
         else:
@@ -85,9 +88,8 @@ def _measured(first: Marks, observe: Callable[..., Outcome], parts: dict[str, Sl
     elif _marks(observe, in_parts=False).before[WHOLE] != whole:
         marks = _marks(observe, in_parts=True)
         names = _innermost(_differing(marks.before, _marks(observe, in_parts=True).before), marks)
-        yield _Cause(
-            f"{_named(names, parts)} had another fingerprint in each of two processes, {EVERY_RUN}", OUT_OF_REACH
-        )
+        message = f"{_named(names, parts)} had another fingerprint in each of two processes, {EVERY_RUN}"
+        yield _Cause(message, OUT_OF_REACH, names)
     elif first.after[WHOLE] != whole:
         marks = _marks(observe, in_parts=True)
         names = _innermost(_differing(marks.before, marks.after), marks)

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.optional import is_instance
-from dsexplore.base.usercode import is_user_file
+from dsexplore.base.usercode import is_user_file, is_user_module
 from dsexplore.search.aliases import Payload
 
 Role = Literal["argument", "attribute", "global", "closure variable", "default", "item", "constant", "code"]
@@ -84,7 +84,16 @@ def _members(name: str, value: Value) -> Iterator[Slot]:
             yield Slot(f"{name}[{key!r}]", "item", item, value, key if isinstance(key, str) else "")
     elif isinstance(value, type):
         yield from _class_members(name, value)
-    elif not isinstance(value, (*PLAIN, types.ModuleType)) and not is_instance(value, "datasets", "Dataset"):
+    else:
+        yield from _attributes(name, value)
+
+
+def _attributes(name: str, value: Value) -> Iterator[Slot]:
+    """A module that is not installed is hashed with all its variables."""
+    if isinstance(value, types.ModuleType):
+        held = vars(value) if is_user_module(value.__name__) else {}
+        yield from (Slot(f"{name}.{key}", "global", held[key], value, key) for key in held if not key.startswith("__"))
+    elif not isinstance(value, PLAIN) and not is_instance(value, "datasets", "Dataset"):
         yield from (Slot(f"{name}.{key}", "attribute", item, value, key) for key, item in _state(value).items())
         yield from _classes([type(value)])
 

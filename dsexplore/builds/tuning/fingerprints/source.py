@@ -1,6 +1,7 @@
 """Finds the line of the user's that made a value, and reads from it whether the next run would make the same."""
 
 import ast
+import copy
 import linecache
 import re
 import sys
@@ -20,6 +21,7 @@ FRESH_CALLS = re.compile(
 WITHOUT_SEED = re.compile(r"(.*\.)?(default_rng|Random|RandomState)|time\.(ctime|asctime|localtime|gmtime)")
 DRAWS = re.compile(r"((np|numpy)\.)?random\.[a-z_]+|torch\.rand\w*")
 SEEDING = re.compile(r"seed\w*\(")
+MOST_VARIABLES = 30  # that are followed from one line
 ORDERING_CALLS = ("list", "tuple", "enumerate", "zip")
 
 
@@ -39,6 +41,7 @@ class Source:
         things = [slot.value for slot in slots]
         things += [member for thing in things for kind in type(thing).__mro__ for member in vars(kind).values()]
         files = [thing.__code__.co_filename for thing in things if type(thing) is types.FunctionType]
+        files += [getattr(thing, "__file__", "") for thing in things if type(thing) is types.ModuleType]
         files = [*cell_files(), getattr(sys.modules["__main__"], "__file__", ""), *files]
         self._texts = {file: "".join(linecache.getlines(file)) for file in files if file and is_user_file(file)}
 
@@ -55,7 +58,17 @@ class Source:
         return found
 
     def lines_that_make(self, slot: Slot) -> Iterator[Assignment]:
-        """The last line of each kind that gives it a value."""
+        """The last line of each kind that gives it a value, with what its variables stand for written out."""
+        for made in self._own_lines(slot):
+            scope = made.scope[:-1] if made.target.endswith("=") else made.scope
+            yield made._replace(value=_Expander(self, scope).visit(copy.deepcopy(made.value)))
+
+    def last_value(self, name: str, scope: tuple[str, ...]) -> ast.expr | None:
+        """Of a variable of that scope, or of a constant of the module. None for a list that is sorted afterwards."""
+        lines = [each for each in self._assignments.get(name, []) if each.scope == (() if name.isupper() else scope)]
+        return lines[-1].value if lines and not self.has(f"{name}.sort(") else None
+
+    def _own_lines(self, slot: Slot) -> Iterator[Assignment]:
         holder = slot.holder
         names = self._assignments.get(slot.key, [])
         keywords = self._assignments.get(f"{slot.key}=", [])
@@ -65,7 +78,8 @@ class Source:
             yield from own or [each for each in names if classes.intersection(each.scope[-1:])][-1:]
             yield from [each for each in keywords if classes.intersection(each.scope[-1:])][-1:]
         elif slot.role == "global":
-            yield from [each for each in names if not each.scope][-1:]
+            file = getattr(holder, "__file__", None)  # of a module, whose variables are its own
+            yield from [each for each in names if not each.scope and file in (None, each.file)][-1:]
         elif slot.role == "closure variable":
             around = set(holder.__qualname__.split(".")[:-1])
             yield from [each for each in names if around.intersection(each.scope[-1:])][-1:]
@@ -91,6 +105,22 @@ class Source:
             return self.is_fresh(factory.body if isinstance(factory, ast.Lambda) else ast.Call(factory, [], []))
         is_wrapper = name in ("str", "int", "Path", "pathlib.Path") or name.endswith((".join", ".format"))
         return any(map(self.is_fresh, [node.func, *(node.args if is_wrapper else ())]))
+
+
+class _Expander(ast.NodeTransformer):
+    """Puts its value in the place of each variable, once."""
+
+    def __init__(self, source: Source, scope: tuple[str, ...]) -> None:
+        self._source = source
+        self._scope = scope
+        self._seen: set[str] = set()
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self._seen or len(self._seen) >= MOST_VARIABLES:
+            return node
+        self._seen.add(node.id)
+        value = self._source.last_value(node.id, self._scope)
+        return ast.copy_location(self.visit(copy.deepcopy(value)), node) if value else node
 
 
 def is_conditional(node: ast.AST) -> bool:
