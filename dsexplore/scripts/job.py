@@ -19,6 +19,7 @@ from dsexplore.measure.scratch import scratch_folder, swept_after_a_kill
 from dsexplore.scripts.command import Command
 from dsexplore.scripts.inside.hook import BOOT, FAILURE_FILE, FOLDER_VARIABLE
 
+BASH_ENV = os.path.join(BOOT, "bash_env.sh")
 RELAY_SECONDS = 2.0  # for the last of the output; a process that the job left behind may hold its pipe for good
 RELAY_BYTES = 65536
 # These only wait for their ranks, and end with them.
@@ -119,6 +120,9 @@ def _is_alive(process: psutil.Process) -> bool:
 def _environment(command: Command, folder: Path, is_relayed: bool) -> dict[str, str]:
     environment = {**os.environ, **command.variables, FOLDER_VARIABLE: str(folder)}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [BOOT, environment.get("PYTHONPATH")]))
+    # The user's own still runs, as that of Lmod has to. Under a second dsexplore it is already in its place.
+    if environment.get("BASH_ENV") != BASH_ENV:
+        environment.update(DSEXPLORE_BASH_ENV=environment.get("BASH_ENV", ""), BASH_ENV=BASH_ENV)
     # A kernel's PATH often lacks its own environment, and with it torchrun.
     paths = environment.get("PATH", os.defpath).split(os.pathsep)
     if os.path.dirname(sys.executable) not in paths:

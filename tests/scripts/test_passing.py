@@ -57,6 +57,19 @@ def test_a_signal_arrives_once_whether_it_went_to_dsexplore_or_to_the_group(tmp_
     assert "OOM killer" in finding(dx.load(tmp_path), "script-failed").fix
 
 
+def test_a_bash_script_may_replace_the_python_path(tmp_path, capsys):
+    (tmp_path / "modules.sh").write_text("mine=yes")
+    (tmp_path / "job.sh").write_text(f"""
+        set -eu
+        export PYTHONPATH={tmp_path}
+        {sys.executable} -c 'import sys; print("dsexplore" in sys.modules, sys.path[1])'
+        false | true
+        echo "$mine ${{PIPESTATUS[0]}}"
+    """)
+    assert dx.profile_script([f"BASH_ENV={tmp_path / 'modules.sh'}", "bash", tmp_path / "job.sh"]).exit_status == 0
+    assert capsys.readouterr().out == f"True {tmp_path}\nyes 1\n"
+
+
 def test_seconds_end_a_command_that_has_no_loop():
     run = dx.profile_script("sleep 30 | cat", seconds=0.01)
     assert run.ending == "stopped" and codes(run) == ["not-checked"]
