@@ -107,6 +107,7 @@ def _shown_word(word: str, option: str) -> str:
     if found := re.fullmatch(r"([-+\w.]+)=(.*)", bare, re.DOTALL):
         return f"{quote}{found[1]}={_shown_word(found[2], found[1]) if found[2] else ''}{quote}"
     public = redact_sources(bare)
-    is_plain = all(PLAIN_PIECE.fullmatch(piece) for piece in re.split(rf"[-_/.,:;*~?+\[\]{HIDDEN}]", public))
+    unknown = os.path.basename(public) if os.path.isdir(os.path.dirname(public)) else public
+    is_plain = all(PLAIN_PIECE.fullmatch(piece) for piece in re.split(rf"[-_/.,:;*~?+\[\]{{}}{HIDDEN}]", unknown))
     is_option = re.fullmatch(r"--[A-Za-z][\w.-]*", bare)
     return quote + public + quote if is_plain or is_option else HIDDEN

@@ -38,6 +38,7 @@ def test_what_is_no_command(typed):
         "torchrun --nproc-per-node 2 --master-addr 127.0.0.1 train.py --lr 3e-4 -b 32 --model resnet50",
         "CUDA_VISIBLE_DEVICES=0,1 python3 -u -m pkg.train data=s3://bucket/train optimizer.lr=0.001 > log.txt 2>&1",
         "accelerate launch run_clm.py --tokenizer google-bert/bert-base-uncased --max_tokens 512 --bf16 True",
+        "python train.py 'shards/train-{0000..0006}.tar'",
         "bash -c 'python train.py --epochs 3 && echo done'",
     ],
 )

@@ -1,5 +1,6 @@
 """Wraps torch's DataLoader in a process of the script."""
 
+import gc
 import multiprocessing
 import os
 import sys
@@ -54,6 +55,7 @@ def follow_loaders(folder: Path, patches: Patches) -> None:
     patches.when_imported("torchdata.stateful_dataloader", follow_stateful)
     if not _is_of_multiprocessing():  # which may be a worker, and is told of once it turns out to be a rank
         tell(folder, Began(os.getpid()))
+        gc.collect()  # our imports have brought a full collection near, which would else fall into the loop
 
 
 def _around_init(build: Method) -> Method:

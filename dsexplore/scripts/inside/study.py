@@ -24,6 +24,8 @@ FIRST_TICK_SECONDS = 0.001
 TICK_GROWTH_SECONDS = 0.00005  # a look, so that a quick loader gets enough of them and a slow one is not slowed
 MOST_LOOKS = 400  # which give a share to about three points, over four seconds of the loader's work
 MOST_BATCHES = 1000  # a loader that has not had its looks by then is too quick to matter
+FREE_BATCHES = 8  # after these, a batch is clocked only while the thread has used under the next share of the time
+OWN_SHARE = 0.002
 LEAST_LOOKS = 10  # fewer say nothing
 WASTE_LOOKS = 50
 TELLING_GROWTH = 1.3  # a worker may end at any batch, so it tells what it has whenever its looks have grown so
@@ -84,6 +86,8 @@ class Study:
         self._lock = threading.Lock()
         self._is_making = threading.Event()
         self._thread: threading.Thread | None = None
+        self._born = time.perf_counter()
+        self._own_seconds = 0.0  # of CPU time
         self._maker = 0
         self._began = 0.0
         self._batches = 0
@@ -94,6 +98,8 @@ class Study:
         self._followed: list[Batch] = []  # until it is known what decoding costs
 
     def fetch(self, fetcher: Fetcher, make: Callable[[], Batch]) -> Batch:
+        if self._batches >= FREE_BATCHES and self._own_seconds > OWN_SHARE * (time.perf_counter() - self._born):
+            return make()
         collate = fetcher.collate_fn
 
         def collating(samples: list[Sample]) -> Batch:  # the clock knows it by this name
@@ -162,6 +168,7 @@ class Study:
         while not self.is_done and self._looks < MOST_LOOKS and self._is_making.wait(IDLE_SECONDS):
             tick = FIRST_TICK_SECONDS + TICK_GROWTH_SECONDS * self._looks
             pause = chance.expovariate(1 / tick)
+            began = time.thread_time()
             due = time.perf_counter() + pause
             time.sleep(pause)
             with self._lock, suppress(KeyError):  # a thread that made batches may have ended
@@ -171,6 +178,7 @@ class Study:
                     self._clock.note(stack, tick + late_seconds)
                     self._looks += 1
                 del stack  # whose frames hold the samples
+            self._own_seconds += time.thread_time() - began
 
     def _tell(self, clock: Clock, has_index: bool) -> None:
         is_enough = self._looks >= MOST_LOOKS
