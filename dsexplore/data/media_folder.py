@@ -24,7 +24,7 @@ from dsexplore.data.layout import Layout, Split
 from dsexplore.data.shard import Shard, naming_failures
 from dsexplore.data.splits import Division, folder_of
 from dsexplore.report.findings import Finding
-from dsexplore.songs.folders import are_songs
+from dsexplore.songs.folders import are_songs, by_song
 from dsexplore.storage.files import File
 
 METADATA = ("metadata.csv", "metadata.tsv", "metadata.jsonl", "metadata.parquet")
@@ -169,7 +169,8 @@ def _is_clips(media: _Media, parts: Mapping[str | None, _Part]) -> bool:
     """Audio with neither classes nor metadata, like the stems of songs, keeps a shard a file."""
     if media.column != "audio" or media.metadata:
         return False
-    return not any(part.labels for part in parts.values()) or are_songs(media.folders.values(), media.root.file)
+    has_classes = any(part.labels for part in parts.values())
+    return not has_classes or are_songs(by_song(media.folders).values(), media.root.file)
 
 
 def _whole_folders(media: _Media) -> list[str]:

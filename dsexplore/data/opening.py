@@ -26,7 +26,7 @@ from dsexplore.data.layout import Layout, Split
 from dsexplore.data.selection import kind_of
 from dsexplore.data.shard import Shard
 from dsexplore.data.splits import SPLIT_OF_WORD
-from dsexplore.songs.folders import are_songs
+from dsexplore.songs.folders import are_songs, by_song
 from dsexplore.storage.files import File
 from dsexplore.storage.listing import expand, files_in, not_found, path_order
 from dsexplore.storage.recipes.shard_lists import _split_list
@@ -312,7 +312,7 @@ def _by_folder(files: list[File]) -> dict[str, list[File]]:
     found = defaultdict(list)
     for file in files:
         found[os.path.dirname(file.path)].append(file)
-    return found
+    return {folder: list(own) for folder, own in by_song(found).items()}
 
 
 def _are_songs(groups: list[list[File]]) -> bool:

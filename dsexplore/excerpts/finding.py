@@ -11,7 +11,7 @@ from dsexplore.base.aliases import Dataset
 from dsexplore.base.errors import DsexploreError, SourceError
 from dsexplore.base.optional import is_instance
 from dsexplore.base.secrets import redact
-from dsexplore.songs.folders import MAX_STEMS, STEM_FILES, are_songs, is_stem_file
+from dsexplore.songs.folders import MAX_STEMS, STEM_FILES, are_songs, by_song, is_stem_file
 from dsexplore.songs.gathering import extension_of, is_named_as_audio
 from dsexplore.storage.files import File
 from dsexplore.storage.listing import expand
@@ -59,8 +59,9 @@ def _glance(paths: list[str]) -> tuple[list[str], list[list[str]]]:
     if any(extensions.FILE_KINDS.get(extension_of(path)) in ("tar", "hdf5") for path in files):
         return [], []
     videos = islice((path for path in files if path.lower().endswith(STEM_FILES)), MAX_STEMS)
-    folders = [list(filter(is_named_as_audio, listing)) for listing in listings[1:]]
-    return [path for path in videos if is_stem_file(File.at(path))], list(filter(None, folders))
+    sounds = (list(filter(is_named_as_audio, listing)) for listing in listings[1:])
+    folders = by_song({os.path.dirname(own[0]): own for own in sounds if own})
+    return [path for path in videos if is_stem_file(File.at(path))], list(map(list, folders.values()))
 
 
 def holds_songs(source: object) -> bool:

@@ -100,7 +100,7 @@ class StemTuning(Tuning):
             return [self._label(run), "", "", "", difference_text(run), run.reason]
         outcome = "best" if run.settings == self.best.settings else "measured"
         if is_copy(run) and not run.extras["is_exact"]:
-            outcome = "rounds the values"
+            outcome = "rounds the values" if run.extras["difference"] else "rounds songs with more bits"
         if not is_copy(run) and run.extras["difference"] > 0:
             outcome += ", with the codec's own noise"
         if run.extras["scale"] > 1:

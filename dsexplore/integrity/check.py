@@ -33,6 +33,7 @@ from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.checks import Report, by_severity
 from dsexplore.report.findings import Finding
 from dsexplore.report.results import remember
+from dsexplore.songs.folders import is_below_its_song
 from dsexplore.storage.files import File
 from dsexplore.storage.manifest import Entry
 from dsexplore.storage.urls import expand_url, is_url
@@ -192,6 +193,7 @@ def _gaps(layout: Layout, files: _CheckedFiles, findings: list[Finding]) -> list
         return []
     named = {finding.path for finding in findings}
     paths = [shard.file.path for result in files.by_split.values() for shard in result.shards]
+    paths = [path for path in paths if not is_below_its_song(path)]  # Slakh skips the numbers of silent stems
     return [gap for gap in series.gaps(paths) if gap.path not in named]
 
 

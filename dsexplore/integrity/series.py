@@ -16,6 +16,7 @@ from dsexplore.report.findings import Finding
 NUMBER = re.compile(r"(?P<before>.*?)(?P<number>\d+)(?P<after>(-of-(?P<total>\d+))(-[0-9a-f]+)?\.\w+|[^\d.]*(\.\w+)*)")
 DATE = re.compile(r"(19|20)\d\d(\d\d){0,2}")
 MOST_GAPS = 1000
+ID = re.compile(r"[1-9]\d{3,}")  # a count that is whole does not start so high, unless it is padded with zeros
 
 
 def _series(path: str) -> Hashable:
@@ -38,17 +39,27 @@ def gaps(paths: Sequence[str]) -> Iterator[Finding]:
     for path in paths:
         if match := NUMBER.fullmatch(os.path.basename(path)):
             groups[os.path.dirname(path), _series(path)][int(match["number"])] = match
+    dealt = _dealt_out(paths)
     for (folder, _), found in groups.items():
         numbers = _expected_numbers(found)
         first = found[min(found)]
         after = re.sub(r"-[0-9a-f]{8,}\.", "-*.", first["after"])
         for number in numbers[: len(found) + MOST_GAPS]:
-            if number in found:
+            name = f"{first['before']}{number:0{len(first['number'])}}{after}"
+            if number in found or name in dealt:
                 continue
-            path = os.path.join(folder, f"{first['before']}{number:0{len(first['number'])}}{after}")
+            path = os.path.join(folder, name)
             message = f"{path} is absent, though the files beside it are numbered from {numbers[0]} to {numbers[-1]}."
             fix = "Copy it, unless it was left out on purpose."
             yield Finding.of(codes.MISSING_SHARD, message, fix, severity="warning", path=path)
+
+
+def _dealt_out(paths: Sequence[str]) -> set[str]:
+    """The names in each series where none comes twice. Its files may be shared among folders, as by a random split."""
+    by_name = defaultdict(list)
+    for name in map(os.path.basename, paths):
+        by_name[_series(name)].append(name)
+    return {name for names in by_name.values() if len(set(names)) == len(names) for name in names}
 
 
 def _expected_numbers(found: dict[int, re.Match[str]]) -> range:
@@ -62,7 +73,8 @@ def _expected_numbers(found: dict[int, re.Match[str]]) -> range:
     step = math.gcd(*(number - low for number in found))
     if step <= 2 or len(found) <= 2:  # only a wider and repeated step shows that files are named by their first row
         step = 1
-    if (high - low) // step >= 2 * len(found) or DATE.fullmatch(found[low]["number"]):
+    is_id = step == 1 and ID.fullmatch(found[low]["number"])
+    if is_id or (high - low) // step >= 2 * len(found) or DATE.fullmatch(found[low]["number"]):
         return range(0)
     return range(low, high + 1, step)
 

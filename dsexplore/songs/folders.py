@@ -2,18 +2,37 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.media import audio, stem_names
+from dsexplore.songs.gathering import is_named_as_audio
 from dsexplore.storage.files import File
 
 MAX_STEMS = 64  # a folder with more files is a dataset, not a song
 PROBED_FOLDERS = 5
 SAME_SECONDS = 0.05  # encoders pad by less
 STEM_FILES = (".mp4", ".m4a")
+SUBFOLDER = "stems"
 Paths = Collection[str] | Collection[bytes]
+T = TypeVar("T")
+
+
+def by_song(folders: Mapping[str, Collection[T]]) -> dict[str, Collection[T]]:
+    """The audio files of each folder. Those in `stems/` join a mixture that lies alone above them, as in Slakh."""
+    songs = dict(folders)
+    for folder, files in folders.items():
+        above, name = os.path.split(folder)
+        if name == SUBFOLDER and len(folders.get(above, ())) == 1:
+            songs[above] = [*folders[above], *files]
+            del songs[folder]
+    return songs
+
+
+def is_below_its_song(path: str) -> bool:
+    return os.path.basename(os.path.dirname(path)) == SUBFOLDER and is_named_as_audio(path)
 
 
 def are_songs(folders: Collection[Paths], file_at: Callable[[str], File]) -> bool:

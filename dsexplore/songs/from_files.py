@@ -6,7 +6,7 @@ from dsexplore.base.errors import DamagedFileError, SourceError
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import counted
 from dsexplore.media import audio, stem_names
-from dsexplore.songs.folders import MAX_STEMS
+from dsexplore.songs.folders import MAX_STEMS, SUBFOLDER
 from dsexplore.songs.gathering import Gathering, is_named_as_audio
 from dsexplore.storage.files import File, StorageOptions
 from dsexplore.storage.listing import expand
@@ -40,15 +40,24 @@ def _audio_files(pattern: str, options: StorageOptions | None, must_exist: bool)
 
 
 def _local_files(pattern: str, must_exist: bool) -> list[tuple[File, bool]]:
-    """Each with whether it was named. A folder stands for the files directly in it."""
+    """Each with whether it was named. A folder stands for the files of its song."""
     found = []
     for path, is_named in expand(pattern, must_exist):
         if os.path.isdir(path):
-            _, _, names = next(walk(path))
-            found += [(File.at(os.path.join(path, name)), False) for name in names]
+            found += [(file, False) for file in _files_of_song(path)]
         else:
             found.append((File.at(path), is_named))
     return found
+
+
+def _files_of_song(folder: str) -> list[File]:
+    """Those directly in it, and those in `stems/` where a mixture lies alone above them."""
+    _, folders, names = next(walk(folder))
+    files = [File.at(os.path.join(folder, name)) for name in names]
+    if SUBFOLDER in folders and sum(map(is_named_as_audio, names)) == 1:
+        below, _, names = next(walk(os.path.join(folder, SUBFOLDER)))
+        files += [File.at(os.path.join(below, name)) for name in names]
+    return files
 
 
 def _may_be_audio(file: File) -> bool:

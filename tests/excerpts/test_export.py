@@ -1,5 +1,6 @@
 """The exported reader gives what `Song.read` does, and `convert` harms nothing."""
 
+import os
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -12,7 +13,7 @@ import dsexplore as dx
 from dsexplore.demo.sounds import write_stem_file
 from dsexplore.excerpts.finding import find_songs
 from dsexplore.excerpts.ways import code_of, stream_names
-from tests.songs.folders import NAMES, RATE, parts, write
+from tests.songs.folders import NAMES, RATE, parts, write, write_slakh
 from tests.support import slow, stack
 
 MUSDB = ["mixture", *NAMES]
@@ -136,6 +137,28 @@ def test_convert_overwrites_nothing_and_names_what_it_left(tmp_path):
     assert convert(tmp_path / "some", [source / "sound"]) == [tmp_path / "some/sound"]
     with pytest.raises(ValueError, match="among the songs"):
         convert(source / "wav")
+
+
+def test_convert_takes_no_old_copy_for_a_song_that_was_mended(tmp_path):
+    song = write(tmp_path / "source/a", parts(0), "flac")
+    convert = module(song.parent, "wav-16").convert
+    (copy,) = convert(tmp_path / "copy")
+    assert convert(tmp_path / "copy") == [copy]
+    os.utime(song / "bass.flac", (0, (copy / "bass.wav").stat().st_mtime + 60))
+    with pytest.raises(RuntimeError, match="it has changed since"):
+        convert(tmp_path / "copy")
+
+
+def test_stems_below_their_mixture_stay_there_in_the_copy(tmp_path):
+    songs = [write_slakh(tmp_path / f"slakh/train/Track{seed}", seed, range(2 + seed)) for seed in range(2)]
+    export = module(tmp_path / "slakh", "wav-16")
+    copies = export.convert(tmp_path / "copy")
+    assert copies == export.convert(tmp_path / "copy") == [tmp_path / "copy/train" / song.name for song in songs]
+    names = ["mix", "stems/S00", "stems/S01"]
+    expected = [soundfile.read(songs[0] / f"{name}.flac", dtype="float32")[0] for name in names]
+    assert np.array_equal([soundfile.read(copies[0] / f"{name}.wav")[0] for name in names], expected)
+    assert np.array_equal(export.read_excerpt(songs[0]), expected)
+    assert_reads_as(export.read_excerpt, copies[1], songs[1])
 
 
 def test_a_glob_converts_only_what_it_matches(musdb, tmp_path):

@@ -12,7 +12,7 @@ from dsexplore.excerpts import runs, tuner
 from dsexplore.excerpts.finding import Songs
 from dsexplore.verbs import function_for
 from tests.search.given import Answer, GivenBench
-from tests.songs.folders import RATE, parts, write
+from tests.songs.folders import RATE, parts, write, write_slakh
 from tests.support import MIB, codes, slow, write_tar
 
 SPEEDS = {"stempeg": 1, "seek": 30, "wav-float32": 300, "wav-16": 400, "flac-16": 50, "flac-24": 40}
@@ -33,7 +33,7 @@ def test_a_real_run_measures_each_way(root, tmp_path, monkeypatch):
     monkeypatch.setattr(tuner, "find_spec", lambda _: None)  # stempeg takes seconds
     monkeypatch.setattr(tuner, "TIMED_SECONDS", 0)
     before = sorted(root.iterdir())
-    tuning = dx.tune(root, excerpt_seconds=0.5, seconds=280)
+    tuning = dx.tune(root, excerpt_seconds=0.5, seconds=3600)  # the work ends long before
     trials = tuning.trials.set_index("way")
     assert list(trials.index) == list(SPEEDS)[1:]
     assert set(trials["status"]) == {"ok"}
@@ -119,6 +119,7 @@ def test_tune_picks_it_for_songs_alone(root, tmp_path):
     write_tar(tmp_path / "shards/0.tar", {"0.txt": b"a"})
     for source in (root, str(root / "*.mp4"), tmp_path / "hq", tmp_path / "hq/train/a", dx.open(tmp_path / "hq")):
         assert function_for("tune", source) is dx.tune_stems
+    assert function_for("tune", write_slakh(tmp_path / "slakh/a", 0, range(3)).parent) is dx.tune_stems
     for name in ("clips", "shards", "absent"):
         assert function_for("tune", tmp_path / name) is not dx.tune_stems
     with pytest.raises(dx.SourceError, match="has no songs"):

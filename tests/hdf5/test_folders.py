@@ -175,8 +175,10 @@ def test_relayout_takes_the_folder_and_goes_on_where_it_was_ended(paths, tmp_pat
     with pytest.raises(KeyboardInterrupt):
         module["relayout"](tmp_path / "new")
     assert os.listdir(tmp_path) == ["new.partial"]
+    (tmp_path / "new.partial" / "a" / "file1003.h5.0123abcd.partial").touch()  # as a kill leaves it on NFS or macOS
     copies = module["relayout"](tmp_path / "new")
     assert copied == [*paths[:4], *paths[3:]] and os.listdir(tmp_path) == ["new"]
+    assert not list(tmp_path.rglob("*.partial"))
     assert [os.path.relpath(each, tmp_path / "new") for each in copies] == [
         os.path.relpath(each, module["_PATH"]) for each in paths
     ]

@@ -188,10 +188,15 @@ def test_absent_shards(tmp_path):
         (["rows-0", "rows-1000", "rows-2000"], []),
         (["day-20240131", "day-20240201"], []),
         (["speaker-19", "speaker-103", "speaker-1272"], []),
+        (["file1000000", "file1000001", "file1000003"], []),
+        (["a-01000", "a-01001", "a-01003"], ["a-01002"]),
+        (["train/case0", "val/case1", "train/case2", "train/case3", "train/case5"], ["train/case4"]),
+        (["train/a0", "train/a2", "train/a3", "val/a0", "val/a1"], ["train/a1"]),
     ],
 )
 def test_what_counts_as_a_gap(tmp_path, names, absent):
     for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
         write_hdf5(tmp_path / f"{name}.h5", [1])
     assert [each.path for each in dx.check(tmp_path).findings] == [str(tmp_path / f"{name}.h5") for name in absent]
 

@@ -18,7 +18,7 @@ from dsexplore.integrity.songs.measuring import Measured
 from dsexplore.songs.analysis import Analysis
 from dsexplore.songs.summing import Misfit, Sum
 from dsexplore.songs.tracks import Track
-from tests.songs.folders import NAMES, RATE, parts, write
+from tests.songs.folders import NAMES, RATE, parts, write, write_slakh
 from tests.support import codes, slow
 
 BAD = ["train/no vocals", "train/short bass", "train/shifted", "train/fast", "train/mono", "train/cut", "test/again"]
@@ -121,6 +121,24 @@ def test_stem_files_on_an_executor(tmp_path):
     assert sorted(codes(report)) == ["empty-file", "missing-stem", "split-overlap", "stems-do-not-sum"]
     kept = exported(report).without_bad_rows(sorted(tmp_path.glob("*/*")))
     assert [path.name for path in kept] == ["c.stem.mp4", "a.stem.mp4", "b.stem.mp4"]
+
+
+@slow
+def test_numbered_stems_below_their_mixture(tmp_path):
+    numbers = [(0, 1, 2), (0, 1, 2), (0, 1, 2, 3), (0, 2, 3), (0, 1, 2, 4)]
+    songs = [write_slakh(tmp_path / f"train/Track{seed:05}", seed, own) for seed, own in enumerate(numbers)]
+    (songs[4] / "stems/S04.flac").unlink()
+    (songs[1] / "stems/S00.flac").rename(songs[1] / "stems/S05.flac")
+    assert dx.open(tmp_path)[3].keys() >= {"mix", "S00", "S02", "S03"}
+    assert dx.stems(songs[3]).names == ["mix", "S00", "S02", "S03"]
+    report = dx.check(tmp_path, deep=True)
+    assert [(each.code, each.key) for each in report.findings] == [("stems-do-not-sum", "train/Track00004")]
+    assert exported(report).without_bad_rows(songs) == songs[:4]
+
+
+def test_stems_beside_their_mixture_leave_a_subfolder_out(tmp_path):
+    write(write(tmp_path, parts(0)) / "stems", parts(1, ("kick", "snare")))
+    assert dx.stems(tmp_path).names == ["mixture", *NAMES]
 
 
 @slow

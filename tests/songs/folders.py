@@ -21,3 +21,14 @@ def write(folder, stems, extension="wav", rate=RATE, subtype="PCM_16"):
     for name, samples in stems.items():
         soundfile.write(folder / f"{name}.{extension}", samples, rate, subtype)
     return folder
+
+
+def write_slakh(folder, seed, numbers):
+    """A mixture above a folder of numbered stems, beside the notes that they were played from."""
+    stems = parts(seed, [f"S{number:02}" for number in numbers], seconds=1)
+    write(folder, {"mix": stems.pop("mixture")}, "flac")
+    write(folder / "stems", stems, "flac")
+    (folder / "MIDI").mkdir()
+    (folder / "MIDI/S00.mid").write_bytes(b"MThd")
+    (folder / "metadata.yaml").write_text("normalized: true")
+    return folder

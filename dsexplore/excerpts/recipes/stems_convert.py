@@ -26,13 +26,14 @@ def _stem_songs(source: _Path, endings: list[str]) -> list[_Path]:
         folders[:] = sorted(name for name in below if _os.path.realpath(_os.path.join(folder, name)) not in seen)
         if endings:
             songs += [_Path(folder, name) for name in names if name.lower().endswith(tuple(endings)) and name[0] != "."]
-        elif len(_stem_files(_Path(folder))) > 1:
+        elif len(files := _stem_files(_Path(folder))) > 1:
             songs.append(_Path(folder))
+            folders[:] = [name for name in folders if all(file.parent != _Path(folder, name) for file in files)]
     return sorted(songs)
 
 
 def _stem_names(song: _Path, streams: list[str] = _STEM_STREAMS) -> list[str]:
-    return [file.stem for file in _stem_files(song)] if song.is_dir() else streams
+    return [str(file.relative_to(song).with_suffix("")) for file in _stem_files(song)] if song.is_dir() else streams
 
 
 def _stem_write(song: _Path, folder: _Path, extension: str, subtype: str) -> None:
@@ -46,6 +47,7 @@ def _stem_write(song: _Path, folder: _Path, extension: str, subtype: str) -> Non
     if top and not _np.isfinite(stems.sum()):
         raise ValueError("it holds NaN or infinity")
     for name, samples in zip(names, stems, strict=True):
+        (folder / name).parent.mkdir(exist_ok=True)
         with _soundfile.SoundFile(folder / f"{name}.{extension}", "w", rate, stems.shape[2], subtype) as file:
             if scale > 1:
                 file.comment = f"scaled down by {scale!r}"
@@ -57,8 +59,9 @@ def _stem_write(song: _Path, folder: _Path, extension: str, subtype: str) -> Non
 
 def _stem_copy(song: _Path, copy: _Path, unfinished: _Path, form: tuple[str, str] = _STEM_FORMAT) -> None:
     """The folder gets its name only when it is whole. Another process may be at the same work."""
+    is_new = not copy.exists()
     try:
-        if not copy.exists():
+        if is_new:
             unfinished.mkdir(parents=True, exist_ok=True)
             folder = _Path(_tempfile.mkdtemp(dir=unfinished), "song")
             folder.mkdir()
@@ -70,8 +73,11 @@ def _stem_copy(song: _Path, copy: _Path, unfinished: _Path, form: tuple[str, str
             raise
     files = _stem_files(copy)
     kinds = {(file.suffix[1:], _soundfile.info(file).subtype) for file in files}
-    if kinds != {form} or {file.stem for file in files} != set(_stem_names(song)):
+    if kinds != {form} or set(_stem_names(copy)) != set(_stem_names(song)):
         raise FileExistsError(f"{copy} exists and is no such copy, so it was left alone")
+    originals = _stem_files(song) if song.is_dir() else [song]
+    if not is_new and max(map(_os.path.getmtime, originals)) > min(map(_os.path.getmtime, files)):
+        raise FileExistsError(f"it has changed since {copy} was written. Delete that folder, and call this again")
 
 
 def convert(

@@ -13,9 +13,15 @@ _STEM_SUFFIXES = ".aac .aif .aiff .flac .m4a .mkv .mp3 .mp4 .ogg .opus .sph .wav
 _DECODES = True
 
 
-def _stem_files(folder: _Path, order: list[str] = _STEM_ORDER, suffixes: str = _STEM_SUFFIXES) -> list[_Path]:
+def _stem_listed(folder: _Path, suffixes: str = _STEM_SUFFIXES) -> list[_Path]:
     names = [name for name in sorted(_os.listdir(folder)) if not name.startswith(".")]
-    files = [folder / name for name in names if name.lower().endswith(tuple(suffixes.split()))]
+    return [folder / name for name in names if name.lower().endswith(tuple(suffixes.split()))]
+
+
+def _stem_files(folder: _Path, order: list[str] = _STEM_ORDER) -> list[_Path]:
+    files = _stem_listed(folder)
+    if len(files) == 1 and (folder / "stems").is_dir():  # a mixture above its stems
+        files += _stem_listed(folder / "stems")
     return sorted(files, key=lambda file: order.index(file.stem.lower()) if file.stem.lower() in order else len(order))
 
 

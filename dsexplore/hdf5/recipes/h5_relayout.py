@@ -1,5 +1,6 @@
 import io
 import os
+import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -228,9 +229,11 @@ def _h5_copy_folder(root: str, paths: list[str], destination: str, layouts: dict
         raise FileExistsError(f"{destination} exists, and is never overwritten. Give another name.")
     partial = f"{destination}.partial"
     copies = {os.path.join(partial, os.path.relpath(path, root)): path for path in paths}
-    for folder, _, names in os.walk(partial):
-        if any(os.path.join(folder, name) not in copies for name in names):
-            raise FileExistsError(f"{partial} has files of another copy. Delete it, or give another name.")
+    others = {os.path.join(folder, name) for folder, _, names in os.walk(partial) for name in names} - copies.keys()
+    if not all(re.search(r"\.[0-9a-f]{8}\.partial$", other) for other in others):
+        raise FileExistsError(f"{partial} has files of another copy. Delete it, or give another name.")
+    for draft in others:  # which a kill has left, where a file cannot be written without a name
+        os.remove(draft)
     for copy, path in copies.items():
         if os.path.exists(copy):
             if _h5_is_copy(path, copy, layouts):
@@ -251,7 +254,7 @@ def relayout(
     A file becomes a file, and a folder, a glob or a list becomes a folder, whose copy goes on after a kill. `rows`
     makes a sample, with at most so many rows of just those arrays in each file.
     """
-    destination = os.path.abspath(destination)
+    destination = os.path.abspath(os.path.expanduser(destination))
     is_one_name = isinstance(source, str | os.PathLike)
     if is_one_name and os.path.isfile(source):
         _h5_copy_file(os.fspath(source), destination, _layouts, rows)

@@ -48,6 +48,8 @@ def usual_stems(songs: Sequence[frozenset[str]]) -> frozenset[str]:
     """Those that a song of this folder is expected to have."""
     counts = Counter(name for stems in songs for name in stems)
     most = frozenset(name for name, count in counts.items() if 2 * count > len(songs))
+    if 2 * max(Counter(songs).values(), default=0) <= len(songs):  # a number, as in Slakh's S03, names no instrument
+        most = frozenset(name for name in most if not name[-1].isdigit())
     is_uniform = 2 * sum(most <= stems for stems in songs) > len(songs)
     if not is_uniform or len(set(songs)) > max(LEAST_SONGS + 1, len(songs) / 2):
         return frozenset(name for name in most if counts[name] >= NEARLY_ALL * len(songs))
