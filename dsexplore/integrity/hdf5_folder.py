@@ -38,10 +38,14 @@ def _of_most(values: Iterable[T], count: int) -> list[T]:
 
 
 def _families(shards: Sequence[Examined]) -> list[list[Examined]]:
-    """Files belong together where their names differ only in a number, or where they share half of their arrays."""
-    families: list[tuple[set[str], list[Examined]]] = []
+    """Files belong together where their names differ only in a number, or where they share half of their arrays.
+
+    An array is shared only with its type, as images.h5 and labels.h5 may both call theirs `data`.
+    """
+    families: list[tuple[set[tuple[str, str]], list[Examined]]] = []
     for series in sorted(by_series(shards), key=len, reverse=True):
-        each = ({NUMBER.sub("#", name) for name in _arrays(shard.found.members or {})} for shard in series)
+        contents = (shard.found.members or {} for shard in series)
+        each = ({(NUMBER.sub("#", name), members[name].type) for name in _arrays(members)} for members in contents)
         names = set(_of_most((name for its in each for name in its), len(series)))
         for theirs, family in families:
             if names and 2 * len(names & theirs) >= max(len(names), len(theirs)):

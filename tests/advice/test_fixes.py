@@ -36,6 +36,8 @@ RUN_ELSEWHERE = {
     "missing-torchcodec": "advice/test_tunings.py::test_audio_is_stored_without_torchcodec",
     "block-shuffle-faster": "advice/test_tunings.py::test_a_block_shuffle_is_taken_once_named",
     "path-required": "advice/test_tunings.py::test_the_files_of_an_epoch_are_passed_as_printed",
+    "process-per-sample": "advice/test_tunings.py::test_from_a_program_for_each_sample_to_a_reader_of_excerpts",
+    "copy-too-large": "advice/test_tunings.py::test_a_copy_of_the_songs_is_taken_once_it_may_have_the_disk",
     "not-kept": "loader/cheaper/test_tuning.py::test_an_unknown_call_is_left_to_the_user_and_the_fix_works",
     "keys-not-exported": "streaming/test_export.py::test_storage_options_are_kept_or_required",
     "left-out": "data/test_splits.py::test_what_is_left_out_is_named_and_opens_as_the_user_is_told",
@@ -56,7 +58,6 @@ RUN_ELSEWHERE = {
 # Their fix names a setting, a command or code with blanks, and no test takes that from the fix and runs it.
 NOT_RUN = """
     access-denied loader-hang memory-growth memory-limit types-inferred uneven-rows not-checked
-    process-per-sample copy-too-large
 """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.
 ONLY_WORDS = """

@@ -2,6 +2,9 @@
 
 import re
 import sys
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import pytest
@@ -10,19 +13,25 @@ from torch.utils.data import DataLoader, IterableDataset
 import dsexplore as dx
 from dsexplore import verbs
 from dsexplore.base.units import GIB
+from dsexplore.demo.sounds import write_stem_file
+from dsexplore.excerpts import tuner as stem_tuner
 from dsexplore.hdf5.tuning.drive import Speed
 from dsexplore.loader.epochs import Timing
+from dsexplore.loader.profiling.causes import program_findings
 from dsexplore.loader.tuning.tuner import LoaderPlan
 from dsexplore.report.results import remember
 from dsexplore.search.comparison import Comparison
 from dsexplore.streaming.runs import Timed
 from dsexplore.streaming.shards import survey
 from tests.builds.test_decisions import Job
+from tests.excerpts.test_tuner import given as given_stems
 from tests.hdf5.test_tune_h5 import give_speeds
 from tests.integrity.test_check_webdataset import write_shards
 from tests.loader.speeds import WorkersBench
 from tests.loader.test_decisions import SameData
+from tests.loader.test_programs import BUSY
 from tests.search.given import Answer, GivenBench
+from tests.songs.folders import RATE, parts, write
 from tests.streaming.test_tune_webdataset import SameSamples
 from tests.support import MIB, codes, finding, linux_only, slow
 
@@ -235,3 +244,28 @@ def test_the_files_of_an_epoch_are_passed_as_printed(notebook, blocks_win):
     name = notebook.printed(tuning, "path-required", r"(\w+=) to read_batches")
     read = f"read_batches({name}['0.h5', '2.h5'], rows='all')"
     assert notebook.run(f"[int(n) for x, in {read} for n in x]") == [*range(100), *range(200, 300)]
+
+
+def test_from_a_program_for_each_sample_to_a_reader_of_excerpts(notebook, monkeypatch):
+    monkeypatch.setattr(stem_tuner, "find_spec", lambda _: None)  # stempeg takes seconds
+    monkeypatch.setattr(stem_tuner, "WAYS", {"seek": stem_tuner.WAYS["seek"]})
+    monkeypatch.setattr(stem_tuner, "TIMED_SECONDS", 0)
+    monkeypatch.setattr(dx, "tune_stems", partial(dx.tune_stems, seconds=SECONDS))
+    Path("songs").mkdir()
+    write_stem_file(Path("songs/a.stem.mp4"), parts(0), RATE)
+    before = SimpleNamespace(findings=list(program_findings(BUSY, 4, ["ffmpeg"], starts=70, batches=10)))
+    notebook.run("import torch; folder = 'songs'")
+    notebook.run(notebook.printed(before, "process-per-sample", r"(dx\.\S+\))"))
+    use, export = notebook.suggested()
+    notebook.follow(export)
+    assert notebook.run(use).shape[0] == 5
+    after = notebook.run(f"dx.profile_loader(torch.utils.data.DataLoader(range(2), collate_fn=lambda _: {use}))")
+    assert len(after.batches) == 2 and "process-per-sample" not in codes(after)
+
+
+def test_a_copy_of_the_songs_is_taken_once_it_may_have_the_disk(notebook, monkeypatch):
+    monkeypatch.setattr(stem_tuner, "search", lambda plan, *_: given_stems(disk=plan.disk_bytes))
+    write(Path("songs/a"), parts(0))
+    name = notebook.printed(dx.tune_stems("songs", disk_budget="900MiB"), "copy-too-large", r"larger (\w+=)")
+    after = notebook.run(f"dx.tune_stems('songs', {name}'2GiB')")
+    assert (after.best.settings, codes(after)) == ({"way": "wav-float32"}, [])

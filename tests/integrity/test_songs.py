@@ -134,6 +134,7 @@ def test_numbered_stems_below_their_mixture(tmp_path):
     report = dx.check(tmp_path, deep=True)
     assert [(each.code, each.key) for each in report.findings] == [("stems-do-not-sum", "train/Track00004")]
     assert exported(report).without_bad_rows(songs) == songs[:4]
+    assert exported(report).without_bad_rows(sorted(songs[4].rglob("*.flac"))) == []
 
 
 def test_stems_beside_their_mixture_leave_a_subfolder_out(tmp_path):

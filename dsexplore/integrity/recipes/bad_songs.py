@@ -10,6 +10,7 @@ _BAD_SHARED_NAMES: list[str] = []
 def _bad_song_steps(path: _Any) -> list[str]:
     """The names on a path. A stem file's is that of its song, as a converted copy has it."""
     steps = _os.fspath(path).replace("\\", "/").strip("/").split("/")
+    steps = [step for step in steps if step != "stems"] or steps  # such a folder is part of its song
     title, extension = _os.path.splitext(steps[-1])
     if extension.lower() in (".mp4", ".m4a"):
         steps[-1] = title[:-5] if title.lower().endswith(".stem") else title
