@@ -19,7 +19,7 @@ from dsexplore.base.units import MIB
 from dsexplore.measure.allowance import open_file_limit, task_limit
 
 SHARED_FOLDER = "/dev/shm"
-MOST_ENTRIES = 20_000  # of a folder, that one look reads in some tens of milliseconds
+MOST_ENTRIES = 20_000  # new files of a folder, that one look reads in a fraction of a second
 TENSORS = "tensors from workers"
 KEPT_BATCHES = (
     "Each tensor from a worker holds its shared memory for as long as it lives. Where the loop keeps one, keep a copy "
@@ -148,25 +148,30 @@ TEMPORARY_FILES = Resource(
 RESOURCES = (PROCESSES, THREADS, OPEN_FILES, SHARED_MEMORY, MEMORY_MAPS, TEMPORARY_FILES)
 
 
-def written_files(folder: str, since: float) -> Counter[str]:
-    """The bytes of the files that were written after that time, by their kind."""
-    sizes = Counter[str]()
-    for path, size in islice(_written(folder, since), MOST_ENTRIES):
-        if size:
+class NewFiles:
+    """Those written after `since`. What is older when it is first seen is not looked at again, nor opened."""
+
+    def __init__(self, since: float) -> None:
+        self._since = since
+        self._old: set[str] = set()
+
+    def sizes(self, folder: str) -> Counter[str]:
+        """Their bytes, by their kind."""
+        sizes = Counter[str]()
+        for path, size in islice(self._files(folder), MOST_ENTRIES):
             parent, name = os.path.split(path)
             # Each sample may have made a folder of its own.
             sizes[kind_of_path(path if parent == folder else os.path.join(folder, "*", name))] += size
-    return sizes
+        return sizes
 
-
-def _written(folder: str, since: float) -> Iterator[tuple[str, int]]:
-    """Each entry that was looked at, with 0 for an old one. A folder that has gained no entry is not opened."""
-    with suppress(OSError), os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(OSError):
-                status = entry.stat(follow_symlinks=False)
-                is_new = status.st_mtime >= since
-                if is_new and entry.is_dir(follow_symlinks=False):
-                    yield from _written(entry.path, since)
-                else:
-                    yield entry.path, status.st_size if is_new else 0
+    def _files(self, folder: str) -> Iterator[tuple[str, int]]:
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in (entry for entry in entries if entry.path not in self._old):
+                with suppress(OSError):
+                    status = entry.stat(follow_symlinks=False)
+                    if status.st_mtime < self._since:
+                        self._old.add(entry.path)
+                    elif entry.is_dir(follow_symlinks=False):
+                        yield from self._files(entry.path)
+                    else:
+                        yield entry.path, status.st_size

@@ -27,8 +27,8 @@ from dsexplore.loader.resources import (
     TEMPORARY_FILES,
     TENSORS,
     Held,
+    NewFiles,
     Resource,
-    written_files,
 )
 from dsexplore.report.findings import Finding
 
@@ -157,7 +157,7 @@ class ResourceLog:
 
     def __init__(self, queued: int) -> None:
         self._queued = queued
-        self._since = time.time() - CLOCK_SECONDS
+        self._new_files = NewFiles(time.time() - CLOCK_SECONDS)
         self._series: dict[tuple[Resource, str], _Series] = {}
         self._next_batch = FIRST_LOOK
         self._batch_bytes = 0  # of the largest
@@ -201,14 +201,14 @@ class ResourceLog:
 
     def _look_at_shared(self, look: Look, shared_bytes: int) -> None:
         """A named file stays when it is closed. Those of torch may be another job's, and ours are in `shared_bytes`."""
-        files = written_files(resources.SHARED_FOLDER, self._since)
+        files = self._new_files.sizes(resources.SHARED_FOLDER)
         del files[TENSORS]
         kinds = files if 2 * files.total() >= shared_bytes else Counter({TENSORS: shared_bytes})
         self._add(SHARED_MEMORY, JOB, look._replace(amount=max(shared_bytes, files.total())), lambda: kinds)
 
     def _look_at_temporary(self, look: Look, processes: list[psutil.Process]) -> None:
         """Other programs write there too, so it counts as grown by no more than this job has written meanwhile."""
-        files = _asked(lambda: written_files(tempfile.gettempdir(), self._since), Counter[str]())
+        files = _asked(lambda: self._new_files.sizes(tempfile.gettempdir()), Counter[str]())
         written = sum(_asked(partial(_written_bytes, process), 0.0) for process in processes)
         most = written if math.isinf(written) else max(0, written - self._written_bytes)
         self._temporary_bytes = max(0, self._temporary_bytes + int(min(files.total() - self._folder_bytes, most)))

@@ -107,3 +107,9 @@ def test_a_profile_has_every_column_also_once_saved(tmp_path):
     assert stored == {"x": "float32 in lists, 3 deep", "n": "int64", "<b>": "string", FINDING_ROWS: ""}
     assert "by column" in str(profile) and "<td>&lt;b&gt;</td>" in profile._repr_html_()
     assert dx.profile_loader(DataLoader(range(9))).columns.empty
+
+
+def test_a_row_that_cannot_be_read_is_no_verdict():
+    broken = datasets.Dataset.from_dict({"image": [{"bytes": b"no", "path": None}] * 2})
+    reading = Reading.of(DataLoader(broken.cast_column("image", datasets.Image()), 2), True)
+    assert [(each.code, each.severity) for each in edits.edit_findings(reading, 1)] == [("not-checked", "info")]

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from dsexplore.base.aliases import Dataset, Loader, Value
-from dsexplore.base.errors import NotCheckedError, one_line
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import format_bytes
 from dsexplore.loader.profiling.timed import milliseconds
@@ -137,12 +136,8 @@ class Reading:
     def costs(self) -> dict[str, float]:
         """The seconds that each column takes of a batch, the costliest first."""
         costs = {}
-        try:
-            largest = sorted(self.sample.column_names, key=self._weight, reverse=True)[:MOST_COLUMNS]
-            for name in largest:
-                costs[name] = self.column_seconds(self.sample[name], self.dataset.features[name], self.format_of(name))
-        except Exception as error:  # these are other rows than the loader has read, and one may be broken
-            raise NotCheckedError(f"Reading some of its rows raised {one_line(error)}") from None
+        for name in sorted(self.sample.column_names, key=self._weight, reverse=True)[:MOST_COLUMNS]:
+            costs[name] = self.column_seconds(self.sample[name], self.dataset.features[name], self.format_of(name))
         return dict(sorted(costs.items(), key=lambda cost: -cost[1]))
 
     @cached_property

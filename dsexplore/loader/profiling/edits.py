@@ -2,12 +2,14 @@
 
 import sys
 from collections.abc import Collection, Iterator
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Dataset
+from dsexplore.base.errors import one_line
 from dsexplore.base.units import format_seconds, listed
 from dsexplore.base.usercode import name_of
 from dsexplore.loader._internals import has_indices_mapping
@@ -47,22 +49,29 @@ class Edit(NamedTuple):
         return Finding.of(self.code, f"{self.cause} takes {before} a batch{after}.", fix)
 
 
-def edit_findings(reading: Reading, making_seconds: float, unused: Collection[str] = ()) -> Iterator[Finding]:
+def edit_findings(reading: Reading, making_seconds: float, unused: Collection[str] = ()) -> list[Finding]:
     """At most one for each column. `making_seconds` is what a whole batch takes."""
+    try:
+        return [edit.finding(reading.dataset) for edit in _paying(reading, making_seconds, unused)]
+    except Exception as error:  # these are other rows than the loader has read, and one may be broken
+        what = "Why the Hugging Face dataset takes its time is not known."
+        return [Finding.of(codes.NOT_CHECKED, what, f"Timing its columns raised {one_line(error)}", severity="info")]
+
+
+def _paying(reading: Reading, making_seconds: float, unused: Collection[str]) -> Iterator[Edit]:
     worthwhile = [name for name, seconds in reading.costs.items() if seconds >= LEAST_SAVING_SECONDS]
     if reading.collates_lists:  # the rest of a batch's time goes on those same lists, number by number
         making_seconds = min(making_seconds, sum(reading.costs.values()) + reading.finding_seconds)
     cured: set[str] = set()
-    edits = [
-        *mapping_edits(reading),
-        *_dropping_edits(reading, unused),
-        *(edit for name in worthwhile for edit in _array_edits(reading, name)),
-        *_format_edits(reading),
-    ]
-    for edit in edits:
+    for edit in chain(
+        mapping_edits(reading),
+        _dropping_edits(reading, unused),
+        *(_array_edits(reading, name) for name in worthwhile),
+        _format_edits(reading),
+    ):
         if edit.pays(making_seconds) and not cured.intersection(edit.columns):
             cured.update(edit.columns)
-            yield edit.finding(reading.dataset)
+            yield edit
 
 
 def mapping_edits(reading: Reading) -> Iterator[Edit]:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Loader, TrainingStep
-from dsexplore.base.errors import NotCheckedError, OptionError, one_line, safe_cause
+from dsexplore.base.errors import OptionError, one_line, safe_cause
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
 from dsexplore.loader.copying import set_workers, twin, worker_method
@@ -185,11 +185,11 @@ class _Recording:
         making_seconds = usage.making_seconds(profile.workers)
         if not profile.workers:  # one pause, as for a garbage collection, must not hide a cause
             making_seconds = min(making_seconds, profile.steady_batches["wait_seconds"].median())
-        try:
+        unused = []
+        with suppress(Exception):  # where the columns cannot be read, `edit_findings` says why
             profile = dataclasses.replace(profile, columns=reading.frame())
-            found = list(edit_findings(reading, making_seconds, unused_columns(self._loader, reading, self._keys)))
-        except NotCheckedError as error:
-            found = [_not_checked("Why the Hugging Face dataset takes its time is not known.", str(error))]
+            unused = unused_columns(self._loader, reading, self._keys)
+        found = edit_findings(reading, making_seconds, unused)
         return dataclasses.replace(profile, causes=(*profile.causes, *found))
 
 
