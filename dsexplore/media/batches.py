@@ -13,29 +13,45 @@ from dsexplore.base.optional import is_instance
 from dsexplore.measure.payload import payload_bytes
 from dsexplore.media import arrays
 from dsexplore.media.arrays import Array
-from dsexplore.media.values import is_stored_media, untensored
+from dsexplore.media.audio import Samples
+from dsexplore.media.values import channels_last, is_stored_media, untensored
 
 MOST_PARTS = 8  # a longer list of arrays is a list of samples or of positions, not of fields
+PROBE_SIZES = (2, 4)  # even, as mixup wants it
 LEAST_RATE = 1000  # a smaller "rate" is that of something other than sound
+LEAST_SURE_CLIP = 8193  # samples; up to here a row of floats may as well be an embedding
+LEAST_SMOOTHNESS = 0.3  # the correlation of neighbours, which an embedding lacks
 RATE_NAMES = re.compile(r"sampl(e|ing)_?rate|\b(sr|rate)\b", re.IGNORECASE)
-SOUND_NAMES = re.compile(r"audio|wav|speech|input_values|signal|mix|flac|mp3", re.IGNORECASE)
+SOUND_NAMES = re.compile(r"audio|wav|speech|input_values|signal|mix|flac|mp3|sources|stems", re.IGNORECASE)
+SOUNDLESS_NAMES = re.compile(r"mask|emb|logit|latent|hidden|vector|ids|token|codes", re.IGNORECASE)
 Members = list[tuple[str, Value]]  # each after the step that leads to it, such as ".image" or "[0]"
+Layout = dict[str, int | None]  # by path: the axis of the samples, or None for a list or an array that has no such
 
 
 class Field(NamedTuple):
-    """`values` is an array or a list, with an item for each sample where the field has one."""
+    """`values` is an array or a list, and `axis` that of the samples, where it has one."""
 
     name: str
     values: Value
     type: str
     size_bytes: int
+    axis: int | None = 0
 
     @property
     def length(self) -> int | None:
         """How many samples it may stand for."""
-        if isinstance(self.values, list) or getattr(self.values, "shape", None):
+        if isinstance(self.values, list):
             return len(self.values)
-        return None
+        shape = getattr(self.values, "shape", None)
+        return int(shape[self.axis]) if shape and self.axis is not None else None
+
+    def at(self, sample: int) -> Value:
+        return self.values[(slice(None),) * self.axis + (sample,)] if self.axis else self.values[sample]
+
+    def arrays(self) -> dict[int, Array]:
+        """The values that are arrays, by sample."""
+        values = map(self.at, range(self.length or 0))
+        return {sample: value for sample, value in enumerate(values) if isinstance(value, np.ndarray)}
 
     @property
     def hint(self) -> str:
@@ -49,35 +65,109 @@ class Field(NamedTuple):
         rows = [row for row in rows if row.dtype.kind in arrays.REAL]
         return rows[0] if len(rows) == 1 else np.concatenate(rows or [np.zeros(0)])
 
-    def is_sound(self, sample: int) -> bool:
-        """Whether a sample's array is audio, going by its numbers or by the field's name."""
-        value = self.values[sample]
-        if not isinstance(value, np.ndarray) or not arrays.is_shaped_like_sound(value):
+    def is_sound(self, has_rate: bool) -> bool:
+        """Whether its arrays are audio, going by its name, their length and their numbers."""
+        values = [value for value in self.arrays().values() if _is_shaped_like_clips(value)]
+        if not values or SOUNDLESS_NAMES.search(self.name):
             return False
-        is_named_so = bool(SOUND_NAMES.search(self.name)) and "mask" not in self.name
-        return is_named_so or arrays.is_wave(value)
+        if SOUND_NAMES.search(self.name):
+            return True
+        if values[0].dtype.kind != "f" and values[0].dtype != np.int16:
+            return False
+        if not any(np.nanmin(value) < 0 for value in values) and any(value.any() for value in values):
+            return False
+        is_long = max(max(value.shape) for value in values) >= LEAST_SURE_CLIP
+        return is_long or any(map(_is_smooth, values)) or (has_rate and all(map(arrays.is_wave, values)))
 
-    def pixels(self, sample: int) -> Array | None:
-        """A sample's array with its channels last, if it is shaped like a picture."""
-        value = self.values[sample]
-        return arrays.pixels_of(value, arrays.BATCHED_PICTURE) if isinstance(value, np.ndarray) else None
+    def pictures(self) -> dict[int, Array]:
+        """The arrays that are shaped like a picture, with their channels last, by sample."""
+        found = {sample: arrays.pixels_of(value, arrays.BATCHED_PICTURE) for sample, value in self.arrays().items()}
+        return {sample: pixels for sample, pixels in found.items() if pixels is not None}
 
 
-def fields_of(batch: Batch, batch_size: int | None, path: str = "") -> Iterator[Field]:
-    """The fields of a batch of about `batch_size` samples."""
+def _is_shaped_like_clips(array: Array) -> bool:
+    has_parts = array.ndim > 1 and 0 < len(array) < MOST_PARTS
+    return arrays.is_shaped_like_sound(array) or (has_parts and arrays.is_shaped_like_sound(array[0]))
+
+
+def clips_of(array: Array) -> list[Samples]:
+    """One clip, or one for each source or channel where there are more than stereo has."""
+    is_one = array.ndim == 1 or (array.ndim == 2 and min(array.shape) <= 2)
+    return [channels_last(part) for part in ([array] if is_one else array)]
+
+
+def _is_smooth(array: Array) -> bool:
+    samples = np.nan_to_num(clips_of(array)[0][:, 0], posinf=0, neginf=0)
+    samples = samples - samples.mean()
+    return bool(samples[1:] @ samples[:-1] > LEAST_SMOOTHNESS * (samples @ samples))
+
+
+def layout_of(small: Batch, large: Batch, path: str = "") -> Layout:
+    """From two batches of PROBE_SIZES copies of one sample: what has grown so holds the samples."""
+    layout: Layout = {}
+    members = _members(small)
+    others = _members(large)
+    if members is None and isinstance(small, list | tuple):
+        if (len(small), len(large)) == PROBE_SIZES:
+            return {path: 0}
+        layout[path] = None
+        members = _numbered(small[:MOST_PARTS])
+        others = _numbered(large[:MOST_PARTS])
+    if members is None:
+        sizes = list(zip(getattr(small, "shape", ()), getattr(large, "shape", ()), strict=False))
+        return {path: sizes.index(PROBE_SIZES) if PROBE_SIZES in sizes else None}
+    for (step, member), (_, other) in zip(members, others or [], strict=False):
+        layout |= layout_of(member, other, path + step)
+    return layout
+
+
+def fields_of(batch: Batch, batch_size: int | None, layout: Layout, path: str = "") -> Iterator[Field]:
+    """The fields of a batch of about `batch_size` samples. What `layout` does not tell is judged by that size."""
     members = _members(batch)
     is_list = isinstance(batch, list | tuple)
-    if members is None and is_list and _are_fields(batch, batch_size):
-        members = _numbered(batch)
+    if members is None and is_list and layout.get(path) != 0:
+        if _are_positions(batch, batch_size, path):
+            yield _of_positions(path, batch)
+            return
+        has_parts = path in layout and any(key.startswith(f"{path}[") for key in layout) and len(batch) <= MOST_PARTS
+        if has_parts or _are_fields(batch, batch_size):
+            members = _numbered(batch)
     if members is not None:
         for step, member in members:
-            yield from fields_of(member, batch_size, path + step)
+            yield from fields_of(member, batch_size, layout, path + step)
     elif not is_list:
-        yield Field(_name(path), _as_array(batch), _type(batch), payload_bytes(batch))
+        values = _as_array(batch)
+        yield Field(_name(path), values, _type(batch), payload_bytes(batch), _axis(values, batch_size, layout, path))
     elif batch and all(_members(sample) or isinstance(sample, tuple) for sample in batch):
         yield from _across_samples(path, batch)
     else:
         yield _of_list(path, batch)
+
+
+def _axis(values: Value, batch_size: int | None, layout: Layout, path: str) -> int | None:
+    if not isinstance(values, np.ndarray):
+        return 0
+    if path in layout and (layout[path] or 0) < values.ndim:
+        return layout[path]
+    return values.shape.index(batch_size) if batch_size in values.shape else 0
+
+
+def _are_positions(items: Sequence[Value], batch_size: int | None, path: str) -> bool:
+    """Of samples that are Python lists, torch's collator makes a list with one tensor for each position."""
+    if not items or (not path and len(items) <= MOST_PARTS):
+        return False
+    if all(isinstance(item, list) and len(item) == len(items[0]) for item in items):
+        return all(_are_positions(item, batch_size, f"{path}[]") for item in items)
+    is_alike = all(is_instance(item, "torch", "Tensor") and item.dtype == items[0].dtype for item in items)
+    return is_alike and all(item.shape == (batch_size,) for item in items)
+
+
+def _of_positions(path: str, items: Sequence[Value]) -> Field:
+    def stacked(item: Value) -> Value:
+        return np.stack([stacked(each) for each in item]) if isinstance(item, list | tuple) else _as_array(item)
+
+    values = stacked(items)
+    return Field(_name(path), values, f"list of {len(items):,} × {_type(items[0])}", values.nbytes, values.ndim - 1)
 
 
 def sample_count(fields: Sequence[Field], batch_size: int | None) -> int:

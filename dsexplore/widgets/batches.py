@@ -12,16 +12,18 @@ from dsexplore.base.aliases import Batch, Loader
 from dsexplore.base.errors import OptionError, one_line, safe_cause
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.loader.copying import set_workers, twin
-from dsexplore.loader.structure import epoch_batches, parts, torch_loader
+from dsexplore.loader.structure import epoch_batches, torch_loader
+from dsexplore.loader.witnessing import Given, Seen, Witness
 from dsexplore.measure.randomness import OwnRandomness
 from dsexplore.media.audio import to_wav
 from dsexplore.media.batches import Field, fields_of, sample_count, stated_rate
 from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.markup import render_html
-from dsexplore.widgets import batch_views
+from dsexplore.widgets import batch_columns, batch_views
 from dsexplore.widgets._internals import end_workers
 from dsexplore.widgets.base import STATIC, Answer, View, Widget, script
-from dsexplore.widgets.normalising import Normalize, normalize_of
+from dsexplore.widgets.batch_columns import Columns
+from dsexplore.widgets.normalising import normalizes_of
 
 KEPT_BATCHES = 4  # to go back to
 IDLE_SECONDS = 120  # after which the workers end, as a widget in an old cell would keep them for ever
@@ -34,6 +36,7 @@ class _Kept(NamedTuple):
     pass_number: int
     number: int
     batch: Batch
+    seen: Seen
 
 
 class Batches(Widget):
@@ -43,9 +46,9 @@ class Batches(Widget):
     >>> batches.next_batch(); batches.batch
     """
 
-    _esm = script("batches")
-    _css = Widget._css + (STATIC / "batches.css").read_text(encoding="utf-8")
-    actions = ("next_batch", "previous_batch", "show_samples", "clip")
+    _esm = script("tokens", "batches")
+    _css = Widget._css + "".join((STATIC / f"{name}.css").read_text(encoding="utf-8") for name in ("tokens", "batches"))
+    actions = ("next_batch", "previous_batch", "show_samples", "clip", "read")
     page = traitlets.Dict().tag(sync=True)
 
     def __init__(
@@ -64,9 +67,9 @@ class Batches(Widget):
         self._loader = twin(loader)
         if torch_loader(self._loader) is not torch_loader(loader):
             set_workers(self._loader, persistent_workers=False)  # so that `stop` ends them
-        self._size = getattr(next(parts(loader)), "batch_size", None)
-        self._normalize = normalize_of(loader)
+        self._normalizes = normalizes_of(loader)
         self._randomness = OwnRandomness({"loader": self._loader})
+        self._witness = Witness(self._loader, loader)
         self._iterator: Iterator[Batch] | None = None
         self._kept: deque[_Kept] = deque(maxlen=KEPT_BATCHES)
         self._pass = 0
@@ -106,12 +109,17 @@ class Batches(Widget):
                         f"The loader fails at batch {self._count:,}: {one_line(error)}. "
                         "dx.check names the sample and your line."
                     ) from safe_cause(error)
-                self._kept.append(_Kept(self._pass, self._count - 1, batch))
+                self._kept.append(_Kept(self._pass, self._count - 1, batch, self._seen()))
                 self._timer = threading.Timer(IDLE_SECONDS, self.stop)
                 self._timer.daemon = True
                 self._timer.start()
             self._at = min(self._at + 1, len(self._kept) - 1)
             self.show_samples(0)
+
+    def _seen(self) -> Seen:
+        """A wrapper that reads ahead or passes batches over would pair a sample with another's past."""
+        seen = self._witness.seen
+        return seen if self._witness.batches == self._count else seen._replace(before={})
 
     def previous_batch(self) -> None:
         """Go back, by up to three batches."""
@@ -122,7 +130,8 @@ class Batches(Widget):
         """End the workers. The next batch then begins another pass."""
         with self._lock:
             self._timer.cancel()
-            end_workers(self._iterator)
+            end_workers(self._witness.iterator or self._iterator)
+            self._witness.iterator = None
             self._iterator = None
 
     def close(self) -> None:
@@ -137,20 +146,23 @@ class Batches(Widget):
     def show_samples(self, first: int) -> None:
         """Start the table at this sample of the batch."""
         kept = self._kept[self._at]
-        fields = list(fields_of(kept.batch, self._size))
+        size = kept.seen.size or None
+        # A collator that packs its samples leaves no axis of them, and then its own rows show.
+        layout = kept.seen.layout if set(kept.seen.layout.values()) != {None} else {}
+        fields = list(fields_of(kept.batch, size, layout))
         self._fields = fields[:MOST_FIELDS]
-        count = sample_count(self._fields, self._size)
-        self._columns = [field for field in self._fields if field.length == count]
+        count = sample_count(self._fields, size)
+        before = {name: given for name, given in kept.seen.before.items() if len(given) == count}
+        columns = [field for field in self._fields if field.length == count]
+        columns += [Field(name, [each.value for each in given], "", 0) for name, given in before.items()]
+        self._columns = Columns(columns, before.keys(), self._normalizes, self._tokenizer, bool(self._rate(0)))
         first = max(0, min(first, count - 1))
-        # Judged by the whole batch, as one grey picture stays within 0 to 1 when it is normalised.
-        plain = [batch_views.is_from_0_to_1(field.numbers()) for field in self._columns]
-        undoing = [None if is_plain else self._normalize for is_plain in plain]
-        rows = [self._row(sample, undoing) for sample in range(first, min(count, first + self.page_size))]
+        rows = [self._row(sample, before) for sample in range(first, min(count, first + self.page_size))]
         self.page = {
             "title": self._title(kept),
-            "description": _description(fields, count) + _how_drawn(self._columns, rows) + self._note,
-            "fields": [batch_views.summary(field) for field in self._fields],
-            "columns": [{"name": field.name} for field in self._columns],
+            "description": "; ".join([_description(fields, count), *self._columns.how_drawn()]) + self._note,
+            "fields": [batch_views.summary(field, count) for field in self._fields],
+            "columns": [{"name": field.name, "is_before": field.name in before} for field in self._columns.fields],
             "rows": rows,
             "first": first,
             "count": count,
@@ -167,20 +179,28 @@ class Batches(Widget):
             title += f", pass {kept.pass_number}"
         return title
 
-    def _row(self, sample: int, undoing: list[Normalize | None]) -> View:
-        rate = self._rate(sample)
-        cells = [
-            batch_views.sample_view(field, sample, rate, normalize)
-            for field, normalize in zip(self._columns, undoing, strict=True)
-        ]
+    def _row(self, sample: int, before: dict[str, list[Given]]) -> View:
+        cells = []
+        for field in self._columns.fields:
+            view = self._columns.view(field, sample, self._rate(sample, field))
+            if field.name in before and view["kind"] == "image":
+                view["text"] = before[field.name][sample].text
+            cells.append(view)
         return {"label": str(sample), "cells": cells}
 
-    def _rate(self, sample: int) -> int | None:
+    def _rate(self, sample: int, field: Field | None = None) -> int | None:
+        if field and field.name in self._columns.before:  # the transform may have resampled it
+            return None
         return self.sample_rate or stated_rate(self._fields, sample)
 
-    def clip(self, sample: int, column: int) -> Answer:
+    def clip(self, sample: int, column: int, part: int = 0) -> Answer:
         """What a play button plays, as a WAV file. It goes as a message, so that no saved notebook holds it."""
-        return None, [to_wav(*batch_views.clip(self._columns[column], sample, self._rate(sample)))]
+        field = self._columns.fields[column]
+        return None, [to_wav(*batch_columns.clip(field, sample, part, self._rate(sample, field)))]
+
+    def read(self, sample: int, column: int, first: int = 0) -> Answer:
+        """A long value from `first` on. The answer's "next" is where to go on, and None at the end."""
+        return self._columns.read(self._columns.fields[column], sample, first), []
 
     def __repr__(self) -> str:
         return f"<Batches: {', '.join(field['name'] for field in self.page.get('fields', []))}>"
@@ -192,17 +212,6 @@ class Batches(Widget):
         problems = [f"{each['name']} has {each['problem']}." for each in self.page["fields"] if each["problem"]]
         title = f"{self.page['title']}: {self.page['description']}. {'; '.join(lines)}"
         return render_html("page.html", title=title, page={**self.page, "problems": problems})
-
-
-def _how_drawn(columns: list[Field], rows: list[View]) -> str:
-    """For each field whose pictures are not drawn as they are."""
-    ways = {
-        (field.name, cell["drawn"]): None
-        for row in rows
-        for field, cell in zip(columns, row["cells"], strict=True)
-        if cell.get("drawn")
-    }
-    return "".join(f"; {name} is drawn {way}" for name, way in ways)
 
 
 def _description(fields: list[Field], count: int) -> str:

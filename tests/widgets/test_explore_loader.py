@@ -57,7 +57,7 @@ def test_shapes_types_ranges_and_pictures():
 def test_audio_plays_at_its_rate(extra, options, rate):
     wave = torch.sin(torch.arange(8000) / 10).repeat(2, 1) / 2
     widget = dx.explore(DataLoader([{"x": wave, "ids": torch.arange(4096), **extra}] * 2, 2), **options)
-    assert [view["kind"] for view in widget.page["rows"][0]["cells"][:2]] == ["audio", "json"]
+    assert [view["kind"] for view in widget.page["rows"][0]["cells"][:2]] == ["audio", "tokens"]
     samples, heard = soundfile.read(io.BytesIO(widget.clip(1, 0)[1][0]))
     assert heard == rate and np.allclose(samples, wave.T, atol=1e-3)
 

@@ -48,9 +48,9 @@ def shapes(widget):
     return {field["name"]: field["shape"] for field in widget.page["fields"]}
 
 
-def cells(widget, sample=0):
-    names = [column["name"] for column in widget.page["columns"]]
-    return dict(zip(names, widget.page["rows"][sample]["cells"], strict=True))
+def cells(widget, sample=0, is_before=False):
+    pairs = zip(widget.page["columns"], widget.page["rows"][sample]["cells"], strict=True)
+    return {column["name"]: cell for column, cell in pairs if column["is_before"] == is_before}
 
 
 def test_an_image_folder(torchvision, pets):
@@ -71,6 +71,7 @@ def test_a_loader_of_an_image_folder(torchvision, v2, pets, workers):
     assert shapes(widget) == {"batch[0]": "(4, 3, 16, 24)", "batch[1]": "(4,)"}
     assert np.array_equal(pixels_of(cells(widget, 2)["batch[0]"]), Image.open(pets / "dog/1.jpg"))
     assert cells(widget, 2)["batch[1]"]["text"] == "1"
+    assert cells(widget, 2, is_before=True)["before transform"]["text"] == "image 24×16 RGB"
 
 
 @pytest.fixture
@@ -144,7 +145,7 @@ def test_a_normalised_picture_is_drawn_in_its_own_colours(normalise, pixels):
     assert widget.page["description"].endswith("KiB; image is drawn with Normalize undone")
 
 
-def test_a_picture_that_no_known_normalize_made_is_said_to_be_stretched(normalise):
-    rows = [{"image": normalise(PIXELS)}] * 3
-    for dataset in (rows, Transformed(PIXELS, lambda pixels: normalise(pixels) * 3)):
-        assert dx.explore(DataLoader(dataset, 3)).page["description"].endswith("image is drawn stretched to its range")
+def test_a_picture_that_no_normalize_of_the_loader_made(normalise):
+    assert "ImageNet's" in dx.explore(DataLoader([{"image": normalise(PIXELS)}] * 3, 3)).page["description"]
+    widget = dx.explore(DataLoader(Transformed(PIXELS, lambda pixels: normalise(pixels) * 3), 3))
+    assert "image is drawn stretched from" in widget.page["description"]

@@ -4,31 +4,67 @@ const FACTS = { name: "field", type: "type", shape: "shape", range: "range", mea
 
 function fieldTable(fields) {
   const fact = (field, key) =>
-    h("td", { class: `dsx-fact-${key}` }, field[key], key === "range" && field.problem ? h("b", { class: "dsx-is-error" }, ` (${field.problem})`) : null);
+    h("td", { class: `dsx-fact-${key}` }, field[key], key === "shape" && field.samples ? h("span", { class: "dsx-muted" }, ` ${field.samples}`) : null, key === "range" && field.problem ? h("b", { class: "dsx-is-error" }, ` (${field.problem})`) : null);
   const header = h("tr", {}, Object.values(FACTS).map((name) => h("th", {}, name)));
   const rows = fields.map((field) => h("tr", {}, Object.keys(FACTS).map((key) => fact(field, key))));
   return h("table", { class: "dsx-table" }, h("thead", {}, header), h("tbody", {}, rows));
 }
 
-function sampleValue(view, play) {
-  const text = h("span", { class: `dsx-cell dsx-is-${view.kind}`, title: view.text }, view.text);
-  if (view.kind === "audio") return h("div", { class: "dsx-line" }, play(), view.image && h("img", { src: view.image, alt: "" }), text);
-  return view.image ? h("img", { class: "dsx-picture", src: view.image, alt: view.text, title: view.text }) : text;
+function sampleMask(view) {
+  const swatch = ([name, colour]) => h("span", {}, h("i", { class: "dsx-swatch", style: `background:${colour}` }), String(name));
+  const over = view.over && h("img", { class: "dsx-picture", src: view.over, alt: `Over ${view.under}`, title: `Over ${view.under}` });
+  const alone = h("img", { class: "dsx-picture", src: view.image, alt: view.text, title: view.text });
+  return h("div", {}, h("div", { class: "dsx-line" }, alone, over), h("div", { class: "dsx-type dsx-classes" }, view.classes.map(swatch)));
 }
 
-/** Pictures with short labels stand side by side, and anything else in a table. */
-function sampleList(page, play) {
-  const values = (row) => row.cells.map((view, at) => sampleValue(view, () => play(Number(row.label), at)));
-  const views = page.rows.flatMap((row) => row.cells);
+/** `controls` makes the buttons of this value: `play(part)` and `open()`. */
+function sampleValue(view, controls) {
+  const text = h("span", { class: `dsx-cell dsx-is-${view.kind}`, title: view.text }, view.text);
+  if (view.kind === "audio") {
+    const clip = (image, part) => h("div", { class: "dsx-line" }, controls.play(part), image && h("img", { src: image, alt: "" }), !part && text);
+    return h("div", {}, [view.image, ...(view.further ?? [])].map(clip));
+  }
+  if (view.classes) return sampleMask(view);
+  if (view.image) return h("img", { class: "dsx-picture", src: view.image, alt: view.text, title: view.text });
+  if (view.kind !== "tokens") return view.is_cut ? h("div", { class: "dsx-line" }, text, controls.open()) : text;
+  const node = tokenView(view);
+  node.firstChild.append(controls.open());
+  return node;
+}
+
+/** A long text or array, from its first stretch on. */
+function textReader(view, fetchStretch, report) {
+  const text = h("div", { class: `dsx-text dsx-is-${view.kind}` }, view.text);
+  const readOn = async () => {
+    view = await fetchStretch(view.next);
+    text.append(view.text);
+    more.hidden = view.next == null;
+  };
+  const copy = async () => {
+    while (view.next != null) await readOn();
+    await navigator.clipboard.writeText(text.textContent);
+  };
+  const more = button("Read on", () => readOn().catch(report), { hidden: view.next == null });
+  return h("div", {}, text, h("div", { class: "dsx-toolbar" }, more, button("Copy", () => copy().catch(report))));
+}
+
+/** Pictures with short labels stand side by side, and anything else in a table. What came before the transforms comes first. */
+function sampleList(page, controlsOf, showsBefore) {
+  const places = [...page.columns.keys()];
+  const shown = [...places.filter((at) => showsBefore && page.columns[at].is_before), ...places.filter((at) => !page.columns[at].is_before)];
+  const value = (row, at) => sampleValue(row.cells[at], controlsOf(Number(row.label), at));
+  const views = page.rows.flatMap((row) => shown.map((at) => row.cells[at]));
   const isPicture = (view) => view.kind === "image";
-  if (views.some(isPicture) && views.every((view) => isPicture(view) || (view.kind !== "audio" && view.text.length <= 24))) {
-    const named = (value, at) => h("div", {}, h("div", { class: "dsx-type" }, page.columns[at].name), value);
-    const card = (row) => h("div", { class: "dsx-card" }, h("div", { class: "dsx-muted" }, `sample ${row.label}`), values(row).map(named));
+  if (views.some(isPicture) && views.every((view) => isPicture(view) || (view.kind !== "audio" && !view.is_cut))) {
+    const size = (row, at) => page.columns[at].is_before && isPicture(row.cells[at]) && h("div", { class: "dsx-type" }, row.cells[at].text);
+    const named = (row, at) => h("div", {}, h("div", { class: "dsx-type" }, page.columns[at].name), value(row, at), size(row, at));
+    const card = (row) =>
+      h("div", { class: "dsx-card" }, h("div", { class: "dsx-muted" }, `sample ${row.label}`), h("div", { class: "dsx-card-values" }, shown.map((at) => named(row, at))));
     return h("div", { class: "dsx-cards" }, page.rows.map(card));
   }
-  const header = h("tr", {}, ["sample", ...page.columns.map(({ name }) => name)].map((name) => h("th", {}, name)));
+  const header = h("tr", {}, ["sample", ...shown.map((at) => page.columns[at].name)].map((name) => h("th", {}, name)));
   const rows = page.rows.map((row) =>
-    h("tr", {}, h("td", { class: "dsx-muted dsx-row-number" }, row.label), values(row).map((value) => h("td", {}, value))),
+    h("tr", {}, h("td", { class: "dsx-muted dsx-row-number" }, row.label), shown.map((at) => h("td", {}, value(row, at)))),
   );
   return h("table", { class: "dsx-table" }, h("thead", {}, header), h("tbody", {}, rows));
 }
@@ -45,11 +81,11 @@ function render({ model, el }) {
       control.textContent = sounds ? "■" : "▶";
     });
   const audio = h("audio", { onplay: mark, onpause: mark });
-  const toggle = async (sample, column) => {
-    const clip = `${sample} ${column}`;
+  const toggle = async (sample, column, part) => {
+    const clip = `${sample} ${column} ${part}`;
     if (!audio.paused && audio.dataset.clip === clip) return audio.pause();
     try {
-      const { buffers } = await link.ask("clip", sample, column);
+      const { buffers } = await link.ask("clip", sample, column, part);
       URL.revokeObjectURL(audio.src);
       audio.dataset.clip = clip;
       audio.src = URL.createObjectURL(new Blob([buffers[0]], { type: "audio/wav" }));
@@ -58,29 +94,57 @@ function render({ model, el }) {
       if (failure.name !== "AbortError") showError(`Sample ${sample} cannot be played: ${failure.message}`);
     }
   };
-  const play = (sample, column) =>
-    button("▶", () => toggle(sample, column), { class: "dsx-button dsx-play", "aria-label": `Play sample ${sample}`, "data-clip": `${sample} ${column}` });
+  const reader = h("div", { class: "dsx-inspector", hidden: true });
+  const report = (failure) => showError(failure.message);
+  const open = async (sample, column) => {
+    const fetchStretch = async (first) => (await link.ask("read", sample, column, first)).value;
+    const view = await fetchStretch(0);
+    const name = h("b", {}, `${model.get("page").columns[column].name} of sample ${sample}`);
+    const close = button("Close", () => (reader.hidden = true), { class: "dsx-button dsx-push" });
+    fill(reader, h("div", { class: "dsx-line" }, name, close), view.kind === "tokens" ? tokenReader(view, fetchStretch) : textReader(view, fetchStretch, report));
+    reader.hidden = false;
+    close.focus({ preventScroll: true });
+    reader.scrollIntoView({ block: "nearest" });
+  };
+  const controlsOf = (sample, column) => ({
+    play: (part) =>
+      button("▶", () => toggle(sample, column, part), {
+        class: "dsx-button dsx-play",
+        "aria-label": `Play sample ${sample}${part ? `, part ${part}` : ""}`,
+        "data-clip": `${sample} ${column} ${part}`,
+      }),
+    open: () => button("Show all", () => open(sample, column).catch(report), { class: "dsx-link" }),
+  });
   const previous = button("‹ Previous batch", () => link.act("previous_batch"), { class: "dsx-button dsx-push" });
   const next = button("Next batch ›", () => link.act("next_batch"));
-  const root = frame("batches", h("div", { class: "dsx-line" }, title, previous, next), error, fields, pager, samples, audio);
+  const root = frame("batches", h("div", { class: "dsx-line" }, title, previous, next), error, fields, pager, samples, reader, audio);
   el.append(root);
 
-  link.watch("page", (page) => {
+  let showsBefore = false;
+  const draw = (page) => {
     audio.pause();
+    reader.hidden = true;
     const last = page.first + page.rows.length;
     const turn = (label, first, disabled) => button(label, () => link.act("show_samples", first), { disabled, "data-focus": label });
     fill(title, h("b", { class: "dsx-title", role: "status" }, page.title), h("span", { class: "dsx-muted" }, page.description));
     fill(fields, fieldTable(page.fields));
-    pager.hidden = page.count <= page.page_size;
-    refill(
-      pager,
+    const hasBefore = page.columns.some((column) => column.is_before);
+    const flip = () => {
+      showsBefore = !showsBefore;
+      draw(page);
+    };
+    const turns = [
       h("span", { class: "dsx-muted" }, `Samples ${page.first}–${last - 1}`),
       turn("‹ Earlier", page.first - page.page_size, !page.first),
       turn("Later ›", last, last >= page.count),
-    );
-    fill(samples, page.rows.length > 0 && sampleList(page, play));
+    ];
+    const hasPages = page.count > page.page_size;
+    pager.hidden = !hasPages && !hasBefore;
+    refill(pager, hasPages && turns, hasBefore && button("Before transforms", flip, { "aria-pressed": String(showsBefore), "data-focus": "before" }));
+    fill(samples, page.rows.length > 0 && sampleList(page, controlsOf, showsBefore));
     previous.disabled = !page.has_previous;
-  });
+  };
+  link.watch("page", draw);
   link.watch("busy", (busy) => root.setAttribute("aria-busy", busy));
   link.watch("error", showError);
   return () => {
