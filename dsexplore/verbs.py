@@ -35,6 +35,10 @@ def _holds_loader(target: object) -> bool:
     return torch_loader(target) is not None
 
 
+def _wraps_loader(target: object) -> bool:
+    return hasattr(target, "__iter__") and _holds_loader(target)
+
+
 def _is_dataset(target: object) -> bool:
     return is_instance(target, "datasets", "Dataset", "DatasetDict")
 
@@ -113,6 +117,7 @@ KINDS = (
     Kind(is_trainer, check="trainer:check_trainer"),
     LOADERS,
     Kind(is_loader, explore="widgets.opening:explore_loader", check="loader.faults.check:check_loader"),
+    Kind(_wraps_loader, explore="widgets.opening:explore_loader"),
     Kind(_holds_loader, check="loader.faults.check:check_loader", tune="loader.tuning.tuner:tune_loader"),
     Kind(_is_dataset, tune="builds.tuning.mapping:tune_map"),
     Kind(_is_build, tune="builds.tuning.writer:tune_writer"),

@@ -8,7 +8,7 @@ import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,8 @@ from PIL import Image
 from dsexplore.base.aliases import Batch, Loader, Value
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import MIB
-from dsexplore.loader.structure import Part, is_stream, torch_loader, wrapped_loader
+from dsexplore.loader.structure import Part, is_stream, settings_of, torch_loader, wrapped_loader
+from dsexplore.measure.randomness import generators, set_state, state_of
 from dsexplore.media import arrays, images
 from dsexplore.media.batches import PROBE_SIZES, Layout, layout_of
 from dsexplore.media.values import untensored
@@ -102,11 +103,13 @@ class _Recorder:
 
 
 def _labelled(name: str, arguments: tuple[Value, ...], named: dict[str, Value]) -> dict[str, Value]:
-    if len(arguments) == 1 and isinstance(arguments[0], Mapping):
-        named = {**arguments[0], **named}
-        arguments = ()
-    labels = [f"before {name}" + (f" [{at}]" if at else "") for at in range(len(arguments))]
-    return dict(zip(labels, arguments, strict=True)) | {f"{key} before {name}": item for key, item in named.items()}
+    found = {}
+    for at, argument in enumerate(arguments):
+        if isinstance(argument, Mapping):
+            named = {**argument, **named}
+        else:
+            found[f"before {name}" + (f" [{at}]" if at else "")] = argument
+    return found | {f"{key} before {name}": item for key, item in named.items()}
 
 
 def _recording(dataset: Part, calls: Calls) -> Part:
@@ -156,23 +159,27 @@ class _Collator:
         before: dict[str, list[Given]] = {}
         for label, given in self._calls:
             before.setdefault(label, []).append(given)
-        probes = []
         if self._layout is None and is_list:
-            with suppress(Exception):  # such as a sample that cannot be copied
-                sample = next(each for each in samples if each is not None)
-                probes = [[copy.deepcopy(sample) for _ in range(count)] for count in PROBE_SIZES]
+            self._layout = self._probe(samples)  # first, as a collator may change its samples or reuse its buffer
         batch = self._collate(samples)
-        if probes:
-            self._layout = {}
-            with suppress(Exception):  # a collator may insist on its batch size
-                self._layout = layout_of(*map(self._collate, probes))
         self._calls.clear()
         return _Witnessed(batch, Seen(size, self._layout or {}, _by_sample(before, size)))
 
+    def _probe(self, samples: list[Value]) -> Layout:
+        states = [(each, state_of(each)) for each in generators({"collate_fn": self._collate}).values()]
+        try:
+            sample = next(each for each in samples if each is not None)
+            return layout_of(*(self._collate([copy.deepcopy(sample) for _ in range(count)]) for count in PROBE_SIZES))
+        except Exception:  # a sample that cannot be copied, or a collator that insists on its batch size
+            return {}
+        finally:
+            for generator, state in states:
+                set_state(generator, state)
+
 
 def _by_sample(before: dict[str, list[Given]], size: int) -> dict[str, list[Given]]:
-    """Where a transform ran more or less than once a sample, nothing tells which call was for which."""
-    return {label: values for label, values in before.items() if len(values) == size}
+    """The first call for each sample. Where the calls do not share out evenly, nothing tells which was for which."""
+    return {label: calls[:: len(calls) // size] for label, calls in before.items() if size and len(calls) % size == 0}
 
 
 class Witness:
@@ -188,7 +195,7 @@ class Witness:
         import torch.utils.data
 
         if type(inner).__iter__ is not torch.utils.data.DataLoader.__iter__:  # which would get more than the batch
-            self.seen = Seen(inner.batch_size or 0, {}, {})
+            self.seen = Seen(cast(int, settings_of(inner)["batch_size"] or 0), {}, {})
             return
         calls: Calls = []
         # A stream may shuffle after its transform.

@@ -158,13 +158,16 @@ def _are_positions(items: Sequence[Value], batch_size: int | None, path: str) ->
         return False
     if all(isinstance(item, list) and len(item) == len(items[0]) for item in items):
         return all(_are_positions(item, batch_size, f"{path}[]") for item in items)
+    if all(isinstance(item, tuple) and len(item) == batch_size and isinstance(item[0], str) for item in items):
+        return len(items) > MOST_PARTS and len(items) != batch_size
     is_alike = all(is_instance(item, "torch", "Tensor") and item.dtype == items[0].dtype for item in items)
     return is_alike and all(item.shape == (batch_size,) for item in items)
 
 
 def _of_positions(path: str, items: Sequence[Value]) -> Field:
     def stacked(item: Value) -> Value:
-        return np.stack([stacked(each) for each in item]) if isinstance(item, list | tuple) else _as_array(item)
+        is_nested = isinstance(item, list | tuple)
+        return np.stack([stacked(each) for each in item]) if is_nested else np.asarray(_as_array(item))
 
     values = stacked(items)
     return Field(_name(path), values, f"list of {len(items):,} × {_type(items[0])}", values.nbytes, values.ndim - 1)

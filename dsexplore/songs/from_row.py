@@ -1,6 +1,7 @@
 """The stems among the values of a row: files, encoded bytes, decoded audio and bare arrays."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import TypeAlias
 
@@ -18,10 +19,14 @@ from dsexplore.songs.tracks import ArraySource
 from dsexplore.storage.files import File
 
 MAX_CHANNELS = 8
+MAX_STEMS = 64  # a longer list is one of frames
 RATE_COLUMNS = ("sample_rate", "sampling_rate", "sr", "sample_rate.id")
 PATH_COLUMNS = ("name", "file", "path", "filename", "file_name", "__key__", "__url__")
 TITLE_COLUMNS = ("__key__", "name", "title")
+IGNORED_LABEL = -100
 LEAST_BARE_SECONDS = 0.25  # beside real audio, a shorter array is an embedding or a label
+GROUP_NAMES = re.compile(r"sources|stems|targets|estimates|tracks|separated|speakers", re.IGNORECASE)
+SOUNDLESS_NAMES = re.compile(r"(^|[_.])(mask|ids|tokens)$", re.IGNORECASE)  # as long as the audio, in a model's input
 Bare: TypeAlias = NDArray[np.number]  # numbers that may be samples, of no stated rate
 
 
@@ -32,13 +37,27 @@ def add_row(found: Gathering, row: Mapping[str, Value], sample_rate: int | None)
     for key in sorted(row, key=PATH_COLUMNS.__contains__):
         if key in PATH_COLUMNS and (found.sources or found.problems or bare):
             continue
-        array = _add_value(found, str(key), _unwrapped(row[key]))
-        if array is not None:
-            bare[str(key)] = array
+        for name, value in _members(str(key), row[key]).items():
+            array = _add_value(found, name, _unwrapped(value))
+            if array is not None:
+                bare[name] = array
     rate = _stated_rate(row) or sample_rate
     if bare:
         _add_bare_arrays(found, bare, rate)
     return next((row[key] for key in TITLE_COLUMNS if isinstance(row.get(key), str)), "Stems")
+
+
+def _members(key: str, value: Value) -> dict[str, Value]:
+    """The stems of an entry that holds several, as a list of clips or a dict under a name such as "sources"."""
+    is_group = bool(GROUP_NAMES.search(key))
+    if is_group and isinstance(value, Mapping) and not {"array", "bytes", "path"} & value.keys():
+        return {str(name): item for name, item in value.items()}
+    if not isinstance(value, list | tuple) or not 0 < len(value) <= MAX_STEMS or key == "audio" or _is_stem_name(key):
+        return {key: value}
+    are_clips = all(getattr(item, "ndim", 0) for item in value)
+    if are_clips or (is_group and all(isinstance(item, list | Mapping | str | os.PathLike) for item in value)):
+        return {f"{key} {at}": item for at, item in enumerate(value)}
+    return {key: value}
 
 
 def _stated_rate(row: Mapping[str, Value]) -> int | None:
@@ -112,9 +131,13 @@ def _add_content(found: Gathering, key: str, value: Value) -> Bare | None:
 
 def _as_bare(found: Gathering, key: str, array: Bare) -> Bare | None:
     """The array, if its type and shape are those of samples."""
+    if SOUNDLESS_NAMES.search(key):
+        return None
     if array.size > 1:
         array = array.squeeze()
     is_pcm = array.dtype.kind == "f" or array.dtype.name in ("int16", "int32") or _is_stem_name(key)
+    if array.dtype == np.int64 and not is_pcm:  # which is also the type of ids, whose only negative number is -100
+        is_pcm = key == "audio" or bool(GROUP_NAMES.search(key)) or bool((array[array < 0] != IGNORED_LABEL).any())
     if is_pcm and array.ndim <= 3:
         return array
     if _is_stem_name(key):
@@ -130,8 +153,10 @@ def _add_bare_arrays(found: Gathering, arrays: dict[str, Bare], rate: int | None
     if not rate:
         raise OptionError(f"The sample rate of {listed(arrays)} is unknown. Pass it, as in sample_rate=44100.")
     least = LEAST_BARE_SECONDS * rate if has_real_audio else 0
+    mixtures = [array for key, array in arrays.items() if key.lower() in stem_names.MIXTURES]
+    is_mono = all(each.ndim == 1 for each in mixtures) and all(each.tracks[0].channels == 1 for each in found.sources)
     for key, array in arrays.items():
-        for name, clip in _clips(key, array).items():
+        for name, clip in _clips(key, array, is_mono).items():
             if max(clip.shape) >= least and (clip.ndim == 1 or min(clip.shape) <= MAX_CHANNELS):
                 found.sources.append(ArraySource(name, channels_last(clip), rate))
             elif not has_real_audio:
@@ -139,8 +164,11 @@ def _add_bare_arrays(found: Gathering, arrays: dict[str, Bare], rate: int | None
                 found.refuse(name, SourceError(f"{problem} Give one clip, not a batch or a spectrogram."))
 
 
-def _clips(key: str, array: Bare) -> dict[str, Bare]:
-    """Of three axes, the first is that of the stems."""
-    if array.ndim == 3:
+def _clips(key: str, array: Bare, is_mono: bool) -> dict[str, Bare]:
+    """Of three axes, the first is that of the stems. So is the shorter of two, in the "sources" of a mono song."""
+    is_group = is_mono and array.ndim == 2 and GROUP_NAMES.search(key) and min(array.shape) <= MAX_STEMS
+    if is_group and array.shape[0] > array.shape[1]:
+        array = array.T
+    if array.ndim == 3 or (is_group and not key[-1].isdigit()):
         return {f"{key} {at}": clip for at, clip in enumerate(array)}
     return {key.removesuffix(".npy"): array}

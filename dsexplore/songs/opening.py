@@ -40,7 +40,7 @@ def open_song(
         title = add_row(found, _as_row(source), sample_rate)
     if not found.sources:
         raise found.problems[0] if found.problems else _no_audio(source)
-    notes = [*map(str, found.problems), *(f"{title} has no {name} stem." for name in _absent_stems(found))]
+    notes = [*map(str, found.problems), *(f'{title} has no stem named "{name}".' for name in _absent_stems(found))]
     return Song(title, found.sources, sample_rate, notes)
 
 

@@ -117,6 +117,8 @@ class Columns:
             shown = [*map(str, value.flat[:SHOWN_NUMBERS]), *["…"] * (value.size > SHOWN_NUMBERS)]
             text = f"[{', '.join(shown)}]"
             return {"kind": "json", "text": text, "is_cut": value.size > SHOWN_NUMBERS or len(text) > SHORT_CHARACTERS}
+        if isinstance(value, float | np.floating):
+            return {"kind": "plain", "text": str(value)}
         view = cells.cell(value, Column(field.name, field.name, hint=field.hint))
         if view["kind"] in ("text", "json") and len(view["text"]) > SHORT_CHARACTERS:
             view["is_cut"] = True

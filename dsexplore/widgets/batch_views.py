@@ -8,6 +8,8 @@ from dsexplore.media import arrays
 from dsexplore.media.batches import Field
 from dsexplore.widgets.base import View
 
+LEAST_DIGITS = 4
+
 
 def summary(field: Field, count: int) -> View:
     """A field's line, over all of its values."""
@@ -19,7 +21,7 @@ def summary(field: Field, count: int) -> View:
         "type": field.type,
         "shape": _shape(field.values),
         "samples": _where(field, count),
-        "range": f"{_number(finite.min())} to {_number(finite.max())}" if len(finite) else "",
+        "range": _range(finite.min(), finite.max()) if len(finite) else "",
         "mean": f"{finite.mean(dtype=float):.3g} ± {finite.std(dtype=float):.3g}" if has_spread else "",
         "size": format_bytes(field.size_bytes),
         "problem": f"{len(numbers) - len(finite):,} NaN or infinite" if len(finite) < len(numbers) else "",
@@ -45,5 +47,10 @@ def _shape(values: Value) -> str:
     return text
 
 
-def _number(value: object) -> str:
-    return f"{value:.4g}" if isinstance(value, float | np.floating) else str(value)
+def _range(low: Value, high: Value) -> str:
+    """With as many digits as tell its ends apart."""
+    if not isinstance(low, np.floating):
+        return f"{low} to {high}"
+    ends = [f"{end:.{LEAST_DIGITS}g}" for end in (low, high)]
+    is_close = low != high and high / 2 - low / 2 < abs(high) / 100
+    return f"{low!s} to {high!s}" if is_close else " to ".join(ends)

@@ -23,9 +23,11 @@ from dsexplore.widgets.base import Answer, Widget, script
 WINDOW_SECONDS = 3
 WINDOW_BYTES = 3 * MIB
 BROWSER_RATES = range(8000, 96001)  # what every browser has to take
+PLAYED_RATE = 48_000  # for any other
 OVERVIEW_BINS = 900
 YIELD_SECONDS = 0.15  # measuring stands back this long when a window is asked for
 UPDATE_SECONDS = 0.25  # Jupyter drops messages that come too fast
+Proposal = dict[str, Any]  # of traitlets: the trait, and its new value
 
 
 def _stereo(window: audio.Samples) -> audio.Samples:
@@ -59,6 +61,7 @@ class Playing(Widget):
     zoom = traitlets.List(traitlets.CFloat(), maxlen=2).tag(sync=True)
     position = traitlets.CFloat(0).tag(sync=True)
     playing = traitlets.Bool(False).tag(sync=True)
+    returns = traitlets.Int(0).tag(sync=True)  # to the position that was set last, which changes no other trait
 
     def __init__(self, **traits: object) -> None:
         super().__init__(**traits)
@@ -71,9 +74,40 @@ class Playing(Widget):
     def _executor_for(self, action: str) -> ThreadPoolExecutor:
         return self._executors.get(action, self._worker)
 
+    def _lane(self, name: str) -> str:
+        """A stem's own name, from one in any case."""
+        names = self._loaded().names
+        found = [name] if name in names else [each for each in names if each.casefold() == name.casefold()]
+        if len(found) != 1:
+            raise OptionError(f"There is no stem {name!r}. Pick from {listed(map(repr, names), 64)}.")
+        return found[0]
+
+    @traitlets.validate("mute", "solo")
+    def _lanes(self, proposal: Proposal) -> list[str]:
+        return [self._lane(name) for name in proposal["value"]]
+
+    @traitlets.validate("gain")
+    def _gains(self, proposal: Proposal) -> dict[str, float]:
+        return {self._lane(name): decibels for name, decibels in proposal["value"].items()}
+
+    @traitlets.validate("zoom", "loop")
+    def _within_song(self, proposal: Proposal) -> list[float]:
+        ends = proposal["value"]
+        if not ends:
+            return []
+        seconds = self._loaded().seconds
+        if len(ends) != 2 or not max(0, ends[0]) < min(seconds, ends[1]):
+            name = proposal["trait"].name
+            raise OptionError(f"{name}={ends} cannot work. Give a start and an end from 0 to {seconds:g} s, or [].")
+        return [max(0.0, ends[0]), min(seconds, ends[1])]
+
+    @traitlets.validate("position")
+    def _count_return(self, proposal: Proposal) -> float:
+        if self.playing and proposal["value"] == self.position:  # the playhead has moved on since
+            self.returns += 1
+        return float(proposal["value"])
+
     def _load_song(self, song: Song | None) -> None:
-        if song is not None and song.sample_rate not in BROWSER_RATES:
-            song = open_song(song, sample_rate=48_000, exact=False)
         analysis = Analysis(song) if song else None
         self.song = song
         self._loads += 1
@@ -90,19 +124,23 @@ class Playing(Widget):
                 self.mute = []
                 return
             self._analysis = analysis
+            # Only what is heard is resampled. Levels, waveforms and spectrograms are those of the song itself.
+            is_playable = song.sample_rate in BROWSER_RATES
+            heard = song if is_playable else open_song(song, sample_rate=PLAYED_RATE, exact=False)
+            self._heard = heard
             self.mute = [name for at, name in enumerate(song.names) if at not in stem_names.parts(song.names)]
             channels = min(2, song.channels)
             self._window_samples = min(
-                WINDOW_SECONDS * song.sample_rate, WINDOW_BYTES // (2 * channels * len(song.names))
+                WINDOW_SECONDS * heard.sample_rate, WINDOW_BYTES // (2 * channels * len(song.names))
             )
             self.stems = {
                 "load": self._loads,
                 "title": song.title,
                 "description": _describe(song),
                 "names": song.names,
-                "rate": song.sample_rate,
+                "rate": heard.sample_rate,
                 "channels": channels,
-                "samples": song.samples,
+                "samples": heard.samples,
                 "window": self._window_samples,
                 "notes": song.notes,
             }
@@ -158,7 +196,8 @@ class Playing(Widget):
     def window(self, index: int) -> Answer:
         """A window as int16 of (stems, channels, samples), with the scale of each stem, as samples may exceed 1."""
         self._sound_first = time.monotonic() + YIELD_SECONDS
-        samples = _stereo(self._loaded()._window(index * self._window_samples, self._window_samples))
+        self._loaded()
+        samples = _stereo(self._heard._window(index * self._window_samples, self._window_samples))
         planes = np.ascontiguousarray(samples.transpose(0, 2, 1))
         tops = np.abs(planes).max(axis=(1, 2), initial=0)
         if not np.isfinite(tops).all():
@@ -182,18 +221,20 @@ class Playing(Widget):
         from matplotlib import colormaps
 
         song = self._loaded()
-        levels, frequencies = spectrogram.spectrogram(song, song.names.index(name), *self._stretch(start, end))
+        levels, frequencies = spectrogram.spectrogram(
+            song, song.names.index(self._lane(name)), *self._stretch(start, end)
+        )
         pixels = colormaps["magma"](1 + levels[::-1] / spectrogram.RANGE_DB, bytes=True)[..., :3]
-        marks = [hertz for hertz in (500, 2000, 8000) if hertz < frequencies[-8]]
+        marks = [hertz for hertz in (500, 2000, 8000, 32_000) if hertz < frequencies[-8]]
         ticks = [[hertz, float(np.searchsorted(frequencies, hertz) / len(frequencies))] for hertz in marks]
         return {"image": images.data_uri(Image.fromarray(pixels)), "ticks": ticks}, []
 
 
 def _describe(song: Song) -> str:
     layout = {1: "mono", 2: "stereo"}.get(song.channels, f"{song.channels} channels, played as stereo")
-    return (
-        f"{counted(len(song.names), 'stem')}, {format_seconds(song.seconds)}, {song.sample_rate / 1000:g} kHz {layout}"
-    )
+    rate = f"{song.sample_rate / 1000:g} kHz"
+    played = "" if song.sample_rate in BROWSER_RATES else f", played at {PLAYED_RATE // 1000} kHz"
+    return f"{counted(len(song.names), 'stem')}, {format_seconds(song.seconds)}, {rate} {layout}{played}"
 
 
 class Player(Playing):

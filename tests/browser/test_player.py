@@ -17,6 +17,19 @@ parts = {{"low": tone(221.3), "high": tone(3001.7), "clock": tone(1000 + 100 * (
 player = dx.play({{"mixture": sum(parts.values()), **parts}}, sample_rate={RATE})
 player"""
 
+# Requests for audio are lost until `reconnect`, as on a line that has died unnoticed.
+DROP = """() => {
+  const send = WebSocket.prototype.send;
+  WebSocket.prototype.send = function (data) {
+    if ((typeof data === "string" ? data : new TextDecoder().decode(data)).includes('"action":"window"')) window.dropped = true;
+    else send.call(this, data);
+  };
+  window.reconnect = async () => {
+    WebSocket.prototype.send = send;
+    await jupyterapp.shell.currentWidget.sessionContext.session.kernel.reconnect();
+  };
+}"""
+
 
 def tones(page):
     """The amplitude of each tone that sounds, after whatever was just clicked has settled."""
@@ -71,6 +84,11 @@ def test_mute_solo_gain_seek_and_loop_change_what_is_heard(notebook):
     surface.press(" ")
     assert tones(page) == {} and 40 < float(notebook.python("player.position")) < 50
 
+    notebook.python("setattr(player, 'zoom', [40, 44])")
+    expect(page.get_by_role("button", name="Fit")).to_be_enabled()
+    surface.press("Home")
+    expect(page.locator(".dsx-ruler")).to_contain_text("0:01")
+
 
 def test_windows_join_without_a_seam_and_switches_do_not_click(notebook):
     page = notebook.page
@@ -103,10 +121,17 @@ def test_it_plays_after_a_reload_and_saves_no_audio(notebook):
     page.get_by_label("Solo low").click()
     notebook.command("docmanager:save")
     assert notebook.path.stat().st_size < 100_000
+    notebook.python("setattr(player, 'playing', True)")  # as a reload in mid-play leaves it
     page.reload()
     notebook.wait()
+    expect(page.get_by_label("Solo low")).to_be_visible()
+    assert any(notebook.python("player.playing") == "False" for _ in range(1000))  # once the view's word is there
+    surface = page.get_by_role("slider", name="Position")
+    page.evaluate(DROP)
     page.get_by_role("button", name="Play", exact=True).click()
-    page.wait_for_function("heard.some((block) => block[0] > 0.1)")
+    page.wait_for_function("window.dropped")
+    page.evaluate("reconnect()")
+    page.wait_for_function("surface => surface.ariaValueNow > 6.5", arg=surface.element_handle())
     assert tones(page) == {221: 0.2}
 
 
@@ -152,4 +177,8 @@ def test_the_stems_notebook(lab):
         report.locator(".dsx-finding", has_text="stems-do-not-sum").click()
         expect(report.locator(".dsx-lane")).to_have_count(5)
         expect(report.locator(".dsx-mixer")).to_contain_text("drums is 2,048 samples late")
+        notebook.python("setattr(player, 'loop', [0, 1])")  # so that it does not end by itself
+        player.get_by_role("button", name="Play", exact=True).click()
+        browser.locator(".dsx-play").first.click()
+        expect(player.locator(".dsx-transport")).to_have_text("Play")
         notebook.photograph("song-finding", report)

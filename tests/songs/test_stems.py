@@ -183,7 +183,7 @@ def test_a_stem_is_missed_whatever_the_path_of_a_damaged_one_says(folder):
         (folder / f"{name}.wav").rename(song / f"{name}.wav")
     (song / "vocals.wav").write_bytes(b"")
     notes = dx.stems(song).notes
-    assert len(notes) == 2 and "vocals.wav is empty" in notes[0] and notes[1].endswith("has no drums stem.")
+    assert len(notes) == 2 and "vocals.wav is empty" in notes[0] and notes[1].endswith('has no stem named "drums".')
 
 
 def test_bare_arrays():

@@ -82,6 +82,11 @@ def test_a_dataset_with_no_format(length):
     assert texts(widget, 1)["text"] == "b"
 
 
+def test_lists_of_words():
+    widget = dx.explore(DataLoader([{"words": list("abcdefghij")}, {"words": list("klmnopqrst")}], 2))
+    assert texts(widget, 1)["words"].startswith('["k", "l"')
+
+
 def test_collators_that_drop_change_pack_or_insist():
     def dropping(rows):
         return torch.stack([row.pop("x") for row in rows if row])
@@ -108,6 +113,7 @@ def test_tokens_of_a_real_collator_and_long_values():
 
     numbers = np.arange(5000) + 1.7e9
     widget = dx.explore(DataLoader([{"text": "é" * 60_000 + "end", "times": numbers}], 1))
+    assert widget.page["fields"][1]["range"] == "1700000000.0 to 1700004999.0"
     assert all(cell["is_cut"] for cell in cells(widget).values())
     for column, whole in enumerate(["é" * 60_000 + "end", " ".join(map(str, numbers)) + "\n"]):
         start = widget.read(0, column)[0]

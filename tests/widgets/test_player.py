@@ -50,12 +50,65 @@ def test_every_channel_is_heard(channels):
 @slow
 def test_a_spectrogram_peaks_at_the_tone():
     song = dx.stems({"a": tone(300), "b": np.concatenate([tone(1000, 1), tone(4000, 1)])}, sample_rate=RATE)
-    try:
-        levels, frequencies = spectrogram.spectrogram(song, 1, 0, song.samples)
-    finally:
-        spectrogram.release()
+    levels, frequencies = spectrogram.spectrogram(song, 1, 0, song.samples)
     assert frequencies[levels.argmax(axis=0)[[250, 750]]] == pytest.approx([1000, 4000], rel=0.04)
     assert -10 < levels.max() < 3
+
+
+@slow
+def test_a_spectrogram_has_every_hit_and_channels_do_not_cancel():
+    hits = np.zeros(240 * RATE, "f4")
+    starts = np.arange(24) * 159_731 + 5000
+    hits[starts[:, None] + np.arange(80)] = tone(3000)[:80]
+    song = dx.stems({"hits": np.stack([hits, -hits])}, sample_rate=RATE)
+    is_loud = spectrogram.spectrogram(song, 0, 0, song.samples).levels.max(axis=0) > -45
+    assert is_loud[(starts + 40) * spectrogram.COLUMNS // song.samples].all() and is_loud.sum() <= 2 * 24
+    assert spectrogram.spectrogram(song, 0, song.samples - 1, song.samples).levels.max() < -100
+
+
+@pytest.mark.parametrize("rate", [4000, 192_000])
+def test_a_rate_that_browsers_do_not_take_is_labelled_and_measured_as_it_is(rate):
+    player = dx.play(np.tile([0.5, -0.5], rate // 2), sample_rate=rate)
+    assert player.stems["description"].endswith(f"{rate // 1000} kHz mono, played at 48 kHz")
+    assert player.levels["audio"] == {"peak_db": -6.0, "rms_db": -6.0}
+    assert len(player.window(0)[1][0]) == 2 * player.stems["samples"] == 2 * 48_000
+
+
+@pytest.mark.parametrize("group", [list, np.stack, np.column_stack, lambda parts: [each.tolist() for each in parts]])
+def test_sources_are_stems_and_a_mask_is_none(group):
+    parts = [tone(100, seconds=1), tone(900, seconds=1)]
+    row = {"mixture": sum(parts), "sources": group(parts), "attention_mask": np.ones(RATE, "i4")}
+    player = dx.play(row, sample_rate=RATE)
+    assert player.song.names == ["mixture", "sources 0", "sources 1"] and player.song.channels == 1
+    assert player.notes == ["The stems sum to the mixture exactly."]
+
+
+def test_other_makes_of_a_row():
+    stereo = np.stack([tone(100), tone(200)])
+    whole = (tone(100) * 32768).astype("i8")
+    rows = {
+        ("mixture", "sources"): {"mixture": stereo, "sources": stereo},
+        ("a", "b"): {"stems": {"a": stereo, "b": stereo}},
+        ("parts 0", "parts 1"): {"parts": [tone(100), tone(100, seconds=1)]},
+        ("noisy", "clean"): {"noisy": tone(100), "clean": whole, "labels": np.array([-100, 5] * RATE)},
+    }
+    assert [tuple(dx.stems(row, sample_rate=RATE).names) for row in rows.values()] == list(rows)
+
+
+def test_what_python_sets_is_checked():
+    player = dx.play({"drums": tone(100), "bass": tone(50)}, sample_rate=RATE)
+    player.solo, player.gain, player.zoom = ["Drums"], {"BASS": -3}, [2, 99]
+    assert (player.solo, player.gain, player.zoom) == (["drums"], {"bass": -3}, [2, 4])
+    for name, value, words in [
+        ("mute", ["piano"], "'drums', 'bass'"),
+        ("zoom", [5, 9], "to 4 s"),
+        ("loop", [1], "an end"),
+    ]:
+        with pytest.raises(dx.OptionError, match=words):
+            setattr(player, name, value)
+    player.playing, player.position = True, 3
+    player.position = 3
+    assert player.returns == 1
 
 
 @slow

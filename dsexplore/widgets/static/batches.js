@@ -81,6 +81,7 @@ function render({ model, el }) {
       control.textContent = sounds ? "■" : "▶";
     });
   const audio = h("audio", { onplay: mark, onpause: mark });
+  const stop = () => audio.pause();
   const toggle = async (sample, column, part) => {
     const clip = `${sample} ${column} ${part}`;
     if (!audio.paused && audio.dataset.clip === clip) return audio.pause();
@@ -89,6 +90,7 @@ function render({ model, el }) {
       URL.revokeObjectURL(audio.src);
       audio.dataset.clip = clip;
       audio.src = URL.createObjectURL(new Blob([buffers[0]], { type: "audio/wav" }));
+      takeSound(stop);
       await audio.play();
     } catch (failure) {
       if (failure.name !== "AbortError") showError(`Sample ${sample} cannot be played: ${failure.message}`);
@@ -117,7 +119,7 @@ function render({ model, el }) {
   });
   const previous = button("‹ Previous batch", () => link.act("previous_batch"), { class: "dsx-button dsx-push" });
   const next = button("Next batch ›", () => link.act("next_batch"));
-  const root = frame("batches", h("div", { class: "dsx-line" }, title, previous, next), error, fields, pager, samples, reader, audio);
+  const root = frame("batches", h("div", { class: "dsx-line dsx-heading" }, title, previous, next), error, fields, pager, samples, reader, audio);
   el.append(root);
 
   let showsBefore = false;

@@ -89,6 +89,13 @@ function connect(model) {
   };
 }
 
+/** One thing sounds at a time, in all widgets of the page. `stop` is called when another begins. */
+function takeSound(stop) {
+  const last = window.dsexploreSound;
+  window.dsexploreSound = stop;
+  if (last !== stop) last?.();
+}
+
 function frame(name, ...children) {
   return h("div", { class: `dsx dsx-widget dsx-${name} tex2jax_ignore mathjax_ignore` }, ...children);
 }

@@ -39,6 +39,7 @@ function clips(link, report) {
     const again = pressed === owner;
     stop();
     if (again) return;
+    takeSound(stop);
     owner = pressed;
     mark(true);
     try {

@@ -3,6 +3,9 @@
 const LEAST_LOOP_SECONDS = 0.05;
 const LEAST_ZOOM_SECONDS = 0.02;
 const KEYS = "Space plays · ← → seek · drag, or I and O, to loop · + and − zoom";
+// An answer is lost when the connection drops, so what stays unanswered is asked again. A spectrogram is slow anyway.
+const PATIENCE_SECONDS = { window: 5, waveforms: 10, spectrogram: 60 };
+const engines = new Set(); // of this model's views
 
 /** Shows the model's song in `host`, and the next one whenever that changes. Returns the clean-up. */
 function mountPlayer(model, host) {
@@ -29,13 +32,25 @@ function mixer(model, song, host) {
   };
   const failure = h("div");
   const fail = (error) => fill(failure, problem(error.message));
-  const engine = new Engine(song, (index) => link.ask("window", index), {
+  /** Asks again while `isWanted`, and takes whichever answer comes first. */
+  const ask = (isWanted, action, ...parameters) => {
+    let timer;
+    return new Promise((resolve, reject) => {
+      const send = () => link.ask(action, ...parameters).then(resolve, reject);
+      timer = setInterval(() => (engine.closed ? clearInterval(timer) : isWanted() && send()), 1000 * PATIENCE_SECONDS[action]);
+      send();
+    }).finally(() => clearInterval(timer));
+  };
+  const engine = new Engine(song, (index) => ask(() => engine.run, "window", index), {
     onEnd: () => pause(),
     onError: (error) => {
       pause();
       fail(error);
     },
   });
+  engines.add(engine);
+  // After a reload the kernel still has it as playing.
+  if (model.get("playing") && ![...engines].some((each) => each.run)) set({ playing: false });
   const here = () => engine.position / song.rate;
   const view = () => (model.get("zoom").length === 2 ? model.get("zoom") : [0, seconds]);
   const share = (time) => (time - view()[0]) / (view()[1] - view()[0]);
@@ -43,6 +58,7 @@ function mixer(model, song, host) {
   // Only the view that was clicked sounds, where one widget shows twice or a page was reloaded.
   function play() {
     fill(failure);
+    takeSound(stop);
     engine.play();
     set({ playing: true });
     animate();
@@ -52,10 +68,12 @@ function mixer(model, song, host) {
     set({ playing: false, position: here() });
     showPosition();
   }
+  const stop = () => engine.run && pause();
   const toggle = () => (engine.run ? pause() : play());
   function seek(time) {
     engine.seek(time * song.rate);
     set({ position: engine.rest / song.rate });
+    follow();
     showPosition();
   }
   function setLoop(one, other) {
@@ -66,6 +84,10 @@ function mixer(model, song, host) {
     span = Math.max(LEAST_ZOOM_SECONDS, span);
     start = Math.max(0, Math.min(seconds - span, start));
     set({ zoom: span < seconds ? [start, start + span] : [] });
+  }
+  /** Turns the view to the playhead, if that is outside it. */
+  function follow() {
+    if (share(here()) < -1e-9 || share(here()) > 1) zoomTo(here(), view()[1] - view()[0]);
   }
   function zoomBy(factor, anchor = here()) {
     const [start, end] = view();
@@ -117,7 +139,7 @@ function mixer(model, song, host) {
   };
   const refine = newest(async (asked) => {
     if (!model.get("zoom").length) return;
-    const { buffers } = await link.ask("waveforms", ...view(), Math.ceil(surface.clientWidth * devicePixelRatio) || 900);
+    const { buffers } = await ask(() => true, "waveforms", ...view(), Math.ceil(surface.clientWidth * devicePixelRatio) || 900);
     const all = new Float32Array(buffers[0].buffer.slice(buffers[0].byteOffset, buffers[0].byteOffset + buffers[0].byteLength));
     const each = all.length / lanes.length;
     if (asked !== String(view())) return;
@@ -127,7 +149,10 @@ function mixer(model, song, host) {
     for (const lane of lanes.filter((each) => !each.spectrogram.hidden && each.shown !== asked)) {
       lane.shown = null;
       fill(lane.spectrogram, h("span", { class: "dsx-pending" }, "Computing the spectrogram. The first can take half a minute."));
-      const { value } = await link.ask("spectrogram", lane.name, ...view());
+      const { value } = await ask(() => !lane.spectrogram.hidden, "spectrogram", lane.name, ...view()).catch((error) => {
+        fill(lane.spectrogram, h("span", { class: "dsx-pending" }, "No spectrogram. See the error above."));
+        throw error;
+      });
       if (asked !== String(view())) return;
       const ticks = value.ticks.map(([hertz, height]) => h("span", { style: `bottom:${100 * height}%` }, hertz < 1000 ? `${hertz} Hz` : `${hertz / 1000} kHz`));
       fill(lane.spectrogram, h("img", { src: value.image, alt: `Mel spectrogram of ${lane.name}` }), ticks);
@@ -228,11 +253,13 @@ function mixer(model, song, host) {
     if (playButton.textContent !== label) playButton.textContent = label;
   }
   let animation = 0;
+  let watched = null; // the view that had the playhead in it a frame ago
   function animate() {
     cancelAnimationFrame(animation);
     const span = view()[1] - view()[0];
-    // The view turns a page as the playhead leaves it, unless pages would fly by.
-    if (engine.run && span >= 1 && share(here()) > 1 && share(here()) < 1.2) zoomTo(here(), span);
+    // The view turns a page as the playhead leaves it either way, unless pages would fly by or the user has moved it.
+    if (engine.run && span >= 1 && watched === String(view())) follow();
+    watched = share(here()) >= -1e-9 && share(here()) <= 1 ? String(view()) : null;
     showPosition();
     if (engine.run) animation = requestAnimationFrame(animate);
   }
@@ -261,12 +288,17 @@ function mixer(model, song, host) {
     engine.setGains(gains);
   }
 
+  let isMounted = false;
   ["mute", "solo", "gain"].forEach((trait) => link.watch(trait, mix));
   link.watch("zoom", draw);
   link.watch("position", (position) => {
-    if (Math.abs(position * song.rate - engine.rest) > 1) engine.seek(position * song.rate);
+    if (Math.abs(position * song.rate - engine.rest) > 1) {
+      engine.seek(position * song.rate);
+      if (isMounted) follow();
+    }
     showPosition();
   });
+  link.watch("returns", () => isMounted && seek(model.get("position")));
   link.watch("loop", (loop) => {
     const [start, end] = loop.map((each) => Math.max(0, Math.min(song.samples, Math.round(each * song.rate))));
     engine.setLoop(end - start >= (LEAST_LOOP_SECONDS / 2) * song.rate ? [start, end] : null);
@@ -274,7 +306,7 @@ function mixer(model, song, host) {
     showRegion(loop);
     showPosition();
   });
-  link.watch("playing", (playing) => !playing && engine.run && pause());
+  link.watch("playing", (playing) => !playing && stop());
   link.watch("overview", ({ levels, progress = 0, notes: found = [] }) => {
     const decibels = (value) => String(value.toFixed(1)).replace("-", "−");
     lanes.forEach((lane, stem) => {
@@ -286,9 +318,11 @@ function mixer(model, song, host) {
   });
   const resizes = new ResizeObserver(draw);
   resizes.observe(ruler);
+  isMounted = true;
   return () => {
     resizes.disconnect();
     cancelAnimationFrame(animation);
+    engines.delete(engine);
     engine.close();
     link.close();
   };
