@@ -194,14 +194,14 @@ class Witness:
             return
         import torch.utils.data
 
-        if type(inner).__iter__ is not torch.utils.data.DataLoader.__iter__:  # which would get more than the batch
+        kind = type(inner)
+        if kind.__iter__ is not torch.utils.data.DataLoader.__iter__:  # which would get more than the batch
             self.seen = Seen(cast(int, settings_of(inner)["batch_size"] or 0), {}, {})
             return
         calls: Calls = []
         # A stream may shuffle after its transform.
         dataset = inner.dataset if is_stream(inner) else _recording(inner.dataset, calls)
-        vars(inner).update(dataset=dataset, collate_fn=_Collator(inner.collate_fn, calls))
-        kind = type(inner)
+        inner.__dict__.update(dataset=dataset, collate_fn=_Collator(inner.collate_fn, calls))
         inner.__class__ = type(kind.__name__, (kind,), {"__iter__": _batches_alone})
         inner.witness = self
 

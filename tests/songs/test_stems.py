@@ -206,7 +206,7 @@ def test_unequal_stems_are_aligned_with_notes(folder):
     np.testing.assert_allclose(whole[2, :-99], STEMS["bass"][:-99], atol=2e-3)
     assert np.array_equal(whole[1, :RATE], STEMS["drums"][:RATE]) and not whole[1, RATE:].any()
     for note, words in zip(
-        song.notes, ["no vocals stem", "drums 1.000 s", "bass 8,000 Hz", "channels in bass"], strict=True
+        song.notes, ['no stem named "vocals"', "drums 1.000 s", "bass 8,000 Hz", "channels in bass"], strict=True
     ):
         assert words in note
 
