@@ -153,9 +153,10 @@ class _Series:
 
 
 class ResourceLog:
-    """For this process and its children. `queued` is how many batches the workers may prepare ahead."""
+    """For a process, by default this one, and its children. The workers may prepare `queued` batches ahead."""
 
-    def __init__(self, queued: int) -> None:
+    def __init__(self, queued: int, pid: int | None = None) -> None:
+        self._pid = pid
         self._queued = queued
         self._new_files = NewFiles(time.time() - CLOCK_SECONDS)
         self._series: dict[tuple[Resource, str], _Series] = {}
@@ -173,7 +174,7 @@ class ResourceLog:
     def look(self, batch: int, ready: int, pids: Sequence[int], shared_bytes: int) -> None:
         """`pids` are all processes below this one, and `shared_bytes` what the job has open or mapped."""
         self._next_batch = max(batch + 1, int(LOOK_SPACING * batch))
-        main = _asked(psutil.Process, None)
+        main = _asked(partial(psutil.Process, self._pid), None)
         if main is None:
             return
         children = _processes(pids)
@@ -198,6 +199,9 @@ class ResourceLog:
             fullest = max(counts, key=counts.__getitem__)
             amount = counts[fullest] if resource.is_limited_apiece else sum(counts.values())
             self._add(resource, where, look._replace(amount=amount), lambda: Counter(resource.kinds(fullest)))
+            if resource is OPEN_FILES and self._pid and psutil.LINUX:  # a script may have raised its own limit
+                series = self._series[resource, where]
+                series.limit = _asked(lambda: fullest.rlimit(psutil.RLIMIT_NOFILE)[0], series.limit)
 
     def _look_at_shared(self, look: Look, shared_bytes: int) -> None:
         """A named file stays when it is closed. Those of torch may be another job's, and ours are in `shared_bytes`."""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dsexplore.loader.growth import Settling, copy_findings, leak_finding, trend_of
 from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, program_findings, slow_start_findings, thread_findings
+from dsexplore.loader.running_out import ResourceLog, growth_findings
 from dsexplore.report.findings import Finding
 from dsexplore.scripts.inside.messages import Described, Figure, Used, read_figures
 from dsexplore.scripts.memory import Held
@@ -43,6 +44,7 @@ class Feed:
         self.used: Used | None = None
         self.workers = cast(int, described.settings["num_workers"])
         self._queued = self.workers * cast(int, described.settings["prefetch_factor"] or 0)
+        self._resources = ResourceLog(self._queued, described.key.pid)
         self._noted_batches = 0
         self._run = Thinned[_Note]()
         self._life = Thinned[_Note]()
@@ -73,6 +75,8 @@ class Feed:
             main_held_bytes=figures[Figure.MAIN_HELD_BYTES],
         )
         self._run.add(note)
+        if self._resources.is_due(note.batch, int(note.batch_bytes), is_last=False):
+            self._resources.look(note.batch, int(note.ready_batches), list(held.resident), note.shared_bytes)
         if pids != self._pids:
             self._pids = pids
             self._life = Thinned[_Note]()
@@ -84,9 +88,9 @@ class Feed:
 
     def findings(self, starts: list[float], room_bytes: int, leads: bool) -> Iterator[Finding]:
         """`starts` are the waits for first batches. A leak of the main process goes to the loader that `leads` it."""
+        restart = None if self.described.settings["persistent_workers"] else self.described.epoch_batches
         if self.workers:
             life = pd.DataFrame(self._longest_life.points(), columns=list(_Note._fields))
-            restart = None if self.described.settings["persistent_workers"] else self.described.epoch_batches
             yield from self._leak(life, MAIN_COLUMNS, room_bytes, restart)
             if self.described.forks:
                 batch_size = cast(int, self.described.settings["batch_size"] or 1)
@@ -94,6 +98,7 @@ class Feed:
         if leads:
             run = pd.DataFrame(self._run.points(), columns=list(_Note._fields))
             yield from self._leak(run, WORKER_COLUMNS, room_bytes, None)
+            yield from growth_findings(self._resources.uses(), restart)
         if self.figures[Figure.WAIT_SECONDS] > DATA_BOUND_SHARE * self.figures[Figure.INTERVAL_SECONDS]:
             yield from self._causes(starts)
 
