@@ -125,14 +125,16 @@ def test_stem_files_on_an_executor(tmp_path):
 
 @slow
 def test_numbered_stems_below_their_mixture(tmp_path):
-    numbers = [(0, 1, 2), (0, 1, 2), (0, 1, 2, 3), (0, 2, 3), (0, 1, 2, 4)]
+    numbers = [(0, 1, 2), (0, 1, 2), (0, 1, 2, 3), (0, 2, 3), (0, 1, 2, 4), (1, 2)]
     songs = [write_slakh(tmp_path / f"train/Track{seed:05}", seed, own) for seed, own in enumerate(numbers)]
     (songs[4] / "stems/S04.flac").unlink()
+    (songs[5] / "mix.flac").unlink()
     (songs[1] / "stems/S00.flac").rename(songs[1] / "stems/S05.flac")
     assert dx.open(tmp_path)[3].keys() >= {"mix", "S00", "S02", "S03"}
     assert dx.stems(songs[3]).names == ["mix", "S00", "S02", "S03"]
     report = dx.check(tmp_path, deep=True)
-    assert [(each.code, each.key) for each in report.findings] == [("stems-do-not-sum", "train/Track00004")]
+    found = {each.code: each.key for each in report.findings}
+    assert found == {"stems-do-not-sum": "train/Track00004", "missing-stem": "train/Track00005/stems"}
     assert exported(report).without_bad_rows(songs) == songs[:4]
     assert exported(report).without_bad_rows(sorted(songs[4].rglob("*.flac"))) == []
 

@@ -52,7 +52,8 @@ def usual_stems(songs: Sequence[frozenset[str]]) -> frozenset[str]:
         most = frozenset(name for name in most if not name[-1].isdigit())
     is_uniform = 2 * sum(most <= stems for stems in songs) > len(songs)
     if not is_uniform or len(set(songs)) > max(LEAST_SONGS + 1, len(songs) / 2):
-        return frozenset(name for name in most if counts[name] >= NEARLY_ALL * len(songs))
+        common = frozenset(name for name in most if counts[name] >= NEARLY_ALL * len(songs))
+        return common | (most & stem_names.MIXTURES)
     return most
 
 
