@@ -3,13 +3,14 @@
 import os
 import re
 import shlex
+import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from dsexplore.base.errors import OptionError
-from dsexplore.base.secrets import HIDDEN, hide_values, process_secrets, redact_sources
+from dsexplore.base.secrets import HIDDEN, SHORTEST_SECRET, hide_values, process_secrets, redact_sources
 
 Typed: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -19,7 +20,11 @@ QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\$`]|\\.)*"|\\.""", re.DOTALL)  # in whi
 FOR_A_SHELL = re.compile(r"[|&;<>()$`*?~\n]")
 SHELL_WORD = re.compile(r"""(?:'[^']*'|"(?:[^"\\]|\\.)*"|\\.|\S)+""", re.DOTALL)
 OPERATOR = re.compile(r"\d?[|&;<>]+\d?|\$\{?\w+\}?")
-TELLING_NAME = re.compile(r"(?i)secret|passw|credential|cookie|bearer|header|(?:token|key|pass|pwd|auth)(?![a-z])|^-H$")
+PIECE = re.compile(r"[\w+%!#^-]+")
+TELLING_NAME = re.compile(
+    r"(?i)secret|passw|passphrase|credential|cookie|bearer|header|(?:token|key|pass|pwd?|auth|creds)(?![a-z])|^-H$"
+)
+LOGIN_NAME = re.compile(r"(?i)^-u$|(?:user|login)$")  # whose value is secret where it has a colon
 # Between its dots, dashes and slashes, a value that is shown has only numbers, and words that may end in one.
 PLAIN_PIECE = re.compile(r"\d{0,6}(?:e\d{1,3}|[A-Za-z]{1,3})?|(?:[A-Z]{1,5}|[A-Z]?[a-z]{1,15})(?:\d{1,3}[a-z]?)?")
 
@@ -31,6 +36,13 @@ class Command:
     words: list[str]
     variables: dict[str, str]
     shown: str
+
+    def without_secrets(self, text: str) -> str:
+        """Any text, such as an error of the script, without what `shown` hides."""
+        pieces = {piece for word in (*self.words, *self.variables.values()) for piece in PIECE.findall(word)}
+        public = f"{self.shown} {self.words[0]} {sys.executable}"
+        hidden = {piece for piece in pieces if len(piece) >= SHORTEST_SECRET and piece not in public}
+        return PIECE.sub(lambda found: HIDDEN if found[0] in hidden else found[0], text)
 
 
 def command_of(typed: Typed) -> Command:
@@ -52,7 +64,8 @@ def command_of(typed: Typed) -> Command:
     if os.name == "posix" and FOR_A_SHELL.search(QUOTED.sub("", text)):
         start = [*SHELL_WORD.finditer(text)][len(variables)].start() if interpreter else 0
         line = f"{text[:start]}{shlex.join(interpreter)} {text[start:]}"
-        return Command(["/bin/sh", "-c", line], {}, shown(text))
+        shell = shutil.which("bash") if "PYTHONPATH=" in text else None  # only bash can be made to keep our entry
+        return Command([shell or "/bin/sh", "-c", line], {}, shown(text))
     if not words:
         raise OptionError(f"The command names no program. Give one such as {EXAMPLE}.")
     return Command([*interpreter, *words], variables, shown(text))
@@ -101,6 +114,8 @@ def _shown_word(word: str, option: str) -> str:
     if OPERATOR.fullmatch(bare) or os.path.exists(bare):
         return word
     if TELLING_NAME.search(option) and not bare.startswith("--"):
+        return HIDDEN
+    if LOGIN_NAME.search(option) and re.fullmatch(r"[\w@.-]+:[^/].*", bare):
         return HIDDEN
     if quote and option in ("-c", "-lc", "-ec"):  # a command for a shell, or code
         return quote + shown(bare) + quote

@@ -2,12 +2,14 @@
 
 import codecs
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, TextIO
 
@@ -17,7 +19,7 @@ from dsexplore.base.errors import OptionError
 from dsexplore.measure.child import kill_tree
 from dsexplore.measure.scratch import scratch_folder, swept_after_a_kill
 from dsexplore.scripts.command import Command
-from dsexplore.scripts.inside.hook import BOOT, FAILURE_FILE, FOLDER_VARIABLE
+from dsexplore.scripts.inside.hook import BOOT, FAILURE_FILE, FOLDER_VARIABLE, PSUTIL_VARIABLE
 
 BASH_ENV = os.path.join(BOOT, "bash_env.sh")
 RELAY_SECONDS = 2.0  # for the last of the output; a process that the job left behind may hold its pipe for good
@@ -25,6 +27,8 @@ RELAY_BYTES = 65536
 # These only wait for their ranks, and end with them.
 LAUNCHERS = {"torchrun", "torch.distributed.run", "torch.distributed.launch", "accelerate", "deepspeed"}
 LAUNCHER_WORDS = 3  # as in `python -m torch.distributed.run`
+PYTHON = re.compile(r"(?i)python[\d.]*t?(?:\.exe)?")
+DEAF_OPTION = re.compile(r"-[bBdOqsuv]*[IES][A-Za-z]*")  # with which Python reads no PYTHONPATH, or no sitecustomize
 UNSEEN_FIX = (
     "A process is followed if it keeps PYTHONPATH and runs on this machine. So extend that variable, as in "
     "PYTHONPATH=$PYTHONPATH:src, and put `dsexplore run` inside srun, ssh or docker."
@@ -42,6 +46,36 @@ def own_failure(folder: Path) -> str:
     """Why a process of the job was not followed, if one has said so."""
     file = folder / FAILURE_FILE
     return file.read_text(encoding="utf-8", errors="replace") if file.exists() else ""
+
+
+def escape_under(pid: int) -> str:
+    """Why a Python of the job that runs now is not followed, and what to do, if there is one."""
+    processes = []
+    with suppress(psutil.Error):
+        processes = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    for process in processes:
+        with suppress(psutil.Error):
+            if cause := _escape(process):
+                return cause
+    return ""
+
+
+def _escape(process: psutil.Process) -> str:
+    program, *words = process.cmdline() or [""]
+    if not PYTHON.fullmatch(os.path.basename(program)):
+        return ""
+    options = list(takewhile(lambda word: word.startswith("-"), words))
+    if "-c" in options:  # a helper's one line, as conda and pip run them
+        return ""
+    if deaf := next(filter(DEAF_OPTION.fullmatch, options), None):
+        return f"A Python was started with {deaf}, and so was not followed. Leave that option out."
+    variables = process.environ()  # none, for one that is just ending
+    if variables and BOOT not in variables.get("PYTHONPATH", "").split(os.pathsep):
+        return (
+            "A Python was started with its PYTHONPATH replaced, and so was not followed. "
+            "Add to that variable instead, as in PYTHONPATH=$PYTHONPATH:src."
+        )
+    return ""
 
 
 class Job:
@@ -119,6 +153,7 @@ def _is_alive(process: psutil.Process) -> bool:
 
 def _environment(command: Command, folder: Path, is_relayed: bool) -> dict[str, str]:
     environment = {**os.environ, **command.variables, FOLDER_VARIABLE: str(folder)}
+    environment[PSUTIL_VARIABLE] = str(Path(psutil.__file__).parents[1])
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [BOOT, environment.get("PYTHONPATH")]))
     # The user's own still runs, as that of Lmod has to. Under a second dsexplore it is already in its place.
     if environment.get("BASH_ENV") != BASH_ENV:

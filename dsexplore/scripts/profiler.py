@@ -72,7 +72,7 @@ def _profile(typed: Typed, seconds: float | None, file: Path | None, at_each_loo
         _require_writable(file)
     with job_folder() as folder:
         job = Job(command, folder)
-        watch = Watch(folder, command.shown, job.process.pid)
+        watch = Watch(folder, command, job.process.pid)
         following = _Following(job, watch, file, at_each_look)
         try:
             ending = following.run(seconds)

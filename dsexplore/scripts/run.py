@@ -28,6 +28,7 @@ Ending = Literal["unfinished", "exited", "stopped", "interrupted"]
 ENDINGS: tuple[Ending, ...] = ("unfinished", "interrupted", "stopped", "exited")  # of several nodes', the first counts
 SLOW_RANK_POINTS = 0.1  # by which two ranks' shares of waiting have to differ
 LEAST_COST_SHARE = 0.1  # of the costliest loader's wait, from which another is worth a finding too
+BOUNDED_SHARE = 0.9  # of all ranks' waits together, from which their sum sets no useful bound on the gain
 SHOWN_ROWS = 64
 LEAST_STEP_SECONDS = 1e-9  # a loop with no step at all still has a gain that can be written
 
@@ -54,6 +55,7 @@ class ScriptRun(Result):
     memory: pd.DataFrame
     worker_memory: pd.DataFrame
     notes: tuple[Finding, ...] = ()  # what was seen as it ran; `path` is the name of the loader
+    escape: str = ""  # why a Python of the job was not followed, and what to do
 
     @classmethod
     def merged(cls, parts: Sequence["ScriptRun"]) -> "ScriptRun":
@@ -71,6 +73,7 @@ class ScriptRun(Result):
             ending=min((part.ending for part in parts), key=ENDINGS.index),
             exit_status=next(filter(None, statuses), None if None in statuses else 0),
             notes=tuple(note for part in parts for note in part.notes),
+            escape=max(part.escape for part in parts),
             **tables,
         )
 
@@ -90,7 +93,7 @@ class ScriptRun(Result):
 
     @property
     def most_gain(self) -> float | None:
-        """How many times as fast the slowest rank would be if it never waited."""
+        """How many times as fast the slowest rank would be if it never waited. Ranks that wait in turns gain more."""
         return None if self.wait_share is None else 1 / max(1 - self.wait_share, LEAST_STEP_SECONDS)
 
     @property
@@ -170,7 +173,10 @@ class ScriptRun(Result):
 
     @property
     def verdict(self) -> str:
-        verdict = self._data_verdict()
+        verdict = " ".join(filter(None, [self._data_verdict(), self.escape]))
+        has_gap = any(note.code == codes.NOT_CHECKED and note.severity != "info" for note in self.notes)
+        if self.wait_share is not None and (has_gap or self.escape):
+            verdict = f"Not all of the job was checked. {verdict}"
         if self.peak_bytes:
             verdict += f" Memory peaks at {format_bytes(self.peak_bytes)}"
             verdict += " on a node." if self.memory["node"].nunique() > 1 else "."
@@ -186,13 +192,23 @@ class ScriptRun(Result):
             return "Not checked: no wait between two batches was measured in the training loop."
         who = f"the slowest of {len(self.ranks):,} ranks, rank {self.slowest_rank}," if len(self.ranks) > 1 else "it"
         waits = f"{who} waits {self.wait_share:.0%} of the time"
+        # Where ranks wait in turns, each also stands through the waits of all others, and that reads as its step.
+        in_turns = float(self._timed_ranks["wait_share"].sum())
+        bound = 1 / max(1 - in_turns, LEAST_STEP_SECONDS)
+        if in_turns < DATA_BOUND_SHARE:
+            return f"Data is not the bottleneck: {waits}, so a faster loader gains {bound - 1:.0%} at most."
         if not self._is_data_bound:
-            return f"Data is not the bottleneck: {waits}, so a faster loader gains {self.most_gain - 1:.0%} at most."
+            more = f"up to {bound - 1:.0%}" if in_turns < BOUNDED_SHARE else "more"
+            return (
+                f"Data is not the bottleneck of any one rank: {waits}. A faster loader gains "
+                f"{self.most_gain - 1:.0%} if the ranks wait at the same time, and {more} if they wait in turns."
+            )
+        gain = f"at most {self.most_gain:,.1f}× as fast"
+        if f"{bound:.1f}" != f"{self.most_gain:.1f}":
+            more = f"up to {bound:,.1f}×" if in_turns < BOUNDED_SHARE else "more"
+            gain = f"{self.most_gain:,.1f}× as fast, and {more} if the ranks wait in turns"
         where = "most of that for" if self.loaders["name"].nunique() > 1 else "for"
-        return (
-            f"Data is the bottleneck: {waits}, {where} {costliest['name']}. "
-            f"With no wait it would be at most {self.most_gain:,.1f}× as fast."
-        )
+        return f"Data is the bottleneck: {waits}, {where} {costliest['name']}. With no wait it would be {gain}."
 
     def plot(self) -> "Plot":
         """The memory of each rank and its workers over time, and the share that each loader is waited for."""

@@ -19,9 +19,9 @@ from dsexplore.measure.allowance import budget_bytes
 from dsexplore.measure.runner import describe_exit
 from dsexplore.report.results import remember
 from dsexplore.scripts.command import Typed, command_of
-from dsexplore.scripts.inside.halting import Passed, Tuned, Wish, answers
+from dsexplore.scripts.inside.halting import CLAIM_FILE, Passed, Tuned, Wish, answers
 from dsexplore.scripts.inside.hook import WISH_FILE
-from dsexplore.scripts.job import UNSEEN_FIX, Job, job_folder, own_failure
+from dsexplore.scripts.job import UNSEEN_FIX, Job, escape_under, job_folder, own_failure
 from dsexplore.scripts.tuning import ScriptTuning
 
 POLL_SECONDS = 0.1
@@ -73,8 +73,11 @@ def tune_script(
 
 
 def _answer(job: Job, folder: Path, wish: Wish) -> Tuned:
+    escape = ""
     try:
         while (status := job.wait(POLL_SECONDS)) is None:
+            if not escape and not (folder / CLAIM_FILE).exists():
+                escape = escape_under(job.process.pid)
             if tuned := _tuned(folder):
                 return tuned
     except KeyboardInterrupt:
@@ -85,14 +88,14 @@ def _answer(job: Job, folder: Path, wish: Wish) -> Tuned:
         if (tuned := _tuned(folder)) and tuned.tuning:
             return tuned
         raise
-    raise _not_reached(folder, wish, status)
+    raise _not_reached(folder, wish, status, escape)
 
 
 def _tuned(folder: Path) -> Tuned | None:
     return next((answer for answer in answers(folder).received() if isinstance(answer, Tuned)), None)
 
 
-def _not_reached(folder: Path, wish: Wish, status: int) -> DsexploreError:
+def _not_reached(folder: Path, wish: Wish, status: int, escape: str) -> DsexploreError:
     passed = dict.fromkeys(answer.name for answer in answers(folder).received() if isinstance(answer, Passed))
     wanted = wish.loader or "a DataLoader"
     if status:
@@ -100,5 +103,5 @@ def _not_reached(folder: Path, wish: Wish, status: int) -> DsexploreError:
         return DsexploreError(f"The command {ending} before {wanted} was tuned. Its own output says why.")
     if passed:
         return OptionError(f"The command ended, and never iterated {wanted}. Name one of these: {listed(passed)}.")
-    why = own_failure(folder) or UNSEEN_FIX
+    why = own_failure(folder) or escape or UNSEEN_FIX
     return OptionError(f"The command ended, and no process was seen to iterate a torch DataLoader. {why}")

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import mean
 from typing import cast
@@ -17,6 +17,7 @@ from dsexplore.measure.allowance import available_bytes
 from dsexplore.measure.meter import REST_FACTOR
 from dsexplore.measure.system import best_probe
 from dsexplore.report.findings import Finding
+from dsexplore.scripts.command import Command
 from dsexplore.scripts.feed import Feed
 from dsexplore.scripts.inside.hook import note_failure
 from dsexplore.scripts.inside.messages import (
@@ -31,7 +32,7 @@ from dsexplore.scripts.inside.messages import (
     channel,
     write_stop,
 )
-from dsexplore.scripts.job import UNSEEN_FIX, own_failure
+from dsexplore.scripts.job import UNSEEN_FIX, escape_under, own_failure
 from dsexplore.scripts.memory import JobMemory
 from dsexplore.scripts.run import Ending, ScriptRun, about
 from dsexplore.scripts.tables import table
@@ -68,9 +69,11 @@ def _added(figures: list[float], more: tuple[float, ...]) -> list[float]:
 class Watch:
     """Call `look` now and then, and `close` at the end."""
 
-    def __init__(self, folder: Path, command: str, pid: int) -> None:
+    def __init__(self, folder: Path, command: Command, pid: int) -> None:
         self._folder = folder
         self._command = command
+        self._pid = pid
+        self._escape = ""
         self._channel = channel(folder)
         self._started = time.time()
         self._memory = JobMemory()
@@ -97,6 +100,8 @@ class Watch:
 
     def _look(self) -> None:
         self._listen()
+        if not self._feeds and not self._escape:  # the search is too dear to go on beside a training loop
+            self._escape = escape_under(self._pid)
         sampled = self._memory.sample(self.seconds)
         for key, feed in self._feeds.items():
             feed.read()
@@ -199,7 +204,13 @@ class Watch:
         }
         node = platform.node()
         tables = {name: table(name, ({**row, "node": node} for row in each)) for name, each in rows.items()}
-        return ScriptRun(self._command, self.seconds, ending, exit_status, **tables, notes=tuple(self._notes(figures)))
+        hidden = self._command.without_secrets
+        notes = tuple(
+            replace(note, message=hidden(note.message)) if note.code == codes.LOADER_ERROR else note
+            for note in self._notes(figures)
+        )
+        shown = self._command.shown
+        return ScriptRun(shown, self.seconds, ending, exit_status, **tables, notes=notes, escape=self._escape)
 
     def _loader_row(self, loader: _Loader, figures: list[float]) -> Row:
         described = loader.described
@@ -255,7 +266,7 @@ class Watch:
     def _notes(self, figures: dict[tuple[str, int], list[float]]) -> Iterator[Finding]:
         if failure := own_failure(self._folder):
             message = f"A process was not followed, or not to its end ({failure})."
-            fix = "The script went on as usual. dsexplore needs Python 3.10 or later there, with psutil and NumPy."
+            fix = "The script went on as usual. dsexplore needs Python 3.10 or later there, with NumPy."
             yield Finding.of(codes.NOT_CHECKED, message, fix)
         elif not figures:
             yield Finding.of(codes.NOT_CHECKED, "No process was seen to iterate a torch DataLoader.", UNSEEN_FIX)

@@ -62,9 +62,22 @@ def test_a_command_with_no_secret_is_shown_as_typed(text):
     ],
 )
 def test_a_secret_is_hidden_wherever_it_stands(template):
-    assert "QzX8" not in command_of(template.format(SECRET)).shown
+    command = command_of(template.format(SECRET))
+    assert "QzX8" not in command.shown
+    if "-p{}" not in template:
+        assert command.without_secrets(f"python refused '{SECRET}'.") == "python refused '…'."
 
 
-@pytest.mark.parametrize("words", ["--password hunter2", "--hub_token=hunter2", "DB_PASS=hunter2", "wandb.key=hunter2"])
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--password hunter2",
+        "--hub_token=hunter2",
+        "DB_PASS=hunter2",
+        "wandb.key=hunter2",
+        "--passphrase hunter2",
+        "--user me:hunter2",
+    ],
+)
 def test_a_plain_word_is_hidden_by_its_option(words):
     assert "hunter" not in command_of(f"python a.py {words}").shown

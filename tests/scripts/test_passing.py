@@ -4,11 +4,14 @@ import os
 import signal
 import subprocess
 import sys
+import venv
 
 import pytest
 from IPython.core.error import UsageError
 
 import dsexplore as dx
+from dsexplore.scripts.inside.hook import BOOT
+from dsexplore.scripts.job import escape_under
 from dsexplore.scripts.memory import JobMemory
 from tests.scripts.support import CLI, environment
 from tests.support import codes, finding, linux_only, slow
@@ -68,6 +71,73 @@ def test_a_bash_script_may_replace_the_python_path(tmp_path, capsys):
     """)
     assert dx.profile_script([f"BASH_ENV={tmp_path / 'modules.sh'}", "bash", tmp_path / "job.sh"]).exit_status == 0
     assert capsys.readouterr().out == f"True {tmp_path}\nyes 1\n"
+
+
+LAUNCH = """
+set -Euo pipefail
+trap 'echo "failed with $?"' ERR
+PYTHONPATH=/a python paths.py
+A="x y" PYTHONPATH="$(dirname "$0")/b":${PYTHONPATH:-} B=$(echo a b) "$PYTHON" paths.py | cat
+PYTHONPATH=/c python -c 'import os; print(os.getpid())' > pid &
+wait $! && [ $! = "$(cat pid)" ] && echo "has its own id"
+main() {
+    export PYTHONPATH=${PYTHONPATH:-/default}
+    python paths.py
+    (PYTHONPATH=/d python paths.py; echo "the subshell goes on")
+}
+main
+[[ abc =~ (b) ]] && PYTHONPATH=/e python paths.py "${BASH_REMATCH[1]}" "$_"
+echo typed | PYTHONPATH=/f python -c 'print(input()); exit(3)'
+PYTHONPATH=/g python -c 'exit(4)'
+type -t python
+tidy() { trap 'echo returned; trap - RETURN' RETURN; inner; echo "still inside"; }
+inner() { :; }
+tidy
+readonly PYTHONPATH=/h
+echo end
+"""
+PATHS = """
+import sys
+print(sys.argv[1:], [path for path in sys.path[1:3] if "python" not in path])
+print("dsexplore" in sys.modules, file=sys.stderr)
+"""
+
+
+def test_a_launch_script_does_the_same_and_is_followed_however_it_sets_the_python_path(tmp_path, monkeypatch, capsys):
+    (tmp_path / "launch.sh").write_text(LAUNCH)
+    (tmp_path / "paths.py").write_text(PATHS)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    monkeypatch.setenv("PYTHON", sys.executable)
+    monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
+    alone = subprocess.run(["bash", "launch.sh"], capture_output=True, text=True, check=True)
+    assert dx.profile_script("launch.sh").exit_status == 0
+    assert capsys.readouterr() == (alone.stdout, "True\n" * 5)
+    dx.profile_script("cd . && PYTHONPATH=/a python paths.py")
+    assert capsys.readouterr() == ("[] ['/a']\n", "True\n")
+
+
+@pytest.mark.parametrize(
+    ("path", "option", "words"), [("src", "-u", "PYTHONPATH replaced"), (BOOT, "-I", "with -I"), (BOOT, "-u", "")]
+)
+def test_a_python_that_escapes_is_named(tmp_path, path, option, words):
+    (tmp_path / "wait.py").write_text("print(flush=True); input()")
+    line = f"PYTHONPATH={path} {sys.executable} {option} wait.py; true"
+    with subprocess.Popen(["sh", "-c", line], cwd=tmp_path, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as shell:
+        shell.stdout.readline()
+        escape = escape_under(shell.pid)
+        shell.communicate(b"\n")
+    assert words in escape and bool(escape) == bool(words)
+
+
+def test_another_environment_needs_neither_dsexplore_nor_psutil(tmp_path, monkeypatch, capsys):
+    venv.create(tmp_path / "other", symlinks=True)
+    (tmp_path / "torch.py").touch()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    dx.profile_script(
+        [tmp_path / "other/bin/python", "-c", "import torch, psutil; print(psutil.Process().is_running())"]
+    )
+    assert capsys.readouterr().out == "True\n"
 
 
 def test_seconds_end_a_command_that_has_no_loop():

@@ -46,6 +46,27 @@ def test_the_verdict_names_the_slowest_rank_the_loader_and_the_most_gain():
     assert "&lt;b&gt;blur" in run._repr_html_()
 
 
+@pytest.mark.parametrize(
+    ("shares", "words"),
+    [
+        ((0.75,), "it would be at most 4.0× as fast."),
+        ((0.25, 0.25), "1.3× as fast, and up to 2.0× if the ranks wait in turns."),
+        ((0.5, 0.75), "4.0× as fast, and more if the ranks wait in turns."),
+        ((0.04, 0.04), "gains 9% at most."),
+        ((0.05,) * 10, "gains 5% if the ranks wait at the same time, and up to 100% if they wait in turns."),
+    ],
+)
+def test_the_most_gain_holds_where_ranks_wait_in_turns(shares, words):
+    assert words in given(*shares).verdict
+
+
+def test_the_verdict_says_what_was_not_followed():
+    gap = dx.Finding.of("not-checked", "A process was not followed.", "")
+    assert given(0.02, notes=(gap,)).verdict.startswith("Not all of the job was checked. Data is not")
+    assert given(0.02, escape="Leave it out.").verdict.startswith("Not all of the job was checked.")
+    assert given(escape="Leave it out.").verdict == "Not checked: no DataLoader was seen at work. Leave it out."
+
+
 def test_healthy_twins():
     assert given(0.02, 0.05).verdict.startswith("Data is not the bottleneck") and not given(0.02, 0.05).findings
     assert "slow-rank" not in codes(given(0.5, 0.55))

@@ -1,5 +1,7 @@
 """Waits for a process to import torch. Every Python under the command imports this, so it needs only Python's own."""
 
+import importlib.machinery
+import importlib.util
 import os
 import sys
 from contextlib import suppress
@@ -9,6 +11,7 @@ from types import ModuleType
 from dsexplore.measure.patches import Patches
 
 FOLDER_VARIABLE = "DSEXPLORE_SCRIPT"  # this and the next are also spelled out in boot/sitecustomize.py
+PSUTIL_VARIABLE = "DSEXPLORE_PSUTIL"  # the folder in which the Python that runs dsexplore has it
 FAILURE_FILE = "failure"
 WISH_FILE = "wish"  # a folder that has it is for tuning
 BOOT = str(Path(__file__).parents[1] / "boot")
@@ -20,6 +23,7 @@ def install() -> None:
 
     def follow(_torch: ModuleType) -> None:
         try:
+            _lend_psutil()
             from dsexplore.scripts.inside.following import follow_loaders
 
             follow_loaders(folder, patches)
@@ -28,6 +32,20 @@ def install() -> None:
             note_failure(folder, error)
 
     patches.when_imported("torch", follow)
+
+
+def _lend_psutil() -> None:
+    """torch does not bring it, so many an environment for training has none. One build serves every Python 3."""
+    if importlib.util.find_spec("psutil"):
+        return
+    spec = importlib.machinery.PathFinder.find_spec("psutil", [os.environ[PSUTIL_VARIABLE]])
+    assert spec and spec.loader
+    sys.modules["psutil"] = importlib.util.module_from_spec(spec)
+    try:
+        spec.loader.exec_module(sys.modules["psutil"])
+    except Exception:
+        del sys.modules["psutil"]
+        raise
 
 
 def note_failure(folder: Path, error: Exception) -> None:

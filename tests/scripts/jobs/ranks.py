@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, DistributedSampler
 
 
 def blur(picture):
-    time.sleep(0.002)
+    time.sleep(0.01)  # long enough for the looks at the stack, however busy the machine is
     return picture
 
 
