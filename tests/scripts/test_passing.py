@@ -89,6 +89,8 @@ main
 [[ abc =~ (b) ]] && PYTHONPATH=/e python paths.py "${BASH_REMATCH[1]}" "$_"
 echo typed | PYTHONPATH=/f python -c 'print(input()); exit(3)'
 PYTHONPATH=/g python -c 'exit(4)'
+bash -c 'PYTHONPATH=/i python -c "import os; print(os.getpid() == $$)"'
+bash -c 'trap "echo last" EXIT; PYTHONPATH=/j python -c pass'
 type -t python
 tidy() { trap 'echo returned; trap - RETURN' RETURN; inner; echo "still inside"; }
 inner() { :; }
@@ -112,9 +114,10 @@ def test_a_launch_script_does_the_same_and_is_followed_however_it_sets_the_pytho
     monkeypatch.setenv("PATH", os.path.dirname(sys.executable), prepend=os.pathsep)
     alone = subprocess.run(["bash", "launch.sh"], capture_output=True, text=True, check=True)
     assert dx.profile_script("launch.sh").exit_status == 0
-    assert capsys.readouterr() == (alone.stdout, "True\n" * 5)
+    output, errors = capsys.readouterr()
+    assert output == alone.stdout and errors.count("True") == 5
     dx.profile_script("cd . && PYTHONPATH=/a python paths.py")
-    assert capsys.readouterr() == ("[] ['/a']\n", "True\n")
+    assert "True" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

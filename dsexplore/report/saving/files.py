@@ -22,6 +22,7 @@ OPENING = '<template id="dsexplore-result">'
 CLOSING = "</template>"
 FIRST_KEY = '{"version":'  # without white space, every document starts so
 START_BYTES = 256  # enough to see that
+MISFITS = (ArithmeticError, AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 FIX = "Copy it again, or save the result again."
 
 
@@ -128,7 +129,7 @@ def _load_file(file: Path) -> Result:
         result._table()
     except UnknownTypeError as error:
         raise _newer(file, f"holds a result of type {str(error)[:60]!r}, which this dsexplore does not know") from None
-    except (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+    except MISFITS as error:
         problem = str(error) if isinstance(error, MisfitError) else f"it cannot be shown ({one_line(error)})"
         raise DamagedFileError(str(file), f"is damaged: {problem}", FIX) from error
     vars(result)["_document"] = document

@@ -42,10 +42,13 @@ fi
 
     # Nothing can come between such an assignment and its program. So a function takes the program's name for this one
     # command. In a pipe or in the background it has a process of its own, and becomes the program, as $! has to be that.
+    # So it does as the last command of `bash -c`, whose signals are then the program's.
     _dsexplore_stand_in_for() {
+        local level=$BASH_SUBSHELL line=${BASH_EXECUTION_STRING-}
+        [[ $line != *"$2" || $line == *"$2"*"$2" || $(trap -p EXIT ERR) ]] || level=-1
         eval "function $1 {
             { _dsexplore_lead || :; } 2>/dev/null
-            if { ((BASH_SUBSHELL > $BASH_SUBSHELL)); } 2>/dev/null; then exec $1 \"\$@\"; fi
+            if { ((BASH_SUBSHELL > $level)); } 2>/dev/null; then exec $1 \"\$@\"; fi
             command $1 \"\$@\" || { return; } 2>/dev/null
         }" && _dsexplore_stand_in=$1
     }
@@ -61,7 +64,7 @@ fi
             export\ PYTHONPATH=*) [[ ! -o functrace ]] || _dsexplore_leave ;;
             *PYTHONPATH=*)
                 _dsexplore_name=$(trap - DEBUG ERR; _dsexplore_program "$1") || return
-                [[ -z $_dsexplore_name ]] || _dsexplore_stand_in_for "$_dsexplore_name" || return
+                [[ -z $_dsexplore_name ]] || _dsexplore_stand_in_for "$_dsexplore_name" "$1" || return
                 [[ ! -o functrace ]] || _dsexplore_leave
                 ;;
         esac
