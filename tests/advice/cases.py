@@ -84,6 +84,13 @@ LOADERS = [
         "def seed(_):\n    {}\ntrain_dl = make(songs, num_workers=2, worker_init_fn=seed)",
     ),
     Case(
+        "depends-on-setting",
+        ROWS + "    stored = torch.ones(16, 2); train_dl = make(Songs(lambda _, at: stored[at].div_(255)))",
+        "dx.check(train_dl, seconds=240)",
+        r"(\.clone\(\))",
+        "train_dl = make(Songs(lambda _, at: stored[at]{}.div_(255)))",
+    ),
+    Case(
         "no-tensor-format",
         TABLE + "    clips = datasets.Dataset.from_dict({'x': numpy.ones((256, 8000), 'f4')})",
         "dx.profile_loader(make(clips))",

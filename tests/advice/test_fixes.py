@@ -61,7 +61,6 @@ NOT_RUN = """
 """
 # Their usual fix is nothing to run: to copy, mend or look at something, or to use an export, which has its own tests.
 ONLY_WORDS = """
-    depends-on-setting
     missing-stem unequal-stems unequal-rates unequal-channels stems-do-not-sum
     duplicate-rows label-conflict class-mismatch blank-image silent-audio bad-conversation
     truncated zeroed-tail empty-file lfs-pointer html-page corrupt missing-shard broken-link broken-source

@@ -99,7 +99,7 @@ def test_the_sampler_of_a_rank_is_told_to_shuffle(notebook):
     def checked(setting):
         loader = notebook.run(ask.format(setting))
         epoch = SimpleNamespace(labels=[batch.tolist() for batch in loader], whole=True)
-        return given(Order(loader, 1).shuffle(epoch))
+        return given(Order(loader, 1).shuffle(epoch, None))
 
     setting = notebook.printed(checked("shuffle=False"), "weak-shuffle", r"(\S+) to the DistributedSampler")
     assert checked(setting).findings == []

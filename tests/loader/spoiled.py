@@ -176,3 +176,26 @@ class OneShot(data.IterableDataset):
 
     def __iter__(self):
         return self.rows
+
+
+def parsed_in_place(dataset, index):
+    row = dataset.stored[index]
+    row["x"] = float(row["x"].strip())
+    return row
+
+
+def until_the_connection_drops(dataset, index):
+    dataset.calls += 1
+    if dataset.calls > 50:
+        raise ConnectionResetError("The server has gone away")
+    return index
+
+
+def popping(samples):
+    return torch.tensor([sample.pop("label") for sample in samples])
+
+
+def by_its_peak(sample):
+    wave = sample["npy"]
+    sample["npy"] = wave / np.abs(wave).max()
+    return sample

@@ -1,5 +1,6 @@
 """A failure is blamed on the smallest change that removes it, and `fix_loader` has the changes that worked."""
 
+import collections
 import copy
 import itertools
 import random
@@ -12,7 +13,7 @@ from torch.utils import data
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
-from dsexplore.loader.faults import spoilers
+from dsexplore.loader.faults import fixes, spoilers
 from dsexplore.loader.faults.narrowing import fresh
 from dsexplore.loader.faults.oddities import described, non_finite, set_apart
 from tests.integrity.test_check_webdataset import write_shards
@@ -61,6 +62,18 @@ ONES = [torch.ones(length) for length in range(3, 9)]
 def test_the_spoilers_of_a_first_batch(collate, images, blame, places):
     found = spoilers.among_strangers([{"image": image} for image in images], [], collates(collate))
     assert (found.blame, found.places) == (blame, places)
+
+
+def test_a_collator_that_pops_from_encodings_leaves_them_for_another_try():
+    healthy = [collections.UserDict(label=1) for _ in range(4)]
+    found = spoilers.among_healthy([*healthy[1:], {"label": None}], healthy, collates(spoiled.popping))
+    assert (found.blame, found.places) == ("rows", (3,))
+
+
+def test_a_sampler_of_a_set_length_is_not_replaced_to_split_it():
+    rows = range(99)
+    assert fixes.splitting(DataLoader(rows, 4, shuffle=True), has_one_order=False)
+    assert not fixes.splitting(DataLoader(rows, 4, sampler=data.RandomSampler(rows, num_samples=8)), False)
 
 
 def test_one_spoiler_among_a_thousand_takes_few_tries():
@@ -166,6 +179,49 @@ def test_a_failure_that_goes_with_the_shuffle_keeps_the_shuffle():
     assert found.row is None and "with shuffle=False" in found.message and "fix_loader" not in report.to_code()
 
 
+@slow
+@pytest.mark.parametrize(
+    ("dataset", "options", "code", "words"),
+    [
+        (
+            Rows(spoiled.parsed_in_place, stored=[{"x": "1"} for _ in range(32)]),
+            FORK,
+            "depends-on-setting",
+            "fails when it is read again",
+        ),
+        ([{"label": row} for row in range(32)], {"collate_fn": spoiled.popping}, "collate-error", "is read again"),
+        (Rows(spoiled.until_the_connection_drops, 64, calls=0), {}, "sample-error", "every sample after a while"),
+    ],
+    ids=["parsed", "popped", "dropped"],
+)
+def test_rows_that_have_worked_are_not_blamed(dataset, options, code, words):
+    report = check(DataLoader(dataset, 4, **options))
+    (found,) = report.findings
+    assert (found.code, found.row, found.rows) == (code, None, ()) and words in found.message
+    assert "fix_loader" not in report.to_code()
+
+
+@slow
+def test_the_row_with_nan_where_the_dataset_reads_whole_batches():
+    table = torch.ones(32, 2)
+    table[21, 0] = torch.nan
+    loader = DataLoader(table, batch_size=None, sampler=data.BatchSampler(range(32), 8, drop_last=False))
+    report = check(loader)
+    assert finding(report, "non-finite").rows == (21,)
+    assert torch.equal(torch.cat(list(fix_of(report)(loader))), torch.ones(32, 2))
+
+
+@slow
+def test_the_transform_that_makes_nan_in_a_stream(tmp_path):
+    with wds.TarWriter(str(tmp_path / "a.tar")) as shard:
+        for row in range(40):
+            shard.write({"__key__": f"clip{row}", "npy": np.arange(9.0) * (row != spoiled.SILENT)})
+    clips = wds.WebDataset(str(tmp_path / "a.tar"), shardshuffle=False).decode().map(spoiled.by_its_peak)
+    loader = wds.WebLoader(clips.shuffle(30).to_tuple("npy").batched(8), batch_size=None)
+    found = finding(check(loader), "non-finite")
+    assert "by_its_peak" in found.message and "is 0 throughout" in found.message and found.key == "clip17"
+
+
 def training(model):
     optimizer = torch.optim.Adam(model.parameters())
 
@@ -198,17 +254,20 @@ def test_a_step_that_fails_on_a_label_and_on_the_last_batch():
 
 
 @slow
-def test_a_loss_or_a_gradient_that_is_not_finite_spoils_no_later_batch():
+def test_a_loss_or_an_accumulated_gradient_that_is_not_finite_spoils_no_later_batch():
     inputs = torch.rand(64, 4) + 1
     inputs[5] = 0
     inputs[50] = -9
     weight = torch.nn.Parameter(torch.ones(4))
     optimizer = torch.optim.SGD([weight], 1e-4)
+    taken = []
 
     def step(batch):
-        optimizer.zero_grad()
         (batch * weight).sum(1).sqrt().mean().backward()
-        optimizer.step()
+        taken.append(len(batch))
+        if len(taken) % 3 == 0:
+            optimizer.step()
+            optimizer.zero_grad()
 
     gradient, loss = check(DataLoader(inputs, 8), step=step).findings
     assert gradient.rows == (5,) and "is 0 throughout" in gradient.message and "gradients have NaN" in gradient.message

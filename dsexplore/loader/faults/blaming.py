@@ -1,5 +1,6 @@
 """Words a fault: which samples or files it follows, what sets them apart, and what to do."""
 
+import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ from dsexplore.report.findings import Finding
 
 CODES = {"collate": codes.COLLATE_ERROR, "values": codes.NON_FINITE, "step": codes.STEP_ERROR}
 SUBJECTS = {"collate": "The collator", "step": "The step"}
+RAISED = "It raised "
 SHOWN_FILES = 3
 SHOWN_ROWS = 8  # in a printed edit; the export has more
 GUARD = "Guard that step, as by adding a small number to a divisor or to what a logarithm is taken of."
-DROP_LAST = "Pass drop_last=True to the DataLoader."
+DROP_LAST = "Pass drop_last=True to the DataLoader, or have your batch sampler leave short batches out."
+COPY_FIRST = "Copy what the dataset has stored before changing it, as with dict(row) or .clone()."
 
 
 class Blamed(NamedTuple):
@@ -48,7 +51,7 @@ def single(index: Index) -> Index:
 
 def _happened(fault: Fault) -> str:
     """A step's own words tell an exception from a loss."""
-    return f"{'' if fault.doing.stage == 'step' else 'It raised '}{stop(fault.error)}{at(fault.line)}"
+    return f"{'' if fault.doing.stage == 'step' else RAISED}{stop(fault.error)}{at(fault.line)}"
 
 
 def _origin(culprit: Culprit) -> str:
@@ -58,6 +61,18 @@ def _origin(culprit: Culprit) -> str:
     place = ", ".join(filter(None, [name and f"in {name}", line and f"at {line}"]))
     odd = f" There, {culprit.oddity.text}." if culprit.oddity.text else ""
     return f" It first shows {place}.{odd}"
+
+
+def with_origin(finding: Finding, culprit: Culprit) -> Finding:
+    """Of a stream, whose second pass may have met another of its bad items first."""
+    key = f" That was in the sample with the key {culprit.key}." if culprit.key else ""
+    is_guarded = GUARD in finding.fix or not culprit.oddity.text
+    return dataclasses.replace(
+        finding,
+        message=f"{finding.message}{_origin(culprit)}{key}",
+        fix=finding.fix if is_guarded else f"{GUARD} {finding.fix}",
+        key=finding.key or culprit.key or None,
+    )
 
 
 @dataclass(frozen=True)
@@ -172,6 +187,8 @@ class Wording:
     def _of_no_row(self, fault: Fault) -> Finding:
         code = code_of(fault)
         stage = fault.doing.stage
+        if fault.blame == "reread":
+            return self._of_reread(fault)
         if stage == "values":
             return self._of_many_values(fault)
         if stage not in SUBJECTS:
@@ -189,10 +206,19 @@ class Wording:
         }[fault.blame]
         fix = "Return tensors, arrays, numbers or text from the dataset, or mend the collate_fn."
         if stage == "step":
-            fix = "Lower the learning rate, or clip the gradients." if fault.blame == "history" else "Mend the step."
+            fix = _step_fix(fault)
         return Finding.of(
             code, f"{subject} {seen}. {_happened(fault)}", (fault.blame == "many" and fault.oddity.fix) or fix
         )
+
+    def _of_reread(self, fault: Fault) -> Finding:
+        """Workers that start anew for each epoch read each row once, and do not meet this."""
+        what = self.what(fault.doing._replace(index=fault.culprits[0].index))
+        happened = stop(fault.error) if fault.doing.stage == "values" else _happened(fault)
+        message = f"No row is at fault: {what} works at first, and fails when it is read again. {happened}"
+        message += " A second epoch meets that without workers, or where they persist."
+        code = codes.DEPENDS_ON_SETTING if self.workers and fault.is_passed else code_of(fault)
+        return Finding.of(code, message, COPY_FIRST)
 
     def _of_many_values(self, fault: Fault) -> Finding:
         if fault.blame == "all":
@@ -209,13 +235,26 @@ class Wording:
         row = self.row(fault.doing)
         fix = self.mend([] if row is None else [row])
         if fault.blame in ("all", "history"):
-            what = "every sample that was tried" if fault.blame == "all" else "a batch that it reads at a second try"
+            later = (
+                "every sample after a while, also on those that it had given before,"
+                if fault.culprits
+                else "a batch that it reads at a second try"
+            )
+            what = "every sample that was tried" if fault.blame == "all" else later
             row = None
             fix = "Mend that line." if fault.line else "Mend the dataset."
         message = f"The dataset fails on {what} with {stop(fault.error)}{at(fault.line)}"
         if fault.files:
             message += f" It had {listed(fault.files, SHOWN_FILES)} open."
         return Finding.of(codes.SAMPLE_ERROR, message, fix, row=row, path=next(iter(fault.files), None))
+
+
+def _step_fix(fault: Fault) -> str:
+    if fault.blame != "history":
+        return "Mend the step."
+    if fault.error.startswith(RAISED):
+        return "Look at what it keeps from one batch to the next, such as a scheduler or a state that needs .detach()."
+    return "Lower the learning rate, or clip the gradients."
 
 
 def _doing(case: _Case) -> Doing:

@@ -65,13 +65,16 @@ class Ending:
 
     def passed(self) -> Iterator[Blamed]:
         """The faults of the batches that the run went on from."""
-        return self.wording.findings(
-            [fault for fault in self._faults if fault.is_passed or fault.doing.stage == "values"]
-        )
+        passed = [fault for fault in self._faults if _is_passed(fault)]
+        if any(fault.blame == "reread" and not _is_passed(fault) for fault in self._faults):  # which is the failure
+            passed = [fault for fault in passed if fault.blame != "reread"]
+        return self.wording.findings(passed)
 
     def step_findings(self) -> Iterator[Blamed]:
         """Of a run with the user's step."""
-        yield from self.wording.findings([fault for fault in self._faults if fault.doing.stage == "step"])
+        faults = [fault for fault in self._faults if fault.doing.stage == "step"]
+        # Narrowing the first took further steps, which may have used up a scheduler.
+        yield from self.wording.findings(faults[:1] + [fault for fault in faults[1:] if fault.blame != "history"])
         status = self.outcome.exit_status
         for pid, doing in self.traces.doings().items():
             if status is not None and doing.stage == "step":
@@ -111,7 +114,7 @@ class Ending:
         return Failure(Finding.of(codes.LOADER_ERROR, message, fix))
 
     def _raised(self, epoch: Epoch) -> Failure:
-        faults = [fault for fault in self._faults if not fault.is_passed and fault.doing.stage != "values"]
+        faults = [fault for fault in self._faults if not _is_passed(fault)]
         if unsent := next((fault for fault in faults if fault.doing.stage == "sending"), None):
             message = f"A worker cannot send its batch, so the loop would wait for ever: {stop(unsent.error)}"
             fix = "Put only tensors, arrays and plain values into a batch."
@@ -126,7 +129,7 @@ class Ending:
             return self._loader_error(epoch.error, epoch.line)
         finding, blame = next(self.wording.findings([fault]))
         is_batched = blame == "unknown" and fault.doing.stage == "samples"
-        return Failure(finding, fault.doing.index if is_batched else None, blame in ("rows", "draws", "many"))
+        return Failure(finding, fault.doing.index if is_batched else None, blame in ("rows", "draws", "many", "reread"))
 
     def _death(self, pid: int, doing: Doing, status: int) -> Failure:
         line = _users(self.traces.stack(pid))
@@ -210,6 +213,10 @@ class Ending:
             case "collate":
                 return f"collating {self.wording.what(doing)}"
         return f"on {self.wording.what(doing)}"
+
+
+def _is_passed(fault: Fault) -> bool:
+    return fault.is_passed or fault.doing.stage == "values"
 
 
 def _who(doing: Doing) -> str:

@@ -9,6 +9,7 @@ from dsexplore.base.aliases import Loader
 from dsexplore.base.codes import Code
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, listed
+from dsexplore.loader._internals import has_set_length
 from dsexplore.loader.structure import is_stream, torch_loader, wrapped_loader
 from dsexplore.report.exports.assembling import assemble
 from dsexplore.report.exports.pruning import prune
@@ -67,7 +68,9 @@ def splitting(loader: Loader, has_one_order: bool) -> Fix | None:
     elif is_stream(loader):
         switch = "splits_items" if has_one_order else ""
     else:
-        is_plain = type(inner.sampler).__name__ in ("SequentialSampler", "RandomSampler")
+        sampler = inner.sampler
+        is_random = type(sampler).__name__ == "RandomSampler" and not (sampler.replacement or has_set_length(sampler))
+        is_plain = is_random or type(sampler).__name__ == "SequentialSampler"
         switch = "splits_rows" if is_plain and (inner.batch_size or inner.batch_sampler is None) else ""
     return Fix(codes.NO_RANK_SPLIT, switch, "gives each rank its share of the rows") if switch else None
 

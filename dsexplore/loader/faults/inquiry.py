@@ -8,16 +8,18 @@ from dsexplore.base import codes
 from dsexplore.base.units import counted
 from dsexplore.loader.copying import worker_method
 from dsexplore.loader.faults import fixes, hazards
+from dsexplore.loader.faults.blaming import with_origin
 from dsexplore.loader.faults.copies import Copies
 from dsexplore.loader.faults.failures import Failure
 from dsexplore.loader.faults.fixes import Fix
 from dsexplore.loader.faults.look import Look
-from dsexplore.loader.structure import torch_loader
+from dsexplore.loader.structure import is_stream, torch_loader
 from dsexplore.report.findings import Finding
 
 CURABLE = (codes.SAMPLE_ERROR, codes.COLLATE_ERROR, codes.LOADER_HANG, codes.LOADER_ERROR)
 ROUNDS = 4  # of fixes, as a loader that gets further may show more; a split may leave the ranks uneven
 LEAST_SECONDS = 1.0  # for another look
+TRACING_SHARE = 0.4  # of the time that is left; the rest is for trying fixes
 IN_ORDER = "The dataset needs the indices of a batch in rising order, or its rows in turn. Sort them where it reads."
 
 
@@ -32,6 +34,7 @@ class Inquiry:
 
     def run(self) -> None:
         look = self._first
+        self._follow_stream()
         if not fixes.can_be_fixed(self._copies.loader):
             return
         if look.failure and look.failure.finding.code in CURABLE and not look.failure.is_explained:
@@ -50,6 +53,20 @@ class Inquiry:
                 self._first.learn(trial)
                 worked = [*worked, *(fix for fix in trial.wanted if fix not in worked)]
             wanted = worked
+
+    def _follow_stream(self) -> None:
+        """An item cannot be made again, so a second pass looks for the step that spoils it."""
+        from dsexplore.loader.faults import replays
+
+        findings = self._first.findings
+        places = [at for at, finding in enumerate(findings) if finding.code == codes.NON_FINITE]
+        if not places or not is_stream(self._copies.loader) or self._copies.left_seconds < LEAST_SECONDS:
+            return
+        culprit = self._copies.run(replays.origin_in_stream, "", TRACING_SHARE * self._copies.left_seconds).value
+        if culprit:
+            findings[places[0]] = with_origin(findings[places[0]], culprit)
+        else:
+            self._first.uncovered.append("which transform brings the NaN or infinity")
 
     def _is_no_worse(self, trial: Look) -> bool:
         """A fix may bring a fault of its own, as where workers that are seeded apart no longer share one shuffle."""

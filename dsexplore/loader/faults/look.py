@@ -254,7 +254,7 @@ class Look:
         from dsexplore.loader.faults import replays
 
         def read(rows: list[int]) -> Readings | None:
-            seconds = min(self._copies.left_seconds / 3, READING_SHARE * RESERVE_SECONDS)
+            seconds = min(self._copies.left_seconds / 3, READING_SHARE * self._copies.seconds)
             return self._value(replays.rows_again, seconds, rows=rows)
 
         if readings := read([]):

@@ -1,8 +1,10 @@
 """Where a batch is made: says which samples a failure follows, and gives the batch without them, so a run goes on."""
 
+import copy
 import functools
 import itertools
 import os
+from collections import UserDict
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ VOTES = 3  # further samples that say what is usual
 DRAWS = 5  # a row is at fault only if it fails so many times more, each with other random numbers
 COMPARED_SAMPLES = 32
 TRACED_FAULTS = 20  # in one process and epoch; following a sample is slow, and a list of rows needs none of it
+KNOWN_ROWS = 50_000  # that a process remembers as having worked; more would look like a leak
 _serials = itertools.count()
 
 
@@ -52,26 +55,36 @@ def attempt(function: Callable[[Sample], Sample], argument: Sample) -> Sample | 
         return error
 
 
-def fresh(samples: Sample) -> Sample:
+def fresh(samples: list[Sample]) -> list[Sample]:
     """Collators often pop keys, which would spoil the samples for a second try."""
-    if type(samples) is not list:
-        return samples
-    return [dict(each) if type(each) is dict else each for each in samples]
+    return [copy.copy(each) if isinstance(each, dict | UserDict) else each for each in samples]
 
 
 class Narrower:
-    """`dataset` is None where its samples cannot be made again, as in a stream."""
+    """`dataset` is None where its samples cannot be made again, as in a stream.
 
-    def __init__(self, reporter: Reporter, dataset: Dataset | None) -> None:
+    `worked` has the rows that have been in a good batch in this process, also in earlier epochs.
+    """
+
+    def __init__(self, reporter: Reporter, dataset: Dataset | None, worked: set[int]) -> None:
         self.healthy: list[Sample] = []
+        self._worked = worked
         self._reporter = reporter
         self._dataset = dataset
         self._faults = 0
+        self._spoils_rows = False
         self._gives_samples = True  # and no batch that it has put together itself
 
     def note_healthy(self, samples: list[Sample]) -> None:
         if len(samples) > len(self.healthy):
             self.healthy = samples
+
+    def note_worked(self, indices: list[Index]) -> None:
+        if self._dataset is not None and len(self._worked) < KNOWN_ROWS:
+            self._worked.update(index for index in indices if type(index) is int)
+
+    def _has_worked(self, index: Index) -> bool:
+        return type(index) is int and index in self._worked
 
     def report(self, doing: Doing, error: str, line: Line | None, files: list[str] | None = None) -> Fault:
         """At once, as the time may end before more is known. Sent again, it replaces this."""
@@ -83,7 +96,7 @@ class Narrower:
     def _read(self, index: Index) -> Sample:
         assert self._dataset is not None
         self._reporter.post("sample", index)
-        if not reads_batches(self._dataset):
+        if isinstance(index, list) or not reads_batches(self._dataset):
             return self._dataset[index]
         samples = self._dataset.__getitems__([index])
         self._gives_samples = type(samples) is list
@@ -110,18 +123,33 @@ class Narrower:
         samples = [attempt(self._read, index) for index in made.indices]
         failed = {at: sample for at, sample in enumerate(samples) if isinstance(sample, Exception)}
         good = self.healthy or [sample for at, sample in enumerate(samples) if at not in failed] or self._others
-        if not failed or not good:
-            self._reporter.traces.faults.send(fault._replace(blame="all" if failed else "history"))
+        culprits = [
+            Culprit(made.indices[at], self._always_raises(made.indices[at]), tuple(files_at(raised)))
+            for at, raised in failed.items()
+        ]
+        spoiled = [each for each in culprits if each.follows and (self._spoils_rows or self._has_worked(each.index))]
+        blame: Blame = "rows"
+        if spoiled and not isinstance(error, OSError):
+            self._spoils_rows = True  # also those that were read here, to narrow this
+            blame = "reread"
+        elif not good:
+            blame = "all"
+        elif not failed or (len(samples) - 1 in failed and self._is_worn_out()):
+            blame = "history"
+        is_passed = blame in ("rows", "reread") and bool(good) and self._gives_samples
+        self._reporter.traces.faults.send(
+            fault._replace(blame=blame, culprits=tuple(spoiled or culprits), is_passed=is_passed)
+        )
+        if not is_passed:
             return None
-        culprits = []
-        for at, raised in failed.items():
-            index = made.indices[at]
-            follows = all(isinstance(attempt(self._read, index), Exception) for _ in range(DRAWS))
-            culprits.append(Culprit(index, follows, tuple(files_at(raised))))
-            samples[at] = good[at % len(good)]
-        fault = fault._replace(blame="rows", culprits=tuple(culprits), is_passed=self._gives_samples)
-        self._reporter.traces.faults.send(fault)
-        return samples if fault.is_passed else None
+        return [good[at % len(good)] if at in failed else sample for at, sample in enumerate(samples)]
+
+    def _always_raises(self, index: Index) -> bool:
+        return all(isinstance(attempt(self._read, index), Exception) for _ in range(DRAWS))
+
+    def _is_worn_out(self) -> bool:
+        """Whether rows that have worked now raise too, as when no descriptor is left or a connection is lost."""
+        return bool(self._worked) and all(map(self._always_raises, itertools.islice(self._worked, VOTES)))
 
     def mend(self, made: Made, stage: Stage, error: str, line: Line | None, works: Works) -> list[Sample] | None:
         """For samples of which `works` is not true: a batch of which it is."""
@@ -135,13 +163,35 @@ class Narrower:
         usual = [*found.healthy, *usual] if self.healthy else list(found.healthy)
         healthy = self.healthy or found.mended or []
         culprits = [self._culprit(made, at, usual, healthy, works) for at in found.places]
+        if stage == "values":
+            culprits = [each for culprit in culprits for each in self._rows_of(culprit)]
         fault = fault._replace(blame=found.blame, culprits=tuple(culprits), is_passed=found.mended is not None)
-        self._reporter.traces.faults.send(self._of_all(fault, made, found.blame))
+        if spoiled := self._spoiled(made, fault, works):
+            fault = fault._replace(blame="reread", culprits=(Culprit(spoiled[0], follows=True),))
+        self._reporter.traces.faults.send(self._of_all(fault, made, fault.blame))
         return found.mended
+
+    def _rows_of(self, culprit: Culprit) -> list[Culprit]:
+        """Where the dataset reads a whole batch at once: those of its rows that are not finite by themselves."""
+        if self._dataset is None or not isinstance(culprit.index, list) or not culprit.follows:
+            return [culprit]
+        rows = [row for row in culprit.index if non_finite(attempt(self._read, [row]), enters_objects=False)]
+        if not 0 < len(rows) < len(culprit.index):
+            return [culprit]
+        return [culprit._replace(index=row) for row in rows]
+
+    def _spoiled(self, made: Made, fault: Fault, works: Works) -> list[Index]:
+        """The rows that have worked, and now fail even among their like."""
+        suspects = made.indices if fault.blame == "all" else [each.index for each in fault.culprits if each.follows]
+        return [
+            index
+            for index, sample in zip(made.indices, made.samples, strict=False)
+            if self._has_worked(index) and index in suspects and not works([sample] * len(made.samples))
+        ]
 
     def _of_all(self, fault: Fault, made: Made, blame: Blame) -> Fault:
         """What can be said where no few samples are at fault."""
-        if blame in ("rows", "size"):
+        if blame in ("rows", "size", "reread"):
             return fault
         if fault.doing.stage != "values":
             return fault._replace(oddity=variety([described(sample) for sample in made.samples[:COMPARED_SAMPLES]]))
@@ -184,6 +234,6 @@ class Narrower:
         culprit = culprit._replace(files=tuple(trace.files))
         if trace.origin is None or not non_finite(again):
             return culprit
-        traces = [self._follow(row)[0] for row in self._votes]
-        usual = [each.inputs[trace.origin] for each in traces if not each.origin and trace.origin in each.inputs]
-        return culprit._replace(origin=trace.origin, oddity=set_apart(trace.inputs[trace.origin], usual))
+        traces = [] if isinstance(culprit.index, list) else [self._follow(row)[0] for row in self._votes]
+        usual = [given for each in traces if not each.origin for given in each.usual[trace.origin][:1]]
+        return culprit._replace(origin=trace.origin, oddity=set_apart(trace.given, usual))

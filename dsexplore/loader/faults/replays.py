@@ -10,11 +10,14 @@ from torch.utils import data
 from dsexplore.base.aliases import Dataset, Loader, Sample
 from dsexplore.loader.copying import unpacked
 from dsexplore.loader.faults._internals import WorkerInfo, set_worker_info
-from dsexplore.loader.faults.oddities import Described, described
-from dsexplore.loader.faults.runs import fixed, identity, loader_of, one_at_a_time, run_epoch
-from dsexplore.loader.faults.traces import Bundle, Epoch, Index, Readings, Share
+from dsexplore.loader.faults.oddities import Described, described, non_finite, set_apart
+from dsexplore.loader.faults.runs import fixed, identity, loader_of, one_at_a_time, run_epoch, work_here
+from dsexplore.loader.faults.traces import Bundle, Culprit, Epoch, Index, Readings, Share
+from dsexplore.loader.faults.tracing import Trace
 from dsexplore.loader.faults.watch import plain_index
 from dsexplore.loader.fetching import WorkerStart
+from dsexplore.loader.probes import start_epoch
+from dsexplore.loader.profiling.places import Places
 from dsexplore.loader.structure import torch_loader
 from dsexplore.loader.tuning.seeding import Reseeding
 from dsexplore.search.aliases import Payload
@@ -105,6 +108,19 @@ def as_rank(payload: Payload, rank: int, world_size: int, budget_seconds: float)
     torch.manual_seed(rank)  # from which a worker seeds each global generator
     inner = torch_loader(loader)
     return _yielded(data.DataLoader(loader, batch_size=None) if inner is None else inner, 1, budget_seconds)
+
+
+def origin_in_stream(payload: Payload) -> Culprit | None:
+    """Follows a stream to its first NaN or infinity. None where its step always makes one, and the items have none."""
+    loader = loader_of(payload)
+    start_epoch(loader, 0)
+    work_here(loader)
+    dataset = torch_loader(loader).dataset
+    trace = Trace(Places(dataset, None))
+    item = trace.follow(lambda: next((item for item in dataset if trace.origin), None))
+    if trace.origin is None or not (trace.usual[trace.origin] or non_finite(item)):
+        return None
+    return Culprit(None, True, (), trace.key, set_apart(trace.given, trace.usual[trace.origin]), trace.origin)
 
 
 def shares(payload: Payload, world_size: int) -> list[Share]:

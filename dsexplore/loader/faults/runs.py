@@ -14,6 +14,7 @@ from torch.utils import data
 from dsexplore.base.aliases import Batch, Loader, Sample
 from dsexplore.base.errors import NotCheckedError, one_line
 from dsexplore.base.usercode import raised_at
+from dsexplore.loader._internals import pose_as_first_worker
 from dsexplore.loader.copying import set_workers, unpacked, worker_method
 from dsexplore.loader.faults._internals import leave_deaths_to_the_loop
 from dsexplore.loader.faults.shuffling import MOST_ROWS, RowMarks, labels
@@ -62,6 +63,16 @@ def loader_of(payload: Payload, rank: int = 0, world_size: int = 1) -> Loader:
     if worker_method(loader):
         set_workers(loader, prefetch_factor=min(MOST_PREFETCH, torch_loader(loader).prefetch_factor))
     return loader
+
+
+def work_here(loader: Loader) -> None:
+    """Has this process do the work of all the loader's workers, as if it were the only one."""
+    inner = torch_loader(loader)
+    if getattr(inner, "num_workers", 0):
+        set_workers(loader, num_workers=0)
+        pose_as_first_worker(inner.dataset, 1)
+        if inner.worker_init_fn:
+            inner.worker_init_fn(0)
 
 
 def run_epoch(loader: Loader, epoch: Epoch, see: Callable[[Batch, Iterator[Batch]], bool]) -> Epoch:

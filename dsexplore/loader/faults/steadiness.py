@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from dsexplore.base import codes
+from dsexplore.loader.faults.blaming import COPY_FIRST
 from dsexplore.loader.faults.oddities import ABSENT, Described, Figures
 from dsexplore.loader.faults.traces import Readings
 from dsexplore.report.findings import Finding
@@ -51,10 +52,7 @@ def findings(read: Readings, read_anew: Callable[[list[int]], Readings | None], 
         message = f"Reading row {again.row} changes it: {again.field} has {again.one} at first, and then {again.other}."
         if workers:
             message += " A second epoch sees that where the workers persist, or without workers."
-        fix = (
-            "Copy what the dataset has stored before changing it, as with .clone(), in place of `x -= mean` or `.pop`."
-        )
-        yield Finding.of(codes.DEPENDS_ON_SETTING, message, fix, row=again.row)
+        yield Finding.of(codes.DEPENDS_ON_SETTING, message, COPY_FIRST, row=again.row)
     if elsewhere and not _difference(read.in_workers, control.in_workers):
         row, name, one, other = elsewhere
         message = f"In row {row}, {name} has {one} with num_workers=0, and {other} with num_workers={workers}."

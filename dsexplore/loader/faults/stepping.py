@@ -9,11 +9,11 @@ from torch.optim import optimizer as optimizers
 from dsexplore.base.aliases import Batch, Loader, Sample, TrainingStep, Value
 from dsexplore.base.errors import one_line
 from dsexplore.base.usercode import raised_at
-from dsexplore.loader._internals import pose_as_first_worker
-from dsexplore.loader.copying import set_workers, twin
-from dsexplore.loader.faults.narrowing import Narrower, attempt
+from dsexplore.loader.copying import twin
+from dsexplore.loader.faults.blaming import RAISED
+from dsexplore.loader.faults.narrowing import Made, Narrower, attempt
 from dsexplore.loader.faults.oddities import non_finite
-from dsexplore.loader.faults.runs import loader_of
+from dsexplore.loader.faults.runs import loader_of, work_here
 from dsexplore.loader.faults.traces import Epoch, Run, Traces
 from dsexplore.loader.faults.watch import Watch
 from dsexplore.loader.probes import start_epoch
@@ -30,25 +30,58 @@ def _require_finite(value: Value, what: str) -> None:
         raise _NotFinite(f"{what} {next(iter(found.values()))}")
 
 
-def _guard_weights() -> None:
-    """A step need not return its loss, and a finite loss may have gradients that are not."""
-    backward = torch.Tensor.backward
+class _BadGradients(_NotFinite):
+    """They may have added up over several batches."""
 
-    def backward_if_finite(loss: torch.Tensor, *arguments: object, **options: object) -> None:
-        _require_finite(loss, "Its loss is")
-        backward(loss, *arguments, **options)
 
-    def before_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
+class _Guard:
+    """A step need not return its loss, and a finite loss may have gradients that are not.
+
+    Those count only at an update, as a step may mend them or skip it. `is_tainted` says that they are there already,
+    and while it `is_strict` that counts too.
+    """
+
+    def __init__(self) -> None:
+        self.is_tainted = False
+        self.is_strict = False
+        backward = torch.Tensor.backward
+
+        def backward_if_finite(loss: torch.Tensor, *arguments: object, **options: object) -> None:
+            _require_finite(loss, "Its loss is")
+            weights = _weights_of(loss)
+            backward(loss, *arguments, **options)
+            self.is_tainted = bool(non_finite(_largest_gradients(weights)))
+            if self.is_strict:
+                self._require_gradients(weights)
+
+        torch.Tensor.backward = backward_if_finite
+        optimizers.register_optimizer_step_pre_hook(self._before_update)
+
+    def _before_update(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         if not hasattr(optimizer, "found_inf"):  # a GradScaler lets gradients overflow, and skips that update
-            gradients = [each.grad for group in optimizer.param_groups for each in group["params"]]
-            try:
-                _require_finite([each.abs().max() for each in gradients if _is_dense(each)], "Its gradients have")
-            except _NotFinite:
-                optimizer.zero_grad()
-                raise
+            self._require_gradients([each for group in optimizer.param_groups for each in group["params"]])
 
-    torch.Tensor.backward = backward_if_finite
-    optimizers.register_optimizer_step_pre_hook(before_update)
+    def _require_gradients(self, weights: list[torch.Tensor]) -> None:
+        if found := non_finite(_largest_gradients(weights)):
+            for weight in weights:
+                weight.grad = None
+            self.is_tainted = False
+            raise _BadGradients(f"Its gradients have {next(iter(found.values()))}")
+
+
+def _weights_of(loss: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that its backward pass gives a gradient."""
+    pending = [loss.grad_fn]
+    nodes = set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in nodes:
+            nodes.add(node)
+            pending += [each for each, _ in node.next_functions]
+    return [node.variable for node in nodes if hasattr(node, "variable")]
+
+
+def _largest_gradients(weights: list[torch.Tensor]) -> list[float]:
+    return [float(each.grad.abs().max()) for each in weights if _is_dense(each.grad)]
 
 
 def _is_dense(gradient: torch.Tensor | None) -> bool:
@@ -71,15 +104,12 @@ class _Stepper:
         self._loader = loader
         self._step = step
         self._watch = watch
-        inner = torch_loader(loader)
-        dataset = getattr(inner, "dataset", None)
-        if getattr(inner, "num_workers", 0):
-            set_workers(loader, num_workers=0)
-            pose_as_first_worker(dataset, 1)
-            if inner.worker_init_fn:
-                inner.worker_init_fn(0)
+        self._guard = _Guard()
+        self._tainter: Made | None = None  # the batch since which the gradients have not been finite
+        work_here(loader)
+        dataset = getattr(torch_loader(loader), "dataset", None)
         self._reporter = watch.install(dataset, None)
-        self._narrower = Narrower(self._reporter, None if is_stream(loader) else dataset)
+        self._narrower = Narrower(self._reporter, None if is_stream(loader) else dataset, set())
 
     def _take(self, batch: Batch) -> None:
         self._reporter.post("step")
@@ -99,9 +129,20 @@ class _Stepper:
         made = self._watch.made.get(number)
         error = attempt(self._take, batch)
         if error is None:
-            self._narrower.note_healthy(made.samples if made else [])
+            self._tainter = (self._tainter or made) if self._guard.is_tainted else None
+            if not self._guard.is_tainted:
+                self._narrower.note_healthy(made.samples if made else [])
             return True
-        text = str(error) if isinstance(error, _NotFinite) else f"It raised {one_line(error)}"
+        self._guard.is_strict = isinstance(error, _BadGradients)
+        if self._guard.is_strict:
+            made = self._tainter or made
+            self._tainter = None
+        goes_on = self._narrowed(made, error)
+        self._guard.is_strict = False
+        return goes_on
+
+    def _narrowed(self, made: Made | None, error: Exception) -> bool:
+        text = str(error) if isinstance(error, _NotFinite) else RAISED + one_line(error)
         if made is None or self._works(made.samples):  # the loader has dealt the samples out anew, or it was chance
             self._narrower.report(self._reporter.doing._replace(stage="step"), text, raised_at(error))
             return False
@@ -112,7 +153,6 @@ def stepped(payload: Payload, traces: Traces, deadline: float, budget_seconds: f
     """As much of an epoch as the time allows. `count` is that of the batches which the step got through."""
     loader = loader_of(payload)
     start_epoch(loader, 0)
-    _guard_weights()
     stepper = _Stepper(loader, payload["step"], Watch(traces, deadline, probes=False, keeps=True))
     epoch = Epoch()
     run = Run([epoch])

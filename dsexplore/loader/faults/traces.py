@@ -19,9 +19,9 @@ if TYPE_CHECKING:
     from dsexplore.loader.growth import Trend  # with pandas, which a spawned worker does without
 
 Stage = Literal["starting", "sample", "samples", "item", "collate", "values", "step", "sending", "idle", "loop"]
-# What a failure follows: a few samples, the random numbers, the size of the batch, many samples, all of them, or what
-# came before it.
-Blame = Literal["rows", "draws", "size", "many", "all", "history", "unknown"]
+# What a failure follows: a few samples, the random numbers, the size of the batch, many samples, all of them, what
+# came before it, or an earlier read of the same row.
+Blame = Literal["rows", "draws", "size", "many", "all", "history", "reread", "unknown"]
 Index: TypeAlias = Any  # whatever a sampler yields: a number, a key, or a list of them
 DOING_TOPIC = "doing"
 FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')

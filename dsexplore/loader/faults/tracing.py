@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from dsexplore.loader.faults.traces import Origin
 from dsexplore.loader.profiling.places import Place, Places, Spot, is_users
 
 LONGEST_PATH = 4096
+USUAL_INPUTS = 3  # that are kept of each step
 
 
 def _files_among(values: Iterable[Value]) -> list[str]:
@@ -59,11 +61,17 @@ class _Running:
 
 
 class Trace:
-    """`inputs` has the arrays that each step was given. What comes after the `origin` of a NaN is not followed."""
+    """What comes after the `origin` of a NaN is not followed.
+
+    `given` has the arrays that went into the origin, and `usual` those of the steps that went well. `key` is that of
+    the last webdataset sample in hand.
+    """
 
     def __init__(self, places: Places) -> None:
         self.files: dict[str, None] = {}
-        self.inputs: dict[Origin, Described] = {}
+        self.usual = defaultdict[Origin, list[Described]](list)
+        self.given: Described = {}
+        self.key = ""
         self.origin: Origin | None = None
         self._places = places
         self._running: dict[FrameType, _Running] = {}
@@ -118,10 +126,16 @@ class Trace:
 
     def _finish(self, running: _Running, variables: Mapping[str, Value]) -> None:
         step = Origin(_name(running.spot.place), running.line)
-        self.inputs.setdefault(step, running.inputs)
-        if not self.origin and non_finite(list(_arrays(variables).values()), enters_objects=False):
+        if self.origin:
+            return
+        arrays = _arrays(variables)
+        samples = [each for each in arrays.values() if type(each) is dict and type(each.get("__key__")) is str]
+        self.key = samples[0]["__key__"] if samples else self.key
+        if non_finite(arrays, enters_objects=False):
             self.origin = step
-            self.inputs[step] = running.inputs
+            self.given = running.inputs
+        elif len(self.usual[step]) < USUAL_INPUTS:
+            self.usual[step].append(running.inputs)
 
 
 def _name(place: Place) -> str:

@@ -47,6 +47,7 @@ class Watch:
     narrows: bool = True
     keeps: bool = False  # the samples of the last batches, in `made`
     made: dict[int, Made] = field(default_factory=dict)
+    worked: set[int] = field(default_factory=set)
     _given: list[Sample] | None = None
     hdf5_files: set[int] = field(default_factory=set)  # the ids of those that are open before the workers fork
 
@@ -88,7 +89,7 @@ class Watch:
         ) -> Fetcher:
             if (given := self._given) is not None:
                 giver = make(dataset, batches, collate, drop_last)
-                giver.fetch = lambda _: collate(fresh(given) if batches else given[0])
+                giver.fetch = lambda _: collate(fresh(given) if batches else fresh(given)[0])
                 return giver
             if dataset is not watched:
                 return make(dataset, batches, collate, drop_last)
@@ -140,7 +141,7 @@ class _Fetcher:
         self._count = 0
         self._items = 0
         self._made = Made([], [], [])
-        self._narrower = Narrower(reporter, dataset if watch.narrows and not is_stream else None)
+        self._narrower = Narrower(reporter, dataset if watch.narrows and not is_stream else None, watch.worked)
         self._generators: dict[str, RandomGenerator] = {}
         self._draws = Draws(reporter.doing.worker, time.monotonic(), defaultdict(set), {})
         self.__getitems__ = self._read_batch if not is_stream and reads_batches(dataset) else None
@@ -166,7 +167,7 @@ class _Fetcher:
             samples = self._narrower.read_again(self._made, self._reading, error)
             if samples is None:
                 raise
-            return self.collate(samples if self._batches else samples[0])
+            return self.collate(fresh(samples) if self._batches else fresh(samples)[0])
         finally:
             self._reporter.post("idle" if self._reporter.doing.worker is not None else "loop")
 
@@ -184,7 +185,8 @@ class _Fetcher:
             with suppress(Exception):  # the epoch will meet a real fault, and a dataset may have other keys
                 index = list(range(min(2, len(self._dataset)))) if self._batches else 0
                 self._begin(index)
-                self.plain.fetch(index)
+                if not self._unmeant(self.plain.fetch(index)):
+                    self._narrower.note_worked(self._made.indices)
                 self._note_draws()
             if count and time.monotonic() > deadline:
                 break
@@ -230,7 +232,7 @@ class _Fetcher:
         return item
 
     def _collated(self, samples: list[Sample]) -> Batch:
-        return self._collate(fresh(samples) if self._is_list else samples[0])
+        return self._collate(fresh(samples) if self._is_list else fresh(samples)[0])
 
     def _unmeant(self, batch: Batch) -> dict[Path, str]:
         found = attempt(non_finite, batch)
@@ -256,7 +258,7 @@ class _Fetcher:
         self._is_list = self._batches and type(given) is list and len(given) == len(indices)
         if self._batches and not self._is_list:
             indices = [indices]
-        self._made = self._made._replace(indices=indices, samples=given if self._is_list else [given])
+        self._made = self._made._replace(indices=indices, samples=fresh(given if self._is_list else [given]))
 
     def collate(self, given: Sample) -> Batch:
         self._note_samples(given)
@@ -266,17 +268,23 @@ class _Fetcher:
         is_sized = self._count <= SIZED_BATCHES
         if is_sized:  # first as it will probably be, as stacking fails where shared memory is short
             self._traces.unstacked_bytes.send(_array_bytes(given))
-        batch = self._finite(self._stacked())
+        made = self._made
+        batch = self._finite(self._stacked(given))
+        if self._made is made and self._reading is None and not self._told:
+            self._narrower.note_worked(made.indices)
         if is_sized:
             self._traces.stacked_bytes.send(payload_bytes(tensors(batch)))
         self._narrower.note_healthy(self._made.samples)
         self._watch.keep(self._count - 1, self._made)
         return batch
 
-    def _stacked(self) -> Batch:
-        """The batch, if need be without the samples that the collator fails on."""
+    def _stacked(self, given: Sample) -> Batch:
+        """The batch, if need be without the samples that the collator fails on.
+
+        It first gets no copies, so that what it does to stored samples shows in the second epoch.
+        """
         try:
-            return self._collated(self._made.samples)
+            return self._collate(given)
         except Exception as error:
             mended = self._narrower.mend(self._made, "collate", one_line(error), raised_at(error), self._collates)
             if mended is None:

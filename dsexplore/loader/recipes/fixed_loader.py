@@ -92,7 +92,7 @@ class _WithoutRows(_Wrapper):
         self.fills = hasattr(sampler, "num_replicas") or getattr(sampler, "replacement", False)
 
     def __iter__(self) -> _Iterator[_Any]:
-        kept = [row for row in self.sampler if int(row) not in self.rows]
+        kept = (row for row in self.sampler if int(row) not in self.rows)
         yield from _itertools.islice(_itertools.cycle(kept), len(self.sampler)) if self.fills else kept
 
     def __len__(self) -> int:
@@ -120,6 +120,8 @@ def _leave_out(parts: dict[str, _Any], rows: list[int] = _LEFT_OUT_ROWS, length:
         raise ValueError(f"The rows to leave out were found in a dataset of {length:,} rows. Check this one again.")
     if parts["batch_size"] is None and parts["batch_sampler"] is not None:
         parts["batch_sampler"] = _BatchesWithoutRows(parts["batch_sampler"], rows)
+    elif isinstance(parts["sampler"], _torch.utils.data.BatchSampler):
+        parts["sampler"] = _BatchesWithoutRows(parts["sampler"], rows)
     else:
         parts["sampler"] = _WithoutRows(parts["sampler"], rows)
 
