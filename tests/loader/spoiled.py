@@ -93,6 +93,12 @@ def killed_in_a_worker(_, index):
     return index
 
 
+def killed_by_silence(dataset, index):
+    if not soundfile.read(random.choice(dataset.paths))[0].any():
+        os.kill(os.getpid(), signal.SIGKILL)
+    return index
+
+
 def only_in_one_worker(_, index):
     if (info := data.get_worker_info()) and info.id:
         raise BlockingIOError("unable to lock file")

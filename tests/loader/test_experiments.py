@@ -104,6 +104,11 @@ def test_what_sets_a_sample_apart(own, words):
     assert words in set_apart(described({"x": own}), others).text
 
 
+def test_a_zero_comes_before_a_larger_value():
+    others = [described(np.array([1.0, high])) for high in (2, 3, 4)]
+    assert set_apart(described(np.array([0.0, 26])), others).text.startswith("sample goes down to 0, where 3 others")
+
+
 def test_values_that_are_not_finite_at_any_depth():
     batch = {"a": [[1.0], [np.nan]], "b": (torch.tensor([np.inf]).bfloat16(), "nan"), "mask": np.array([-np.inf])}
     assert non_finite(batch) == {("a",): "NaN", ("b", 0): "infinity"}
@@ -157,6 +162,13 @@ def test_files_that_are_drawn_at_random_are_named_in_place_of_rows(tmp_path):
         ("non-finite", paths[spoiled.SILENT], None),
     }
     assert "fix_loader" not in report.to_code()
+
+
+@slow
+def test_a_drawn_file_that_kills_its_worker_is_named(tmp_path):
+    paths = spoiled.write_sounds(tmp_path)
+    (found,) = check(DataLoader(Rows(spoiled.killed_by_silence, 2000, paths=paths), 50, **FORK)).findings
+    assert (found.code, found.row, found.path) == ("sample-error", None, paths[spoiled.SILENT])
 
 
 @slow
@@ -219,6 +231,7 @@ def test_the_transform_that_makes_nan_in_a_stream(tmp_path):
     clips = wds.WebDataset(str(tmp_path / "a.tar"), shardshuffle=False).decode().map(spoiled.by_its_peak)
     loader = wds.WebLoader(clips.shuffle(30).to_tuple("npy").batched(8), batch_size=None)
     found = finding(check(loader), "non-finite")
+    assert len(found.rows) == 1
     assert "by_its_peak" in found.message and "is 0 throughout" in found.message and found.key == "clip17"
 
 

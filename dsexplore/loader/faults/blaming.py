@@ -20,6 +20,7 @@ SHOWN_FILES = 3
 SHOWN_ROWS = 8  # in a printed edit; the export has more
 GUARD = "Guard that step, as by adding a small number to a divisor or to what a logarithm is taken of."
 DROP_LAST = "Pass drop_last=True to the DataLoader, or have your batch sampler leave short batches out."
+MEND_DRAWN_FILE = "Mend that file, or take it off the list that the dataset draws from."
 COPY_FIRST = "Copy what the dataset has stored before changing it, as with dict(row) or .clone()."
 
 
@@ -181,7 +182,7 @@ class Wording:
         if not files:
             return Finding.of(code_of(case.fault), message, self._edit(case) or "Mend what the dataset draws.")
         message += f" The sample had {listed(files, SHOWN_FILES)} open."
-        fix = f"{self._edit(case)} Mend that file, or take it off the list that the dataset draws from.".lstrip()
+        fix = f"{self._edit(case)} {MEND_DRAWN_FILE}".lstrip()
         return Finding.of(code_of(case.fault), message, fix, path=files[0])
 
     def _of_no_row(self, fault: Fault) -> Finding:

@@ -14,6 +14,7 @@ from dsexplore.measure.allowance import budget_bytes
 from dsexplore.measure.runner import Outcome, Runner
 
 STACK_SECONDS = 0.6  # for a stuck run to write its stacks before it is killed
+TRIAL_SHARE = 0.6  # of the time that is left, for a run with fixes, with the step, or with the likely cause
 
 
 @dataclass

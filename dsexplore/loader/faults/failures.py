@@ -68,6 +68,8 @@ class Ending:
         passed = [fault for fault in self._faults if _is_passed(fault)]
         if any(fault.blame == "reread" and not _is_passed(fault) for fault in self._faults):  # which is the failure
             passed = [fault for fault in passed if fault.blame != "reread"]
+        if self.wording.is_stream and self.run.epochs:  # a shuffle gives the same item another position each time
+            passed = [fault for fault in passed if fault.doing.since < self.run.epochs[0].ended] or passed
         return self.wording.findings(passed)
 
     def step_findings(self) -> Iterator[Blamed]:
@@ -200,7 +202,8 @@ class Ending:
         suspects = None
         if doing.stage in ("sample", "samples") and doing.index is not None:
             suspects = doing.index if doing.stage == "samples" else [doing.index]
-        return Failure(Finding.of(code, message, fix, row=row), suspects)
+        files = [file for during, file in self.traces.files.received() if during == doing]
+        return Failure(Finding.of(code, message, fix, row=row, path=files[-1] if files else None), suspects)
 
     def _during(self, doing: Doing) -> str:
         match doing.stage:

@@ -1,6 +1,5 @@
 """One look at a loader, as it is or with some fixes: its runs, and what they show."""
 
-import dataclasses
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,9 +8,9 @@ from typing import Any
 from dsexplore.base import codes
 from dsexplore.base.codes import Code
 from dsexplore.base.units import counted
-from dsexplore.loader.faults import fixes, hazards, steadiness
+from dsexplore.loader.faults import fixes, hazards, steadiness, suspects
 from dsexplore.loader.faults.blaming import Blamed, Wording
-from dsexplore.loader.faults.copies import Copies
+from dsexplore.loader.faults.copies import TRIAL_SHARE, Copies
 from dsexplore.loader.faults.failures import Ending, Failure
 from dsexplore.loader.faults.fixes import Fix
 from dsexplore.loader.faults.order import Order
@@ -27,9 +26,6 @@ READING_SHARE = 0.28
 RESERVE_SECONDS = 22
 GLANCE_SHARE = 0.03  # for a second epoch, and for each look at what the workers yield
 INQUIRY_SHARE = 0.4  # of the reserve, that is kept back to find the cause of a hang
-# Of the time that is left:
-TRIAL_SHARE = 0.6  # for a run with fixes, or with the step
-REPLAY_SHARE = 0.35  # for samples that may hang, where a setting is the likelier cause
 FURTHER = 3  # times as many batches as came before a failure show that it has gone
 MOST_BAD_SHARE = 0.25  # of the rows that were read; leaving out more would be another dataset
 # torch raises a plain RuntimeError for all of these. The last is a bus error.
@@ -101,33 +97,11 @@ class Look:
     def _value(self, function: Callable[..., object], seconds: float, **arguments: object) -> Any:
         return self._copies.run(function, self._code, seconds, **arguments).value
 
-    def _narrowed(self, failure: Failure, has_batches: bool) -> Failure:
-        """A hang or a death is a row's only if that row, read by itself, does the same, and others do not."""
-        from dsexplore.loader.faults import runs
-
-        suspects = failure.suspects or []
-        share = TRIAL_SHARE if has_batches else REPLAY_SHARE
-        ending = self._watched(runs.singly, share, indices=suspects, with_others=not has_batches)
-        finding = failure.finding
-        narrow = ending.failure(1)
-        row = narrow.finding.row if narrow and narrow.finding.code == finding.code else None
-        if narrow and row is not None and row in suspects:
-            if finding.row is None:
-                message = f"{finding.message} Read one at a time, it is sample {row} that does this."
-                finding = dataclasses.replace(finding, message=message, fix=narrow.finding.fix)
-            return Failure(dataclasses.replace(finding, row=row, rows=(row,)), is_explained=True)
-        if row is None and ending.outcome.status != "ok":
-            self.uncovered.append("whether that sample alone is the cause")
-            return failure
-        seen = "That sample comes when it is read by itself." if row is None else "Other samples do the same."
-        fix = finding.fix if finding.code == codes.LOADER_HANG else "Mend that line."
-        return Failure(dataclasses.replace(finding, message=f"{finding.message} {seen}", fix=fix, row=None))
-
     def _failed(self, ending: Ending) -> bool:
         if (failure := ending.failure(self._order.world_size)) is None:
             return False
         if failure.suspects:
-            failure = self._narrowed(failure, ending.has_batches)
+            failure = suspects.narrowed(failure, ending.has_batches, self._watched, self.uncovered)
         self.failure = failure
         self._add([Blamed(failure.finding, "rows" if failure.finding.rows else "unknown")], rows_read=None)
         if failure.finding.code == codes.NO_RANK_SPLIT:

@@ -196,8 +196,9 @@ class Narrower:
         if fault.doing.stage != "values":
             return fault._replace(oddity=variety([described(sample) for sample in made.samples[:COMPARED_SAMPLES]]))
         places = [at for at, sample in enumerate(made.samples) if non_finite(sample)]
-        examples = [self._traced(Culprit(made.indices[at], False), made, at) for at in places[:1]]
-        return fault._replace(blame="many" if places else "all", culprits=tuple(examples), is_passed=True)
+        examples = [self._traced(Culprit(made.indices[at], True), made, at) for at in places[:1]]
+        blame = "rows" if len(places) == 1 and self._dataset is None else "many" if places else "all"
+        return fault._replace(blame=blame, culprits=tuple(examples), is_passed=True)
 
     def _culprit(self, made: Made, at: int, usual: list[Sample], healthy: list[Sample], works: Works) -> Culprit:
         sample = made.samples[at]

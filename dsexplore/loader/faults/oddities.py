@@ -190,6 +190,8 @@ def _excesses(name: str, own: Figures, others: list[Figures]) -> Iterator[tuple[
     if lows:
         low = min(lows)
         high = max(each.high for each in others if not math.isnan(each.high))
+        if "float" in own.dtype and own.low <= 0 <= low and own.low < low:  # which a root or a logarithm cannot take
+            yield math.inf, f"{name} goes down to {own.low:g}, where {len(others)} others stay at {low:g} or above"
         excess, value = max((own.high - high, own.high), (low - own.low, own.low))
         if excess > 0:
             text = f"{name} reaches {value:g}, where {len(others)} others lie between {low:g} and {high:g}"

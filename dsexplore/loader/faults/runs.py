@@ -182,6 +182,7 @@ class _Observer:
         self.reporter.post("loop", 0)
         with self._memory:
             self.run.epochs.append(run_epoch(self._loader, epoch, self._see))
+        epoch.ended = time.monotonic()
         self.reporter.post("idle")
         self._files.look()
         if epoch.error and epoch.raised_in is None:
@@ -238,10 +239,18 @@ class _Observer:
             self._next_note = count + 1 + count // MEMORY_NOTES
 
 
-def epochs(payload: Payload, traces: Traces, deadline: float, budgets: list[float], rank: int, world_size: int) -> Run:
+def epochs(
+    payload: Payload,
+    traces: Traces,
+    deadline: float,
+    budgets: list[float],
+    rank: int,
+    world_size: int,
+    names_files: bool = False,
+) -> Run:
     """An epoch for each of `budgets`, in seconds, while they go well and there is time for another."""
     loader = loader_of(payload, rank, world_size)
-    observer = _Observer(loader, Watch(traces, deadline, probes=len(budgets) > 1))
+    observer = _Observer(loader, Watch(traces, deadline, probes=len(budgets) > 1, names_files=names_files))
     for seconds in budgets:
         if observer.epoch(seconds).error or time.monotonic() + 2 * observer.reporter.doing.slowest_seconds > deadline:
             break
@@ -263,10 +272,11 @@ def one_at_a_time(loader: Loader, indices: list[Index], **options: object) -> Lo
 def singly(payload: Payload, traces: Traces, deadline: float, indices: list[Index], with_others: bool) -> Run:
     """Some samples, each by itself. `with_others` has others come first, for a loader that has given none so far."""
     loader = torch_loader(loader_of(payload))
+    torch.manual_seed(1)  # or a failure that comes with a random draw would come at the same place again
     if with_others and isinstance(indices[0], int) and hasattr(loader.dataset, "__len__"):
         rows = (len(loader.dataset) * at // (OTHER_ROWS + 1) for at in range(1, OTHER_ROWS + 1))
         indices = [*(row for row in rows if row not in indices), *indices]
     replay = one_at_a_time(loader, indices, num_workers=min(1, loader.num_workers), collate_fn=id)
-    observer = _Observer(replay, Watch(traces, deadline, probes=False, narrows=False))
+    observer = _Observer(replay, Watch(traces, deadline, probes=False, narrows=False, names_files=True))
     observer.epoch(deadline - time.monotonic())
     return observer.run

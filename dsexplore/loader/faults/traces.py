@@ -1,6 +1,7 @@
 """What the processes of a run say as they go, so that it can be read after they have hung or died."""
 
 import faulthandler
+import math
 import os
 import re
 import time
@@ -121,6 +122,7 @@ class Epoch:
     labels: list[list[Hashable]] = field(default_factory=list)
     count: int = 0
     whole: bool = False
+    ended: float = math.inf
     error: str = ""
     is_own_failure: bool = False  # the error is dsexplore's, and not the loader's
     line: Line | None = None
@@ -152,6 +154,7 @@ class Traces:
         self.progress: Channel[Run] = Channel(folder, "progress")
         self.faults: Channel[Fault] = Channel(folder, "fault")
         self.draws: Channel[Draws] = Channel(folder, "draws")
+        self.files: Channel[tuple[Doing, str]] = Channel(folder, "files")  # each that a sample took in hand
         self.hdf5_files: Channel[str] = Channel(folder, "hdf5")  # inherited ones that a worker has read
         # The bytes of the first batches' arrays, before and after the collator.
         self.unstacked_bytes: Channel[int] = Channel(folder, "unstacked")

@@ -5,8 +5,8 @@ import re
 import sys
 import traceback
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -18,7 +18,7 @@ from dsexplore.loader.faults.traces import Origin
 from dsexplore.loader.profiling.places import Place, Places, Spot, is_users
 
 LONGEST_PATH = 4096
-USUAL_INPUTS = 3  # that are kept of each step
+USUAL_INPUTS = 16  # that are kept of each step
 
 
 def _files_among(values: Iterable[Value]) -> list[str]:
@@ -34,6 +34,26 @@ def files_at(error: BaseException) -> list[str]:
         if files := _files_among(frame.f_locals.values()):
             return list(dict.fromkeys(files))
     return _files_among([getattr(error, "filename", None)])
+
+
+@contextmanager
+def naming_files(note: Callable[[str], None]) -> Iterator[None]:
+    """Notes each file as it first comes into a call's hands, for a process that may not live to be asked."""
+    seen = set[str]()
+
+    def on_event(frame: FrameType, event: str, _: object) -> None:
+        if event in ("call", "c_call"):
+            for file in _files_among(frame.f_locals.values()):
+                if file not in seen:
+                    seen.add(file)
+                    note(file)
+
+    before = sys.getprofile()
+    sys.setprofile(on_event)
+    try:
+        yield
+    finally:
+        sys.setprofile(before)
 
 
 def _arrays(variables: Mapping[str, Value]) -> dict[str, Value]:

@@ -22,6 +22,7 @@ from dsexplore.loader.faults.narrowing import Made, Narrower, attempt, fresh
 from dsexplore.loader.faults.oddities import Path, non_finite, spelled
 from dsexplore.loader.faults.seeding import seeding_lines
 from dsexplore.loader.faults.traces import Doing, Draws, Fault, Index, Reporter, Stage, Traces
+from dsexplore.loader.faults.tracing import naming_files
 from dsexplore.loader.fetching import reads_batches
 from dsexplore.measure.patches import Method
 from dsexplore.measure.payload import leaves, payload_bytes, tensors
@@ -45,6 +46,7 @@ class Watch:
     init: Callable[[int], object] | None = None
     probes: bool = True
     narrows: bool = True
+    names_files: bool = False
     keeps: bool = False  # the samples of the last batches, in `made`
     made: dict[int, Made] = field(default_factory=dict)
     worked: set[int] = field(default_factory=set)
@@ -204,7 +206,10 @@ class _Fetcher:
     def _doing(self, stage: Stage, index: Index, function: Callable[..., T], *arguments: object) -> T:
         self._reporter.post(stage, index)
         try:
-            return function(*arguments)
+            if not self._watch.names_files:
+                return function(*arguments)
+            with naming_files(lambda file: self._traces.files.send((self._reporter.doing, file))):
+                return function(*arguments)
         except Exception as error:
             if not (self._is_stream and isinstance(error, StopIteration)):
                 self._reading = self._reporter.doing
