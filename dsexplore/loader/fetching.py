@@ -1,9 +1,10 @@
 """In a run and its workers: has every DataLoader make its samples through the process's gate."""
 
 import functools
+import pickle
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from torch.utils import data
@@ -11,7 +12,7 @@ from torch.utils import data
 from dsexplore.base.aliases import Dataset, Sample
 from dsexplore.loader import _internals
 from dsexplore.measure import gate
-from dsexplore.measure.shipping import NAMED
+from dsexplore.measure.shipping import NAMED, dumps
 
 WorkerInit = Callable[[int], object]
 
@@ -56,10 +57,16 @@ class WorkerStart:
     """A `worker_init_fn` that brings a spawned worker what a forked one inherits, and then calls the user's own."""
 
     init: WorkerInit | None
-    named: dict[str, object] = field(default_factory=lambda: NAMED)
+    classes: bytes = b""
+
+    def __reduce__(self) -> tuple[type, tuple[WorkerInit | None, bytes]]:
+        """By value, as the step's classes are among them, which the user's own workers never have to import."""
+        classes = {name: value for name, value in NAMED.items() if isinstance(value, type)}
+        return WorkerStart, (self.init, dumps(classes))
 
     def __call__(self, worker: int) -> None:
-        vars(sys.modules["__main__"]).update(self.named)
+        if self.classes:
+            vars(sys.modules["__main__"]).update(pickle.loads(self.classes))
         finish_samples()
         if self.init:
             gate.own().call(self.init, worker)

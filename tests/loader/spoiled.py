@@ -197,6 +197,11 @@ def until_the_connection_drops(dataset, index):
     return index
 
 
+def left_open(dataset, index):
+    dataset.descriptors.append(os.open(__file__, os.O_RDONLY))
+    return index
+
+
 def popping(samples):
     return torch.tensor([sample.pop("label") for sample in samples])
 

@@ -214,6 +214,28 @@ def test_rows_that_have_worked_are_not_blamed(dataset, options, code, words):
 
 
 @slow
+def test_files_that_are_left_open():
+    report = check(DataLoader(Rows(spoiled.left_open, 400, descriptors=[]), 4))
+    assert "rose by 4 a batch" in finding(report, "open-files-growth").message
+
+
+@slow
+@stack
+def test_a_step_from_a_cell_need_not_reach_spawned_workers():
+    cell = """
+import torch, dsexplore as dx
+class Net(torch.nn.Linear):
+    pass
+net = Net(2, 1)
+def step(batch):
+    return net(batch).mean()
+loader = torch.utils.data.DataLoader(torch.ones(8, 2), 4, num_workers=1, multiprocessing_context="spawn")
+report = dx.check(loader, step=step, seconds=280)
+print(len(report.findings), "the step on all 2 batches" in report.coverage)"""
+    assert run_python(cell) == "0 True"
+
+
+@slow
 def test_the_row_with_nan_where_the_dataset_reads_whole_batches():
     table = torch.ones(32, 2)
     table[21, 0] = torch.nan

@@ -163,7 +163,7 @@ class Look:
         run = self._run = ending.run
         shortage = list(hazards.shared_memory_findings(self._loader, ending.traces, run.length))
         self._look_at_hazards(ending)
-        self.findings += shortage
+        self.findings += [*shortage, *run.running_out]
         self._add(ending.passed(), self._rows_in(run))
         ran_out = shortage and any(re.search(SHARED_MEMORY_ERRORS, epoch.error) for epoch in run.epochs)
         if ran_out or self._failed(ending):

@@ -24,6 +24,7 @@ from dsexplore.loader.fetching import WorkerStart
 from dsexplore.loader.growth import Settling, trend_of
 from dsexplore.loader.probes import FilePositions, become_rank, start_epoch
 from dsexplore.loader.recording import MemoryLog
+from dsexplore.loader.running_out import spare_descriptors
 from dsexplore.loader.structure import epoch_batches, is_stream, torch_loader
 from dsexplore.measure.payload import payload_bytes
 from dsexplore.measure.runner import trial_module
@@ -180,7 +181,7 @@ class _Observer:
         start_epoch(self._loader, len(self.run.epochs))
         self._workers.forget_ended()
         self.reporter.post("loop", 0)
-        with self._memory:
+        with spare_descriptors(), self._memory:
             self.run.epochs.append(run_epoch(self._loader, epoch, self._see))
         epoch.ended = time.monotonic()
         self.reporter.post("idle")
@@ -191,6 +192,7 @@ class _Observer:
             frame = self._memory.frame()
             self.run.trend = trend_of(frame, self._memory.queued, True, self._settling)
             self.run.copying = self._memory.copying(frame)
+            self.run.running_out = self._memory.running_out()
         else:
             self.run.movement = self._marks[0].movement(self._marks[1])
         self.reporter.traces.progress.send(self.run)

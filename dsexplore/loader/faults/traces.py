@@ -143,6 +143,7 @@ class Run:
     deaths: dict[int, int] = field(default_factory=dict)  # the exit status for a process id
     trend: "Trend | None" = None
     copying: list[Finding] = field(default_factory=list)
+    running_out: list[Finding] = field(default_factory=list)
     movement: Movement | None = None
 
 
