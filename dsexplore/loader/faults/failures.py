@@ -203,7 +203,8 @@ class Ending:
         if doing.stage in ("sample", "samples") and doing.index is not None:
             suspects = doing.index if doing.stage == "samples" else [doing.index]
         files = [file for during, file in self.traces.files.received() if during == doing]
-        return Failure(Finding.of(code, message, fix, row=row, path=files[-1] if files else None), suspects)
+        path = files[-1] if files else ""
+        return Failure(Finding.of(code, message, fix, row=row, path=path or None), suspects)
 
     def _during(self, doing: Doing) -> str:
         match doing.stage:

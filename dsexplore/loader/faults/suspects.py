@@ -47,7 +47,7 @@ def narrowed(failure: Failure, has_batches: bool, watched: Watched, uncovered: l
 def _draws_files(ending: Ending, index: Index) -> bool:
     """Whether one row ended with different files in hand."""
     reads = {doing.since: path for doing, path in ending.traces.files.received() if doing.index in (index, [index])}
-    return len(set(reads.values())) > 1
+    return len(set(reads.values()) - {""}) > 1
 
 
 def _of_drawn_file(failure: Failure, again: Failure | None, watched: Watched) -> Failure:

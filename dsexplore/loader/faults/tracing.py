@@ -1,5 +1,6 @@
 """Follows one sample line by line: which files it reads, and at which step it first has NaN or infinity."""
 
+import itertools
 import os
 import re
 import sys
@@ -18,6 +19,7 @@ from dsexplore.loader.faults.traces import Origin
 from dsexplore.loader.profiling.places import Place, Places, Spot, is_users
 
 LONGEST_PATH = 4096
+NAMED_EVENTS = 20_000  # calls and returns of one sample; to look at more would make it seem stuck
 USUAL_INPUTS = 16  # that are kept of each step
 
 
@@ -38,11 +40,18 @@ def files_at(error: BaseException) -> list[str]:
 
 @contextmanager
 def naming_files(note: Callable[[str], None]) -> Iterator[None]:
-    """Notes each file as it first comes into a call's hands, for a process that may not live to be asked."""
+    """Notes each file as it first comes into a call's hands, for a process that may not live to be asked.
+
+    Where it gives up, the last note is empty.
+    """
     seen = set[str]()
+    events = itertools.count()
 
     def on_event(frame: FrameType, event: str, _: object) -> None:
-        if event in ("call", "c_call"):
+        if next(events) == NAMED_EVENTS:
+            sys.setprofile(before)
+            note("")
+        elif event in ("call", "c_call"):
             for file in _files_among(frame.f_locals.values()):
                 if file not in seen:
                     seen.add(file)
