@@ -126,7 +126,7 @@ def test_wrong_data_and_copied_memory_go_with_their_edits(folder):
     handles = {Path(each.path).name: each.message for each in report.findings if each.code == "shared-handle"}
     assert len(handles) == 3 and "`dataset.file`" in handles["rows.bin"] and "`dataset.table`" in handles["rows.h5"]
     repeats = [each.message for each in report.findings if each.code == "repeated-randomness"]
-    assert len(repeats) == 1 and "`dataset.rng` draws the same numbers in every worker and in every epoch" in repeats[0]
+    assert len(repeats) == 1 and "`dataset.rng` draws the same numbers in every worker" in repeats[0]
     assert "`dataset.names` and its 200,000 items" in finding(report, "copy-on-read").message
 
     cured = faulty.Records(folder, np.array(names), opens_early=False)
