@@ -15,6 +15,7 @@ from dsexplore.base.unicode import writable
 from dsexplore.base.units import counted, format_bytes, require_positive
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import BadRow, Column, Keys, Node, ReadOptions, Row
+from dsexplore.data.formats.folder import FolderReader
 from dsexplore.data.layout import Layout
 from dsexplore.data.sampling import Sample
 from dsexplore.data.shard import Place, Shard
@@ -160,6 +161,14 @@ class Data:
         from dsexplore.data.views import steps, view
 
         return view.ordered(self, steps.Sort(column, bool(descending)))
+
+    def _folder_classes(self) -> list[str]:
+        """Those of all splits, so that a class has one number in each."""
+        if self.kind != "folder":
+            return []
+        layout = self._layout
+        readers = [shard.reader for split in layout.by_split for shard in layout.shards(split, self._options)]
+        return sorted({name for reader in readers if isinstance(reader, FolderReader) for name in reader.classes})
 
     def _again(self, split: str | None, options: ReadOptions) -> "Data":
         """With readers of its own."""

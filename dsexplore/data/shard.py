@@ -12,6 +12,7 @@ from dsexplore.base.limits import too_deep
 from dsexplore.data.caches import cache_fix
 from dsexplore.data.formats import detect
 from dsexplore.data.formats.base import NO_LIMIT, BadRow, Column, Keys, Node, Reader, ReadOptions, Row
+from dsexplore.data.formats.order import MARK_ROWS
 from dsexplore.data.partitions import Partition
 from dsexplore.storage.files import File
 
@@ -99,6 +100,17 @@ class Shard:
             return columns
         stored = {column.key for column in columns}
         return [*columns, *(column for column in self._partition.columns if column.key not in stored)]
+
+    def mark_order(self) -> None:
+        """Read the first rows of a stream, with which the next pass is then compared."""
+        if self.reader.order:
+            with self._reading():
+                self.reader.count(MARK_ROWS)
+
+    def require_steady(self) -> None:
+        """Raises for a stream that has been seen in two orders."""
+        if self.reader.order:
+            self.reader.order.require_steady()
 
     def doubts(self) -> list[DamagedFileError]:
         """None for a shard that cannot be read, which says so when it is."""

@@ -27,6 +27,7 @@ class DataReport(Report):
     label = "Report"
     pairs: list[Pair] = field(default_factory=list)  # the first few copies, each beside its twin
     token_lengths: list[TokenLengths] = field(default_factory=list)  # of each split, where a tokenizer was given
+    numberings: list[str] = field(default_factory=list)  # digests of the files whose rows its errors count
     _scanned: Scanned | None = None  # the live source, in which the panel finds the row of a finding again
 
     def view(self, finding: Finding | int, *, twins: bool = False) -> "View":

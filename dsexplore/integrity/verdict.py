@@ -10,6 +10,7 @@ from dsexplore.base.spelling import option
 from dsexplore.base.units import counted, format_bytes, listed
 from dsexplore.data.formats.base import ReadOptions
 from dsexplore.data.layout import Layout
+from dsexplore.data.numbering import numbering_of
 from dsexplore.integrity import intact, loading
 from dsexplore.integrity.damage import NOT_DAMAGE
 from dsexplore.integrity.judging import SplitResult
@@ -99,8 +100,17 @@ def report(
         load_call=load_call.code if load_call else None,
         evidence=_table(layout, results) if has_shards else _row_table(scanned),
         steps=tuple(_steps(findings, export, load_call, call.source)),
+        numberings=_numberings(errors, scanned),
         _scanned=scanned,
     )
+
+
+def _numberings(errors: list[Finding], scanned: Scanned | None) -> list[str]:
+    """An object or a view has none, as nothing would tell it from another."""
+    if scanned is None or scanned.is_live:
+        return []
+    splits = dict.fromkeys(each.split for each in errors if each.row is not None and each.split in scanned.wholes)
+    return [numbering_of(scanned.layout.shards(split, scanned.options), scanned.options) for split in splits]
 
 
 def _faults(findings: list[Finding]) -> list[Finding]:

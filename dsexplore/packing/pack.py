@@ -29,7 +29,7 @@ from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.parquet import ParquetPacker
 from dsexplore.packing.result import SHOWN_CLASSES, Packed, PackedShard, PackedSplit
 from dsexplore.packing.skipping import source_of
-from dsexplore.packing.sources import Source, folder_classes, splits_of
+from dsexplore.packing.sources import Source, splits_of
 from dsexplore.packing.spool import LEAST_CHUNK_BYTES, Order, Spool, chunk_bytes
 from dsexplore.packing.tars import TarPacker
 from dsexplore.packing.writing import Task, write_all
@@ -89,7 +89,7 @@ def pack(
     folder = folder_at(names.folder, storage_options)
     journal = Journal(folder, names)
     columns = [column for each in sources for column in each.columns]
-    packer = PACKERS[names.format](Classes(columns, folder_classes(whole)))
+    packer = PACKERS[names.format](Classes(columns, whole._folder_classes()))
     with ExitStack() as stack:
         spools = [stack.enter_context(closing(Spool(int(seed) if shuffle else None))) for _ in sources]
         for each, spool in zip(sources, spools, strict=True):

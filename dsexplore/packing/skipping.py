@@ -10,6 +10,7 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.spelling import option
 from dsexplore.data.data import Data
 from dsexplore.data.formats.batch import Numbers
+from dsexplore.data.numbering import numbering_of
 from dsexplore.data.shard import Shard
 from dsexplore.data.views.reader import ViewReader
 from dsexplore.data.views.view import View
@@ -56,8 +57,12 @@ def skipped_of(report: Report | None, data: Data) -> Skipped:
     scanned = getattr(report, "_scanned", None)  # which a loaded report lacks
     if scanned is not None:
         rows = _in_source(rows, scanned, data)
-    elif len(rows) and isinstance(data, View):
-        raise OptionError("A loaded report does not say whether it counts the rows of a view. Check the view itself.")
+    elif len(rows) and not getattr(report, "numberings", None):
+        raise OptionError("A loaded report of an object or a view cannot name its rows. Check this source again.")
+    whole = source_of(data)
+    numberings = getattr(report, "numberings", None)
+    if len(rows) and numberings and numbering_of(whole.shards, whole._options) not in numberings:
+        raise other_rows(f"it has read other files than those of {whole.name}, or with other options")
     if isinstance(data, View):
         return Skipped(frozenset(np.flatnonzero(np.isin(data.row_numbers, rows)).tolist()))
     return Skipped(

@@ -15,7 +15,6 @@ from dsexplore.data import opening
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import BadRow, Row
 from dsexplore.data.formats.batch import Batch, of_rows
-from dsexplore.data.formats.folder import FolderReader
 from dsexplore.data.formats.live import StreamReader
 from dsexplore.data.formats.objects import COLUMN_ROWS
 from dsexplore.data.shard import Shard
@@ -54,6 +53,8 @@ class Source:
         self._data = data
         self._root = source_of(data)._layout.root
         self._skipped = skipped_of(report, data)
+        if self._skipped.rows:
+            _require_steady(source_of(data)._lead)
         self.split = data.split or ONLY_SPLIT
         self.name = f"{data.name}, split {data.split}," if len(data.splits) > 1 else data.name
         self._has_clips = data.kind == "audio" and not isinstance(data, View)  # each file is a row
@@ -151,6 +152,14 @@ class Source:
                     yield kept
 
 
+def _require_steady(shard: Shard) -> None:
+    """The numbers in a report do not hold for a stream that shuffles."""
+    if not isinstance(getattr(shard.reader, "source", None), Stream):  # which has only one pass
+        shard.mark_order()
+        shard.mark_order()
+        shard.require_steady()
+
+
 def _require_key(row: Row, number: int, keys: dict[int, str]) -> None:
     if KEY in row and number in keys and str(row[KEY]) != keys[number]:
         raise other_rows(f"its row {number:,} is {keys[number]}, and here it is {row[KEY]}")
@@ -204,12 +213,3 @@ def splits_of(source: object, options: dict[str, Any]) -> list[Data]:
     if isinstance(source, Data) or options.get("split") is not None or not data.splits:
         return [data]
     return [data if split == data.split else opening.open(data, split=split) for split in data.splits]
-
-
-def folder_classes(data: Data) -> list[str]:
-    """Those of all splits, so that a class has one number in each, whichever of them are packed."""
-    if data.kind != "folder":
-        return []
-    layout = data._layout
-    readers = [shard.reader for split in layout.by_split for shard in layout.shards(split, data._options)]
-    return sorted({name for reader in readers if isinstance(reader, FolderReader) for name in reader.classes})

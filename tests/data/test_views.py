@@ -1,6 +1,7 @@
 """`where`, `search` and `sort` against pandas, on every format."""
 
 import io
+import itertools
 import json
 from concurrent.futures import Future
 
@@ -275,3 +276,46 @@ def test_a_check_of_a_view_names_its_rows_in_both(tmp_path):
     assert view[finding.row]["n"] == 27 and finding.path == str(tmp_path / "1.parquet")
     assert f"In its source, it is row 27, in {finding.path}." in finding.message
     assert dx.check(data.where("not isnan(score)"), deep=True).ok and dx.check(view).verdict == dx.check(data).verdict
+
+
+@pytest.mark.parametrize("stray", [[1, 2, 3], [1, "two", 3]])
+def test_nan_in_a_frame_is_null(stray):
+    data = dx.open(pd.DataFrame({"x": [1.0, None, 3.0], "y": stray}))
+    assert numbers(data.where("x > 2 and y is not null")) == [2] and numbers(data.where("x is null")) == [1]
+
+
+def test_a_class_goes_by_name_and_by_number(tmp_path):
+    stars = dx.open(
+        datasets.Dataset.from_dict({"y": [0, 1, 2, -1]}).cast_column("y", datasets.ClassLabel(names=["1", "2", "it's"]))
+    )
+    expected = {"y = '1'": [0], "y = 1": [1], "y = 'it''s' or y = -1": [2, 3], "y in ('2') or y < 1": [0, 1, 3]}
+    assert {condition: numbers(stars.where(condition)) for condition in expected} == expected
+    fill(tmp_path, dict.fromkeys(["train/cat/a.png", "train/eel/a.png", "test/dog/a.png"], picture()))
+    pets = dx.open(tmp_path)
+    assert numbers(pets.where("label = 2")) == [1] and numbers(pets.where("label = 'eel' or label = 0")) == [0, 1]
+    with pytest.raises(dx.OptionError, match=r"Perhaps it is image\.width"):
+        pets.where("width > 3")
+
+
+def test_columns_that_differ_in_case_stand_in_one_condition():
+    assert numbers(dx.open(pa.table({"N": [1, 1, 2], "n": [3, 4, 4]})).where("N = 1 and n = 4")) == [1]
+
+
+class Passes:
+    """It turns its rows round from one pass on."""
+
+    def __init__(self):
+        self.turns = iter(())
+
+    def __iter__(self):
+        return ({"n": n, "noise": CHANCE.random()} for n in range(50)[:: next(self.turns, 1)])
+
+
+def test_a_stream_that_shuffles_gives_no_wrong_rows(tmp_path):
+    stream = Passes()
+    view = dx.open(stream).where("n < 2")
+    assert [row["n"] for row in view] == [0, 1]
+    stream.turns = itertools.cycle([-1, 1])
+    for use in (lambda: dx.pack(view, tmp_path), lambda: list(view), lambda: dx.open(stream).sort("n")):
+        with pytest.raises(dx.OptionError, match="another order on each pass"):
+            use()

@@ -191,6 +191,24 @@ def test_a_report_of_another_order_is_refused(tmp_path):
     assert sorted(numbers(dx.pack(dataset, tmp_path / "%d.parquet", skip=report))) == list(range(49))
 
 
+def test_a_report_skips_only_the_rows_that_it_has_counted(tmp_path):
+    source = tmp_path / "a.jsonl"
+    source.write_text('{"n": 0}\n{"n": \n{"n": 2}\n{"n": 3}\n')
+    (tmp_path / "b.jsonl").write_text('{"n": 0}\n{"n": 1}\n')
+    report = dx.check(source, deep=True)
+    saved = dx.load(report.save(tmp_path / "report.json"))
+    assert numbers(dx.pack(source, tmp_path / "out/%d.tar", skip=saved, shuffle=False)) == [0, 2, 3]
+    for other, skip in ((tmp_path / "b.jsonl", saved), (dx.open(source, bad_lines="skip"), report)):
+        with pytest.raises(dx.OptionError, match="other rows"):
+            dx.pack(other, tmp_path / "other", skip=skip)
+    with pytest.warns(UserWarning, match="put last"):
+        view = dx.open(source).sort("n", descending=True)
+    assert numbers(dx.pack(view, tmp_path / "view/%d.tar", skip=saved, shuffle=False)) == [3, 2, 0]
+    of_view = dx.load(dx.check(view, deep=True).save(tmp_path / "of_view.json"))
+    with pytest.raises(dx.OptionError, match="loaded report"):
+        dx.pack(source, tmp_path / "other", skip=of_view)
+
+
 @slow
 def test_the_command(tmp_path, capsys):
     write_pictures(tmp_path / "in", [f"{name}/{at}.jpg" for name in "ab" for at in range(5)])

@@ -18,6 +18,7 @@ from dsexplore.storage.files import File
 
 if TYPE_CHECKING:
     from dsexplore.data.formats.batch import Batch, Numbers
+    from dsexplore.data.formats.order import Order
 
 Row = dict[str, Value]
 Keys: TypeAlias = Sequence[str] | None  # of the columns that are wanted; None is all
@@ -172,6 +173,7 @@ class Reader(ABC):
     shaped_by_file: ClassVar[bool] = False  # a file's rows have one shape, and another file may well have another
     runs_user_code: ClassVar[bool] = False
     nan_is_null: ClassVar[bool] = False  # as in pandas, which also writes it to a file as a null
+    order: "Order | None" = None  # of a stream, which may shuffle
     description: str = ""  # what a shard is that is no file
     skipped_as: str = ""  # what its rows are skipped in, where its kind does not say: "frame" or "stream"
     can_count: bool = True  # False for a stream that may never end

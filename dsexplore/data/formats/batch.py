@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dsexplore.base.aliases import Value
@@ -92,11 +93,26 @@ class Batch:
                 arrays[column.key] = pa.repeat(pa.scalar(writable(values[column.key]), column.type), len(self))
         return Batch(self.start, record_batch(arrays, len(self)), self.keys)
 
+    def with_nan_as_null(self) -> "Batch":
+        if isinstance(self.stored, list):
+            rows = [{key: None if _is_nan(value) else value for key, value in row.items()} for row in self.stored]
+            return Batch(self.start, rows, self.keys)
+        arrays = dict(zip(self.stored.schema.names, self.stored.columns, strict=True))
+        for key, array in arrays.items():
+            if pa.types.is_floating(array.type):
+                floats = array.cast(pa.float32()) if pa.types.is_float16(array.type) else array
+                arrays[key] = pc.if_else(pc.is_nan(floats), None, floats)
+        return Batch(self.start, record_batch(arrays, len(self)), self.keys)
+
     def taken(self, places: Numbers, start: int) -> "Batch":
         """The rows at these places in it, as a batch that begins at `start`."""
         if isinstance(self.stored, list):
             return Batch(start, [self.stored[place] for place in places.tolist()], self.keys)
         return Batch(start, take(self.stored, places), self.keys)
+
+
+def _is_nan(value: Value) -> bool:
+    return isinstance(value, float | np.floating) and bool(np.isnan(value))
 
 
 def take(arrays: pa.RecordBatch, places: Sequence[int] | Numbers) -> pa.RecordBatch:

@@ -17,6 +17,7 @@ from dsexplore.data.formats.base import (
     columns_in,
 )
 from dsexplore.data.formats.batch import Batch, of_table
+from dsexplore.data.formats.order import Order
 from dsexplore.measure.randomness import OwnRandomness
 
 
@@ -56,12 +57,14 @@ class StreamReader(Reader):
     can_seek = False
     runs_user_code = True
     size_bytes = None
+    order: Order
 
     def __init__(self, dataset: Dataset) -> None:
         dataset = dataset.with_format(None)
         self.features = dataset.features  # before decoding is turned off
         self.dataset = dataset.decode(False) if dataset.features else dataset
         self._randomness = OwnRandomness({"dataset": self.dataset})  # its `map` may draw
+        self.order = Order()
 
     def columns(self) -> list[Column]:
         return self.columns_of([] if self.dataset.features else list(self.rows(0, 1)))
@@ -75,4 +78,4 @@ class StreamReader(Reader):
         return sum(1 for _ in self.rows(0, limit))
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
-        return islice(self._randomness.iterate(self.dataset), start, stop)
+        return islice(self.order.watched(self._randomness.iterate(self.dataset)), start, stop)

@@ -24,6 +24,7 @@ from dsexplore.data.formats.base import (
     columns_in,
     unique_keys,
 )
+from dsexplore.data.formats.order import Order
 from dsexplore.measure import gate
 from dsexplore.measure.randomness import OwnRandomness
 
@@ -132,10 +133,12 @@ class IteratedReader(CodeReader):
 
     can_count = False
     can_seek = False
+    order: Order
 
     def __init__(self, source: Dataset) -> None:
         super().__init__(source)
         self.source = _Kept(source) if isinstance(source, Iterator) else source
+        self.order = Order()
 
     def count(self, limit: int = NO_LIMIT) -> int:
         return sum(1 for _ in self.rows(0, limit))
@@ -143,9 +146,10 @@ class IteratedReader(CodeReader):
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:
         at = 0
         try:
-            for sample in islice(self._randomness.iterate(gate.items(self.source)), stop):
+            samples = islice(self._randomness.iterate(gate.items(self.source)), stop)
+            for row in self.order.watched(map(as_row, samples)):
                 if at >= start:
-                    yield as_row(sample)
+                    yield row
                 at += 1
         except Exception as error:
             failed = self._failed(at, error)

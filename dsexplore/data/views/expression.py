@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import duckdb
@@ -22,7 +22,12 @@ PLACE = "dsexplore: place"  # the column of the rows' places in their batch
 LISTED_COLUMNS = 40
 PATIENCE = 100  # batches of a source without a schema, in which a name has to turn up
 MEDIA_ALIASES = {"image": IMAGES, "audio": SOUNDS}  # of the members of a tar, which have their extensions for names
-WHOLE_TABLE = {"SUBQUERY": "a query of its own", "WINDOW": "a window function", "STAR": "* or columns()"}
+WHOLE_TABLE = {
+    "SUBQUERY": "a query of its own",
+    "WINDOW": "a window function",
+    "STAR": "* or columns()",
+    "POSITIONAL_REFERENCE": "a column's place for its name",
+}
 CONSTANTS = ("current_date", "current_time", "current_timestamp", "localtime", "localtimestamp")
 Node = dict[str, Any]  # of DuckDB's syntax tree
 
@@ -30,7 +35,8 @@ Node = dict[str, Any]  # of DuckDB's syntax tree
 class _Name(NamedTuple):
     path: tuple[str, ...]
     is_sure: bool  # False for what may also be the argument of a lambda, or the schema of a function
-    meets_word: bool  # whether it is compared with text that is no number
+    beside: Sequence[Node] = ()  # what it is compared with
+    node: Node | None = None  # where it can be given another name
 
 
 class Expression:
@@ -41,8 +47,10 @@ class Expression:
         self._columns = columns
         self._noun = noun
         self._batches = 0
-        names = list(self._names_in(self._parsed(), is_sure=True))
-        self.terms = self._terms(names, is_open)
+        tree, node = self._parsed()
+        self._are_renamed = False
+        self.terms = self._terms(list(self._names_in(node, is_sure=True)), is_open)
+        self._runnable = _sql_of(tree) if self._are_renamed else writable(sql)
         self.keys = list(dict.fromkeys(key for term in self.terms for key in term.keys))
         self.reads_headers = any(path and path[-1].lower() in FACTS for term in self.terms for path in term.paths)
         self.unjudged = 0  # rows with a value of another type than the expression takes
@@ -53,54 +61,61 @@ class Expression:
         column = term.columns[0]
         return column.key not in self._columns or (bool(path) and not is_media_fact(column, path))
 
-    def _parsed(self) -> Node:
+    def _parsed(self) -> tuple[Node, Node]:
+        """The tree of a statement that selects it, and its own node in that."""
         if not isinstance(self.sql, str) or not self.sql.strip():
             raise self._wrong("is no SQL. Give text such as \"label = 3 and name like 'a%'\"")
-        query = "select json_serialize_sql(?, skip_empty := true, skip_null := true)"
+        query = "select json_serialize_sql(?)"
         try:
             duckdb.SQLExpression(writable(self.sql))  # which takes one expression, and nothing beside it
-            [(tree,)] = engine.cursor().execute(query, [f"select {writable(self.sql)}"]).fetchall()
+            [(text,)] = engine.cursor().execute(query, [f"select {writable(self.sql)}"]).fetchall()
         except duckdb.Error as error:
             raise self._wrong(f"cannot be read: {_cause(error)}") from None
-        found = json.loads(tree).get("statements", [{}])[0].get("node", {}).get("select_list", [])
+        tree = json.loads(text)
+        found = tree.get("statements", [{}])[0].get("node", {}).get("select_list", [])
         if len(found) != 1:
             raise self._wrong("is not one SQL expression")
         if found[0].get("alias"):
             raise self._wrong(f"cannot be read at {found[0]['alias']!r}. Put a name with spaces in double quotes")
-        return found[0]
+        return tree, found[0]
 
-    def _names_in(self, node: Node, is_sure: bool, meets_word: bool = False) -> Iterator[_Name]:
+    def _names_in(self, node: Node, is_sure: bool, beside: Sequence[Node] = ()) -> Iterator[_Name]:
         kind = node.get("class")
         if kind in WHOLE_TABLE:
             raise self._wrong(f"has {WHOLE_TABLE[kind]}, but it is worked out for each row by itself")
         if kind == "COLUMN_REF":
             path = tuple(node["column_names"])
-            yield _Name(path, is_sure and path[0].lower() not in CONSTANTS, meets_word)
+            yield _Name(path, is_sure and path[0].lower() not in CONSTANTS, beside, node)
         if kind == "FUNCTION" and node.get("schema"):
             owner = tuple(node[part] for part in ("catalog", "schema") if node.get(part))
-            yield _Name(owner, False, False)  # as in text.lower()
+            yield _Name(owner, False)  # as in text.lower()
         values = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
         children = [each.get("expression", each) for each in values if isinstance(each, dict)]
         for child in children:
-            yield from self._names_in(child, is_sure and kind != "LAMBDA", any(map(_is_word, children)))
+            yield from self._names_in(child, is_sure and kind != "LAMBDA", children)
 
     def _terms(self, names: list[_Name], is_open: bool) -> list[Term]:
         terms: dict[str, Term] = {}
-        for (name, *path), is_sure, meets_word in names:
+        for (name, *path), is_sure, beside, node in names:
             keys = self._keys_for(name)
             if not keys and not is_sure:
                 continue
             if not keys and not is_open:
                 raise self._unknown((name,))
-            keys = keys or [name]
-            term = terms.setdefault(
-                name.lower(), Term(name, [self._columns.get(key, Column(key, key)) for key in keys])
-            )
-            if term.keys != keys:
-                raise self._wrong(f"names both {term.name} and {name}, which SQL takes for one. Use two steps")
+            columns = [self._columns.get(key, Column(key, key)) for key in keys or [name]]
+            term = Term(name, columns, is_translated=not path and _is_translated(columns[0], beside))
+            known = terms.setdefault(name.lower(), term)
+            if (known.keys, known.is_translated) == (term.keys, term.is_translated):
+                term = known
+            elif node is None:
+                raise self._wrong(f"names both {known.name} and {name}, which SQL takes for one. Use two steps")
+            else:  # a class by name and by number, or two columns that differ only in case
+                term.name = f"{name} ({len(terms)})"
+                terms[term.name.lower()] = term
+                node["column_names"][0] = term.name
+                self._are_renamed = True
             if tuple(path) not in term.paths:
                 term.paths.append(tuple(path))
-            term.by_class_name |= meets_word
         return list(terms.values())
 
     def _keys_for(self, name: str) -> list[str]:
@@ -145,7 +160,7 @@ class Expression:
     def _answer(self, group: Group, is_condition: bool) -> pa.Table:
         with engine.cursor() as cursor:
             rows = engine.relation(cursor, pa.table({**group.columns, PLACE: group.places}))
-            expression = duckdb.SQLExpression(writable(self.sql))
+            expression = duckdb.SQLExpression(self._runnable)
             place = duckdb.SQLExpression(f'"{PLACE}"')
             if is_condition:
                 return rows.filter(expression).select(place).to_arrow_table()
@@ -163,6 +178,8 @@ class Expression:
         problem += "none of the first rows has" if self._batches >= PATIENCE else "no row has"
         if len(path) > 1 and self._keys_for(path[0]):
             problem += ". A picture has width, height, mode and bytes, and a sound seconds, rate, channels and bytes"
+        elif owners := [key for key, column in self._columns.items() if is_media_fact(column, path)]:
+            problem += f". Perhaps it is {engine.name_in_sql(owners[0])}.{path[0]}"
         elif close := difflib.get_close_matches(path[0], self._columns, 1):
             problem += f". Perhaps it is {engine.name_in_sql(close[0])}"
         elif len(path) == 1 and self._noun == "condition":
@@ -180,13 +197,26 @@ class Expression:
         )
 
 
-def _is_word(node: Node) -> bool:
+def _sql_of(tree: Node) -> str:
+    [(statement,)] = engine.cursor().execute("select json_deserialize_sql(?)", [json.dumps(tree)]).fetchall()
+    return str(statement).removeprefix("SELECT ")
+
+
+def _is_translated(column: Column, beside: Sequence[Node]) -> bool:
+    """Whether a class is compared in the other form than it is stored in. A folder stores its name."""
+    names = column.class_names
+    constants = [_text_of(node) for node in beside if node.get("class") == "CONSTANT"]
+    texts = [text for text in constants if text is not None]
+    if column.type == "class":
+        return bool(constants) and not texts and not all(name.isdigit() for name in names)
+    return bool(names) and any(text in names or not text.isdigit() for text in texts)
+
+
+def _text_of(constant: Node) -> str | None:
     """DuckDB 1 has a constant as a value, and DuckDB 2 as a literal."""
-    if node.get("class") != "CONSTANT":
-        return False
-    literal = node.get("literal", {})
-    text = literal.get("text") if literal.get("kind") == "STRING" else node.get("value", {}).get("value")
-    return isinstance(text, str) and not text.isdigit()
+    literal = constant.get("literal", {})
+    text = literal.get("text", "") if literal.get("kind") == "STRING" else constant.get("value", {}).get("value")
+    return text if isinstance(text, str) else None
 
 
 def _cause(error: Exception) -> str:

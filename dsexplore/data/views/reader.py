@@ -95,7 +95,9 @@ class ViewReader(Reader):
             ends = np.flatnonzero(numbers[1:] < numbers[:-1]) + 1
             for first, last in pairwise([0, *ends.tolist(), len(numbers)]):
                 for shard, own in self._by_shard(numbers[first:last]):
-                    yield from read(shard, own)
+                    for row in read(shard, own):
+                        shard.require_steady()
+                        yield row
         else:
             for batch in self._in_order(numbers, lambda shard, own: of_rows(0, read(shard, own), None)):
                 yield from batch.rows()
@@ -113,6 +115,7 @@ class ViewReader(Reader):
         for shard, own in self._by_shard(rising):
             count = 0
             for batch in read(shard, own):
+                shard.require_steady()
                 count += len(batch)
                 yield batch
             if count < len(own):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import TYPE_CHECKING, NamedTuple, TypeAlias, TypeVar
 
@@ -122,6 +122,9 @@ class Scan:
         columns = {reader.key_column: Column(reader.key_column, reader.key_column)} if reader.key_column else {}
         with suppress(DamagedFileError):  # which the pass then meets
             columns |= {column.key: column for column in self.data._columns()}
+        for key, column in columns.items():
+            if column.type == "class":
+                columns[key] = replace(column, class_names=tuple(self.data._folder_classes()))
         has_schema = all(column.type for column in columns.values()) and not reader.typed_by_value
         return columns, not has_schema or len(self.data.shards) > 1
 
@@ -159,6 +162,13 @@ class Scan:
     def _batches(self, index: int, keys: Keys) -> Iterator[Batch]:
         shard = self.data.shards[index]
         if self.among is None:
-            return shard.batches(keys, keeps_bad=True)
-        first, last = np.searchsorted(self.among, [*self.starts[index : index + 2], np.iinfo(np.int64).max][:2])
-        return shard.batches_at(self.among[first:last] - self.starts[index], keys)
+            shard.mark_order()
+            batches = shard.batches(keys, keeps_bad=True)
+        else:
+            first, last = np.searchsorted(self.among, [*self.starts[index : index + 2], np.iinfo(np.int64).max][:2])
+            if first == last:
+                return
+            batches = shard.batches_at(self.among[first:last] - self.starts[index], keys)
+        for batch in batches:
+            shard.require_steady()
+            yield batch.with_nan_as_null() if shard.reader.nan_is_null else batch

@@ -33,7 +33,7 @@ class Term:
     name: str
     columns: list[Column]
     paths: list[Path] = field(default_factory=list)
-    by_class_name: bool = False
+    is_translated: bool = False  # a class's name in place of its stored number, or the other way round
 
     @property
     def keys(self) -> list[str]:
@@ -219,7 +219,9 @@ def _joined(term: Term, leaves: Mapping[Path, pa.Array]) -> pa.Array:
     """A column with the fields that are named, also where no row of this batch has them."""
     array = _with_fields({path: leaves[(term.name, *path)] for path in term.paths})
     names = term.columns[0].class_names
-    if not (term.by_class_name and names and pa.types.is_integer(array.type)):
+    if term.is_translated and pa.types.is_string(array.type):
+        return pc.index_in(array, pa.array(writable(list(names))))
+    if not (term.is_translated and pa.types.is_integer(array.type)):
         return array
     is_class = pc.and_(pc.greater_equal(array, 0), pc.less(array, len(names)))
     return pa.array(writable(list(names))).take(pc.if_else(is_class, array, None))

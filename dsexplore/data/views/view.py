@@ -67,6 +67,9 @@ class View(Data):
             shard.known_rows = counted_shard.known_rows
         return View(source, self._picked)
 
+    def _folder_classes(self) -> list[str]:
+        return self.source._folder_classes()
+
     def _description(self) -> str:
         picked = self._picked
         split = f", split {self.split}" if self.split else ""
