@@ -293,6 +293,7 @@ def test_a_class_goes_by_name_and_by_number(tmp_path):
     fill(tmp_path, dict.fromkeys(["train/cat/a.png", "train/eel/a.png", "test/dog/a.png"], picture()))
     pets = dx.open(tmp_path)
     assert numbers(pets.where("label = 2")) == [1] and numbers(pets.where("label = 'eel' or label = 0")) == [0, 1]
+    assert numbers(pets.where("left(label, 1) = 'e' and label in (1, 2)")) == [1]
     with pytest.raises(dx.OptionError, match=r"Perhaps it is image\.width"):
         pets.where("width > 3")
 

@@ -91,8 +91,11 @@ class Expression:
             yield _Name(owner, False)  # as in text.lower()
         values = (each for value in node.values() for each in (value if isinstance(value, list) else [value]))
         children = [each.get("expression", each) for each in values if isinstance(each, dict)]
+        # The 1 in left(label, 1) is no class.
+        is_comparison = str(node.get("type")).startswith("COMPARE_")
+        beside = [child for child in children if is_comparison or _text_of(child) is not None]
         for child in children:
-            yield from self._names_in(child, is_sure and kind != "LAMBDA", children)
+            yield from self._names_in(child, is_sure and kind != "LAMBDA", beside)
 
     def _terms(self, names: list[_Name], is_open: bool) -> list[Term]:
         terms: dict[str, Term] = {}
@@ -214,6 +217,8 @@ def _is_translated(column: Column, beside: Sequence[Node]) -> bool:
 
 def _text_of(constant: Node) -> str | None:
     """DuckDB 1 has a constant as a value, and DuckDB 2 as a literal."""
+    if constant.get("class") != "CONSTANT":
+        return None
     literal = constant.get("literal", {})
     text = literal.get("text", "") if literal.get("kind") == "STRING" else constant.get("value", {}).get("value")
     return text if isinstance(text, str) else None
