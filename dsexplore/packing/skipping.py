@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dsexplore.base import codes
-from dsexplore.base.errors import OptionError
+from dsexplore.base.errors import DamagedFileError, OptionError
 from dsexplore.base.spelling import option
 from dsexplore.data.data import Data
 from dsexplore.data.formats.batch import Numbers
@@ -55,8 +55,11 @@ def skipped_of(report: Report | None, data: Data) -> Skipped:
     of_rows = [each for each in errors if each.row is not None and each.split == data.split]
     rows = np.array([row for each in of_rows for row in each.rows], np.int64)
     scanned = getattr(report, "_scanned", None)  # which a loaded report lacks
+    keys = {each.row: each.key for each in of_rows if each.row is not None and each.key}
     if scanned is not None:
-        rows = _in_source(rows, scanned, data)
+        in_source = _in_source(rows, scanned, data)
+        keys = {number: keys[row] for row, number in zip(rows.tolist(), in_source.tolist(), strict=True) if row in keys}
+        rows = in_source
     elif len(rows) and not getattr(report, "numberings", None):
         raise OptionError("A loaded report of an object or a view cannot name its rows. Check this source again.")
     whole = source_of(data)
@@ -64,11 +67,14 @@ def skipped_of(report: Report | None, data: Data) -> Skipped:
     if len(rows) and numberings and numbering_of(whole.shards, whole._options) not in numberings:
         raise other_rows(f"it has read other files than those of {whole.name}, or with other options")
     if isinstance(data, View):
-        return Skipped(frozenset(np.flatnonzero(np.isin(data.row_numbers, rows)).tolist()))
+        places = np.flatnonzero(np.isin(data.row_numbers, rows))
+        numbers = dict(zip(places.tolist(), data.row_numbers[places].tolist(), strict=True))
+        own_keys = tuple((place, keys[number]) for place, number in numbers.items() if number in keys)
+        return Skipped(frozenset(numbers), keys=own_keys)
     return Skipped(
         frozenset(rows.tolist()),
         frozenset(same_path(each.path) for each in errors if each.path and each.row is None),
-        tuple((each.row, each.key) for each in of_rows if each.row is not None and each.key),
+        tuple(keys.items()),
     )
 
 
@@ -99,6 +105,11 @@ def _require_same(checked: list[Shard], style: str, data: Data) -> None:
     """Row numbers hold only for the files and the order that were checked."""
     if _files(checked) != _files(data.shards):
         raise other_rows(f"the files of {data.name} are not those that it has checked")
+    for shard in checked:
+        try:
+            shard._require_unchanged(ask_remote=False)
+        except DamagedFileError:
+            raise other_rows(f"{shard.path} has changed since") from None
     first = checked[0]
     if (style != "live" and data.kind != "folder") or not first.reader.can_count:
         return

@@ -210,6 +210,26 @@ def test_a_report_skips_only_the_rows_that_it_has_counted(tmp_path):
 
 
 @slow
+def test_a_report_of_rows_that_were_mended_since_is_refused(tmp_path):
+    lines = tmp_path / "a.jsonl"
+    lines.write_text('{"n": 0}\n{"n": ??\n')
+    os.utime(lines, (1, 1))
+    report = dx.check(lines, deep=True)
+    lines.write_text('{"n": 0}\n{"n": 1}\n')
+    with pytest.raises(dx.OptionError, match="has changed since"):
+        dx.pack(lines, tmp_path / "out", skip=report)
+    write_pictures(tmp_path / "in", ["a.jpg", "c.jpg"])
+    (tmp_path / "in/b.jpg").write_bytes(b"")
+    report = dx.check(tmp_path / "in")
+    view = dx.open(tmp_path / "in").where("__key__ > 'b'")
+    assert dx.pack(view, tmp_path / "before", skip=report).splits[0].rows == 1
+    write_pictures(tmp_path / "in", ["d.jpg"])
+    (tmp_path / "in/b.jpg").unlink()
+    with pytest.raises(dx.OptionError, match=r"is b\.jpg, and here it is c\.jpg"):
+        dx.pack(dx.open(tmp_path / "in").where("__key__ > 'b'"), tmp_path / "out", skip=report)
+
+
+@slow
 def test_the_command(tmp_path, capsys):
     write_pictures(tmp_path / "in", [f"{name}/{at}.jpg" for name in "ab" for at in range(5)])
     (tmp_path / "in/a/3.jpg").write_bytes(b"cut")
