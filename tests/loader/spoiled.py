@@ -99,6 +99,13 @@ def killed_by_silence(dataset, index):
     return index
 
 
+def killed_once(dataset, index):
+    if index == 9 and not dataset.marker.exists():
+        dataset.marker.touch()
+        os.kill(os.getpid(), signal.SIGKILL)
+    return index
+
+
 def only_in_one_worker(_, index):
     if (info := data.get_worker_info()) and info.id:
         raise BlockingIOError("unable to lock file")

@@ -185,6 +185,13 @@ def test_a_failure_that_goes_with_a_setting(make, workers):
 
 
 @slow
+def test_a_failure_that_came_by_chance_is_blamed_on_nothing(tmp_path):
+    report = check(DataLoader(Rows(spoiled.killed_once, marker=tmp_path / "killed"), 4, **FORK))
+    (found,) = report.findings
+    assert found.row is None and "num_workers" not in found.fix and "did not come again" in report.coverage
+
+
+@slow
 def test_a_failure_that_goes_with_the_shuffle_keeps_the_shuffle():
     report = check(DataLoader(spoiled.Rising(None), 4, shuffle=True))
     (found,) = report.findings

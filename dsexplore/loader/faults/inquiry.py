@@ -83,6 +83,17 @@ class Inquiry:
         trial.read()
         return trial if trial.got_further_than(self._first) else None
 
+    def _fails_again(self, code: codes.Code) -> bool:
+        """Or else the change only had luck, as with a connection that drops. A hang would use up the time."""
+        if code == codes.LOADER_HANG:
+            return True
+        again = Look(self._copies)
+        again.read()
+        if again.failure and again.failure.finding.code == code:
+            return True
+        self._first.uncovered.append("the cause, as the failure did not come again in a second run")
+        return False
+
     def _smaller_changes(self, code: codes.Code) -> Iterator[Fix]:
         """Than to do without workers, the smallest first."""
         loader = self._copies.loader
@@ -107,6 +118,8 @@ class Inquiry:
         code = failure.finding.code
         cure = fixes.setting(code, **self._without_workers())
         if self._inner.num_workers and (trial := self._gets_through(cure)):
+            if not self._fails_again(code):
+                return
             for fix in self._smaller_changes(code):
                 if smaller := self._gets_through(fix):
                     cure = fix
@@ -117,7 +130,7 @@ class Inquiry:
             self._blame(failure.finding, f"on a copy that {cure.words}", trial, f"{edit}.")
         elif type(self._inner.sampler).__name__ == "RandomSampler":
             trial = self._gets_through(fixes.keeping_order(code))
-            if trial and trial.is_whole:  # which is not exported, as training needs its shuffle
+            if trial and trial.is_whole and self._fails_again(code):  # not exported, as training needs its shuffle
                 self._blame(failure.finding, "with shuffle=False", trial, IN_ORDER)
 
     def _blame(self, finding: Finding, change: str, trial: Look, fix: str) -> None:
