@@ -8,7 +8,7 @@ AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/programs/bin
 export NO_ALBUMENTATIONS_UPDATE := 1
 
-.PHONY: lab check test test-oldest test-newest test-install lint bench fuzz docs notebooks programs newest-stack
+.PHONY: lab check test test-oldest test-newest test-install lint bench fuzz docs pictures notebooks programs newest-stack
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-the-loop.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
@@ -46,6 +46,9 @@ bench: $(VENV)/.dev programs newest-stack
 
 docs:
 	$(PYTHON) -m scripts.findings_page > docs/findings.md
+
+pictures: $(VENV)/.dev programs
+	$(BIN)/python -m scripts.pictures $(ONLY)
 
 notebooks: $(VENV)/.dev programs
 	$(BIN)/python scripts/store_outputs.py $(or $(ONLY),notebooks/*.ipynb)

@@ -2,21 +2,23 @@ import re
 import subprocess
 import sys
 
+import nbformat
 import pytest
+from nbclient import NotebookClient
 
 from dsexplore.base import codes
-from tests.support import ROOT, run_python, slow
-
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+from scripts.pages import PAGES, cells_of
+from tests.support import ROOT, slow
 
 
 @slow
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text()], ids=lambda page: page.name
-)
-def test_the_examples_run(page):
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
-    assert run_python(code + "\nprint('done')").endswith("done")
+@pytest.mark.parametrize("page", [page for page in PAGES if cells_of(page)], ids=lambda page: page.name)
+def test_the_cells_run(page, tmp_path):
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell.code) for cell in cells_of(page)])
+    NotebookClient(notebook, allow_errors=True).execute(cwd=tmp_path)
+    outputs = [output for cell in notebook.cells for output in cell.outputs]
+    assert not ["\n".join(output.traceback) for output in outputs if output.output_type == "error"]
+    assert not [output.text for output in outputs if "UsageError" in output.get("text", "")]
 
 
 def test_the_list_of_findings_is_complete_and_has_no_stale_code():
@@ -28,7 +30,7 @@ def test_the_list_of_findings_is_complete_and_has_no_stale_code():
     assert len(used) > 110 and used == set(codes.TABLE)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_the_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", prose):
