@@ -10,6 +10,7 @@ import zipfile
 import pytest
 from playwright.sync_api import expect
 
+from scripts.pages import cells_of
 from tests.browser.lab import jupyterlab
 from tests.support import ROOT
 
@@ -57,6 +58,22 @@ def run(*command, **options):
     return done.stdout
 
 
+def try_first_jobs(python, folder):
+    """The README's example, and then the commands that run a script and pack a folder."""
+    folder.mkdir()
+    command = python.with_name("dsexplore")
+    run(python, "-c", cells_of(ROOT / "README.md")[0].code + "assert tuning.best.ok", cwd=folder)
+
+    (folder / "train.py").write_text("from torch.utils.data import DataLoader\nlist(DataLoader(range(40), 4))")
+    run(command, "run", "-o", "run.json", "--", python, "train.py", cwd=folder)
+    run(python, "-c", "import dsexplore as dx; assert list(dx.load('run.json').loaders.batches) == [10]", cwd=folder)
+
+    pictures = run(python, "-c", "import dsexplore as dx; print(dx.demo.image_folder('.', rows=20))", cwd=folder)
+    run(command, "pack", pictures.strip(), "out/{split}/%04d.tar", cwd=folder)
+    names = [name for shard in folder.glob("out/**/*.tar") for name in run("tar", "-tf", shard).split()]
+    assert sum(name.endswith(".jpg") for name in names) == len(list(folder.glob("*/*/*/*.jpg"))) > 0
+
+
 @pytest.fixture
 def clone(tmp_path):
     """The files that Git would track, in a repository of their own."""
@@ -86,9 +103,13 @@ def test_a_wheel_without_extras_and_then_a_git_url_with_jupyterlab(clone, python
 
     run(python, "-m", "pip", "install", wheel)
     run(python, "-c", WITHOUT_EXTRAS)
+    run(python, "-c", "from scripts.setup_env import TORCH, install_cpu_torch; install_cpu_torch(TORCH)", cwd=clone)
+    run(python, "-m", "pip", "install", "torch")  # where there is no CPU build
+    try_first_jobs(python, tmp_path / "wheel")
     run(python, "-m", "pip", "uninstall", "--yes", "dsexplore")
     run(python, "-m", "pip", "install", f"dsexplore[lab] @ git+file://localhost{clone}")
     shutil.rmtree(clone)
+    try_first_jobs(python, tmp_path / "git")
     assert json.loads(run(python.with_name("dsexplore"), "check", "data/reviews.jsonl", "--json"))["ok"]
     cells = [
         "%load_ext dsexplore\nimport dsexplore as dx\nassert 'site-packages' in dx.__file__",
