@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import dsexplore as dx
@@ -29,6 +30,11 @@ READ_OPTIONS: dict[str, dict[str, Any]] = {
     "bad_lines": {"choices": ["skip", "pad"], "help": "what to do with a line that does not parse"},
     "numbers": {"choices": ["loose", "strict"], "help": "whether $5, (5) and 5 000 in CSV are numbers"},
     "orient": {"choices": ["index", "columns"], "help": "what the outer names of a JSON object of objects are"},
+}
+# The flags that take no value, each with how to turn it off.
+SWITCHES = {
+    **{f"--{name}": "Leave it out." for name in ("deep", "skip", "code", "json", "html")},
+    **{f"--{name}": f"Write --no-{name}." for name in ("header", "quoted", "shuffle")},
 }
 
 
@@ -197,8 +203,18 @@ def _check(options: argparse.Namespace) -> int:
     return int(any(finding.severity in FAILING[options.fail_on] for finding in report.findings))
 
 
+def _parsed(arguments: Sequence[str]) -> argparse.Namespace:
+    """The False of `--deep False` would pass for a source, or for where to write."""
+    parser = _parser()
+    for flag, word in pairwise(arguments if arguments[:1] != ["run"] else ()):
+        if flag in SWITCHES and word.lower() in ("true", "false") and not os.path.exists(word):
+            advice = f"Write {flag} alone." if word.lower() == "true" else SWITCHES[flag]
+            parser.error(f"{flag} takes no value. {advice}")
+    return parser.parse_args(arguments)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(arguments)
+    options = _parsed(list(sys.argv[1:] if arguments is None else arguments))
     commands = {
         "check": _check,
         "manifest": _write_manifest,

@@ -21,19 +21,20 @@ SHOWN_CHARACTERS = 100
 _expressions: WeakKeyDictionary[object, str] = WeakKeyDictionary()
 
 
-def _shell() -> Any:
+def ipython_shell() -> Any:
+    """The running IPython, or None. It is never imported here."""
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
 def output_name() -> str:
     """While IPython shows the value of a cell: where it keeps that, as "Out[7]". Any loop may overwrite `_`."""
-    shell = _shell()
+    shell = ipython_shell()
     return f"Out[{shell.displayhook.prompt_count}]" if shell and shell.displayhook.is_active else ""
 
 
 def cell_files() -> list[str]:
     """The names under which `linecache` has the cells that IPython has run, oldest first."""
-    shell = _shell()
+    shell = ipython_shell()
     return [name for name in list(linecache.cache) if shell and shell.compile.format_code_name(name)]
 
 
@@ -47,7 +48,7 @@ class Line(NamedTuple):
     @property
     def place(self) -> str:
         """Such as "train.py, line 12" or "cell [3], line 2"."""
-        shell = _shell()
+        shell = ipython_shell()
         cell = shell.compile.format_code_name(self.file) if shell else None
         name = f"cell {cell[1].removeprefix('In')}" if cell else os.path.basename(self.file)
         return f"{name}, line {self.number}"

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from dsexplore.base import codes
 from dsexplore.base.errors import DamagedFileError, OptionError, StorageError, one_line
 from dsexplore.base.executors import executor_of
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.limits import require_unpackable
 from dsexplore.base.progress import progress
 from dsexplore.base.units import MIB
@@ -186,6 +187,7 @@ def examine_all(tasks: Sequence[Task], executor: Executor | None, title: str) ->
                     reason = f"its worker failed with {one_line(error)}"
                 bar.update(len(futures[future]))
     except KeyboardInterrupt:
+        stop_after_cell()
         for future in futures:
             future.cancel()
     finally:

@@ -1,20 +1,24 @@
 """The object of a `with`: it can end its block early, and it turns into a frozen record on exit."""
 
 import _thread
+import asyncio
+import inspect
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from types import FrameType
 from typing import Any, Generic, TypeVar, cast
 
 from dsexplore.base import codes
 from dsexplore.base.errors import OptionError, one_line
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.units import format_seconds
 from dsexplore.base.usercode import raised_at, root_cause
 from dsexplore.measure.patches import Patches
@@ -41,6 +45,7 @@ class Recorder(ABC, Generic[R]):
         self._stopped = False  # the block has been told to end
         self._running = False
         self._signalled = False
+        self._awaiting: tuple[FrameType, asyncio.Task[Any] | None] | None = None  # where the block can `await`
 
     @abstractmethod
     def _begin(self, folder: Path, patches: Patches, cleanup: ExitStack, scratch: ExitStack) -> None:
@@ -60,6 +65,18 @@ class Recorder(ABC, Generic[R]):
             else:
                 _thread.interrupt_main()
 
+    def _end_block(self, stack: list[FrameType]) -> None:
+        """While the block awaits, an exception would end the event loop, and a notebook's kernel with it."""
+        frame, task = self._awaiting or (None, None)
+        if task is None or frame in stack:
+            raise Stop
+
+        def cancel() -> None:
+            if isinstance(self, Recorder):  # and not yet its record
+                task.cancel()
+
+        task.get_loop().call_soon_threadsafe(cancel)
+
     def __enter__(self) -> R:
         if self._can_stop and threading.current_thread() is not threading.main_thread():
             raise OptionError("Only the main thread can be ended early. Profile there, or leave the limit out.")
@@ -72,6 +89,9 @@ class Recorder(ABC, Generic[R]):
             self._begin(folder, patches, cleanup, scratch)
             self._scratch = scratch.pop_all()
             self._cleanup = cleanup.pop_all()
+        if (caller := sys._getframe(1)).f_code.co_flags & inspect.CO_COROUTINE:
+            with suppress(RuntimeError):  # no event loop runs
+                self._awaiting = (caller, asyncio.current_task())
         self._began = time.perf_counter()
         self._running = True
         return cast(R, self)
@@ -98,7 +118,8 @@ class Recorder(ABC, Generic[R]):
         if error is None or isinstance(error, SystemExit):
             return []
         after = format_seconds(self._seconds)
-        if isinstance(error, KeyboardInterrupt):
+        if isinstance(error, KeyboardInterrupt | asyncio.CancelledError):  # the second is Stop in a cell that awaits
+            stop_after_cell()
             message = f"The block was interrupted after {after}."
             return [Finding.of(codes.INTERRUPTED, message, "Run it again for the rest.")]
         line = raised_at(error)
@@ -137,9 +158,11 @@ class _Interrupts:
         if not senders and callable(self._their_handler):
             self._their_handler(number, frame)
         # A recorder that is ending has to finish. An outer one that wants to stop will ask again.
-        is_ending = any(each.f_code is Recorder.__exit__.__code__ for each, _ in traceback.walk_stack(frame))
-        if any(sender._running for sender in senders) and not is_ending:
-            raise Stop
+        stack = [each for each, _ in traceback.walk_stack(frame)]
+        is_ending = any(each.f_code is Recorder.__exit__.__code__ for each in stack)
+        for sender in senders:
+            if sender._running and not is_ending:
+                sender._end_block(stack)
 
 
 _interrupts = _Interrupts()

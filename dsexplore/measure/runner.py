@@ -18,6 +18,7 @@ from typing import Any, Literal
 import cloudpickle
 import psutil
 
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.units import GIB, format_bytes, format_seconds
 from dsexplore.base.usercode import TRIAL_MODULE, Line
 from dsexplore.measure import child, gate
@@ -170,6 +171,7 @@ class Runner:
             with meter:
                 outcome = run.watch(meter)
         except KeyboardInterrupt:
+            stop_after_cell()
             outcome = Outcome("interrupted", reason="interrupted")
         finally:
             readings = meter.readings()

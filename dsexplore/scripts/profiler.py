@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from dsexplore.base.errors import DsexploreError, OptionError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.units import require_positive
 from dsexplore.scripts.command import Typed, command_of
 from dsexplore.scripts.job import Job, job_folder
@@ -109,6 +110,7 @@ class _Following:
                 if self._job.wait(min(left, self._look())) is not None:
                     return "exited"
         except KeyboardInterrupt:
+            stop_after_cell()
             ending = "interrupted"
         with suppress(KeyboardInterrupt):  # a second interrupt ends it at once
             self._stop()

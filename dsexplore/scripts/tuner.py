@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import cast
 
 from dsexplore.base.errors import DsexploreError, OptionError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.units import listed, require_positive
 from dsexplore.loader.epochs import EPOCHS
 from dsexplore.loader.tuning.cheapening import Wishes
@@ -81,6 +82,7 @@ def _answer(job: Job, folder: Path, wish: Wish) -> Tuned:
             if tuned := _tuned(folder):
                 return tuned
     except KeyboardInterrupt:
+        stop_after_cell()
         deadline = time.monotonic() + INTERRUPT_SECONDS
         with suppress(KeyboardInterrupt):
             while not _tuned(folder) and job.members() and time.monotonic() < deadline:

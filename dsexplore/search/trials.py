@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 from dsexplore.base import codes
 from dsexplore.base.blame import OWN_FAILURE_FIX
 from dsexplore.base.errors import NotCheckedError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.progress import progress
 from dsexplore.base.secrets import redact
 from dsexplore.base.units import format_seconds
@@ -127,6 +128,7 @@ class TrialRunner:
                 with suppress(OutOfTime):
                     confirm()
             except KeyboardInterrupt:
+                stop_after_cell()
                 message = "The search was interrupted, and this is what it had measured."
                 self.findings.append(Finding.of(codes.INTERRUPTED, message, "Run it again for the rest."))
 

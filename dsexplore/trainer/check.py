@@ -13,6 +13,7 @@ from transformers.trainer_utils import has_length
 from dsexplore.base import codes
 from dsexplore.base.codes import Code
 from dsexplore.base.errors import NotCheckedError, one_line
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed
 from dsexplore.base.usercode import name_of
@@ -42,6 +43,7 @@ def check(trainer: Trainer, rows: float) -> TrainerReport:
             try:
                 _check_sets(trainer, rows, snapshot, draft, checks)
             except KeyboardInterrupt:  # caught inside the snapshot, as one that cuts its restoring short has to show
+                stop_after_cell()
                 draft.add("", Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
     except NotCheckedError as error:
         draft.add("", Finding.of(codes.NOT_CHECKED, str(error), "Your Trainer may be sound."))

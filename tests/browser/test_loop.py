@@ -86,6 +86,10 @@ panel"""
         assert notebook.sources()[1:] == [notebook.python("panel.code.rstrip()")[1:-1].replace("\\n", "\n"), "pass"]
         panel.locator("tbody tr").first.click()
         assert notebook.python("panel.trial") == "0"
+        expect(panel.get_by_role("status")).to_be_empty()
+        panel.get_by_role("button", name="Export to a new cell").dblclick()
+        expect(panel.get_by_role("status")).to_contain_text("in the cell below")
+        assert [source.splitlines()[-1] for source in notebook.sources()[1:]] == ["N = 1", "N = 2", "pass"]
 
 
 def test_export_adds_one_cell_however_often_it_runs(lab):
@@ -96,6 +100,15 @@ class Result:
 result = Result()"""
     with lab.notebook([make, "%dsexplore export result", "pass"]) as notebook:
         notebook.run_all()
+        notebook.run_all()
+        assert notebook.sources().count("ANSWER = 42") == 1
+        notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => {})")
+        notebook.wait()
+        notebook.run_all()
+        assert notebook.sources().count("ANSWER = 42") == 1
+        notebook.page.locator(".jp-InputPrompt").nth(2).click()
+        notebook.command("notebook:delete-cell")
+        assert "ANSWER = 42" not in notebook.sources()
         notebook.run_all()
         assert notebook.sources().count("ANSWER = 42") == 1
 

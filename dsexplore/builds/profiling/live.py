@@ -3,7 +3,6 @@
 It is plain SVG: matplotlib would take from the block the very time and memory that are being measured.
 """
 
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from dsexplore.base.units import format_bytes, format_seconds
+from dsexplore.base.usercode import ipython_shell
+from dsexplore.measure.patches import Method, Patches
 from dsexplore.report.markup import render_html
 
 FRAME_SECONDS = 0.5
@@ -41,25 +42,38 @@ def _frame(readings: np.ndarray, limit_bytes: int | None) -> str:
 @contextmanager
 def live_plot(readings: Callable[[], np.ndarray], limit_bytes: int | None) -> Iterator[None]:
     """In a notebook, shows the watcher's readings until the block ends. Elsewhere it does nothing."""
-    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    shell = ipython_shell()
     if not hasattr(shell, "kernel"):
         yield
         return
     from IPython.display import display
 
     blank = {"text/html": "", "text/plain": ""}
-    handle = display(blank, raw=True, display_id=True)
+    shown = dict(blank)
+    handle = display(shown, raw=True, display_id=True)
     done = threading.Event()
 
     def draw() -> None:
         while not done.wait(FRAME_SECONDS):
-            handle.update({**blank, "text/html": _frame(readings(), limit_bytes)}, raw=True)
+            shown["text/html"] = _frame(readings(), limit_bytes)
+            handle.update(dict(shown), raw=True)
 
+    def and_show_again(clear_output: Method) -> Method:
+        def clear(*arguments: object, **options: object) -> None:
+            clear_output(*arguments, **options)
+            handle.display(dict(shown), raw=True)
+
+        return clear
+
+    patches = Patches()
+    publisher = next(kind for kind in type(shell.display_pub).__mro__ if "clear_output" in vars(kind))
+    patches.wrap(publisher, "clear_output", and_show_again)
     thread = threading.Thread(target=draw, name="dsexplore-live", daemon=True)
     thread.start()
     try:
         yield
     finally:
+        patches.undo()
         done.set()
         thread.join()
         handle.update(blank, raw=True)

@@ -20,6 +20,7 @@ import cloudpickle
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.integrity.rows.counts import Example, RowCounts
 from dsexplore.integrity.rows.pieces import Piece, file_of, key_hash, key_of
 from dsexplore.integrity.rows.scan import ON_ROW, READING, scan
@@ -237,6 +238,7 @@ def scan_in_children(
                     for shift in shifts:
                         shift.end_if_stalled()
             except KeyboardInterrupt:
+                stop_after_cell()
                 failure = INTERRUPTED
             finally:
                 _stop(shifts)

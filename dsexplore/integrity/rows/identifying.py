@@ -12,6 +12,7 @@ import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError, NotCheckedError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.data.formats.audio import AudioReader
 from dsexplore.data.formats.base import BadRow, Row
 from dsexplore.data.formats.csv import CsvReader
@@ -78,6 +79,7 @@ def identify(scanned: Scanned, repeating: set[str]) -> Identified:
     except (DsexploreError, OSError) as error:
         raise Unidentified(f"they could not be read again ({error}). Run the check again.") from None
     except KeyboardInterrupt:
+        stop_after_cell()
         raise Unidentified("the check was interrupted. Run it again.") from None
     return Identified(identity, settings, {} if shared or scanned.is_live else _keys(scanned, found))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dsexplore.base import codes
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.classes import class_findings
 from dsexplore.integrity.rows.findings import row_findings
@@ -25,6 +26,7 @@ def judge_rows(scanned: Scanned, measure: Measure | None) -> Judged:
         copies, judged.pairs = copy_findings(scanned)
         judged.findings += [*copies, *class_findings(scanned)]
     except KeyboardInterrupt:
+        stop_after_cell()
         message = "The rows were not compared with one another, as the check was interrupted."
         judged.findings.append(Finding.of(codes.NOT_CHECKED, message, "Run it again.", severity="warning"))
     if measure is not None:

@@ -14,6 +14,7 @@ from dsexplore.base.aliases import Value
 from dsexplore.base.errors import OptionError, one_line, safe_cause
 from dsexplore.base.executors import executor_of
 from dsexplore.base.extensions import MEDIA
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import GIB, MIB
 from dsexplore.data.formats.base import Hint
@@ -79,6 +80,7 @@ def _scan_columns_here(wholes: list[Piece], advance: Advance) -> tuple[Outcome, 
             if start < piece.stop:
                 left.append(dataclasses.replace(piece, start=start, is_plain=False))
     except KeyboardInterrupt:
+        stop_after_cell()
         return Outcome(split_counts, INTERRUPTED), []
     return Outcome(split_counts), left
 
@@ -107,6 +109,7 @@ def scan_here(pieces: Sequence[Piece], inspect: Inspect, advance: Advance) -> Ou
                 split_counts[piece.split].merge(row_counts)
                 advance(row_counts.rows)
     except KeyboardInterrupt:
+        stop_after_cell()
         return Outcome(split_counts, INTERRUPTED)
     return Outcome(split_counts)
 
@@ -174,6 +177,7 @@ def _scan_on(executor: Executor, wholes: list[Piece], seekable: set[Shard], adva
                 split_counts[split].merge(row_counts)
                 advance(row_counts.rows)
     except KeyboardInterrupt:
+        stop_after_cell()
         failure = INTERRUPTED
         for future in futures:
             future.cancel()

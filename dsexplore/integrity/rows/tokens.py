@@ -11,6 +11,7 @@ import numpy as np
 
 from dsexplore.base import codes
 from dsexplore.base.errors import DsexploreError, OptionError, one_line, safe_cause
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.optional import is_instance
 from dsexplore.base.progress import progress
 from dsexplore.base.spelling import option
@@ -117,6 +118,7 @@ def token_findings(scanned: Scanned, measure: Measure) -> tuple[list[Finding], l
             except DsexploreError as error:
                 found.obstacle = str(error).rstrip(".")
             except KeyboardInterrupt:
+                stop_after_cell()
                 obstacle = "the check was interrupted"
                 found.obstacle = obstacle
             findings += _findings(scanned, split, found, measure.max_length)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from dsexplore.base.blame import own_failure
 from dsexplore.base.errors import SourceError, one_line
 from dsexplore.base.executors import executor_of
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.progress import progress
 from dsexplore.base.units import MIB
 from dsexplore.measure.allowance import budget_bytes, core_count
@@ -135,6 +136,7 @@ def _measure_on_cores(jobs: Sequence[Job], cores: int, advance: Callable[[int], 
             for future in [pool.submit(work) for _ in range(count)]:
                 future.result()
         except KeyboardInterrupt:
+            stop_after_cell()
             stop.set()
     return results
 
@@ -156,7 +158,7 @@ def _measure_on(executor: Executor, jobs: Sequence[Job], advance: Callable[[int]
             results |= {starts[future] + at: each for at, each in future.result().items()}
             advance(len(future.result()))
     except KeyboardInterrupt:
-        pass
+        stop_after_cell()
     except Exception as error:
         failed = Measured(failure=f"the executor failed with {one_line(error)}")
         results = dict.fromkeys(range(len(jobs)), failed) | results

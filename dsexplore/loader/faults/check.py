@@ -3,6 +3,7 @@
 from dsexplore.base import codes
 from dsexplore.base.aliases import Loader, TrainingStep
 from dsexplore.base.errors import NotCheckedError, OptionError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.optional import require
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, listed, require_positive
@@ -131,6 +132,7 @@ def _checked(loader: Loader, step: TrainingStep | None, world_size: int, seconds
         try:
             check.run()
         except KeyboardInterrupt:
+            stop_after_cell()
             check.look.findings.append(Finding.of(codes.NOT_CHECKED, "The check was interrupted.", "Run it again."))
             return Checked(check.report(), was_interrupted=True)
     return Checked(check.report(), was_interrupted=False)

@@ -12,6 +12,7 @@ import pandas as pd
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Loader, TrainingStep
 from dsexplore.base.errors import OptionError, one_line, safe_cause
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.progress import progress
 from dsexplore.base.units import counted, require_positive
 from dsexplore.loader.copying import set_workers, twin, worker_method
@@ -71,6 +72,7 @@ class _Recording:
             with spare_descriptors(), self._memory:
                 self._take_batches(copy)
         except KeyboardInterrupt:
+            stop_after_cell()
             message = f"The run was interrupted after {counted(len(self._wait_seconds), 'batch')}."
             self._ending = Finding.of(codes.INTERRUPTED, message, "Run it again for the rest.")
         except Exception as error:
@@ -169,9 +171,11 @@ class _Recording:
         if usage is None or profile.is_hidden_by_step:
             return profile
         profile = dataclasses.replace(profile, causes=tuple(self._causes(profile, usage)))
-        with suppress(KeyboardInterrupt):  # which keeps what was measured here too
+        try:
             return self._with_columns(profile, usage)
-        return profile
+        except KeyboardInterrupt:  # which keeps what was measured here too
+            stop_after_cell()
+            return profile
 
     def _causes(self, profile: LoaderProfile, usage: Usage) -> Iterator[Finding]:
         log = self._programs

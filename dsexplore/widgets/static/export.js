@@ -1,6 +1,6 @@
 // Puts code into a new cell, or onto the clipboard.
 
-const WAIT_MS = 2000;
+const WAIT_MS = 5000;
 
 /** Runs a JupyterLab command through its command linker, which needs no extension. */
 function labCommand(within, command, args = {}) {
@@ -23,14 +23,23 @@ async function eventually(condition) {
 async function insertCell(within, code) {
   const notebook = within.closest(".jp-Notebook");
   if (!notebook) return false;
-  const active = () => notebook.querySelector(".jp-Cell.jp-mod-active");
-  const firstLine = () => active()?.querySelector(".cm-line")?.textContent;
-  const before = new Set(notebook.querySelectorAll(".jp-Cell"));
+  const cells = () => [...notebook.querySelectorAll(".jp-Cell")];
+  const own = within.closest(".jp-Cell");
+  const before = new Set(cells());
+  const firstLine = (cell) => cell?.querySelector(".cm-line")?.textContent;
   labCommand(within, "notebook:insert-cell-below");
   // Text goes only into the cell that has just appeared, never into one of the user's.
-  if (!(await eventually(() => !before.has(active()) && firstLine() === ""))) return false;
-  labCommand(active(), "notebook:replace-selection", { text: code });
-  return eventually(firstLine);
+  let added;
+  const isReady = () => {
+    added = cells()[cells().indexOf(own) + 1];
+    if (before.has(added) || firstLine(added) !== "") return false;
+    if (added.matches(".jp-mod-active")) return true;
+    added.querySelector(".cm-content").focus(); // a second click has made another cell the active one
+    return false;
+  };
+  if (!(await eventually(isReady))) return false;
+  labCommand(added, "notebook:replace-selection", { text: code });
+  return eventually(() => firstLine(added));
 }
 
 /** Resolves to whether it worked. Where it did not, the code is left selected. */

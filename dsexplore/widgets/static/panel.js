@@ -55,9 +55,13 @@ function render({ model, el }) {
   const copy = async (done = "Copied.") => {
     status.textContent = (await copyCode(block)) ? done : "The code is selected: press Ctrl+C or ⌘C.";
   };
-  const exportCode = async () => {
+  let isExporting = false;
+  const exportCode = async (event) => {
+    if (isExporting || event.detail > 1) return; // a double click is one wish
+    isExporting = true;
     if (await insertCell(block, block.textContent.trimEnd())) status.textContent = "The code is in the cell below.";
     else await copy("No cell could be added here, so the code is on the clipboard.");
+    isExporting = false;
   };
   const toolbar = h(
     "div",
