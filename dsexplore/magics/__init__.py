@@ -50,6 +50,7 @@ class DsexploreMagics(Magics):
 
         Options are flags: `--seconds 30`. `%%dsexplore memory` and `%%dsexplore h5` profile the rest of their cell.
         """
+        __tracebackhide__ = True  # the error of a profiled cell is the user's own
         found = RUN.fullmatch(line.strip()) if cell is None else None
         if found and (found["command"] or "run" not in self.shell.user_ns):  # alone, it may be a variable
             return _run(*(expanded(part, self.shell.user_ns) for part in found.group("options", "command")))
@@ -75,6 +76,7 @@ class DsexploreMagics(Magics):
             raise UsageError(str(error)) from None
 
     def _profile(self, words: list[str], flags: Flags, cell: str) -> Any:
+        __tracebackhide__ = True
         kind, name = [*words, f"{words[0]}_profile"][:2]
         if kind not in PROFILERS or len(words) > 2 or not name.isidentifier():
             raise UsageError(USAGE)

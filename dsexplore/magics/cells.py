@@ -17,6 +17,7 @@ CALL = "get_ipython().run_cell_magic('dsexplore', "  # what IPython makes of suc
 
 def profile_cell(shell: Any, recorder: AbstractContextManager[Any], name: str, cell: str) -> Any:
     """The profile, which is also kept under `name`. For a cell with `await`, a coroutine that gives it."""
+    __tracebackhide__ = True
     running = _run(shell, recorder, name, _compiled(shell, cell))
     return running if _awaits(shell, cell) else _finished(running)
 
