@@ -1,8 +1,10 @@
-"""Work on a stream of items that other threads do ahead of the one who asks."""
+"""Work that other threads do: ahead of the one who asks, or in the background."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import TypeVar
 
 ItemT = TypeVar("ItemT")
@@ -39,3 +41,42 @@ def map_ahead(work: Callable[[ItemT], ResultT], items: Iterable[ItemT], threads:
         pool.shutdown(cancel_futures=True)
     if failure:
         raise failure
+
+
+class _WorkerThread(threading.Thread):
+    """The thread of a `Worker`."""
+
+
+class Worker:
+    """Runs jobs one after another, in a thread that lasts only while there are some. A job handles its own errors."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._jobs: deque[Callable[[], object]] = deque()
+        self._lock = threading.Lock()
+        self._is_running = False
+
+    @staticmethod
+    def is_current() -> bool:
+        """Whether a worker runs the caller."""
+        return isinstance(threading.current_thread(), _WorkerThread)
+
+    def submit(self, job: Callable[..., object], *arguments: object) -> None:
+        with self._lock:
+            self._jobs.append(partial(job, *arguments))
+            if not self._is_running:
+                self._start()
+
+    def _start(self) -> None:
+        _WorkerThread(target=self._run, name=self._name, daemon=True).start()
+        self._is_running = True
+
+    def _run(self) -> None:
+        try:
+            while self._jobs:
+                self._jobs.popleft()()
+        finally:
+            with self._lock:
+                self._is_running = False
+                if self._jobs:  # one came just now, or the last one raised
+                    self._start()

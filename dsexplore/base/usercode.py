@@ -26,6 +26,11 @@ def ipython_shell() -> Any:
     return getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
 
 
+def kernel_shell() -> Any:
+    """IPython's shell where a notebook runs this, and else None."""
+    return _shell() if hasattr(_shell(), "kernel") else None
+
+
 def output_name() -> str:
     """While IPython shows the value of a cell: where it keeps that, as "Out[7]". Any loop may overwrite `_`."""
     shell = ipython_shell()

@@ -1,6 +1,7 @@
 """A loader's batches, as the model gets them."""
 
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -76,8 +77,20 @@ class Batches(Widget):
         self._count = 0
         self._at = -1
         self._lock = threading.RLock()
-        self._timer = threading.Timer(0, self.stop)
+        self._timer = self._idle_timer()
         self.next_batch()
+
+    def _idle_timer(self) -> threading.Timer:
+        """It does not keep the widget alive."""
+        reference = weakref.ref(self)
+
+        def stop() -> None:
+            if widget := reference():
+                widget.stop()
+
+        timer = threading.Timer(IDLE_SECONDS, stop)
+        timer.daemon = True
+        return timer
 
     def _fetch(self) -> Batch:
         for _ in range(2):
@@ -110,8 +123,7 @@ class Batches(Widget):
                         "dx.check names the sample and your line."
                     ) from safe_cause(error)
                 self._kept.append(_Kept(self._pass, self._count - 1, batch, self._seen()))
-                self._timer = threading.Timer(IDLE_SECONDS, self.stop)
-                self._timer.daemon = True
+                self._timer = self._idle_timer()
                 self._timer.start()
             self._at = min(self._at + 1, len(self._kept) - 1)
             self.show_samples(0)
@@ -130,7 +142,7 @@ class Batches(Widget):
         """End the workers. The next batch then begins another pass."""
         with self._lock:
             self._timer.cancel()
-            end_workers(self._witness.iterator or self._iterator)
+            end_workers(self._iterator if self._witness.iterator is None else self._witness.iterator)
             self._witness.iterator = None
             self._iterator = None
 

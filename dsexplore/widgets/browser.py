@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 import traitlets
 
 from dsexplore.base.errors import OptionError
+from dsexplore.base.threads import Worker
 from dsexplore.base.units import format_bytes, listed
 from dsexplore.data import opening
 from dsexplore.data.charts import Bar, Chart, number_text, share_text
@@ -44,7 +44,7 @@ class Browser(Filtering):
     def __init__(self, data: Data, page_size: int = 10, tokenizer: Tokenizer = None) -> None:
         self._tokenizer = tokenizer
         super().__init__(data, page_size)
-        self._executors |= dict.fromkeys(("summarise", "list_classes"), ThreadPoolExecutor(1, "dsexplore-summary"))
+        self._executors |= dict.fromkeys(("summarise", "list_classes"), Worker("dsexplore-summary"))
 
     def _load(self, data: Data) -> None:
         # A view asks for the summary at once, unless that costs requests to a service or runs the user's code.

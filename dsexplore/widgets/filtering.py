@@ -3,7 +3,6 @@
 import threading
 import time
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 import traitlets
 
 from dsexplore.base.errors import OptionError
+from dsexplore.base.threads import Worker
 from dsexplore.base.units import counted
 from dsexplore.data import opening
 from dsexplore.data.data import Data
@@ -102,9 +102,9 @@ class Filtering(Pages):
     def __init__(self, data: Data, page_size: int = 10) -> None:
         self._stop = threading.Event()
         super().__init__(data, page_size)
-        self._executors |= dict.fromkeys(PASSES, ThreadPoolExecutor(1, "dsexplore-search"))  # paging does not wait
+        self._executors |= dict.fromkeys(PASSES, Worker("dsexplore-search"))  # paging does not wait
 
-    def _executor_for(self, action: str) -> ThreadPoolExecutor:
+    def _executor_for(self, action: str) -> Worker:
         if action in PASSES:  # which would else wait for the one before
             self._stop.set()
         return super()._executor_for(action)
@@ -124,6 +124,9 @@ class Filtering(Pages):
     def stop_search(self) -> None:
         """End a search, and keep what it has found."""
         self._stop.set()
+
+    def _abandon(self) -> None:
+        self.stop_search()
 
     @property
     def view(self) -> Data:

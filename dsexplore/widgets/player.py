@@ -2,7 +2,6 @@
 
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import traitlets
 from PIL import Image
 
 from dsexplore.base.errors import OptionError, one_line
+from dsexplore.base.threads import Worker
 from dsexplore.base.units import MIB, counted, format_seconds, listed
 from dsexplore.media import audio, images, stem_names
 from dsexplore.report.markup import render_html
@@ -69,10 +69,7 @@ class Playing(Widget):
         self._loads = 0
         self._sound_first = 0.0
         # Each has its own thread, so that sound waits for nothing else.
-        self._executors = {action: ThreadPoolExecutor(1, f"dsexplore-{action}") for action in Playing.actions}
-
-    def _executor_for(self, action: str) -> ThreadPoolExecutor:
-        return self._executors.get(action, self._worker)
+        self._executors = {action: Worker(f"dsexplore-{action}") for action in Playing.actions}
 
     def _lane(self, name: str) -> str:
         """A stem's own name, from one in any case."""

@@ -1,4 +1,7 @@
-"""A real JupyterLab on loopback, and a notebook in it that Playwright drives."""
+"""A real Jupyter server on loopback, and a notebook in it that Playwright drives.
+
+FRONT_END=notebook opens it in Notebook 7 in place of JupyterLab, and FIREFOX names a Firefox to take Chromium's place.
+"""
 
 import json
 import os
@@ -27,6 +30,8 @@ SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},
     "apputils-extension/notification": {"fetchNews": "false"},
 }
+FRONT_END, FIREFOX = os.environ.get("FRONT_END") or "lab", os.environ.get("FIREFOX")
+ADDRESSES = {"lab": "/lab/workspaces/w{name:.8}/tree/{name}", "notebook": "/notebooks/{name}"}
 WIDE, NARROW = {"width": 1280, "height": 1400}, {"width": 760, "height": 1400}
 CELLS = "jupyterapp.shell.currentWidget.content.model.sharedModel.cells"
 
@@ -42,14 +47,14 @@ class Lab:
         self.folder, self.url, self.token, self.browser = folder, url, token, browser
 
     @contextmanager
-    def notebook(self, cells=(), copy_of=None, init_script="", without=None):
+    def notebook(self, cells=(), copy_of=None, init_script="", without=None, front_end=FRONT_END):
         name = f"{secrets.token_hex(4)}.ipynb"
         content = nbformat.read(copy_of, 4) if copy_of else nbformat.v4.new_notebook()
         content.cells = [cell for cell in content.cells if not (without and without in cell.source)]
         content.cells += [nbformat.v4.new_code_cell(cell) for cell in cells]
         content.metadata["kernelspec"] = {"name": "python3", "display_name": "Python 3"}
         nbformat.write(content, self.folder / name)
-        with self._page(f"/lab/workspaces/w{name[:8]}/tree/{name}", self.folder / name, init_script) as notebook:
+        with self._page(ADDRESSES[front_end].format(name=name), self.folder / name, init_script) as notebook:
             yield notebook
 
     def start_page(self):
@@ -59,7 +64,8 @@ class Lab:
     @contextmanager
     def _page(self, address, path, init_script):
         context = self.browser.new_context(viewport=WIDE)
-        context.grant_permissions(["clipboard-read", "clipboard-write"])
+        if not FIREFOX:  # which has a preference for that
+            context.grant_permissions(["clipboard-read", "clipboard-write"])
         try:
             context.add_init_script(init_script)
             page = context.new_page()
@@ -77,7 +83,12 @@ class Notebook:
     def __init__(self, page, path):
         self.page, self.path, self.errors = page, path, []
         page.set_default_timeout(120_000)
-        page.on("pageerror", lambda error: self.errors.append(error))
+        page.on("pageerror", self._note_error)
+
+    def _note_error(self, error):
+        is_notebook_7s = "schema" in error.message and "/static/notebook/" in error.stack  # as it loads its settings
+        if not is_notebook_7s:
+            self.errors.append(error)
 
     def wait(self):
         self.page.wait_for_function(IDLE)
@@ -93,6 +104,13 @@ class Notebook:
         self.wait()
         outputs = self.page.evaluate(f"{CELLS}.flatMap((cell) => cell.getOutputs?.() ?? [])")
         assert not [output["traceback"] for output in outputs if output["output_type"] == "error"]
+
+    def run(self, index, wait=True):
+        self.page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
+        if wait:
+            self.command("notebook:run-cell")
+        else:
+            self.page.evaluate("() => { jupyterapp.commands.execute('notebook:run-cell') }")
 
     def sources(self):
         return self.page.evaluate(f"{CELLS}.map((cell) => cell.getSource())")
@@ -126,6 +144,10 @@ class Notebook:
 
 
 def launch(playwright):
+    if FIREFOX:  # a stock one, over WebDriver BiDi
+        preferences = {"dom.events.testing.asyncClipboard": True, "network.dns.disabled": True}
+        program = shutil.which(FIREFOX) or FIREFOX
+        return playwright.firefox.launch(channel="moz-firefox", executable_path=program, firefox_user_prefs=preferences)
     names = ("chromium", "chromium-browser", "google-chrome")
     program = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
     # The last one keeps the browser from looking up any host but ours.
@@ -149,7 +171,8 @@ def jupyterlab(folder, python=sys.executable):
     flags = (
         f"--no-browser --allow-root --ip=127.0.0.1 --port={port} --IdentityProvider.token={token} "
         "--expose-app-in-browser --LabApp.news_url=None --LabApp.extension_manager=readonly "
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate "
+        "--JupyterNotebookApp.expose_app_in_browser=True"
     )
     with sync_playwright() as playwright, (folder / ".log").open("w") as log:
         browser = launch(playwright)

@@ -84,7 +84,8 @@ class _Recording:
             patches.undo()
 
     def _take_batches(self, loader: Loader) -> None:
-        with ThreadPoolExecutor(1) as helper, progress("Profiling", self._most_batches, "batch") as bar:
+        total = min(self._most_batches, self._length or self._most_batches)
+        with ThreadPoolExecutor(1) as helper, progress("Profiling", total, "batch") as bar:
             self._cores.begin()
             self._iterator = iter(loader)
             # A `for` would ask for an iterator again, and Lightning's CombinedLoader would start its workers twice.

@@ -154,5 +154,3 @@ function render({ model, el }) {
     link.close();
   };
 }
-
-export default { render };

@@ -15,7 +15,6 @@ function strip(page, link) {
       "aria-label": title,
       "aria-current": String(shard.current),
       "data-focus": `shard-${shard.index}`,
-      "data-lm-suppress-shortcuts": "true",
     });
   });
   const here = page.strip.find((shard) => shard.current);
@@ -177,5 +176,3 @@ function render({ model, el }) {
     link.close();
   };
 }
-
-export default { render };

@@ -7,8 +7,6 @@ function h(tag, properties = {}, ...children) {
     if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
     else if (value !== false && value != null) node.setAttribute(name, value === true ? "" : value);
   }
-  // Without this, JupyterLab takes keys such as "d d" as its own.
-  if (node.tabIndex >= 0) node.dataset.lmSuppressShortcuts = "true";
   return fill(node, ...children);
 }
 
@@ -79,6 +77,7 @@ function connect(model) {
         const id = Math.random().toString(36).slice(2); // every view of the model hears every answer
         waiting.set(id, { resolve, reject });
         model.send({ action, arguments: parameters, id });
+        if (model.isGone()) reject(new Error("The kernel has ended."));
       }),
     /** Calls `draw` now, and at each change of the trait. */
     watch(trait, draw) {

@@ -64,7 +64,6 @@ function classList({ name, note, bars }, link) {
         disabled: !bar.count,
         tabindex: at ? -1 : 0,
         onkeydown: stepSideways,
-        "data-lm-suppress-shortcuts": "true",
       });
     fill(list, found.slice(0, DRAWN_CLASSES).map(entry));
     fill(more, found.length > DRAWN_CLASSES && `Type a part of a name for the other ${(found.length - DRAWN_CLASSES).toLocaleString("en")}.`);

@@ -14,7 +14,6 @@ function chart(key, { title, ends, bars }, link) {
       tabindex: bar === first ? 0 : -1,
       onkeydown: stepSideways,
       "data-focus": `bar-${key}-${bar.index}`,
-      "data-lm-suppress-shortcuts": "true",
     });
   });
   const axis = ends && h("div", { class: "dsx-ends" }, ends.map((text) => h("span", {}, text)));

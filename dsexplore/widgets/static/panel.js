@@ -86,5 +86,3 @@ function render({ model, el }) {
     link.close();
   };
 }
-
-export default { render };

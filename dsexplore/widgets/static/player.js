@@ -11,5 +11,3 @@ function render({ model, el }) {
     link.close();
   };
 }
-
-export default { render };
