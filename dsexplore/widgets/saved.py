@@ -20,13 +20,11 @@ WAVE_TOP = 127  # of the player's overview
 
 def form(identity: str, body: str, state: dict[str, Any]) -> str:
     """`body` is the widget's own HTML. The open row and the player, which several widgets have, come from `state`."""
-    stems = state.get("stems") or {}
     overview = state.get("overview") or {}
-    lanes = []
-    for at, name in enumerate(stems.get("names", ())):
-        is_measured = overview.get("progress", 0) >= 1
-        wave = _wave(overview["waveforms"][at]) if is_measured else ""
-        lanes.append({"name": name, "wave": wave, "level": _level(overview["levels"][at]) if is_measured else ""})
+    lanes = [{"name": name, "wave": "", "level": ""} for name in state.get("stems", {}).get("names", ())]
+    if overview.get("progress", 0) >= 1:
+        for lane, peaks, level in zip(lanes, overview["waveforms"], overview["levels"], strict=False):
+            lane.update(wave=_wave(peaks), level=_level(level))
     choices = (state.get("view") or {}).get("choices")
     return render_html(
         "widget.html",
