@@ -28,7 +28,7 @@ def ipython_shell() -> Any:
 
 def kernel_shell() -> Any:
     """IPython's shell where a notebook runs this, and else None."""
-    return _shell() if hasattr(_shell(), "kernel") else None
+    return ipython_shell() if hasattr(ipython_shell(), "kernel") else None
 
 
 def output_name() -> str:
