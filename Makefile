@@ -5,10 +5,11 @@ OLDEST := $(abspath $(VENV))-oldest
 NEWEST := $(abspath $(VENV))-newest
 BIN := $(abspath $(VENV))/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
+IN_FIREFOX := $(addprefix tests/browser/test_,life.py batches.py player.py loop.py)
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/programs/bin
 export NO_ALBUMENTATIONS_UPDATE := 1
 
-.PHONY: lab check test test-oldest test-newest test-install lint bench fuzz docs pictures notebooks programs newest-stack
+.PHONY: lab check test test-oldest test-newest test-install test-browser test-firefox lint bench fuzz docs pictures notebooks programs newest-stack
 
 lab: $(VENV)/.lab
 	$(BIN)/jupyter lab notebooks/01-the-loop.ipynb --ServerApp.root_dir=. $(AS_ROOT) $(LAB_FLAGS)
@@ -31,6 +32,12 @@ test-newest: newest-stack programs
 
 test-install: $(VENV)/.dev programs
 	$(BIN)/pytest tests/install/test_install.py --numprocesses 2 $(PYTEST_FLAGS)
+
+test-browser: $(VENV)/.dev programs
+	$(BIN)/pytest tests/browser $(PYTEST_FLAGS)
+
+test-firefox: $(VENV)/.dev programs $(VENV)/firefox-driver
+	FIREFOX=$(or $(FIREFOX),firefox) PYTHONPATH=$(abspath $(VENV))/firefox-driver $(BIN)/pytest $(IN_FIREFOX) $(PYTEST_FLAGS)
 
 fuzz: $(VENV)/.dev
 	$(BIN)/python -m tests.fuzz.walks && $(BIN)/python -m tests.fuzz.run 200 && $(BIN)/python -m tests.fuzz.agreement
@@ -70,6 +77,10 @@ $(VENV)/.lab: pyproject.toml | $(VENV)/pyvenv.cfg
 $(VENV)/.dev: pyproject.toml | $(VENV)/pyvenv.cfg
 	$(BIN)/python scripts/setup_env.py dev
 	touch $@ $(VENV)/.lab
+
+# Playwright 1.66 sends a command that Firefox 157 does not know.
+$(VENV)/firefox-driver: | $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --target $@ "playwright==1.62.*"
 
 $(NEWEST)/.stack: pyproject.toml
 	sh scripts/setup_newest.sh $(NEWEST)

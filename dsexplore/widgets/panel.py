@@ -34,6 +34,7 @@ class Panel(Playing):
     view = traitlets.Dict().tag(sync=True, verbatim=True)
     trial = traitlets.Int(None, allow_none=True).tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
+    _page = ""
 
     def __init__(self, result: Result) -> None:
         self.result = result
@@ -124,4 +125,5 @@ class Panel(Playing):
         return f"<Panel of {self.result!r}>"
 
     def _repr_html_(self) -> str:
-        return self.result._html(standalone=True)
+        self._page = self._page or self.result._html(standalone=True)  # once, as it draws a plot
+        return self._page

@@ -73,7 +73,7 @@ class Lab:
             page.goto(f"{self.url}{address}?token={self.token}")
             notebook.wait()
             yield notebook
-            assert not notebook.errors
+            assert not notebook.errors, [(error.message, error.stack) for error in notebook.errors]
             page.evaluate("jupyterapp.shell.currentWidget.sessionContext.shutdown()")
         finally:
             context.close()
@@ -86,7 +86,7 @@ class Notebook:
         page.on("pageerror", self._note_error)
 
     def _note_error(self, error):
-        is_notebook_7s = "schema" in error.message and "/static/notebook/" in error.stack  # as it loads its settings
+        is_notebook_7s = "schema" in error.message and "/notebooks/" in self.page.url  # as it loads its settings
         if not is_notebook_7s:
             self.errors.append(error)
 
