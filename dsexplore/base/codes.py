@@ -268,7 +268,7 @@ REGRESSION = _profiles.add(
 )
 MEMORY_GROWTH = _profiles.add("memory-growth", "warning", "Memory rises with every batch.")
 OPEN_FILES_GROWTH = _profiles.add(
-    "open-files-growth", "warning", "A process holds ever more descriptors, and [runs out](loaders.md#what-runs-out)."
+    "open-files-growth", "warning", "A process holds ever more descriptors, and [runs out](loader-memory.md#what-runs-out)."
 )
 THREAD_GROWTH = _profiles.add("thread-growth", "warning", "Threads are started, and never end.")
 PROCESS_GROWTH = _profiles.add("process-growth", "warning", "Processes are started, and never end or are waited for.")
@@ -376,7 +376,7 @@ KEPT_IN_MEMORY = _builds.add("kept-in-memory", "warning", "A map keeps its whole
 UNSTABLE_FINGERPRINT = _builds.add(
     "unstable-fingerprint",
     "warning",
-    "A map [misses its cache](builds.md#a-map-that-runs-again). Info where the dataset has no cache file.",
+    "A map [misses its cache](maps.md#a-map-that-runs-again). Info where the dataset has no cache file.",
 )
 BATCH_SIZE_KEPT = _builds.add("batch-size-kept", "info", "`batch_size` fills memory, and was left alone.")
 UNEVEN_ROWS = _builds.add("uneven-rows", "info", "The forecast is less sure, as rows vary in size.")
@@ -389,7 +389,7 @@ NO_TRIAL_FINISHED = _tuners.add("no-trial-finished", "error", "Every trial faile
 BASELINE_FAILED = _tuners.add("baseline-failed", "warning", "The current settings failed, and others work.")
 UNCONFIRMED = _tuners.add("unconfirmed", "warning", "No fresh run has confirmed the leader.")
 OTHER_DATA = _tuners.add(
-    "other-data", "warning", "Settings were dropped, as they do not give [your data](loaders.md#the-same-data)."
+    "other-data", "warning", "Settings were dropped, as they do not give [your data](same-data.md)."
 )
 NOT_COMPARED = _tuners.add(
     "not-compared", "warning", "Settings were dropped, as their data could not be compared with yours."
