@@ -268,7 +268,9 @@ REGRESSION = _profiles.add(
 )
 MEMORY_GROWTH = _profiles.add("memory-growth", "warning", "Memory rises with every batch.")
 OPEN_FILES_GROWTH = _profiles.add(
-    "open-files-growth", "warning", "A process holds ever more descriptors, and [runs out](loader-memory.md#what-runs-out)."
+    "open-files-growth",
+    "warning",
+    "A process holds ever more descriptors, and [runs out](loader-memory.md#what-runs-out).",
 )
 THREAD_GROWTH = _profiles.add("thread-growth", "warning", "Threads are started, and never end.")
 PROCESS_GROWTH = _profiles.add("process-growth", "warning", "Processes are started, and never end or are waited for.")
