@@ -49,7 +49,9 @@ class Kernel:
             elif kind in ("display_data", "execute_result"):
                 outputs.append(content["data"])
                 self.displays[content.get("transient", {}).get("display_id")] = content["data"]
-            elif content.get("execution_state") == "idle" and message["parent_header"].get("msg_id") == request["msg_id"]:
+            elif (
+                content.get("execution_state") == "idle" and message["parent_header"].get("msg_id") == request["msg_id"]
+            ):
                 return outputs
 
     def value(self, expression):
