@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from dsexplore.base.units import format_bytes, format_seconds
-from dsexplore.base.usercode import ipython_shell
+from dsexplore.base.usercode import kernel_shell
 from dsexplore.measure.patches import Method, Patches
 from dsexplore.report.markup import render_html
 
@@ -42,8 +42,8 @@ def _frame(readings: np.ndarray, limit_bytes: int | None) -> str:
 @contextmanager
 def live_plot(readings: Callable[[], np.ndarray], limit_bytes: int | None) -> Iterator[None]:
     """In a notebook, shows the watcher's readings until the block ends. Elsewhere it does nothing."""
-    shell = ipython_shell()
-    if not hasattr(shell, "kernel"):
+    shell = kernel_shell()
+    if shell is None:
         yield
         return
     from IPython.display import display
