@@ -332,7 +332,7 @@ READ_AMPLIFICATION = _h5py.add(
 )
 SLICES_WOULD_DO = _h5py.add("slices-would-do", "warning", "Masks or index lists select consecutive rows.")
 TINY_READS = _h5py.add("tiny-reads", "warning", "There are many reads of under 8 rows and 32 KiB.")
-CHUNK_GRAIN = _h5py.add("chunk-grain", "warning", "The chunks lie across the reads.")
+CHUNK_GRAIN = _h5py.add("chunk-grain", "warning", "The shape of the chunks does not fit the reads.")
 CHUNK_CACHE_SMALL = _h5py.add("chunk-cache-small", "warning", "Chunks are fetched again, as the cache is too small.")
 CHUNK_CACHE_LOST = _h5py.add("chunk-cache-lost", "warning", "Chunks are fetched again, as the array is reopened.")
 DECOMPRESSION = _h5py.add("decompression", "warning", "Over half of the time goes on unpacking.")

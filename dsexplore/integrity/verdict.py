@@ -233,7 +233,7 @@ def _table(layout: Layout, results: dict[str | None, SplitResult]) -> Table:
         size = format_bytes(sum(each.file.size_bytes or 0 for each in result.shards))
         return [name or "all", *(f"{count:,}" for count in counts), size]
 
-    header = ["split", "shards", "whole", "rows in those", "size"]
+    header = ["split", "shards", "whole", "rows in whole shards", "size"]
     lines = [line(*each) for each in results.items()]
     return Table("Each split" if layout.splits else "The shards", header, lines, open=len(results) > 1)
 

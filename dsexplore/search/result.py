@@ -54,7 +54,7 @@ class Trial:
         if self.reason:
             return self.reason
         if self.is_rough:
-            return "too short to tell its start from its pace"
+            return "too short to separate start-up from speed"
         return "predicted" if self.predicted else "measured"
 
     @property

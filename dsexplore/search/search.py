@@ -295,7 +295,7 @@ class Search(Strategy):
         if not is_export or not leader.ok or self.verifier.has_passed(leader.settings):
             return
         reason = "the search ended before its data was compared with your own"
-        message = f"{as_arguments(leader.settings)} led, and is not offered: {reason}."
+        message = f"{as_arguments(leader.settings)} was the fastest, but its code is not offered: {reason}."
         self.findings.append(Finding.of(codes.NOT_COMPARED, message, MORE_SECONDS_FIX))
         if leader is self.baseline:
             self.baseline = dataclasses.replace(leader, status="timed out", reason=reason)
@@ -305,7 +305,7 @@ class Search(Strategy):
         """Without a fresh run, only a clear gain is believed."""
         if not self.leader.ok or not self.has_challenger or self.is_confirmed:
             return
-        message = f"{as_arguments(self.leader.settings)} led, but no fresh run has confirmed it."
+        message = f"{as_arguments(self.leader.settings)} was the fastest, but no second run has confirmed that."
         self.findings.append(Finding.of(codes.UNCONFIRMED, message, MORE_SECONDS_FIX))
         if self.baseline.ok and _rate(self.leader) < CLEAR_GAIN * _rate(self.baseline):
             self.leader = self.baseline
@@ -321,7 +321,7 @@ class Search(Strategy):
             self.findings.append(Finding.of(codes.OVER_BUDGET, message, fix))
         elif leader.status in ("failed", "timed out"):
             self.leader = baseline
-            message = f"The current settings gave: {baseline.reason}."
+            message = f"The current settings could not be measured: {baseline.reason}."
             self.findings.append(Finding.of(codes.NO_TRIAL_FINISHED, message, unfinished_fix(baseline)))
         elif leader.ok and not baseline.ok and baseline.status != "interrupted":
             message = f"The current settings did not pass: {baseline.reason}."

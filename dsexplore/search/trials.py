@@ -136,7 +136,7 @@ class TrialRunner:
         try:
             explore()
         except OutOfTime:
-            message = f"The {format_seconds(self.seconds)} ran out before every setting was tried."
+            message = f"The time limit of {self.seconds:g} s was reached before every setting was tried."
             self.findings.append(Finding.of(codes.OUT_OF_TIME, message, "Pass a larger seconds=."))
 
     def unrun(self, settings: Settings, stage: TrialStage) -> Trial:

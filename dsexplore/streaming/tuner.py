@@ -220,9 +220,11 @@ def _shard_size(shards: Shards, best: Trial, world_size: int) -> Finding:
     advice = max(shards.sample_bytes, min(most, max(least, 100 * MIB)))
     message = (
         f"These shards have {'' if shards.size_is_known else 'at least '}{format_bytes(shards.shard_bytes)}. "
-        f"From {format_bytes(least)} up, the {format_seconds(shards.opening_seconds)} that opening one takes "
-        f"cost under {OPENING_SHARE:.0%}. Up to {format_bytes(most)}, each worker still gets four."
+        f"Opening one takes {format_seconds(shards.opening_seconds)}, which is under {OPENING_SHARE:.0%} of the time "
+        f"for shards over {format_bytes(least)}. Shards under {format_bytes(most)} give each worker four or more."
     )
+    if least > most:
+        message += " This dataset is too small for both, and enough shards matter more."
     if 0.5 <= shards.shard_bytes / advice <= 2:
         fix = "Keep this size."
     else:

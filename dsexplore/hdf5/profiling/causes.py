@@ -93,7 +93,7 @@ def _chunk_causes(site: SiteRow) -> Iterator[_Cause]:
     wide = site.chunks_touched / max(1, site.chunk_rows)
     if site.selection == "columns" or (wide >= 2 and site.chunks[0] > 2 * site.rows / max(1, site.chunk_rows)):
         seen = (
-            f"Chunks of {site.chunks} lie across the reads: each read touches {site.chunks_touched / reads:,.0f} of "
+            f"Chunks of {site.chunks} do not fit the reads: each read touches {site.chunks_touched / reads:,.0f} of "
             f"them, and uses {site.requested_bytes / (site.chunks_touched * chunk_bytes):.1%} of what they hold."
         )
         shape = "that are long along the first axis" if site.selection == "columns" else "of whole rows"

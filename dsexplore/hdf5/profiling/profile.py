@@ -138,10 +138,10 @@ class H5Profile(Result):
         if not shares:
             return reads
         spent = sum(self.parts.values())
-        block = f"A block of {format_seconds(spent)}"
+        block = f"The code ran for {format_seconds(spent)}"
         if self.seconds - spent > NOTED_OVERHEAD * self.seconds:
-            block += f", without the {format_seconds(self.seconds - spent)} that profiling took,"
-        return f"{block} spent {', '.join(shares)}. {reads}"
+            block += f", without the {format_seconds(self.seconds - spent)} that profiling took"
+        return f"{block}, and spent {', '.join(shares)}. {reads}"
 
     def plot(self) -> "Plot":
         """The parts of the block; reads by line, kind and size; and the chunks that they touched over time."""

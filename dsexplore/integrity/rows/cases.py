@@ -21,12 +21,13 @@ class _Wording(NamedTuple):
     fix: str
 
 
-SKIP = "Mend or remove it, or skip it with the export."
+SKIP = "Fix or remove it, or skip it with the exported without_bad_rows()."
 WORDING = {
     codes.UNDECODABLE: _Wording("cannot be decoded", SKIP),
     codes.MISSING_FILE: _Wording("name a file that is absent", "Copy the file, or remove its row."),
     codes.NON_FINITE: _Wording(
-        "hold NaN or infinity", "One such value makes the loss NaN. Fill it, or skip it with the export."
+        "hold NaN or infinity",
+        "One such value makes the loss NaN. Fill it, or skip it with the exported without_bad_rows().",
     ),
     codes.EMPTY_VALUE: _Wording("have an empty value", "Fill it, or skip the row."),
     codes.NOT_CHECKED: _Wording("were not checked", OWN_FAILURE_FIX),

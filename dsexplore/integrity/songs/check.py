@@ -21,7 +21,7 @@ from dsexplore.storage.files import File
 
 FOLD = 10  # more songs with one fault share a finding
 SHOWN = 3
-LEAVE_OUT = "or leave the song out with the export."
+LEAVE_OUT = "or skip the song with the exported without_bad_rows()."
 FIXES = {
     codes.MISSING_STEM: f"Copy the stem, write a silent one if the song has none, {LEAVE_OUT}",
     codes.UNEQUAL_STEMS: f"An excerpt near the end will not stack. Bring the stems to one length, {LEAVE_OUT}",
