@@ -35,7 +35,7 @@ class Found(NamedTuple):
         """So that a result for one loader is not taken for one of all."""
         if not self.others:
             return []
-        message = f"This is of the loader {self.name!r}. Left out: {listed(map(repr, self.others))}."
+        message = f"This result covers only the loader {self.name!r}. Left out: {listed(map(repr, self.others))}."
         return [Finding.of(codes.OTHER_LOADERS, message, f"For another, pass {self.next_call}.")]
 
 

@@ -165,7 +165,7 @@ class Tuning(Result):
         if best.settings != self.baseline.settings or not (reason := self._left_open()):
             return ""
         if best.ok:
-            so_far = f"The first settings give {self._figures(best)}, and others may be faster."
+            so_far = f"The starting settings give {self._figures(best)}, and others may be faster."
             return f"Not checked: {reason} {so_far}{self._doubts()}"
         return f"Not checked: {reason}" if best.status in ("timed out", "interrupted") or best.is_own_failure else ""
 

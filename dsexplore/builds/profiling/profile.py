@@ -123,7 +123,7 @@ class MemoryProfile(Result):
 
     def _next_steps(self, name: str) -> list[Step]:
         if (batch := self._culprit) and batch.tune_cell:
-            return [Step("Next, find a batch size that fits:", batch.budgeted_cell or batch.tune_cell)]
+            return [Step("Next, see what other batch sizes would need:", batch.budgeted_cell or batch.tune_cell)]
         peak = Step("Next, see the moments of the peak:", f'{name}.samples.nlargest(5, "memory_bytes")')
         if (self.batches["source"] == "loader").any():
             return [Step("To look at the loader alone, batch by batch, pass it to dx.profile_loader.", ""), peak]

@@ -29,7 +29,7 @@ def on_survey(run: Run, budget_bytes: int) -> list[Finding]:
     if trial.status == "interrupted":
         return []
     at = "" if row is None else f" at row {row:,}"
-    message = f"The job did not get on{at}: {trial.reason}."
+    message = f"The job stopped{at}: {trial.reason}."
     return [Finding.of(codes.NO_TRIAL_FINISHED, message, unfinished_fix(trial), row=row)]
 
 

@@ -133,7 +133,8 @@ class MapSearch(BuildSearch):
         if race.is_confirmed or not race.has_challenger or not race.leader.ok:
             return []
         edit = as_arguments(changes(race.leader.settings, self.plan.baseline))
-        return [Finding.of(codes.UNCONFIRMED, f"{edit} led, but no fresh run has confirmed it.", MORE_SECONDS_FIX)]
+        message = f"{edit} was the fastest, but no second run has confirmed that."
+        return [Finding.of(codes.UNCONFIRMED, message, MORE_SECONDS_FIX)]
 
     def _on_kept_result(self, best: Trial) -> list[Finding]:
         result_bytes = self.plan.result_bytes

@@ -165,7 +165,7 @@ def _other_shape(name: str, own: Figures, others: list[Figures]) -> Oddity | Non
     if len(axes) == len(own.shape) and all(axis in (None, size) for axis, size in zip(axes, own.shape, strict=True)):
         return None
     usual = others[0].form if None not in axes else "shape " + str(tuple(axes)).replace("None", "any")
-    return Oddity(f"{name} has {own.form}, where most have {usual}", f"Give {name} {usual} where the dataset makes it.")
+    return Oddity(f"{name} has {own.form}, where most have {usual}", f"Make the dataset return {name} with {usual}.")
 
 
 def _no_variety(name: str, own: Figures, others: list[Figures]) -> Oddity | None:

@@ -127,7 +127,7 @@ class Order:
             self.covered.append("how far the shuffle moves rows")
             message = _unmoved(movement)
         elif not is_instance(getattr(self.torch_loader, "sampler", None), "torch.utils.data", "RandomSampler"):
-            self.uncovered.append(f"the shuffle, which takes {LEAST_LABELS} labels or rows that two epochs share")
+            self.uncovered.append(f"the shuffle, as fewer than {LEAST_LABELS} labels or rows could be compared")
         if message:
             yield Finding.of(codes.WEAK_SHUFFLE, message, f"For training: {self._shuffling()}.")
 

@@ -28,8 +28,8 @@ if TYPE_CHECKING:
 MOST_EPOCHS = 10_000  # each is foreseen by itself
 SHOWN_DOUBTS = 3
 MOVE_FIX = (
-    "Put the decoding and what is the same in every epoch into lines of their own, before any draw and apart from "
-    "what counts, logs or changes. Then tune again."
+    "Move the decoding, and all else that is the same in every epoch, to lines of its own, before any random call, "
+    "counter or logging. Then tune again."
 )
 
 

@@ -135,7 +135,7 @@ def _made_anew(fresh: list[Suspect], unread: list[str]) -> Iterator[_Cause]:
         return
     message = (
         f"{_sentences(drawn)} That enters the fingerprint, so `datasets` maps again in every run that makes it anew. "
-        "This is told from the code or the value: a copy of your objects cannot show it."
+        "This was read from your code or the value, and not measured: a copy of your objects cannot show it."
     )
     fix = "Give it a fixed value or a seed, or keep it out of the function's reach."
     if all(each.slot.name in unread for each in drawn):
