@@ -34,7 +34,10 @@ def kernel_shell() -> Any:
 def output_name() -> str:
     """While IPython shows the value of a cell: where it keeps that, as "Out[7]". Any loop may overwrite `_`."""
     shell = ipython_shell()
-    return f"Out[{shell.displayhook.prompt_count}]" if shell and shell.displayhook.is_active else ""
+    # A notebook's kernel never sets `is_active`. It has a message in hand meanwhile.
+    if shell and (shell.displayhook.is_active or getattr(shell.displayhook, "msg", None)):
+        return f"Out[{shell.displayhook.prompt_count}]"
+    return ""
 
 
 def cell_files() -> list[str]:

@@ -41,7 +41,7 @@ class StemTuning(Tuning):
         return WAYS[trial.settings["way"]].label
 
     def _figures(self, trial: Trial) -> str:
-        figures = f"{format_rate(trial.rows_per_second)} excerpts of {self.excerpt_seconds:g} s a second"
+        figures = f"{format_rate(trial.rows_per_second)} excerpts a second, each {self.excerpt_seconds:g} s long"
         if is_copy(trial):
             figures += f", from about {format_bytes(trial.extras['disk_bytes'])} for {counted(self.songs, 'song')}"
         return figures
@@ -145,4 +145,4 @@ class StemTuning(Tuning):
         if is_copy(self.best):
             use = f'songs = convert("songs-{self.best.settings["way"]}")  # once\nread_excerpt(songs[0], {arguments})'
         export = Step(f"Get the measured code in a new cell ({name}.to_code() gives it as text):", EXPORT)
-        return [Step("With the code below, an excerpt is read like this:", use), export]
+        return [Step("Once the code is exported, an excerpt is read like this:", use), export]

@@ -43,6 +43,9 @@ class Report(Result):
     def _table(self) -> Table | None:
         return self.evidence
 
+    def _offers_code(self) -> bool:
+        return super()._offers_code() or bool(self.code and not self.ok)  # which may be only the list of bad rows
+
     def _next_steps(self, name: str) -> list[Step]:
         return [Step(self.coverage, ""), *self.steps]
 

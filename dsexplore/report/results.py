@@ -39,6 +39,11 @@ class Table:
     rows: Sequence[Sequence[str]]
     open: bool = False
 
+    def without_empty_columns(self) -> "Table":
+        kept = [at for at in range(len(self.header)) if not self.rows or any(row[at] for row in self.rows)]
+        header, *rows = ([row[at] for at in kept] for row in (self.header, *self.rows))
+        return Table(self.title, header, rows, self.open)
+
     def lines(self) -> list[str]:
         """As `print` shows it."""
         rows = [self.header, *self.rows]
@@ -121,15 +126,21 @@ class Result(ABC):
         known = name_of(self, output)
         name = known or self.variable
         steps = self._next_steps(name)
-        if in_panel:  # which is open already, and has a button that exports
-            steps = [step for step in steps if step.code not in (EXPORT, f"dx.explore({name})")]
+        if in_panel:  # which is open already, and ends with a button that exports
+            exporting = [Step(step.caption, "") for step in steps if step.code == EXPORT and known]
+            steps = [step for step in steps if step.code not in (EXPORT, f"dx.explore({name})")] + exporting
         steps = [step._replace(code=f"{EXPORT} {name}") if step.code == EXPORT else step for step in steps]
-        if not known and any(re.search(rf"(^|\(|{EXPORT} ){name}\b", step.code) for step in steps):
+        needing = [at for at, step in enumerate(steps) if re.search(rf"(^|\(|{EXPORT} ){name}\b", step.code)]
+        if needing and not known:
             keeping = Step(f"For the cells below, keep this result in a variable named {name}.", "")
             if file := vars(self).get("_shown_from"):  # outside Python, on a page or in a terminal
                 keeping = Step("For the cells below, load it in a notebook:", f"{name} = dx.load({file!r})")
-            steps.insert(0, keeping)
+            steps.insert(needing[0], keeping)
         return steps
+
+    def _offers_code(self) -> bool:
+        """Whether there is anything to export. A healthy report has only a comment, or code that does nothing."""
+        return bool(self._code_choices()) or any(step.code == EXPORT for step in self._next_steps(self.variable))
 
     def _code_choices(self) -> list[str]:
         """The code behind each row of the table, where rows can be exported."""
@@ -183,7 +194,7 @@ class Result(ABC):
         return self._html(standalone=True, output=output_name())
 
     def _html(self, standalone: bool, output: str = "") -> str:
-        """Without `standalone`, the part that the live panel does not draw for itself."""
+        """Without `standalone`, as the live panel has it."""
         plot = None
         if figure := self._shown_plot():
             png, sizes = figure._repr_png_()

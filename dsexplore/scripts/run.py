@@ -190,7 +190,11 @@ class ScriptRun(Result):
             return "Not checked: no DataLoader was seen at work."
         if self.wait_share is None or self.most_gain is None:
             return "Not checked: no wait between two batches was measured in the training loop."
-        who = f"the slowest of {len(self.ranks):,} ranks, rank {self.slowest_rank}," if len(self.ranks) > 1 else "it"
+        who = (
+            f"the slowest of {len(self.ranks):,} ranks, rank {self.slowest_rank},"
+            if len(self.ranks) > 1
+            else "training"
+        )
         waits = f"{who} waits {self.wait_share:.0%} of the time"
         # Where ranks wait in turns, each also stands through the waits of all others, and that reads as its step.
         in_turns = float(self._timed_ranks["wait_share"].sum())

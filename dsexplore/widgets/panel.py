@@ -7,7 +7,6 @@ import traitlets
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import OptionError
-from dsexplore.base.secrets import redact_nested
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.base import Column
 from dsexplore.integrity.report import DataReport
@@ -21,6 +20,7 @@ from dsexplore.widgets.base import Answer, View, script
 from dsexplore.widgets.player import Playing
 
 LINKED_ROWS = 12  # of a folded finding
+NO_DATA = "A loaded report has no data with it. To open the row of a finding, run the deep check again."
 
 
 class Panel(Playing):
@@ -39,11 +39,12 @@ class Panel(Playing):
     def __init__(self, result: Result) -> None:
         self.result = result
         self._scanned = result._scanned if isinstance(result, DataReport) else None
-        table = result._table()
+        is_loaded = isinstance(result, DataReport) and "_document" in vars(result)
         # Everything goes at once, so that choosing and exporting work while the kernel is busy.
         view = {
             "html": result._html(standalone=False),
-            "table": redact_nested(dataclasses.asdict(table)) if table else None,
+            "offers_code": result._offers_code(),
+            "note": NO_DATA if is_loaded and any(each.rows for each in result.findings) else "",
             "choices": result._code_choices(),
             "code": result.to_code() if hasattr(result, "to_code") else "",
             "rows": [
@@ -78,6 +79,7 @@ class Panel(Playing):
         self._values: list[tuple[Column, Value]] = []
         values = self._opened(self._scanned, finding.split, row)
         title = self._called(self._scanned, finding.split, row)
+        own_values = len(values)
         if finding.twins:
             twin = finding.twins[finding.rows.index(row)]
             name = self._called(self._scanned, finding.twin_split, twin)
@@ -92,6 +94,7 @@ class Panel(Playing):
             "title": title[0].upper() + title[1:],
             "shard": os.path.basename(self._scanned.locate(finding.split, row)[0].shard.path),
             "values": values,
+            "twin_from": own_values if finding.twins and not self.song else None,  # the first of the twin's values
         }
 
     @staticmethod

@@ -78,18 +78,19 @@ import dsexplore as dx
 slow, fast = (dx.Trial({"n": n}, n, 1000, f"N = {n}") for n in (1, 2))
 panel = dx.explore(dx.Tuning((slow, fast), slow, fast, 10**6))
 panel"""
-    with lab.notebook([make, "pass"]) as notebook:
+    with lab.notebook([make, "dx.Tuning((slow, fast), slow, fast, 10**6)"]) as notebook:
         notebook.run_all()
+        expect(notebook.page.get_by_text("%dsexplore export Out[2]")).to_be_visible()  # as no variable holds it
         panel = notebook.page.locator(".dsx-panel")
         panel.get_by_role("button", name="Export to a new cell").press("Enter")
         expect(panel.get_by_role("status")).to_contain_text("in the cell below")
-        assert notebook.sources()[1:] == [notebook.python("panel.code.rstrip()")[1:-1].replace("\\n", "\n"), "pass"]
+        assert notebook.sources()[1:-1] == [notebook.python("panel.code.rstrip()")[1:-1].replace("\\n", "\n")]
         panel.locator("tbody tr").first.click()
         assert notebook.python("panel.trial") == "0"
         expect(panel.get_by_role("status")).to_be_empty()
         panel.get_by_role("button", name="Export to a new cell").dblclick()
         expect(panel.get_by_role("status")).to_contain_text("in the cell below")
-        assert [source.splitlines()[-1] for source in notebook.sources()[1:]] == ["N = 1", "N = 2", "pass"]
+        assert [source.splitlines()[-1] for source in notebook.sources()[1:-1]] == ["N = 1", "N = 2"]
 
 
 def test_export_adds_one_cell_however_often_it_runs(lab):

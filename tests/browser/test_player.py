@@ -1,5 +1,7 @@
 """What the player sounds like, from the output of its audio graph."""
 
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import expect
@@ -88,6 +90,19 @@ def test_mute_solo_gain_seek_and_loop_change_what_is_heard(notebook):
     expect(page.get_by_role("button", name="Fit")).to_be_enabled()
     surface.press("Home")
     expect(page.locator(".dsx-ruler")).to_contain_text("0:01")
+
+    notebook.python("setattr(player, 'loop', [38, 40]), setattr(player, 'zoom', [39, 41])")
+    expect(page.locator(".dsx-ruler")).to_contain_text("0:40")
+    surface.press(" ")
+    expect(page.locator(".dsx-ruler")).to_contain_text("0:38")  # the view goes back with the loop
+    surface.press(" ")
+
+    notebook.python("setattr(player, 'spectrogram', lambda *_: 1 / 0)")
+    page.get_by_label("Spectrogram of low").click()
+    expect(page.get_by_role("alert")).to_contain_text("division by zero")
+    expect(page.get_by_text("Computing the spectrogram")).to_have_count(0)
+    # The playhead is black in this theme, and so is a spectrogram.
+    expect(page.locator(".dsx-playhead")).to_have_css("box-shadow", re.compile(r"^rgb\(255, 255, 255\)"))
 
 
 def test_windows_join_without_a_seam_and_switches_do_not_click(notebook):

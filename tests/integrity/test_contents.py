@@ -199,7 +199,17 @@ def test_each_pair_of_pictures_is_shown(spoiled):
     panel = dx.explore(spoiled)
     panel.open_finding(codes(spoiled).index("split-overlap"))
     assert spoiled.view(panel.detail["finding"], twins=True)[0]["__key__"] == "train/cat/02.jpg"
-    assert [each["kind"] for each in panel.detail["values"]].count("image") == 2
+    kinds, twin_from = [each["kind"] for each in panel.detail["values"]], panel.detail["twin_from"]
+    assert kinds[:twin_from] == kinds[twin_from:] and kinds.count("image") == 2
+
+
+@slow
+def test_a_panel_offers_only_what_it_can_do(spoiled, tmp_path):
+    assert not dx.explore(spoiled).view["note"]
+    assert "has no data" in dx.explore(dx.load(spoiled.save(tmp_path / "saved.json"))).view["note"]
+    for last_line, has_bad_row in [('{"text": "a"}', False), ("{", True)]:
+        (tmp_path / "a.jsonl").write_text(f'{{"text": "a"}}\n{last_line}\n{{"text": "b"}}\n')
+        assert dx.explore(dx.check(tmp_path / "a.jsonl", deep=True)).view["offers_code"] == has_bad_row
 
 
 @slow

@@ -13,6 +13,7 @@ import pytest
 from matplotlib.text import Text
 
 import dsexplore as dx
+from dsexplore.report.results import Table
 from tests.support import run_python, slow, write_tar
 
 NASTY = '<img src=x onerror="a()"> \'$\\frac$\' `$(id)` {{7*7}} {0} coding=none\n"""; boom()'
@@ -64,6 +65,20 @@ def test_bad_rows(folder):
     assert_inert(report)
     exec(report.to_code(), module := {})
     assert module["BAD_KEYS"] == [NASTY]
+
+
+def test_quoted_code_shows_as_code_and_stays_text():
+    quoting = dx.Finding("step-error", "error", "At `a < b & '<i>'`, in x`y`z.", "Use (`f()`), not ```.")
+    html = dx.Report("One fault.", [quoting], "All.")._repr_html_()
+    assert "At <code>a &lt; b &amp; &#39;&lt;i&gt;&#39;</code>, in x`y`z." in html
+    assert "Use (<code>f()</code>), not ```." in html
+
+
+def test_a_table_shows_no_empty_column():
+    html = dx.Report(
+        "Fine.", [], "All.", evidence=Table("T", ["a", "b", "c"], [["1", "", ""], ["", "", "2"]])
+    )._repr_html_()
+    assert "<tr><th>a</th><th>c</th></tr>" in html and "<tr><td></td><td>2</td></tr>" in html
 
 
 def test_the_command_that_fetches_a_file_again(tmp_path):

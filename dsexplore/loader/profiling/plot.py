@@ -3,8 +3,7 @@
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dsexplore.loader.profiling.steps import short_name, shown_steps
-from dsexplore.loader.profiling.timed import milliseconds
+from dsexplore.loader.profiling.steps import short_name, shown_steps, step_time
 from dsexplore.report.canvas import (
     BLUE,
     GREEN,
@@ -64,7 +63,7 @@ def _steps(axes: Axes, steps: pd.DataFrame) -> None:
         rows = steps[steps["kind"] == kind]
         if len(rows):
             bars = axes.barh(rows.index, rows["seconds"], 0.7, color=colour, alpha=0.85, label=kind)
-            labels = [f"{milliseconds(row.seconds)}   {short_name(row.step)}" for row in rows.itertuples()]
+            labels = [f"{step_time(row.seconds)}   {short_name(row.step)}" for row in rows.itertuples()]
             axes.bar_label(bars, labels, padding=5, color=INK, fontsize=9, parse_math=False)
     legend(axes)
     axes.set(xticks=[], yticks=[], xlim=(0, LABEL_ROOM * steps["seconds"].max()), ylim=(len(steps) - 0.5, -0.5))

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 COLUMNS = ["step", "where", "seconds", "share", "kind", "gives"]
 LEAST_SHOWN_SHARE = 0.01
+LEAST_SHOWN_SECONDS = 1e-5  # a quicker step would read as taking no time
 SHOWN_STEPS = 14  # as many bars as a plot can name
 NAME_CHARACTERS = 52
 
@@ -64,14 +65,18 @@ def short_name(name: str) -> str:
     return name if len(name) <= NAME_CHARACTERS else name[: NAME_CHARACTERS - 1] + "…"
 
 
+def step_time(seconds: float) -> str:
+    return milliseconds(seconds) if seconds >= LEAST_SHOWN_SECONDS else f"<{milliseconds(LEAST_SHOWN_SECONDS)}"
+
+
 def steps_table(steps: pd.DataFrame) -> Table:
     shown = shown_steps(steps)
     title = f"Where the time goes: {milliseconds(steps['seconds'].sum())} a sample"
     if len(shown) < len(steps):
-        title += f", with {counted(len(steps) - len(shown), 'quicker step')} left out"
+        title += f", with {counted(len(steps) - len(shown), 'quick step')} left out"
     rows = []
     for row in shown.itertuples():
-        figures = [f"{row.share:.0%}", milliseconds(row.seconds).removesuffix(" ms")]
+        figures = [f"{row.share:.0%}", step_time(row.seconds).removesuffix(" ms")]
         rows.append([*figures, short_name(row.step), row.kind, row.where, row.gives])
     return Table(title, ["share", "ms", "step", "kind", "where", "gives"], rows, open=True)
 

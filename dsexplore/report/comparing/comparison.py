@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from dsexplore.base import codes
-from dsexplore.base.units import counted, format_bytes, format_rate, format_seconds, listed
+from dsexplore.base.units import counted, format_bytes, format_rate, format_seconds
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
 from dsexplore.report.results import Result, Step, Table
@@ -67,8 +67,8 @@ class Comparison(Result):
 
     @property
     def verdict(self) -> str:
-        worse = listed(self._changes("worse"), NAMED_CHANGES)
-        better = listed(self._changes("better"), NAMED_CHANGES)
+        worse = _first_of(self._changes("worse"))
+        better = _first_of(self._changes("better"))
         sentences = [f"Not checked: {self.gap}."] if self.gap else []
         if worse:
             sentences.append(f"Worse: {worse}.")
@@ -136,6 +136,11 @@ class Comparison(Result):
         if len(self.figures):
             return [Step("For each figure with its noise:", f"{name}.figures")]
         return [Step("For the findings that the second has gained:", f"{name}.new_findings")]
+
+
+def _first_of(changes: list[str]) -> str:
+    others = len(changes) - NAMED_CHANGES
+    return ", ".join(changes[:NAMED_CHANGES]) + (f", and {counted(others, 'other change')}" if others > 0 else "")
 
 
 def _rows(table: pd.DataFrame, outcome: Outcome) -> list[Row]:

@@ -24,6 +24,10 @@ function linkFindings(summary, rows, link, mixerHost) {
     player.stop();
     side.hidden = !detail.values;
     fill(side, detail.values ? inspector(detail, link, player) : null);
+    if (detail.twin_from) {
+      const values = [...side.querySelectorAll(":scope > .dsx-value")];
+      side.append(h("div", { class: "dsx-twins" }, h("div", {}, values.slice(0, detail.twin_from)), h("div", {}, values.slice(detail.twin_from))));
+    }
     if (detail.values) (findings[detail.finding] ?? findings.at(-1)).after(mixerHost, side);
   });
   return player.stop;
@@ -31,25 +35,20 @@ function linkFindings(summary, rows, link, mixerHost) {
 
 function render({ model, el }) {
   const link = connect(model);
-  const { html, table, choices, code } = model.get("view");
+  const { html, note, choices, code, offers_code: offersCode } = model.get("view");
   const summary = h("div");
   summary.innerHTML = html; // from the kernel's template, which escapes every value
   const choose = (index) => {
     model.set("trial", model.get("trial") === index ? null : index);
     model.save_changes();
   };
-  const rows = (table?.rows ?? []).map((row, index) => {
-    const cells = row.map((text) => h("td", {}, text));
-    return choices.length ? choosableRow(index, () => choose(index), cells) : h("tr", {}, cells);
-  });
-  const body = h("tbody", {}, rows);
-  const header = h("thead", {}, h("tr", {}, (table?.header ?? []).map((name) => h("th", {}, name))));
-  const evidence = h(
-    "details",
-    { open: choices.length > 0 || table?.open },
-    h("summary", {}, `${table?.title}${choices.length ? " (choose one to get its code)" : ""}`),
-    h("div", { class: "dsx-scroll" }, h("table", { class: "dsx-table" }, header, body)),
-  );
+  const evidence = summary.querySelector(".dsx-main-table > details");
+  const body = choices.length ? evidence.querySelector("tbody") : null;
+  if (body) {
+    evidence.open = true;
+    evidence.querySelector("summary").append(" (choose one to get its code)");
+    fill(body, [...body.rows].map((row, index) => choosableRow(index, () => choose(index), [...row.cells])));
+  }
   const block = h("pre", { class: "dsx-code", tabindex: 0 });
   const status = h("span", { class: "dsx-muted", role: "status" });
   const copy = async (done = "Copied.") => {
@@ -70,7 +69,7 @@ function render({ model, el }) {
     button("Copy", () => copy()),
     status,
   );
-  el.append(frame("panel", summary, table && evidence, code ? [toolbar, block] : null));
+  el.append(frame("panel", summary, note ? h("p", { class: "dsx-caption dsx-muted" }, note) : null, offersCode ? [toolbar, block] : null));
   link.watch("trial", (trial) => {
     block.textContent = trial == null ? code : choices[trial];
     status.textContent = "";
