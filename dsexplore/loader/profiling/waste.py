@@ -38,7 +38,7 @@ class Gain(NamedTuple):
 
     def __str__(self) -> str:
         factor = self.before_seconds / self.after_seconds
-        return f"{milliseconds(self.after_seconds)} in place of {milliseconds(self.before_seconds)} ({factor:.1f}× as fast)"
+        return f"{milliseconds(self.after_seconds)} in place of {milliseconds(self.before_seconds)} ({factor:.1f}×)"
 
 
 class Draft(NamedTuple):
