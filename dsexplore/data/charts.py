@@ -13,6 +13,8 @@ from dsexplore.data.tally import Entry, Measure, Series, Spread
 
 BINS = 12
 TOP = 5
+LEAST_DIGITS = 4
+MOST_DIGITS = 17  # which tell any two floats apart
 FACT_NAMES = {"sample rate": "rate"}  # in a condition
 
 
@@ -33,14 +35,26 @@ class Chart:
 
     def __str__(self) -> str:
         if self.spread:
-            low, median, high = map(number_text, self.spread)
+            low, median, high = number_texts(self.spread)
             return f"{self.title}: {low} to {high}, median {median}"
         total = sum(bar.rows for bar in self.bars)
         return f"{self.title}: {listed(f'{bar.label} {share_text(bar.rows, total)}' for bar in self.bars)}"
 
 
-def number_text(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+def number_texts(values: Sequence[float]) -> list[str]:
+    """Rounded, but with the digits that tell them apart."""
+    for digits in range(LEAST_DIGITS, MOST_DIGITS + 1):
+        texts = [_rounded(value, digits) for value in values]
+        if len(set(texts)) >= len(set(values)):
+            break
+    return texts
+
+
+def _rounded(value: float, digits: int) -> str:
+    if not 1000 <= abs(value) < 1e15:
+        return f"{value:.{digits}g}"
+    places = max(0, digits - len(str(int(abs(value)))))
+    return f"{value:,.{places}f}".rstrip("0").rstrip(".") if places else f"{value:,.0f}"
 
 
 def share_text(count: int, total: int) -> str:
@@ -130,15 +144,17 @@ def bins_of(spread: Spread, is_whole: bool) -> Bins:
 
 def histogram(title: str, column: Column, measure: Measure, bins: Bins, counts: list[int], spread: Spread) -> Chart:
     subject = _subject(column, measure)
+    ends = [*(start - bins.is_whole for start in bins.starts[1:]), bins.end]
+    edges = [min(max(edge, spread.least), spread.greatest) for edge in (*bins.starts, *ends)]
+    texts = number_texts(edges)
     bars = []
-    for at, (start, rows) in enumerate(zip(bins.starts, counts, strict=True)):
+    for at, (start, end, rows) in enumerate(zip(bins.starts, ends, counts, strict=True)):
         is_last = at + 1 == len(bins.starts)
-        end = bins.end if is_last else bins.starts[at + 1] - bins.is_whole
         condition = f"{subject} >= {start} and {subject} < {end}"
         if is_last or bins.is_whole:
             condition = f"{subject} = {start}" if start == end else f"{subject} between {start} and {end}"
-        first = number_text(max(start, spread.least))
-        last = number_text(min(end, spread.greatest))
+        first = texts[at]
+        last = texts[len(ends) + at]
         bars.append(Bar(first if first == last else f"{first} to {last}", rows, condition))
     return Chart(title, tuple(bars), spread)
 

@@ -148,7 +148,7 @@ class Data:
         return view.filtered(self, steps.Where(condition))
 
     def search(self, text: str) -> "View":
-        """The rows that hold a text in any column, whatever its case, or that have this whole number or class."""
+        """The rows that hold a text in any column, whatever its case, or that have this number or class."""
         from dsexplore.data.views import steps, view
 
         return view.filtered(self, steps.Search(str(text).strip()))
@@ -213,7 +213,7 @@ class Data:
         >>> dx.open("train.jsonl").summary(rows=None).loc["label", "counts"]
         """
         summary = self._summary(rows, seed, seconds)
-        _tell_of(summary.damage, has_rows=summary.rows > 0)
+        _tell_of([*summary.damage.values()], has_rows=summary.rows > 0)
         return summary.frame().drop(index=[self._lead.reader.key_column], errors="ignore")
 
     def _summary(self, rows: int | None, seed: int, seconds: float) -> "Summary":

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
-from dsexplore.base.errors import DsexploreError, OptionError
-from dsexplore.data.data import Data
+from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError, StorageError
+from dsexplore.base.units import counted
+from dsexplore.data.data import Data, RowIndexError
 from dsexplore.data.formats.base import NO_LIMIT, Row
 from dsexplore.data.shard import Place
 
@@ -78,12 +79,40 @@ class Pager:
         return Place(shard, max(0, row))
 
     def number(self, place: Place) -> int | None:
-        """The index for `data[i]`, if the shards before are counted already."""
-        counts = [shard.known_rows for shard in self.data.shards[: place.shard]]
+        """The index for `data[i]`, if the shards before are counted already. Rows that are lost have none."""
+        shards = self.data.shards[: place.shard]
+        counts = [shard.rows_left if shard.known_rows is None else shard.known_rows for shard in shards]
         return None if None in counts else place.row + sum(filter(None, counts))
 
+    def locate(self, row: int) -> Place:
+        """The row with this `number`, which counts from the end if it is negative."""
+        try:
+            return self.data._locate(row)
+        except StorageError:  # the rows may all be there
+            raise
+        except DamagedFileError:
+            shards = range(len(self.data.shards))
+        place = row + sum(map(self._numbered_rows, shards)) if row < 0 else row
+        for index in shards if place >= 0 else ():
+            count = self._numbered_rows(index)
+            if place < count:
+                return Place(index, place)
+            place -= count
+        rows = counted(self.total() or 0, "readable row")
+        raise RowIndexError(f"{self.data.name} has {rows}, so there is no row {row:,}.")
+
+    def _numbered_rows(self, index: int) -> int:
+        shard = self.data.shards[index]
+        try:
+            return shard.count()
+        except StorageError:
+            raise
+        except DamagedFileError as error:
+            self.problems.setdefault(index, str(error))
+            return shard.rows_before_damage()
+
     def total(self) -> int | None:
-        """The number of rows, if every shard is counted already."""
+        """The number of rows that are left, if every shard is counted already."""
         return self.number(Place(len(self.data.shards), 0))
 
     def sample(self, count: int, seed: int | None) -> list[Place]:

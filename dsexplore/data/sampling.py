@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from dsexplore.base.errors import DamagedFileError
 from dsexplore.base.units import counted
@@ -21,7 +21,7 @@ def spread(count: int) -> list[int]:
 
 
 class Sample:
-    """Iterate it for each row's shard, its place there and the row. `note` then says what the sample covers."""
+    """Iterate it for each row's shard, its place there and the row. `note()` then says what the sample covers."""
 
     def __init__(self, shards: Sequence[Shard], rows: int, seed: int, seconds: float) -> None:
         self._shards = shards
@@ -33,7 +33,7 @@ class Sample:
         self._is_stream = False
         self._is_late = False
         self.rows = 0
-        self.damage: list[DamagedFileError] = []
+        self.damage: dict[int, DamagedFileError] = {}  # by shard
 
     def _count(self, index: int, deadline: float) -> None:
         """In growing steps, as a text or a tar has to be read to be counted."""
@@ -56,7 +56,7 @@ class Sample:
                     return
                 limit = 2 * count
         except DamagedFileError as error:
-            self.damage.append(error)
+            self.damage[index] = error
             self._counts[index] = shard.rows_before_damage()
 
     def _places(self, deadline: float) -> dict[int, list[int]]:
@@ -97,18 +97,19 @@ class Sample:
                             self._is_late = True
                             return
             except DamagedFileError as error:
-                self.damage.append(error)
+                self.damage.setdefault(index, error)
 
-    @property
-    def note(self) -> str:
-        sentences = [self._coverage()]
+    def note(self, cut: Collection[int] = ()) -> str:
+        """`cut` are shards that are known to be damaged, although reading them may not fail."""
+        damaged = set() if self._is_stream else {*self.damage, *cut}
+        sentences = [self._coverage("readable row" if damaged else "row")]
         if self._is_late:
             sentences.append(f"It stopped after {self._seconds:g} s.")
-        if self.damage and not self._is_stream:
-            sentences.append(f"{counted(len(self.damage), 'shard')} could be read only in part or not at all.")
+        if damaged:
+            sentences.append(damage_note(len(damaged)))
         return " ".join(sentences)
 
-    def _coverage(self) -> str:
+    def _coverage(self, noun: str) -> str:
         total = sum(self._counts.values())
         shards = len(self._counts)
         if self._is_stream:
@@ -118,6 +119,10 @@ class Sample:
             where = f"{part}{shards:,} of {counted(len(self._shards), 'shard')}"
             return f"From a sample of {counted(self.rows, 'row')}, among {total:,} in {where}."
         if self.rows == total:
-            return f"From all {counted(total, 'row')}."
+            return f"From all {counted(total, noun)}."
         over = f", spread over {counted(shards, 'shard')}" if shards > 1 else ""
-        return f"From a sample of {self.rows:,} of {counted(total, 'row')}{over}."
+        return f"From a sample of {self.rows:,} of {counted(total, noun)}{over}."
+
+
+def damage_note(shards: int) -> str:
+    return f"{counted(shards, 'shard')} could be read only in part or not at all."

@@ -62,6 +62,7 @@ class Shard:
         self._partition = partition
         self._style = style  # of its layout
         self.known_rows: int | None = None  # set once a count or a read has reached the end
+        self.rows_left: int | None = None  # set once the rows before some damage have been counted
 
     @classmethod
     def of_file(
@@ -144,6 +145,11 @@ class Shard:
                     low = middle
                     continue
             high = middle
+        try:
+            list(self.rows(max(0, low - 1), low, preview=True))
+        except DsexploreError:  # the damage is inside the last row that was counted
+            low = max(0, low - 1)
+        self.rows_left = low
         return low
 
     def rows(self, start: int = 0, stop: int = NO_LIMIT, preview: bool = False) -> Iterator[Row]:

@@ -1,6 +1,6 @@
 """What each column holds, in a sample or in all rows: the numbers of `data.summary()` and the bars of the browser."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +14,7 @@ from dsexplore.data import engine
 from dsexplore.data.charts import TOP, Bar, Chart, bar_of, bins_of, histogram, top_chart
 from dsexplore.data.formats.base import Column, Keys, Row
 from dsexplore.data.formats.batch import joined
-from dsexplore.data.sampling import Sample
+from dsexplore.data.sampling import Sample, damage_note
 from dsexplore.data.shard import Shard
 from dsexplore.data.tally import LABEL_CHARACTERS, Measure, Series, Tally
 
@@ -44,12 +44,12 @@ class ColumnSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """`note` says which rows it is from, and `damage` what kept it from others."""
+    """`note` says which rows it is from, and `damage` what kept it from others, by shard."""
 
     columns: tuple[ColumnSummary, ...]
     rows: int
     note: str
-    damage: tuple[DamagedFileError, ...]
+    damage: Mapping[int, DamagedFileError]
 
     def frame(self) -> "pd.DataFrame":
         import pandas as pd
@@ -76,37 +76,36 @@ def _line(summary: ColumnSummary, rows: int) -> list[object]:
     return [summary.type, missing, size, summary.distinct, *spread, "; ".join(texts), counts, rows]
 
 
-def of_sample(data: "Data", sample: Sample) -> Summary:
-    """Each value is dropped once it is measured."""
+def of_sample(data: "Data", sample: Sample, cut: Collection[int] = ()) -> Summary:
+    """Each value is dropped once it is measured. `cut` are the shards that a check has found damaged."""
     with engine.database() as database:
         tally = Tally(database, _known_columns(data, None))
         for index, _, row in sample:
             _add_columns(tally, data, data.shards[index], row)
             tally.add_row(row)
-        return Summary(_columns_of(tally), tally.rows, sample.note, tuple(sample.damage))
+        return Summary(_columns_of(tally), tally.rows, sample.note(cut), sample.damage)
 
 
-def of_all_rows(data: "Data", key: str | None = None) -> Summary:
+def of_all_rows(data: "Data", key: str | None = None, cut: Collection[int] = ()) -> Summary:
     """With a `key`, of that column alone, whose values are then taken for classes. An interrupt keeps the counts."""
     keys = None if key is None else [key]
-    damage = []
+    damage = {}
     with engine.database() as database, progress("Counting", None, "row", unit_scale=True) as bar:
         tally = Tally(database, _known_columns(data, keys))
         try:
-            for shard in data.shards:
+            for index, shard in enumerate(data.shards):
                 try:
                     for rows in _add_shard(tally, data, shard, keys):
                         bar.update(rows)
                 except DamagedFileError as error:
-                    damage.append(error)
+                    damage[index] = error
             note = f"From all {counted(tally.rows, 'row')}."
-            if damage:
-                shards = counted(len(damage), "shard")
-                note = f"From {counted(tally.rows, 'row')}. {shards} could be read only in part or not at all."
+            if damage or cut:
+                note = f"From {counted(tally.rows, 'row')}. {damage_note(len({*damage, *cut}))}"
         except KeyboardInterrupt:
             note = f"From about the first {counted(tally.rows, 'row')}. It was interrupted."
         columns = engine.interruptibly(database, lambda: _columns_of(tally, key))
-        return Summary(columns, tally.rows, note, tuple(damage))
+        return Summary(columns, tally.rows, note, damage)
 
 
 def _add_shard(tally: Tally, data: "Data", shard: Shard, keys: Keys) -> Iterable[int]:

@@ -21,6 +21,7 @@ class PictureRule(NamedTuple):
 
 # A stored matrix is mostly features, and gets a heatmap with a scale. In a batch it is mostly a grey picture or a mask.
 STORED_PICTURE = PictureRule(least_side=5, channels=(3, 4))
+MOST_OBLONG = 4  # the ratio of the sides of a stored grey picture
 BATCHED_PICTURE = PictureRule(least_side=8, channels=(1, 3, 4))
 
 
@@ -34,6 +35,18 @@ def pixels_of(array: Array, rule: PictureRule) -> Array | None:
         if channels in rule.channels and min(height, width) >= rule.least_side:
             return pixels[..., 0] if channels == 1 else pixels
     return None
+
+
+def stored_pixels(array: Array) -> Array | None:
+    """`pixels_of` a stored array. It is a grey picture only if it is square, or of bytes and not far from it."""
+    pixels = pixels_of(array, STORED_PICTURE)
+    if pixels is not None:
+        return pixels
+    grey = pixels_of(array, BATCHED_PICTURE)
+    if grey is None:
+        return None
+    ratio = max(grey.shape) / min(grey.shape)
+    return grey if ratio == 1 or (grey.dtype in (np.uint8, bool) and ratio <= MOST_OBLONG) else None
 
 
 def is_shaped_like_sound(array: Array) -> bool:

@@ -96,8 +96,10 @@ def describe(value: Value, hint: str = "", decode: bool = False) -> Description:
 
 
 def is_stored_media(value: object) -> bool:
-    """Whether it is `{"bytes", "path"}`, as `datasets` stores images, audio and video."""
-    return isinstance(value, Mapping) and len(value) == 2 and "bytes" in value and "path" in value
+    """Whether it is `{"bytes", "path"}`, as `datasets` stores images, audio and video, and no file's name and size."""
+    if not (isinstance(value, Mapping) and len(value) == 2 and "bytes" in value and "path" in value):
+        return False
+    return isinstance(value["bytes"], bytes | bytearray | memoryview | Unread | None)
 
 
 def untensored(value: Value) -> Value:
@@ -296,22 +298,22 @@ class Content:
         return self.text or self.value
 
 
-def understand(value: Value, hint: str = "") -> Content:
+def understand(value: Value, hint: str = "", inline_numbers: int = INLINE_NUMBERS) -> Content:
     """`describe` in words. This never raises."""
     try:
-        return _worded(describe(value, hint))
+        return _worded(describe(value, hint), inline_numbers)
     except Exception as error:
         return Content("error", text=f"unreadable: {one_line(error)}")
 
 
-def _worded(found: Description) -> Content:
+def _worded(found: Description, inline_numbers: int) -> Content:
     if found.array is not None and (found.array.ndim > 1 or len(found.array) > SHORT_LIST):
         return Content("array", found.array, f"{found.array.dtype.name} {found.array.shape}")
     match found.kind:
         case "plain" | "text" | "json":
             return Content(found.kind, found.value)
         case "list" | "object" | "array":
-            return Content("json", _brief(found.value))
+            return Content("json", _brief(found.value, inline_numbers))
         case "file":
             return Content("text", found.value)
         case "image" | "audio":
@@ -335,7 +337,7 @@ def _failure_text(found: Description) -> str:
     return found.remark
 
 
-def _brief(value: Value) -> Value:
+def _brief(value: Value, inline_numbers: int = INLINE_NUMBERS) -> Value:
     """Nested values as plain ones, with the media and large arrays inside them summarised."""
     if isinstance(value, np.floating):
         return float(str(value))  # 0.1 stays 0.1, where a cast from float32 gives 0.10000000149
@@ -344,10 +346,10 @@ def _brief(value: Value) -> Value:
     if isinstance(value, np.integer | np.bool_):
         return value.item()
     if isinstance(value, np.void) and value.dtype.names:
-        return {name: _brief(value[name]) for name in value.dtype.names}
+        return {name: _brief(value[name], inline_numbers) for name in value.dtype.names}
     if isinstance(value, Mapping) and not is_stored_media(value):
-        return {key: _brief(item) for key, item in value.items()}
-    return _brief_items(value) if _has_items(value) else understand(value).summary
+        return {key: _brief(item, inline_numbers) for key, item in value.items()}
+    return _brief_items(value, inline_numbers) if _has_items(value) else understand(value).summary
 
 
 def _has_items(value: object) -> bool:
@@ -356,7 +358,7 @@ def _has_items(value: object) -> bool:
     return isinstance(value, Sequence) and not isinstance(value, bytes)
 
 
-def _brief_items(items: Array | Sequence[Value]) -> str | list[Value]:
-    if isinstance(items, np.ndarray) and items.dtype.kind in NUMERIC and items.size > INLINE_NUMBERS:
+def _brief_items(items: Array | Sequence[Value], inline_numbers: int) -> str | list[Value]:
+    if isinstance(items, np.ndarray) and items.dtype.kind in NUMERIC and items.size > inline_numbers:
         return f"{items.dtype.name} {items.shape}"
-    return [_brief(item) for item in items]
+    return [_brief(item, inline_numbers) for item in items]

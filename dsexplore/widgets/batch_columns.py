@@ -8,8 +8,6 @@ import numpy as np
 from PIL import Image
 
 from dsexplore.base.aliases import Value
-from dsexplore.base.secrets import redact_sources
-from dsexplore.base.unicode import writable
 from dsexplore.base.units import listed
 from dsexplore.data.formats.base import Column
 from dsexplore.media import arrays, images, masks
@@ -18,15 +16,13 @@ from dsexplore.media.audio import Samples
 from dsexplore.media.batches import Field, clips_of
 from dsexplore.media.tokens import Tokenizer
 from dsexplore.media.values import understand
-from dsexplore.widgets import cells
+from dsexplore.widgets import cells, reading
 from dsexplore.widgets.base import View
 from dsexplore.widgets.normalising import Normalize, drawing_of
 from dsexplore.widgets.tokens import tokens_of
 
 SHOWN_NUMBERS = 8
 SHOWN_CLASSES = 8
-READ_NUMBERS = 4096  # in one message
-READ_CHARACTERS = 50_000
 SHORT_CHARACTERS = 40  # what a cell surely shows in full
 PICTURE_PIXELS = 192
 WAVEFORM_BINS = 120
@@ -108,11 +104,9 @@ class Columns:
         if sample in self._pictures.get(field.name, {}):
             image = images.data_uri(self._picture(field.name, sample))
             return {"kind": "image", "text": f"{value.dtype} {value.shape}", "image": image}
-        if is_array and value.size > 1 and (found := tokens_of(field.name, self._row(sample), self._tokenizer)):
-            brief = found.brief()
-            is_plain = len(brief["runs"]) == 1 and "text" not in brief["runs"][0] and not brief["runs"][0]["mark"]
-            if value.size > SHOWN_NUMBERS or not is_plain:
-                return {**brief, "is_cut": True}
+        found = tokens_of(field.name, self._row(sample), self._tokenizer) if is_array and value.size > 1 else None
+        if found and (value.size > SHOWN_NUMBERS or not found.is_plain):
+            return {**found.brief(), "is_cut": True}
         if is_array and value.dtype.kind in arrays.REAL and value.size > 1:
             shown = [*map(str, value.flat[:SHOWN_NUMBERS]), *["…"] * (value.size > SHOWN_NUMBERS)]
             text = f"[{', '.join(shown)}]"
@@ -150,20 +144,14 @@ class Columns:
             view["under"] = under
         return view
 
-    def read(self, field: Field, sample: int, first: int) -> View:
+    def read(self, field: Field, sample: int, first: int, as_stored: bool) -> View:
         """A stretch of a long value. "next" is where the next one starts, and None at the end."""
         value = field.at(sample)
         if found := tokens_of(field.name, self._row(sample), self._tokenizer):
             return found.stretch(first)
         if isinstance(value, np.ndarray) and value.dtype.kind in arrays.REAL:
-            stop = first + READ_NUMBERS
-            numbers = enumerate(value.flat[first:stop], first + 1)
-            text = "".join(str(each) + (" " if at % value.shape[-1] else "\n") for at, each in numbers)
-            return {"kind": "json", "text": text, "next": stop if stop < value.size else None}
-        content = understand(value, field.hint)
-        whole = redact_sources(str(content.summary))
-        stop = first + READ_CHARACTERS
-        return {"kind": content.kind, "text": writable(whole[first:stop]), "next": stop if stop < len(whole) else None}
+            return reading.numbers(value, first)
+        return reading.stretch(understand(value, field.hint, reading.INLINE_NUMBERS), first, as_stored)
 
 
 def _sound(clips: list[Samples], rate: int | None) -> View:

@@ -47,8 +47,8 @@ class Batches(Widget):
     >>> batches.next_batch(); batches.batch
     """
 
-    _esm = script("tokens", "batches")
-    _css = Widget._css + "".join((STATIC / f"{name}.css").read_text(encoding="utf-8") for name in ("tokens", "batches"))
+    _esm = script("tokens", "reading", "batches")
+    _css = Widget._css + (STATIC / "batches.css").read_text(encoding="utf-8")
     actions = ("next_batch", "previous_batch", "show_samples", "clip", "read")
     page = traitlets.Dict().tag(sync=True)
 
@@ -210,9 +210,9 @@ class Batches(Widget):
         field = self._columns.fields[column]
         return None, [to_wav(*batch_columns.clip(field, sample, part, self._rate(sample, field)))]
 
-    def read(self, sample: int, column: int, first: int = 0) -> Answer:
+    def read(self, sample: int, column: int, first: int = 0, as_stored: bool = False) -> Answer:
         """A long value from `first` on. The answer's "next" is where to go on, and None at the end."""
-        return self._columns.read(self._columns.fields[column], sample, first), []
+        return self._columns.read(self._columns.fields[column], sample, first, as_stored), []
 
     def __repr__(self) -> str:
         return f"<Batches: {', '.join(field['name'] for field in self.page.get('fields', []))}>"

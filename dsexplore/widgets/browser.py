@@ -9,9 +9,10 @@ from dsexplore.base.errors import OptionError
 from dsexplore.base.threads import Worker
 from dsexplore.base.units import format_bytes, listed
 from dsexplore.data import opening
-from dsexplore.data.charts import Bar, Chart, number_text, share_text
+from dsexplore.data.charts import Bar, Chart, number_texts, share_text
 from dsexplore.data.data import Data
-from dsexplore.data.summary import ColumnSummary, Summary, of_all_rows
+from dsexplore.data.sampling import Sample
+from dsexplore.data.summary import ColumnSummary, Summary, of_all_rows, of_sample
 from dsexplore.media.tokens import Tokenizer
 from dsexplore.report.markup import render_html
 from dsexplore.storage.urls import is_url
@@ -35,15 +36,16 @@ class Browser(Filtering):
     >>> browser.where("jpg.width < 64"); browser.pick_bar("cls", "7"); browser.view.row_numbers
     """
 
-    _esm = script("engine", "lanes", "mixer", "inspector", "export", "headers", "filters", "browser")
+    _esm = script(
+        "engine", "lanes", "mixer", "tokens", "reading", "inspector", "export", "headers", "filters", "browser"
+    )
     actions = (*Filtering.actions, "summarise", "show_bar", "list_classes", "show_class", "show_grid")
     headers = traitlets.Dict().tag(sync=True)
     classes = traitlets.Dict().tag(sync=True)
     grid = traitlets.Bool(False).tag(sync=True)
 
     def __init__(self, data: Data, page_size: int = 10, tokenizer: Tokenizer = None) -> None:
-        self._tokenizer = tokenizer
-        super().__init__(data, page_size)
+        super().__init__(data, page_size, tokenizer)
         self._executors |= dict.fromkeys(("summarise", "list_classes"), Worker("dsexplore-summary"))
 
     def _load(self, data: Data) -> None:
@@ -69,12 +71,19 @@ class Browser(Filtering):
         """Fill the headers from a sample. It reads through readers of its own, as paging goes on meanwhile."""
         if self._summary:
             return
-        data = self.data
-        own = opening.open(self.data)
-        summary = own._summary(SUMMARY_ROWS, 0, SUMMARY_SECONDS)
-        if data is self.data:
+        with self._showing:  # as another split may be picked meanwhile
+            data = self.data
+            strip = self._strip
+        own = opening.open(data)
+        strip.glance_at_all(own, SUMMARY_SECONDS / 6)
+        summary = of_sample(own, Sample(own.shards, SUMMARY_ROWS, 0, SUMMARY_SECONDS), [*self._pager.problems])
+        with self._showing, self.hold_sync():
+            if data is not self.data:
+                return
             self._summary = summary
             self._take_counts(own)
+            self._take_problems(summary.damage)
+            self._draw(self.page["has_next"])
             shown = [each for each in summary.columns if each.column.key != data._lead.reader.key_column]
             columns = {each.column.key: _header(each, summary.rows) for each in shown[:SHOWN_COLUMNS]}
             self.headers = {"note": summary.note, "columns": columns}
@@ -113,7 +122,7 @@ class Browser(Filtering):
         data = self.data
         name = self._column(column).column.name
         self.classes = {"column": column, "name": name, "note": "Counting all rows…", "bars": []}
-        summary = of_all_rows(opening.open(data), column)
+        summary = of_all_rows(opening.open(data), column, [*self._pager.problems])
         if data is not self.data:
             return
         bars = summary.columns[0].classes if summary.columns else ()
@@ -161,16 +170,18 @@ def _bar_view(bar: Bar, index: int, total: int) -> View:
 
 def _header(summary: ColumnSummary, rows: int) -> View:
     indices = {id(bar): index for index, (_, bar) in enumerate(_bars(summary))}
+    classes = set(summary.classes)
 
     def chart(each: Chart) -> View:
         total = sum(bar.rows for bar in each.bars)
         # A histogram of one bar reads better as that one value.
         ends = None
         if each.spread and len(each.bars) > 1:
-            ends = [number_text(each.spread.least), number_text(each.spread.greatest)]
+            ends = number_texts([each.spread.least, each.spread.greatest])
         return {
             "title": each.title,
             "ends": ends,
+            "lists_classes": each.bars[0] in classes and each.bars[-1] not in classes,  # by its last bar, the others
             "bars": [_bar_view(bar, indices[id(bar)], total) for bar in each.bars],
         }
 

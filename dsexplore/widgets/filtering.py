@@ -1,8 +1,9 @@
 """The browser's condition, search and order: a pass over the rows, whose first matches show while it goes on."""
 
+import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -20,6 +21,8 @@ from dsexplore.data.shard import Place
 from dsexplore.data.views.sorting import sorted_numbers
 from dsexplore.data.views.steps import NO_ROWS, Scan, Search, Sort, Step, Where
 from dsexplore.data.views.view import Picked, View, view_of
+from dsexplore.data.views.words import NUMBER
+from dsexplore.media.tokens import Tokenizer
 from dsexplore.widgets.cells import cut
 from dsexplore.widgets.pages import Pages
 
@@ -79,12 +82,15 @@ class _Pass:
     is_shown: bool = False
     due: float = 0  # when the page is next brought up to date
 
-    def closing_note(self) -> str:
+    def closing_note(self, known_damage: Iterable[int]) -> str:
+        """A tar that is cut between two members reads well, so only a glance at its end has found it."""
         scan = self.scan
-        note = f"The search {'covered all' if self.is_complete else 'stopped after'} {counted(scan.rows, 'row')}"
-        if scan.problems:
-            note += f"; {counted(len(scan.problems), 'shard')} could not be read to the end"
-        if not self.wishes.filters and self.steps and not scan.problems:
+        damaged = {*(scan.problems or ()), *known_damage}
+        rows = counted(scan.rows, "readable row" if damaged else "row")
+        note = f"The search {'covered all' if self.is_complete else 'stopped after'} {rows}"
+        if damaged:
+            note += f"; {counted(len(damaged), 'shard')} could not be read to the end"
+        if not self.wishes.filters and self.steps and not damaged:
             note = f"Sorted all {counted(scan.rows, 'row')}"
         elif self.wishes.column and self.steps != self.wishes.steps:
             note += ", and the rows are not sorted"
@@ -99,9 +105,9 @@ class Filtering(Pages):
     wishes = traitlets.Dict().tag(sync=True)
     searching = traitlets.Dict().tag(sync=True)
 
-    def __init__(self, data: Data, page_size: int = 10) -> None:
+    def __init__(self, data: Data, page_size: int = 10, tokenizer: Tokenizer = None) -> None:
         self._stop = threading.Event()
-        super().__init__(data, page_size)
+        super().__init__(data, page_size, tokenizer)
         self._executors |= dict.fromkeys(PASSES, Worker("dsexplore-search"))  # paging does not wait
 
     def _executor_for(self, action: str) -> Worker:
@@ -149,6 +155,7 @@ class Filtering(Pages):
     def _load(self, data: Data) -> None:
         self._forget()
         super()._load(data)
+        self._has_lists = any(_holds_numbers(view) for row in self.page["rows"] for view in row["cells"])
 
     def _show_from(self, start: Place) -> None:
         self._forget()
@@ -191,7 +198,15 @@ class Filtering(Pages):
             if self._stop is run.stop:
                 self.searching = {}
             raise
-        self._publish(run, None, run.closing_note())
+        self._publish(run, None, run.closing_note([*self._pager.problems]) + self._unsearched(wishes.text))
+
+    def _unsearched(self, text: str) -> str:
+        """A sentence on what the table shows, and a search for this text passes over."""
+        if text and NUMBER.fullmatch(text) and self._has_lists:
+            return f" Numbers in lists were not searched: use a condition, as in list_contains(column, {text})."
+        if text and self._tokenizer is not None and self._has_lists:
+            return " The text of token ids was not searched."
+        return ""
 
     def _filter(self, run: _Pass) -> None:
         run.steps = tuple(run.wishes.filters)
@@ -237,7 +252,7 @@ class Filtering(Pages):
                 return
             self.searching = {"is_running": share is not None, "share": share or 0, "note": note}
             self._take_counts(run.scan.data)
-            self._pager.problems.update(run.scan.problems or {})
+            self._take_problems(run.scan.problems or {})
             run.found = [np.concatenate(run.found)]
             has_grown = len(run.found[0]) > len(run.places)
             if run.steps and (has_grown or (share is None and not run.is_shown)):
@@ -248,11 +263,24 @@ class Filtering(Pages):
                 words = ", ".join(cut(str(step), STEP_CHARACTERS) for step in run.steps)
                 self._show_chosen(run.places, "row", words)
 
+    def _take_problems(self, problems: Mapping[int, object]) -> None:
+        """What a glance has said of a shard stays, as that also tells how many rows are left."""
+        for index, problem in list(problems.items()):
+            self._pager.problems.setdefault(index, str(problem))
+
     def _take_counts(self, other: Data) -> None:
         """What a summary or a search has counted numbers the rows that it shows."""
         for shard, counted_shard in zip(self.data.shards, other.shards, strict=True):
             if shard.known_rows is None:
                 shard.known_rows = counted_shard.known_rows
+            if shard.rows_left is None:
+                shard.rows_left = counted_shard.rows_left
+
+
+def _holds_numbers(view: dict[str, Any]) -> bool:
+    if view["kind"] == "json":
+        return re.search(r"\[-?\d", view["text"]) is not None
+    return view["kind"] in ("tokens", "array") and "image" not in view
 
 
 def _unsorted(wishes: _Wishes) -> _Wishes:

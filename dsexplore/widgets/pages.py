@@ -2,69 +2,32 @@
 
 import os
 import threading
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import traitlets
 
-from dsexplore.base.errors import DamagedFileError, DsexploreError, OptionError, SourceError
-from dsexplore.base.extensions import IMAGES, SOUNDS
-from dsexplore.base.units import counted, format_bytes
+from dsexplore.base.errors import DsexploreError, OptionError, SourceError
+from dsexplore.base.extensions import SOUNDS
+from dsexplore.base.units import counted
 from dsexplore.data import opening
 from dsexplore.data.data import Data
 from dsexplore.data.formats.base import BadRow, Column, Row
 from dsexplore.data.paging import Pager
 from dsexplore.data.shard import Place
 from dsexplore.data.views.view import View as DataView
-from dsexplore.integrity.damage import glance
 from dsexplore.media.audio import to_wav
+from dsexplore.media.tokens import Tokenizer
 from dsexplore.media.values import Unread, understand
 from dsexplore.songs.opening import open_song
 from dsexplore.widgets import cells
 from dsexplore.widgets.base import Answer, View
 from dsexplore.widgets.player import Playing
+from dsexplore.widgets.strip import Strip
+from dsexplore.widgets.table import Table
 
-STRIP_SHARDS = 200  # around the current one; more would be thinner than a pixel
-GLANCE_SECONDS = 0.5  # on slow storage, the next page goes on where this one stopped
 TREE_NODES = 500
 SHOWN_COLUMNS = 100  # in the table; the inspector has them all
-
-
-@dataclass
-class _Table:
-    """The rows of a page, as they are gathered."""
-
-    end: Place  # where the next page starts
-    columns: dict[str, Column] = field(default_factory=dict)
-    cells: dict[Place, dict[str, View]] = field(default_factory=dict)
-    bad: dict[Place, DamagedFileError] = field(default_factory=dict)
-    shards: list[int] = field(default_factory=list)  # also those that gave no row
-
-    def add(self, place: Place, row: Row, columns: list[Column]) -> None:
-        self.columns.update({column.key: column for column in columns})
-        self.cells[place] = {column.key: cells.cell(row.get(column.key), column) for column in columns}
-
-    def heading(self, column: Column) -> View:
-        """Pictures are sorted by their width, and sounds by their length."""
-        views = [own[column.key] for own in self.cells.values() if column.key in own]
-        kinds = {view["kind"] for view in views}
-        extension = column.hint.rpartition(".")[2]
-        order = column.key
-        if "image" in kinds or extension in IMAGES:
-            order += ".width"
-        elif "audio" in kinds or extension in SOUNDS:
-            order += ".seconds"
-        return {"name": column.name, "key": column.key, "type": column.type[:40], "order": order}
-
-    def row(self, place: Place) -> list[View]:
-        """A cell for each column. A bad row says in its first what is wrong."""
-        if place not in self.bad:
-            return [self.cells[place].get(key, {"kind": "null", "text": "absent"}) for key in self.columns]
-        text = cells.cut(f"unreadable: {self.bad[place].problem}", cells.CELL_CHARACTERS)
-        blanks = [{"kind": "null", "text": ""} for _ in range(len(self.columns) - 1)]
-        return [{"kind": "error", "text": text}, *blanks]
 
 
 class Pages(Playing):
@@ -79,6 +42,7 @@ class Pages(Playing):
         "sample",
         "show_all",
         "inspect",
+        "read",
         "pick_split",
         "pick_key",
         "clip",
@@ -88,9 +52,12 @@ class Pages(Playing):
     detail = traitlets.Dict().tag(sync=True)
     _chosen: Sequence[Place] | None = None
     _first = 0  # of the chosen rows, on this page
+    _places: Sequence[Place] = ()  # of the rows on this page
+    _inspected: cells.Cells | None = None
 
-    def __init__(self, data: Data, page_size: int = 10) -> None:
+    def __init__(self, data: Data, page_size: int = 10, tokenizer: Tokenizer = None) -> None:
         super().__init__()
+        self._tokenizer = tokenizer
         self.page_size = page_size
         self._showing = threading.RLock()  # a search shows its rows from another thread
         self._load(data)
@@ -98,11 +65,12 @@ class Pages(Playing):
     def _load(self, data: Data) -> None:
         self.data = data
         self._pager = Pager(data)
-        self._glanced = set[int]()
+        self._strip = Strip(self._pager)
         tree = []
         with suppress(DsexploreError):  # the page says what is wrong
             tree = [cells.tree_entry(node) for node in data._lead.tree(TREE_NODES + 1)]
         with self.hold_sync():
+            self.inspect(None)
             self.source = {
                 "name": os.path.basename(data.name.rstrip("/\\")) or data.name,
                 "path": data.name,
@@ -129,8 +97,8 @@ class Pages(Playing):
         self._show_from(Place(range(len(self.data.shards))[shard], 0))
 
     def go_to(self, row: int) -> None:
-        """Start the page at `data[row]`."""
-        self._show_from(self.data._locate(row))
+        """Start the page at `data[row]`. Beyond a damaged shard, only the rows that can be read are counted."""
+        self._show_from(self._pager.locate(row))
 
     def _rows_a_page(self) -> int:
         return self.page_size
@@ -139,7 +107,7 @@ class Pages(Playing):
         if not self.page["has_next"]:
             return
         if self._chosen is None:
-            self._show_from(self._next)
+            self._show_from(self._table.end)
         else:
             self._show_chosen_from(self._first + self._rows_a_page())
 
@@ -162,7 +130,7 @@ class Pages(Playing):
         """The same list again, which has grown meanwhile, stays on its page."""
         with self._showing:
             if places is self._chosen and len(self._places) == self._rows_a_page():
-                self.page = {**self.page, "status": self._status(), "has_next": self._has_more_chosen()}
+                self._draw(self._has_more_chosen())
                 return
             first = self._first if places is self._chosen else 0
             self._chosen = places
@@ -189,57 +157,43 @@ class Pages(Playing):
         with self._showing:
             self._start = start
             self._chosen = None
-            self._mark_damage()
+            self.error = ""
+            self._strip.glance_around(start.shard)
             self._show(self._pager.rows_from(start, self._rows_a_page()))
-
-    def _mark_damage(self) -> None:
-        """Glance at the ends of the strip's shards, nearest first, for as long as a page may wait."""
-        deadline = time.monotonic() + GLANCE_SECONDS
-        for index in sorted(set(self._strip_range()) - self._glanced, key=lambda index: abs(index - self._start.shard)):
-            if time.monotonic() > deadline:
-                break
-            if index != self._start.shard and self._is_remote():
-                break  # each request to a service takes time, and may cost money
-            self._glanced.add(index)
-            if finding := glance(self.data, index):
-                self._pager.problems[index] = f"{finding.message} {finding.fix}"
-                if finding.rows_left is not None:
-                    self._pager.sound_rows[index] = finding.rows_left
-
-    def _is_remote(self) -> bool:
-        files = self.data._layout.files(self.data.split)
-        return bool(files) and not files[0].is_local
-
-    def _strip_range(self) -> range:
-        count = len(self.data.shards)
-        first = max(0, min(self._start.shard - STRIP_SHARDS // 2, count - STRIP_SHARDS))
-        return range(first, min(count, first + STRIP_SHARDS))
 
     def _show(self, rows: Iterable[tuple[Place, Row | None]], order: Sequence[Place] = ()) -> None:
         """Rows are read as they are stored, whatever the `order` in which they are to stand."""
         table = self._table_of(rows)
+        inspected = self._places[self.detail["position"]] if self.detail else None
         self._places = [place for place in order or table.cells if place in table.cells]
-        self._next = table.end
-        has_next = self._has_next(table)  # first, as it may count a shard, which numbers the rows
+        self._table = table
         with self.hold_sync():
-            self.inspect(None)
-            status = self._status()
-            if len(table.columns) >= SHOWN_COLUMNS:
-                status += f"; first {SHOWN_COLUMNS} columns"
-            self.page = {
-                "columns": [table.heading(column) for column in table.columns.values()],
-                "rows": [{"label": self._label(place), "cells": table.row(place)} for place in self._places],
-                "status": status,
-                "problems": self._problems(table),
-                "strip": self._strip(set(table.shards)),
-                "shard_count": len(self.data.shards),
-                "is_sample": self._chosen is not None,
-                "has_next": has_next,
-                "has_previous": self._has_previous(),
-            }
+            if inspected in self._places:  # as while a search adds rows
+                self.detail = {**self.detail, "position": self._places.index(inspected)}
+            else:
+                self.inspect(None)
+            self._draw(self._has_next(table))
 
-    def _table_of(self, rows: Iterable[tuple[Place, Row | None]]) -> _Table:
-        table = _Table(end=self._start)
+    def _draw(self, has_next: bool) -> None:
+        """It reads nothing, and so can follow whatever has been counted or found damaged since."""
+        table = self._table
+        status = self._status()
+        if len(table.columns) >= SHOWN_COLUMNS:
+            status += f"; first {SHOWN_COLUMNS} columns"
+        self.page = {
+            "columns": [table.heading(column) for column in table.columns.values()],
+            "rows": [{"label": self._label(place), "cells": table.row(place)} for place in self._places],
+            "caption": table.caption(),
+            "status": status,
+            "problems": self._problems(table),
+            **self._strip.views(self._start.shard, set(table.shards)),
+            "is_sample": self._chosen is not None,
+            "has_next": has_next,
+            "has_previous": self._has_previous(),
+        }
+
+    def _table_of(self, rows: Iterable[tuple[Place, Row | None]]) -> Table:
+        table = Table(end=self._start)
         for place, row in rows:  # one at a time, as a page of media may not fit in memory
             table.shards.append(place.shard)
             table.end = Place(place.shard + 1, 0) if row is None else Place(place.shard, place.row + 1)
@@ -247,7 +201,9 @@ class Pages(Playing):
                 table.cells[place] = {}
                 table.bad[place] = row.error
             elif row is not None:
-                table.add(place, row, self._columns(place, row)[:SHOWN_COLUMNS])
+                columns = self._columns(place, row)[:SHOWN_COLUMNS]
+                table.columns |= {column.key: column for column in columns}
+                table.cells[place] = cells.Cells(row, columns, self._tokenizer).briefs()
         if len(table.cells) == len(table.bad):  # so that no row has told the columns
             with suppress(DsexploreError):
                 table.columns = {column.key: column for column in self.data._columns()[:SHOWN_COLUMNS]}
@@ -255,12 +211,12 @@ class Pages(Playing):
             table.columns = {"": Column("", "")}
         return table
 
-    def _problems(self, table: _Table) -> list[str]:
+    def _problems(self, table: Table) -> list[str]:
         """Those of the page's shards, and that of its first bad row."""
         problems = [self._pager.problems[at] for at in dict.fromkeys(table.shards) if at in self._pager.problems]
         return problems + [cells.cut(str(error), cells.DETAIL_CHARACTERS) for error in list(table.bad.values())[:1]]
 
-    def _has_next(self, table: _Table) -> bool:
+    def _has_next(self, table: Table) -> bool:
         if self._chosen is not None:
             return self._has_more_chosen()
         if not table.shards or table.end.shard >= len(self.data.shards):
@@ -290,27 +246,13 @@ class Pages(Playing):
         first = self._places[0]
         last = self._places[-1]
         count = self._pager.total()
-        total = "" if count is None else f" of {count:,}"
+        total = "" if count is None else f" of {count:,}{' readable' * bool(self._pager.problems)}"
         if self._chosen is not None:
             shards = counted(len({place.shard for place in self._places}), "shard")
             return f"{counted(len(self._places), self._noun)}{total}, from {shards}"
         if self._pager.number(last) is None:
             return f"From row {first.row:,} of shard {first.shard}"
         return f"Rows {self._label(first)}–{self._label(last)}{total}"
-
-    def _strip(self, current: set[int]) -> list[View]:
-        shards = {index: self.data.shards[index] for index in self._strip_range()}
-        return [
-            {
-                "index": index,
-                "name": os.path.basename(shard.path),
-                "size_bytes": shard.size_bytes or 0,
-                "size": "" if shard.size_bytes is None else format_bytes(shard.size_bytes),
-                "current": index in current,
-                "problem": self._pager.problems.get(index, "is empty or absent" if shard.size_bytes == 0 else ""),
-            }
-            for index, shard in shards.items()
-        ]
 
     def _read(self, position: int, preview: bool = True) -> tuple[Place, Row]:
         if not 0 <= position < len(self._places):
@@ -323,17 +265,23 @@ class Pages(Playing):
 
         Its audio opens in the player.
         """
-        if position is None:
+        with self._showing:
+            if position is not None:
+                self._inspect(position)
+                return
+            self._inspected = None
             self.detail = {}
             self._load_song(None)
-            return
+
+    def _inspect(self, position: int) -> None:
         place, row = self._read(position)
         columns = [] if isinstance(row, BadRow) else self._columns(place, row)
         shard = os.path.basename(self.data.shards[place.shard].path)
         if isinstance(self.data, DataView):
             origin, number = self.data._reader.origin(place.row)
             shard = f"row {number:,} of the source, in {os.path.basename(origin.path)}"
-        values = cells.details(row, columns)
+        self._inspected = cells.Cells(row, columns, self._tokenizer)
+        values = self._inspected.details()
         self.detail = {"position": position, "title": f"Row {self._label(place)}", "shard": shard, "values": values}
 
         self._load_song(None)
@@ -353,6 +301,12 @@ class Pages(Playing):
     def selected_row(self) -> Row | None:
         """The stored values of the row in the inspector."""
         return self._read(self.detail["position"], preview=False)[1] if self.detail else None
+
+    def read(self, column: str, first: int = 0, as_stored: bool = False) -> Answer:
+        """A long value of the row in the inspector, from `first` on. The answer's "next" is where to go on."""
+        if self._inspected is None:
+            raise OptionError("No row is open. Click on one, or call inspect(0).")
+        return self._inspected.read(column, first, as_stored), []
 
     def clip(self, position: int, column: str) -> Answer:
         """What a play button plays, as a WAV file. It goes as a message, so that no saved notebook holds it."""

@@ -29,8 +29,8 @@ class Panel(Playing):
     In the report of a deep check, `detail` is the row of the finding that was opened. A song opens in the player.
     """
 
-    _esm = script("engine", "lanes", "mixer", "export", "inspector", "panel")
-    actions = (*Playing.actions, "open_finding", "inspect", "clip")
+    _esm = script("engine", "lanes", "mixer", "export", "tokens", "reading", "inspector", "panel")
+    actions = (*Playing.actions, "open_finding", "inspect", "read", "clip")
     view = traitlets.Dict().tag(sync=True, verbatim=True)
     trial = traitlets.Int(None, allow_none=True).tag(sync=True)
     detail = traitlets.Dict().tag(sync=True)
@@ -77,6 +77,7 @@ class Panel(Playing):
         if self._scanned is None or row is None or row not in (finding.row, *finding.rows):
             raise OptionError(f"The finding {finding.code} has no row{'' if row is None else f' {row}'} to open.")
         self._values: list[tuple[Column, Value]] = []
+        self._cells: dict[str, tuple[cells.Cells, str]] = {}  # with the column's key, by the key of its view
         values = self._opened(self._scanned, finding.split, row)
         title = self._called(self._scanned, finding.split, row)
         own_values = len(values)
@@ -111,13 +112,21 @@ class Panel(Playing):
         columns = [with_feature(each, features.get(each.name)) for each in piece.shard.columns([stored])]
         columns = [dataclasses.replace(each, name=each.name + suffix) for each in columns]
         self._values += [(each, stored.get(each.key)) for each in columns]
-        return cells.details(stored, columns)
+        row_cells = cells.Cells(stored, columns)
+        self._cells |= {each.key + suffix: (row_cells, each.key) for each in columns}
+        return [{**view, "key": view.get("key", "") + suffix} for view in row_cells.details()]
+
+    def read(self, column: str, first: int = 0, as_stored: bool = False) -> Answer:
+        """A long value of the open row, from `first` on."""
+        row_cells, key = self._cells[column]
+        return row_cells.read(key, first, as_stored), []
 
     def inspect(self, _position: None = None) -> None:
         """Close the row."""
         self._load_song(None)
         self.detail = {}
         self._values = []
+        self._cells = {}
 
     def clip(self, _row: int, column: str) -> Answer:
         """What a play button of the open row plays, as a WAV file."""

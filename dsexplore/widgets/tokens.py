@@ -56,6 +56,11 @@ class Tokens:
     marks: Array
     tokenizer: Tokenizer = None
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether they are mere numbers."""
+        return self.tokenizer is None and not self.marks.any()
+
     def brief(self) -> View:
         """Both ends of each run of one mark, so that it shows where a prompt ends and where padding starts."""
         spans = self._spans(0, len(self.ids))
@@ -139,7 +144,7 @@ def tokens_of(name: str, row: Mapping[str, Value], tokenizer: Tokenizer = None) 
     for source in (ids, labels):
         if source is not None:
             marks[source == IGNORED_LABEL] = IGNORED
-    if not _are_text(name, ids, row):
+    if tokenizer is not None and not _are_text(name, ids, row):
         tokenizer = None
     is_padding = _padding(name, ids, row, tokenizer)
     # Of labels, the point is whether the loss skips them, and padding that it does not skip must stand out.
@@ -167,8 +172,11 @@ def _beside(name: str, ending: str, row: Mapping[str, Value], length: int) -> Ar
 
 
 def _are_text(name: str, ids: Array, row: Mapping[str, Value]) -> bool:
-    if not TEXT_NAMES.search(name) or OTHER_NAMES.search(name) or np.isin(ids, (0, 1)).all():
+    if OTHER_NAMES.search(name) or np.isin(ids, (0, 1)).all():
         return False
+    # Where no name tells, the tokenizer can only have been given for such as these.
+    if not TEXT_NAMES.search(name):
+        return not any(TEXT_NAMES.search(other) and _ids(value) is not None for other, value in row.items())
     inputs = _beside(name, "input_ids", row, len(ids))
     kept = ids[ids >= 0]
     # The labels of a language model are its inputs, or are shifted by one. Those of a tagger are classes.

@@ -62,5 +62,5 @@ def test_batches_show_and_sound(lab):
         texts.get_by_role("button", name="As numbers").click()
         notebook.photograph("batch-tokens", texts)
         texts.get_by_role("button", name="Copy").click()
-        expect(texts.get_by_role("button", name="Read on")).to_have_count(0)
+        expect(texts).to_contain_text("Copied.")
         assert json.loads(notebook.page.evaluate("navigator.clipboard.readText()")) == [*range(1, 11), *[0] * 8990]

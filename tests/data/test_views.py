@@ -1,9 +1,12 @@
 """`where`, `search` and `sort` against pandas, on every format."""
 
+import gzip
 import io
 import itertools
 import json
 from concurrent.futures import Future
+from datetime import date, datetime
+from decimal import Decimal
 
 import cloudpickle
 import datasets
@@ -95,6 +98,33 @@ def test_search_looks_inside_values(columnar):
     ]
     data = dx.open(pa.Table.from_pylist(rows) if columnar else rows)
     assert [numbers(data.search(text)) for text in ("needle", "42", "2.JPG", "role")] == [[0, 2], [1], [1], []]
+
+
+@pytest.mark.parametrize("columnar", [False, True])
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1.25", [11.25, 1.25]),
+        ("3", [3.5, 3.0]),
+        ("0.1", [np.float32(0.11), np.float32(0.1)]),
+        ("0.75", [{"score": 0.5}, {"score": 0.75}]),
+        ("19.99", [Decimal("1.99"), Decimal("19.99")]),
+        ("2024-05", [date(2023, 5, 1), date(2024, 5, 1)]),
+        ("12:30", [datetime(2024, 5, 1), datetime(2024, 5, 1, 12, 30)]),
+        ("True", [False, True]),
+    ],
+)
+def test_search_finds_what_is_no_text(text, values, columnar):
+    rows = [{"x": value} for value in (*values, None)]
+    assert numbers(dx.open(pa.Table.from_pylist(rows) if columnar else rows).search(text)) == [1]
+
+
+def test_search_decodes_members_and_lists_of_classes(tmp_path):
+    members = {"0.txt": b"", "1.json": json.dumps({"a": "café", "b": 1.5}).encode(), "1.txt.gz": gzip.compress(b"tea")}
+    data = dx.open(write_tar(tmp_path / "a.tar", members))
+    assert [numbers(data.search(text)) for text in ("café", "1.5", "tea")] == [[1]] * 3
+    features = datasets.Features({"pets": datasets.Sequence(datasets.ClassLabel(names=["cat", "dog"]))})
+    assert numbers(dx.open(datasets.Dataset.from_dict({"pets": [[0], [0, 1]]}, features)).search("dog")) == [1]
 
 
 def test_names_stay_text():

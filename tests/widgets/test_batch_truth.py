@@ -1,6 +1,7 @@
 """A batch shows as the model gets it: its samples, their colours, masks, sounds and tokens."""
 
 import io
+from functools import partial
 
 import accelerate
 import datasets
@@ -15,6 +16,7 @@ from torch.utils.data import ConcatDataset, DataLoader, Subset
 
 import dsexplore as dx
 from tests.support import slow, stack
+from tests.widgets.reading import stretches
 from tests.widgets.test_tokens import TEXT, make_tokenizer
 from tests.widgets.test_vision_libraries import MASK, PIXELS, cells, pixels_of
 
@@ -116,9 +118,7 @@ def test_tokens_of_a_real_collator_and_long_values():
     assert widget.page["fields"][1]["range"] == "1700000000.0 to 1700004999.0"
     assert all(cell["is_cut"] for cell in cells(widget).values())
     for column, whole in enumerate(["é" * 60_000 + "end", " ".join(map(str, numbers)) + "\n"]):
-        start = widget.read(0, column)[0]
-        rest = widget.read(0, column, start["next"])[0]
-        assert start["text"] + rest["text"] == whole and rest["next"] is None
+        assert "".join(each["text"] for each in stretches(partial(widget.read, 0, column))) == whole
 
 
 def kinds(value, name=None):

@@ -93,6 +93,51 @@ def test_first_matches_show_while_it_goes_on(reviews, monkeypatch):
     assert not browser.view.is_complete
 
 
+def test_a_running_search_leaves_the_inspector_open(reviews, monkeypatch):
+    monkeypatch.setattr(filtering, "UPDATE_SECONDS", -1)
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 5000)
+    browser = dx.explore(reviews)
+    opened = []
+
+    def open_the_first_match(change):
+        if browser.wishes["condition"] and not opened:
+            browser.inspect(0)
+            opened.append(len(browser.page["rows"]))
+
+    browser.observe(open_the_first_match, "searching")
+    browser.where("id like '%000'")
+    assert opened[0] < len(browser.page["rows"]) == 4 and browser.selected_row["id"] == "r00000"
+    browser.sort("id", descending=True)
+    assert browser.detail["position"] == 3 and browser.selected_row["id"] == "r00000"
+    browser.go_to(50)
+    assert not browser.detail
+
+
+@pytest.mark.parametrize("leave", [("show_all",), ("go_to", 1), ("show_shard", 0), ("pick_split", "test")])
+def test_a_search_and_an_error_go_with_their_rows(leave):
+    split = datasets.Dataset.from_dict({"text": ["a", "b"]})
+    browser = dx.explore(datasets.DatasetDict(train=split, test=split))
+    browser.search("b")
+    browser.error = "There is no row 9."
+    getattr(browser, leave[0])(*leave[1:])
+    assert (browser.wishes["text"], browser.searching, browser.error) == ("", {}, "")
+
+
+def test_a_search_says_that_it_passes_over_lists():
+    browser = dx.explore([{"id": 7, "ids": [7, 42]}])
+    browser.search("42")
+    assert "list_contains(column, 42)" in browser.searching["note"] and not browser.page["rows"]
+    browser.where("list_contains(ids, 42)")
+    browser.search("")
+    assert len(browser.view) == 1
+
+
+def test_the_other_classes_open_their_list():
+    browser = dx.explore([{"digit": at % 10, "half": at % 2} for at in range(40)])
+    browser.summarise()
+    assert [each["charts"][0]["lists_classes"] for each in browser.headers["columns"].values()] == [True, False]
+
+
 def test_all_classes_are_counted_in_all_rows():
     names = [f"class {at}" for at in range(300)]
     labels = [*np.random.default_rng(0).integers(0, 290, 5000).tolist(), 295]

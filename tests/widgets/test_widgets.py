@@ -10,7 +10,7 @@ from IPython.core.error import UsageError
 from torch.utils.data import DataLoader
 
 import dsexplore as dx
-from dsexplore.widgets import pages
+from dsexplore.widgets import strip
 from tests.support import slow, write_tar
 from tests.widgets.waiting import WaitsWithoutWorkers
 
@@ -22,7 +22,7 @@ def shards(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def unhurried_glance(monkeypatch):
-    monkeypatch.setattr(pages, "GLANCE_SECONDS", 300)
+    monkeypatch.setattr(strip, "GLANCE_SECONDS", 300)
 
 
 def keys(browser):

@@ -55,6 +55,13 @@ def is_media_fact(column: Column, path: Path) -> bool:
     return len(path) == 1 and path[0].lower() in facts
 
 
+def holds_stored_media(kind: pa.DataType) -> bool:
+    """`is_stored_media` for a type of Arrow."""
+    if not pa.types.is_struct(kind) or sorted(each.name for each in kind) != ["bytes", "path"]:
+        return False
+    return kind.field("bytes").type in (*BINARY_TYPES, pa.null())
+
+
 def groups_of(batch: Batch, terms: Sequence[Term]) -> list[Group]:
     """A bad row is in none, unless a term asks for `value_type`."""
     places = np.arange(len(batch))
@@ -159,7 +166,7 @@ def _stored_field(array: pa.Array, path: Path) -> tuple[pa.Array, Path]:
     while path and pa.types.is_struct(array.type):
         names = [each.name for each in array.type]
         name = _spelled(path[0], names)
-        if name is None or (name == "bytes" and sorted(names) == ["bytes", "path"]):
+        if name is None or (name == "bytes" and holds_stored_media(array.type)):
             break
         array = pc.struct_field(array, [names.index(name)])
         path = path[1:]

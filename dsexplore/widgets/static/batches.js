@@ -32,22 +32,6 @@ function sampleValue(view, controls) {
   return node;
 }
 
-/** A long text or array, from its first stretch on. */
-function textReader(view, fetchStretch, report) {
-  const text = h("div", { class: `dsx-text dsx-is-${view.kind}` }, view.text);
-  const readOn = async () => {
-    view = await fetchStretch(view.next);
-    text.append(view.text);
-    more.hidden = view.next == null;
-  };
-  const copy = async () => {
-    while (view.next != null) await readOn();
-    await navigator.clipboard.writeText(text.textContent);
-  };
-  const more = button("Read on", () => readOn().catch(report), { hidden: view.next == null });
-  return h("div", {}, text, h("div", { class: "dsx-toolbar" }, more, button("Copy", () => copy().catch(report))));
-}
-
 /** Pictures with short labels stand side by side, and anything else in a table. What came before the transforms comes first. */
 function sampleList(page, controlsOf, showsBefore) {
   const places = [...page.columns.keys()];
@@ -99,11 +83,11 @@ function render({ model, el }) {
   const reader = h("div", { class: "dsx-inspector", hidden: true });
   const report = (failure) => showError(failure.message);
   const open = async (sample, column) => {
-    const fetchStretch = async (first) => (await link.ask("read", sample, column, first)).value;
+    const fetchStretch = async (...where) => (await link.ask("read", sample, column, ...where)).value;
     const view = await fetchStretch(0);
     const name = h("b", {}, `${model.get("page").columns[column].name} of sample ${sample}`);
     const close = button("Close", () => (reader.hidden = true), { class: "dsx-button dsx-push" });
-    fill(reader, h("div", { class: "dsx-line" }, name, close), view.kind === "tokens" ? tokenReader(view, fetchStretch) : textReader(view, fetchStretch, report));
+    fill(reader, h("div", { class: "dsx-line" }, name, close), valueReader(view, fetchStretch));
     reader.hidden = false;
     close.focus({ preventScroll: true });
     reader.scrollIntoView({ block: "nearest" });

@@ -23,10 +23,18 @@ function strip(page, link) {
   return [
     h("div", { class: "dsx-strip", role: "group", "aria-label": "Shards" }, bars),
     here && !page.is_sample && h("div", { class: "dsx-muted dsx-small" }, `${here.name} · ${here.size}${range}`),
+    page.damaged_count > 0 && damagedShards(page, link),
   ];
 }
 
-function tree(source, link) {
+/** By name, as the strip may not reach them. */
+function damagedShards({ damaged, damaged_count }, link) {
+  const entry = (shard) => button(shard.name, () => link.act("show_shard", shard.index), { class: "dsx-link", title: shard.problem, "data-focus": `damaged-${shard.index}` });
+  const more = damaged_count > damaged.length && `and ${(damaged_count - damaged.length).toLocaleString("en")} more, which dx.check names`;
+  return h("div", { class: "dsx-line dsx-small dsx-damage" }, "⚠ Not readable in full:", damaged.map(entry), more);
+}
+
+function tree(source, link, open) {
   const lines = source.tree.map((node) => {
     const name = node.name.split("/").at(-1) + (node.kind === "group" ? "/" : "");
     const depth = node.name === "/" ? 0 : node.name.split("/").length - 1;
@@ -41,7 +49,7 @@ function tree(source, link) {
     );
   });
   const note = source.tree_is_cut && h("div", { class: "dsx-muted" }, "Only the first entries show; data.arrays lists every array.");
-  return h("details", { open: true }, h("summary", {}, "Tree"), h("div", { class: "dsx-tree" }, lines, note));
+  return h("details", { open }, h("summary", {}, "Tree"), h("div", { class: "dsx-tree" }, lines, note));
 }
 
 function picker(label, options, chosen, pick) {
@@ -53,6 +61,8 @@ function picker(label, options, chosen, pick) {
 function table(page, wishes, link, player) {
   const cell = (view, position, column) => {
     if (view.image) return h("td", {}, picture(view, "dsx-thumb"));
+    if (view.kind === "tokens") return h("td", {}, tokenView(view));
+    if (view.kind === "chat") return h("td", {}, chatLines(view));
     const text = h("span", { class: `dsx-cell dsx-is-${view.kind}`, title: view.text }, view.text);
     return h("td", {}, view.kind === "audio" ? h("div", { class: "dsx-line" }, player.control(position, column), text) : text);
   };
@@ -69,12 +79,11 @@ function table(page, wishes, link, player) {
   return h("table", { class: "dsx-table" }, h("thead", {}, h("tr", {}, h("th", {}, "row"), header)), h("tbody", {}, rows));
 }
 
-/** Each row's first picture, over its shortest label. */
+/** Each row's first picture, over its caption. */
 function grid(page, link) {
   const tiles = page.rows.map((row, position) => {
     const view = row.cells.find((each) => each.image) ?? row.cells.find((each) => each.kind === "error");
-    const texts = row.cells.filter((each, at) => /^(text|plain)$/.test(each.kind) && page.columns[at].key !== "__key__");
-    const label = texts.map((each) => each.text).sort((one, other) => one.length - other.length)[0] ?? "";
+    const label = row.cells[page.caption]?.text ?? "";
     const content = view?.image ? picture(view, "dsx-tile-picture") : h("span", { class: `dsx-tile-picture dsx-is-${view?.kind ?? "null"}` }, view ? "unreadable" : "no picture");
     const caption = h("span", { class: "dsx-cell dsx-small", title: label }, h("span", { class: "dsx-muted" }, `${row.label} `), label);
     return button([content, caption], () => link.act("inspect", position), { class: "dsx-tile", onkeydown: stepSideways, "data-focus": `tile-${position}` });
@@ -118,7 +127,7 @@ function render({ model, el }) {
   link.watch("source", (source) => {
     fill(title, h("b", { class: "dsx-title", title: source.path }, source.name), h("span", { class: "dsx-muted" }, source.description));
     const scrolled = arrays.querySelector(".dsx-tree")?.scrollTop ?? 0;
-    refill(arrays, source.tree.length > 0 && tree(source, link));
+    refill(arrays, source.tree.length > 0 && tree(source, link, arrays.querySelector("details")?.open ?? true));
     arrays.querySelector(".dsx-tree")?.scrollTo(0, scrolled);
     const keys = source.tree.filter((node) => node.kind === "array" || node.name === source.key).map(({ name }) => [name, name]);
     refill(
@@ -128,18 +137,26 @@ function render({ model, el }) {
     );
     sample.disabled = !source.can_sample;
   });
-  const drawPage = () => {
-    const page = model.get("page");
-    player.stop();
-    refill(shards, page.shard_count > 1 && strip(page, link));
-    fill(problems, page.problems.map(problem));
-    const isGrid = model.get("grid");
+  let drawn = "";
+  /** A count or a search that goes on changes the page but not its rows, which then keep their sound and their scrolling. */
+  const drawRows = (page, isGrid) => {
+    const state = JSON.stringify([page.columns, page.rows, isGrid, model.get("wishes")]);
+    if (state === drawn) return;
+    drawn = state;
+    if (rows.querySelector('.dsx-play[aria-pressed="true"]')) player.stop();
     const focused = rows.contains(document.activeElement) && document.activeElement.dataset.focus;
     fill(rows, page.columns.length > 0 && (isGrid ? grid(page, link) : table(page, model.get("wishes"), link, player)));
     drawHeaders();
     mark();
     if (focused) focusOn(rows, focused);
     rows.scrollTop = 0;
+  };
+  const drawPage = () => {
+    const page = model.get("page");
+    const isGrid = model.get("grid");
+    refill(shards, page.shard_count > 1 && strip(page, link));
+    fill(problems, page.problems.map(problem));
+    drawRows(page, isGrid);
     tiles.hidden = !isGrid && !page.rows.some((row) => row.cells.some((view) => view.image));
     tiles.setAttribute("aria-pressed", isGrid);
     note.hidden = isGrid;
@@ -147,7 +164,6 @@ function render({ model, el }) {
     previous.disabled = !page.has_previous;
     next.disabled = !page.has_next;
     status.textContent = page.status;
-    showError(model.get("error"));
   };
   link.watch("page", drawPage);
   link.watch("grid", drawPage);
@@ -155,9 +171,14 @@ function render({ model, el }) {
   link.watch("classes", (list) => fill(classes, list.bars ? classList(list, link) : null));
   link.watch("detail", (detail) => {
     if (side.querySelector('[aria-pressed="true"]')) player.stop();
+    const hadFocus = side.contains(document.activeElement);
+    const closed = rows.querySelector('[aria-selected="true"]');
     side.hidden = !detail.values;
     fill(side, detail.values ? inspector(detail, link, player) : null);
     mark();
+    if (hadFocus && side.hidden) closed?.focus();
+    // In a narrow window it stands below the rows. Only a click scrolls, and not a cell that runs.
+    if (!side.hidden && rows.contains(document.activeElement) && side.offsetTop > rows.offsetTop) side.scrollIntoView({ block: "nearest" });
   });
   link.watch("headers", (headers) => {
     drawHeaders();
@@ -168,7 +189,10 @@ function render({ model, el }) {
     if (headers.is_due) ask();
     else fill(note, headers.note ? `Headers: ${headers.note[0].toLowerCase()}${headers.note.slice(1)} Click a bar to filter all rows by it, and a name to sort.` : button("Summarise the columns", ask));
   });
-  link.watch("busy", (busy) => root.setAttribute("aria-busy", busy));
+  link.watch("busy", (busy) => {
+    root.setAttribute("aria-busy", busy);
+    if (busy) showError(""); // also one that the kernel never knew of
+  });
   link.watch("error", showError);
   return () => {
     player.stop();

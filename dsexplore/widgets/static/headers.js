@@ -1,15 +1,16 @@
-// The summary in each column's header. Every bar is a button that filters the rows.
+// The summary in each column's header. Every bar is a button that filters the rows, but for that of the rarer classes, which lists them.
 
-function chart(key, { title, ends, bars }, link) {
+function chart(key, { title, ends, bars, lists_classes }, link) {
   const most = Math.max(...bars.map((bar) => bar.count));
   const first = bars.find((bar) => bar.count);
   const buttons = bars.map((bar) => {
     const text = `${title} ${bar.label}: ${bar.count.toLocaleString("en")} sampled (${bar.share})`;
     const content = ends ? [] : [h("span", { class: "dsx-cell" }, bar.label), h("span", {}, bar.share)];
-    return button(content, () => link.act("show_bar", key, bar.index), {
+    const opens = lists_classes && bar === bars.at(-1);
+    return button(content, () => (opens ? link.act("list_classes", key) : link.act("show_bar", key, bar.index)), {
       class: false,
       style: `--dsx-share:${bar.count && Math.max(ends ? 6 : 2, (100 * bar.count) / most)}%`, // one row still shows
-      title: text,
+      title: opens ? `${text}. Click to list them.` : text,
       disabled: !bar.count,
       tabindex: bar === first ? 0 : -1,
       onkeydown: stepSideways,

@@ -60,16 +60,19 @@ function clips(link, report) {
 
 function inspector(detail, link, player) {
   const value = (view) => {
-    const isMedia = view.image || view.plot || view.kind === "audio" || view.hex != null;
+    const fetchStretch = async (...where) => (await link.ask("read", view.key, ...where)).value;
+    const isDescribed = /^(image|audio|array|binary)$/.test(view.kind);
+    const content = view.content && valueReader(view.content, fetchStretch);
+    const isFolded = content && (view.image || view.content.text.trimEnd().includes("\n"));
     return h(
       "div",
       { class: "dsx-value" },
       h("b", {}, view.name),
-      h("div", { class: isMedia ? "dsx-muted" : `dsx-text dsx-is-${view.kind}` }, view.text),
+      isDescribed ? h("div", { class: "dsx-muted" }, view.text) : valueReader(view, fetchStretch),
       view.image && picture(view, "dsx-full"),
       view.plot && h("img", { class: "dsx-plot", src: view.plot, alt: view.text }),
       view.waveform && h("div", { class: "dsx-line dsx-clip" }, player.control(detail.position, view.name), waveform(view.waveform)),
-      view.hex ? h("div", { class: "dsx-text dsx-is-json" }, view.hex) : null,
+      isFolded ? h("details", {}, h("summary", {}, "Numbers"), content) : content,
     );
   };
   const close = button("Close", () => link.act("inspect", null), { class: "dsx-button dsx-push" });

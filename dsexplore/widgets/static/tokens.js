@@ -20,40 +20,9 @@ function tokenView(view, asNumbers = false) {
   );
 }
 
-/** A whole value, from its first stretch on. `fetchStretch(first)` resolves to a further one. */
-function tokenReader(view, fetchStretch) {
-  const [node, failure] = [h("div"), h("div")];
-  let asNumbers = false;
-  const readOn = async () => {
-    const further = await fetchStretch(view.next);
-    view = { ...further, runs: [...view.runs, ...further.runs] };
-  };
-  const attempt = (task) => async () => {
-    try {
-      await task();
-      draw();
-    } catch (error) {
-      fill(failure, problem(error.message));
-    }
-  };
-  const copy = async () => {
-    while (view.next != null) await readOn();
-    const isText = !asNumbers && view.runs.some((run) => run.text != null);
-    const ids = view.runs.flatMap((run) => run.numbers.split(" ")).flatMap((word) => Array(Number(word.split("×")[1] ?? 1)).fill(word.split("×")[0]));
-    await navigator.clipboard.writeText(isText ? view.runs.map((run) => run.text ?? ` ${run.numbers} `).join("") : `[${ids.join(", ")}]`);
-  };
-  function draw() {
-    const hasText = view.runs.some((run) => run.text != null);
-    const scrolled = node.querySelector(".dsx-token-runs")?.scrollTop ?? 0;
-    const controls = [
-      hasText && button("As numbers", attempt(() => (asNumbers = !asNumbers)), { "aria-pressed": String(asNumbers), "data-focus": "numbers" }),
-      view.next != null && button("Read on", attempt(readOn), { "data-focus": "more" }),
-      button("Copy", attempt(copy), { "data-focus": "copy" }),
-    ];
-    refill(node, tokenView(view, asNumbers), h("div", { class: "dsx-toolbar" }, controls), fill(failure));
-    node.querySelector(".dsx-token-runs").scrollTop = scrolled;
-  }
-  node.className = "dsx-token-reader";
-  draw();
-  return node;
+/** What Copy gives: the text, or a list of the ids. */
+function tokenText(view, asNumbers) {
+  if (!asNumbers && view.runs.some((run) => run.text != null)) return view.runs.map((run) => run.text ?? ` ${run.numbers} `).join("");
+  const words = view.runs.flatMap((run) => run.numbers.split(" ")).map((word) => word.split("×"));
+  return `[${words.flatMap(([id, count]) => Array(Number(count ?? 1)).fill(id)).join(", ")}]`;
 }
