@@ -28,6 +28,7 @@ def test_conversations_and_tokens_are_read_and_copied(lab):
         notebook.run_all()
         page = notebook.page
         chats, tokens = (page.locator(".dsx-browser").nth(index) for index in range(2))
+        chats.get_by_role("button", name="Summarise").click()
         expect(chats.locator(".dsx-note")).to_contain_text("all 40 rows")
         chats.locator("tbody tr").first.click()
         expect(chats.locator(".dsx-turn").nth(1)).to_contain_text("What is <b>this</b>?")
