@@ -33,6 +33,7 @@ DETAIL_PIXELS = 2048
 CLIP_SECONDS = 60  # of a play button; as stereo that is 10 MB in one message
 WAVEFORM_BINS = 400
 SHOWN_ATTRIBUTES = 50
+MOST_TOKENS = 2**21  # more whole numbers are shown as any array is, which takes no copy
 EXACT_CHARACTERS = 15  # a float32 that can be written out in so many, as a Unix time can, is not rounded
 SINGLE_PRECISION = re.compile(r"\bfloat(32)?\b")  # in a column's type
 CONTAINERS = re.compile(r"(\.(npy|json|gz))+$")  # at the end of a tar member's name
@@ -141,13 +142,13 @@ def _contained(show: Callable[[str], View], key: str) -> View:
 
 def _are_whole_numbers(content: Content) -> bool:
     if content.kind == "array":
-        return bool(content.value.dtype.kind in "iu")
+        return bool(content.value.dtype.kind in "iu" and content.value.size <= MOST_TOKENS)
     is_list = content.kind == "json" and isinstance(content.value, list)
     return is_list and all(type(item) is int for item in content.value)
 
 
 def _named(value: Value, names: tuple[str, ...]) -> Value:
-    if isinstance(value, list | np.ndarray):
+    if isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim):
         return [_named(item, names) for item in value]
     return names[value] if isinstance(value, int | np.integer) and 0 <= value < len(names) else value
 

@@ -73,8 +73,18 @@ class Tokens:
     def stretch(self, first: int = 0) -> View:
         """Every token from `first` on, up to a bound. "next" is where to go on, and None at the end."""
         stop = min(len(self.ids), first + STRETCH_TOKENS)
-        view = self._view([self._run(*span) for span in self._spans(first, stop)])
+        view = self._view([self._folded(*span) for span in self._spans(first, stop)])
         return {**view, "next": stop if stop < len(self.ids) else None}
+
+    def _folded(self, first: int, stop: int) -> View:
+        """A run in full. Padding also has a "short" text, as it would push the rest out of sight."""
+        run = self._run(first, stop)
+        if "text" in run and self.marks[first] == PADDING and self._repeats(first, stop):
+            run["short"] = self._ends(first, stop)[0]["text"]
+        return run
+
+    def _repeats(self, first: int, stop: int) -> bool:
+        return stop - first >= LEAST_REPEATS and bool((self.ids[first:stop] == self.ids[first]).all())
 
     def _view(self, runs: list[View]) -> View:
         """Its "text" is for where only plain text shows."""
@@ -91,7 +101,7 @@ class Tokens:
 
     def _ends(self, first: int, stop: int) -> list[View]:
         count = stop - first
-        if count >= LEAST_REPEATS and (self.ids[first:stop] == self.ids[first]).all():
+        if self._repeats(first, stop):
             run = {**self._run(first, first + 1), "numbers": f"{self.ids[first]}×{count}"}
             return [{**run, "text": f"{run['text']} ×{count:,}"} if "text" in run else run]
         if count <= 3 * BRIEF_ENDS:
@@ -142,7 +152,8 @@ def tokens_of(name: str, row: Mapping[str, Value], tokenizer: Tokenizer = None) 
     marks = np.zeros(len(ids), np.int8)
     labels = _beside(name, "labels", row, len(ids))
     for source in (ids, labels):
-        if source is not None:
+        # In a sound or a series of readings, -100 is one of many negative numbers.
+        if source is not None and (source is labels or (source[source < 0] == IGNORED_LABEL).all()):
             marks[source == IGNORED_LABEL] = IGNORED
     if tokenizer is not None and not _are_text(name, ids, row):
         tokenizer = None

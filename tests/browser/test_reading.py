@@ -12,7 +12,8 @@ CHAT = [
     {"role": "assistant", "content": "A shard."},
 ]
 CELLS = [
-    f"""import h5py, numpy as np, tokenizers, dsexplore as dx
+    f"""import h5py, numpy as np, tokenizers, dsexplore as dx, dsexplore.widgets.browser
+dsexplore.widgets.browser.SUMMARY_SECONDS = 1e6
 dx.explore([{{"kind": f"kind {{n % 10}}", "time": 1700000000.5 + n, "messages": {CHAT}}} for n in range(40)], page_size=6)""",
     """words = "<pad> What is a shard ? One file of many .".split()
 tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(dict(zip(words, range(11))), "<pad>"))
@@ -53,6 +54,10 @@ def test_conversations_and_tokens_are_read_and_copied(lab):
         tokens.locator("tbody tr").first.click()
         expect(tokens.locator(".dsx-inspector")).to_contain_text("190 padding")
         notebook.photograph("tokens", tokens)
+        page.evaluate("() => { navigator.clipboard.writeText = undefined }")  # as over plain HTTP
+        tokens.get_by_role("button", name="Copy").first.click()
+        expect(tokens).to_contain_text("press Ctrl+C")
+        assert json.loads(page.evaluate("String(getSelection())")) == [1] * 10 + [0] * 190
         tokens.get_by_label("Array").select_option("/labels")
         expect(tokens.locator("th")).to_have_count(2)
         expect(tokens.locator(".dsx-tree")).to_be_hidden()

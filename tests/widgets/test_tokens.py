@@ -38,6 +38,7 @@ def test_prompt_answer_and_padding(tokenizer):
     expected = [("ignored", "the café"), ("", " opens at nine"), ("padding", "<pad> ×40")]
     assert runs("input_ids", row, tokenizer) == runs("input_ids", row, tokenizer.backend_tokenizer) == expected
     assert runs("labels", row, tokenizer) == [("ignored", "-100 -100"), ("", "opens at nine"), ("ignored", "-100×40")]
+    assert tokens_of("input_ids", row, tokenizer).stretch()["runs"][-1]["short"] == "<pad> ×40"
     assert runs("attention_mask", row, tokenizer) == [("", "1×5"), ("padding", "0×40")]
     assert [text for _, text in tokens_of("input_ids", row).brief()["facts"]] == [
         "45 numbers",
@@ -61,6 +62,7 @@ def test_padding_with_no_named_mask(tokenizer):
 def test_what_is_no_text_stays_numbers(tokenizer):
     row = {"input_ids": [20, 21, 22], "labels": [3, 0, 2], "position_ids": [0, 1, 2], "ages": [5, 6, 7]}
     assert [runs(name, row, tokenizer)[0][1] for name in list(row)[1:]] == ["3 0 2", "0 1 2", "5 6 7"]
+    assert runs("wave", {"wave": [-99, -100, 3]}) == [("", "-99 -100 3")]
     assert runs("ids", {"ids": [7, 5000, -1]}, tokenizer)[1] == ("unknown", "5000 -1")
     assert [tokens_of("a", {"a": each}) for each in ([], [0.5], "ab", 3, np.ones((2, 2), int), None)] == [None] * 6
 

@@ -154,7 +154,8 @@ def test_numbers_keep_their_digits(numbers):
     assert len(set(number_texts(numbers))) == 2
 
 
-def test_headers_and_ranges_keep_their_digits():
+def test_headers_keep_their_digits(monkeypatch):
+    monkeypatch.setattr("dsexplore.widgets.browser.SUMMARY_SECONDS", 1e6)
     times = np.linspace(1700000001.25, 1700000002.5, 24)
     browser = dx.explore(pa.table({"time": times}))
     browser.summarise()

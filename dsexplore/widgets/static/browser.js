@@ -85,7 +85,7 @@ function grid(page, link) {
     const view = row.cells.find((each) => each.image) ?? row.cells.find((each) => each.kind === "error");
     const label = row.cells[page.caption]?.text ?? "";
     const content = view?.image ? picture(view, "dsx-tile-picture") : h("span", { class: `dsx-tile-picture dsx-is-${view?.kind ?? "null"}` }, view ? "unreadable" : "no picture");
-    const caption = h("span", { class: "dsx-cell dsx-small", title: label }, h("span", { class: "dsx-muted" }, `${row.label} `), label);
+    const caption = h("span", { class: "dsx-cell dsx-small", title: label }, h("span", { class: "dsx-muted" }, label ? `${row.label}: ` : row.label), label);
     return button([content, caption], () => link.act("inspect", position), { class: "dsx-tile", onkeydown: stepSideways, "data-focus": `tile-${position}` });
   });
   return h("div", { class: "dsx-grid" }, tiles);

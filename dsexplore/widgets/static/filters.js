@@ -32,6 +32,7 @@ function filters(link, showError) {
     block.hidden = true;
   });
   link.watch("searching", (state) => {
+    if (!state.note && !stop.hidden) text.value = shown.text; // it was left before its first match
     line.hidden = !state.note;
     bar.hidden = stop.hidden = !state.is_running;
     exporter.disabled = Boolean(state.is_running);

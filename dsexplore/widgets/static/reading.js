@@ -32,7 +32,7 @@ function joinStretches(view, further) {
 
 /** `start` is the first stretch, and `fetchStretch(first, asStored)` resolves to any. */
 function valueReader(start, fetchStretch) {
-  const node = h("div", { class: "dsx-reader" });
+  const [node, toCopy] = [h("div", { class: "dsx-reader" }), h("div", { class: "dsx-text dsx-is-json" })];
   const isChat = start.kind === "chat";
   let [view, isSwitched, isWaiting] = [start, false, false]; // switched to numbers, or to JSON
   const readOn = async (shown) => joinStretches(shown, await fetchStretch(shown.next, isChat && !shown.turns));
@@ -46,23 +46,25 @@ function valueReader(start, fetchStretch) {
   };
   const copy = async () => {
     const whole = await toEnd(view.turns ? await fetchStretch(0, true) : view);
+    const text = whole.runs ? tokenText(whole, isSwitched) : whole.text;
     try {
-      await navigator.clipboard.writeText(whole.runs ? tokenText(whole, isSwitched) : whole.text);
+      await navigator.clipboard.writeText(text);
       return view.turns ? "Copied as JSON." : "Copied.";
     } catch {
       // A page that is served over plain HTTP has no clipboard.
-      [view, isSwitched] = [whole, isSwitched || isChat];
-      return { isSelected: true };
+      fill(toCopy, text);
+      return "It is selected below: press Ctrl+C or ⌘C.";
     }
   };
   const control = (label, task, properties = {}) => {
     const attempt = async () => {
       if (isWaiting) return; // a second click would add the same stretch twice
       isWaiting = true;
+      fill(toCopy);
       const outcome = await task().catch((error) => problem(error.message));
       isWaiting = false;
-      draw(outcome?.isSelected ? "It is selected: press Ctrl+C or ⌘C." : outcome);
-      if (outcome?.isSelected) getSelection().selectAllChildren(body());
+      draw(outcome);
+      if (toCopy.firstChild) getSelection().selectAllChildren(toCopy);
     };
     return button(label, attempt, { class: "dsx-link", "data-focus": label, ...properties });
   };
@@ -72,14 +74,14 @@ function valueReader(start, fetchStretch) {
     const content = view.runs ? tokenView(view, isSwitched) : view.turns ? chatTurns(view) : h("div", { class: `dsx-text dsx-is-${view.kind}` }, view.text);
     const [there, back] = isChat ? ["As JSON", "As turns"] : ["As numbers", "As text"];
     const controls = [
-      !view.runs && h("span", { class: "dsx-muted" }, view.turns ? view.text : view.extent),
-      view.next != null && control("Read on", more),
+      view.runs ? content.firstChild : h("span", { class: "dsx-muted" }, view.turns ? view.text : view.extent), // its counts
       (isChat || view.runs?.some((run) => run.text != null)) && control(isSwitched ? back : there, flip, { "data-focus": "form" }),
       control("Copy", copy),
       h("span", { class: "dsx-muted", "aria-live": "polite" }, outcome),
     ];
     const isLong = isChat || view.runs || (view.extent && view.text.length > SHORT_CHARACTERS);
-    refill(node, content, isLong ? h("div", { class: "dsx-line dsx-small dsx-reader-controls" }, controls) : null);
+    refill(node, isLong ? h("div", { class: "dsx-line dsx-small dsx-reader-controls" }, controls) : null, content, toCopy.firstChild && toCopy);
+    if (view.next != null) body().append(control("… Read on", more));
     body().scrollTop = scrolled;
   }
   draw();

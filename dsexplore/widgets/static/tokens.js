@@ -6,7 +6,7 @@ function tokenRun(run, asNumbers) {
   if (run.mark === "gap") return h("span", { class: "dsx-muted dsx-token-gap" }, ` … ${run.count.toLocaleString("en")} more … `);
   const isText = !asNumbers && run.text != null;
   const kind = `dsx-token-${run.mark || "plain"}${isText ? "" : " dsx-token-numbers"}`;
-  return h("span", { class: kind, title: TOKEN_MARKS[run.mark] }, isText ? run.text : `${run.numbers} `);
+  return h("span", { class: kind, title: TOKEN_MARKS[run.mark] }, isText ? (run.short ?? run.text) : `${run.numbers} `);
 }
 
 /** The runs of a view, under a line that counts each mark in that mark's own look. */
