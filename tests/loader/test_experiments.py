@@ -362,7 +362,7 @@ def test_what_should_not_depend_on_a_setting(dataset, options, words):
 )
 def test_a_weak_shuffle_where_the_label_is_nested_or_absent(wrap, buffer, expected):
     report = check(DataLoader(Stream(800, spoiled.in_turn, buffer, wrap), 16, **FORK))
-    assert codes(report) == expected and "the shuffle, which" not in report.coverage
+    assert codes(report) == expected and "the shuffle, as fewer" not in report.coverage
 
 
 @slow
