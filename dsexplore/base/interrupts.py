@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from dsexplore.base.usercode import ipython_shell
+from dsexplore.base.usercode import ipython_shell, root_cause
 
 MESSAGE = "This cell was interrupted, so its result is partial and the cells after it were not run."
 
@@ -17,8 +17,9 @@ def stop_after_cell() -> None:
     """Call it where an interrupt is caught. The notebook's cell runs to its end, and then counts as failed."""
     shell = ipython_shell()
     running = shell and shell.displayhook.exec_result
-    is_ours = type(sys.exc_info()[1]) is not KeyboardInterrupt  # as when a limit ends a block
-    if not running or is_ours:
+    caught = sys.exc_info()[1]
+    # A library may have wrapped it. A subclass is no wish of the user's: that is how a limit ends a block.
+    if not running or caught is None or type(root_cause(caught)) is not KeyboardInterrupt:
         return
 
     def fail(ended: Any) -> None:

@@ -50,6 +50,7 @@ def test_the_cell_that_is_suggested_after_an_error_runs(shell):
 
 STOPPED = {
     "block": "with dx.profile_memory() as result:\n    raise KeyboardInterrupt",
+    "wrapped": "with dx.profile_memory() as result:\n    raise OSError from KeyboardInterrupt()",
     "profile": "result = dx.profile_loader(loader, step=stop)",
     "tuning": "dsexplore.search.trials.TrialRunner._explore = stop\nresult = dx.tune(loader)",
 }
