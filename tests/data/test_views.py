@@ -119,6 +119,11 @@ def test_search_finds_what_is_no_text(text, values, columnar):
     assert numbers(dx.open(pa.Table.from_pylist(rows) if columnar else rows).search(text)) == [1]
 
 
+def test_search_in_an_unknown_time_zone():
+    times = pa.array([0, 86_400], pa.timestamp("s", "Mars/Base"))
+    assert numbers(dx.open(pa.table({"time": times})).search("1970-01-02")) == [1]
+
+
 def test_search_decodes_members_and_lists_of_classes(tmp_path):
     members = {"0.txt": b"", "1.json": json.dumps({"a": "café", "b": 1.5}).encode(), "1.txt.gz": gzip.compress(b"tea")}
     data = dx.open(write_tar(tmp_path / "a.tar", members))

@@ -57,6 +57,8 @@ def test_duplicates_and_conflicts_whatever_the_id_and_the_score(tmp_path):
     panel.open_finding(report.findings.index(conflict))
     assert panel.detail["title"] == "Row 41, beside row 4"
     assert {"label", "label in row 4"} <= {each["name"] for each in panel.detail["values"]}
+    for view in panel.detail["values"]:
+        assert panel.read(view["key"])[0]["text"] == view["text"]
 
 
 def test_all_rows_of_a_finding_open_in_the_browser(tmp_path):

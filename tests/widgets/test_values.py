@@ -74,6 +74,12 @@ def test_calls_pictures_and_odd_turns_are_not_hidden():
     assert "secret" not in f"{browser.page} {browser.detail} {whole(browser, 'chat', as_stored=True)}"
 
 
+def test_a_saved_notebook_keeps_the_turns_and_the_ids():
+    chat = [*PLAIN * 2, {"role": "user", "content": "<i>last"}]
+    form = opened([{"chat": chat, "input_ids": [*range(100)]}])[0]._static_form()
+    assert "<b>user</b> &lt;i&gt;last" in form and " 49 50 51 " in form
+
+
 @pytest.mark.parametrize(
     "value", [[{"from": "0x12", "value": "5"}], [{"role": "lead", "name": "Ann"}], '{"role": broken', [], {}]
 )

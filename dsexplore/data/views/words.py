@@ -63,7 +63,7 @@ class Words:
             classes = [label for label, name in enumerate(names) if self._text.lower() in name.lower()]
             for own, leaf, is_listed in _leaves(places, array):
                 if leaf.type in TEXT_TYPES or (_is_time(leaf.type) and PART_OF_TIME.fullmatch(self._text)):
-                    texts.append(pa.table({"place": own, "text": leaf.cast(pa.large_string())}))
+                    texts.append(pa.table({"place": own, "text": _as_text(leaf)}))
                 elif pa.types.is_integer(leaf.type):
                     numbers = classes if is_listed or self._number is None else [*classes, self._number]
                     is_found[own[_is_among(leaf, numbers)]] = True
@@ -145,6 +145,15 @@ def _leaves(places: Numbers, array: pa.Array, is_listed: bool = False) -> Iterat
 
 def _is_time(kind: pa.DataType) -> bool:
     return bool(pa.types.is_date(kind) or pa.types.is_time(kind) or pa.types.is_timestamp(kind))
+
+
+def _as_text(array: pa.Array) -> pa.Array:
+    try:
+        return array.cast(pa.large_string())
+    except pa.ArrowInvalid:  # in a time zone that this machine lacks, a time shows as it is stored
+        if not pa.types.is_timestamp(array.type):
+            raise
+        return array.cast(pa.timestamp(array.type.unit)).cast(pa.large_string())
 
 
 def _text_in(content: bytes | None) -> str | None:
