@@ -87,10 +87,8 @@ class StemTuning(Tuning):
         return render_html("paragraphs.html", lines=self._method())
 
     def _exhibit_text(self) -> list[str]:
-        rows = [HEADER, *self._table().rows]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-        return [*(f"  {line.rstrip()}" for line in lines), *self._method()]
+        _title, *lines = self._table().lines()
+        return [*lines, *self._method()]
 
     def _table(self) -> Table:
         return Table("Each way", HEADER, [self._row(run) for run in self.runs], open=True)

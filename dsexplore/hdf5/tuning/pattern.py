@@ -15,7 +15,7 @@ from dsexplore.base.errors import DsexploreError, OptionError
 from dsexplore.base.units import counted, listed
 from dsexplore.hdf5.profiling.loaders import Loader
 from dsexplore.hdf5.profiling.parts import FINDING, OPENING, READING
-from dsexplore.hdf5.profiling.profile import H5Profile
+from dsexplore.hdf5.profiling.profile import EARLY_ENDS, H5Profile
 from dsexplore.hdf5.profiling.selections import KINDS
 from dsexplore.hdf5.profiling.views import WHOLE_ROWS, View
 from dsexplore.hdf5.recipes.h5_files import _h5_paths
@@ -27,7 +27,6 @@ from dsexplore.report.findings import Finding
 DEFAULT_BATCH_SIZE = 256
 GLANCE_BATCHES = 2  # another loop that reads no more is a look at the data, and no job of its own
 FOLDER_DEPTH = 2  # how far above a profile's files the folder may be that has the rest of them
-ENDED_EARLY = (codes.STOPPED, codes.INTERRUPTED, codes.BLOCK_ERROR)
 
 Rows = str | range | np.ndarray | None  # "all", some row numbers, or None where they are not known
 
@@ -122,7 +121,7 @@ def pattern_of(
     if shuffle and shuffle != habit.shuffle:
         pattern = pattern.in_order(shuffle)
     if loop.siblings:
-        was_ended = any(note.code in ENDED_EARLY for note in profile.notes)
+        was_ended = any(note.code in EARLY_ENDS for note in profile.notes)
         pattern = _with_siblings(pattern, loop, habit, was_ended)
     if len(set(map(len, sides))) > 1:
         raise OptionError(f"The loop that reads {lead} takes other arrays from other files. {USE_THE_LOADER}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from dsexplore.base.units import KIB, MIB
 from dsexplore.data.formats.base import Node
-from dsexplore.hdf5.recipes.h5_mapped import _H5_MAPPED_FILES
+from dsexplore.hdf5.recipes.h5_mapped import _H5_MAPPED_FILES, _H5_SMALL_BYTES
 from dsexplore.hdf5.tuning.drive import Speed, drive
 from dsexplore.hdf5.tuning.export import reader_code
 from dsexplore.hdf5.tuning.files import has_offsets, row_bytes
@@ -28,7 +28,6 @@ PROCESS_BYTES = 64 * MIB  # Python, NumPy and h5py, with room for the pieces tha
 BLOCK_BYTES = 256 * KIB  # smaller reads pay mostly for the call
 PIECE_BYTES = 2 * MIB  # of a sweep, which stays in the processor's cache
 MOST_READ_BYTES = 64 * MIB
-SMALL_BYTES = 32 * MIB  # what the mapped reader holds in memory of an array that it cannot map
 COLD_STEP_GAIN = 1.25  # disks differ more from run to run than processors do
 # The most that is compared with h5py, unless that is under two batches.
 COMPARED_ROWS = 1500
@@ -173,8 +172,8 @@ class H5Plan(Plan):
 
     def _mapped(self, _: Settings) -> Iterable[Ladder]:
         pattern = self.pattern
-        unmapped = [array for array in self.arrays if not _can_be_mapped(array)]
-        if not _can_be_mapped(self.lead) or any(self.file_rows * row_bytes(each) > SMALL_BYTES for each in unmapped):
+        unmapped = [self.file_rows * row_bytes(array) for array in self.arrays if not _can_be_mapped(array)]
+        if not _can_be_mapped(self.lead) or any(size > _H5_SMALL_BYTES for size in unmapped):
             return
         if pattern.shuffle == "none":  # for which the system reads ahead by itself
             yield [{"reader": "mapped", "by_offset": True}]
@@ -182,7 +181,7 @@ class H5Plan(Plan):
         if len(pattern.paths) > _H5_MAPPED_FILES:  # which would be mapped again and again
             return
         file_bytes = sum(map(os.path.getsize, pattern.paths))
-        fits = file_bytes < min(available_bytes() / 2, 2 * self.rows * self.row_bytes + SMALL_BYTES)
+        fits = file_bytes < min(available_bytes() / 2, 2 * self.rows * self.row_bytes + _H5_SMALL_BYTES)
         settings: Settings = {"reader": "mapped", "block_rows": None, "read_ahead": fits}
         if pattern.shuffle == "block" and pattern.run_rows == 1:
             settings.update(block_rows=self.blocks()["block_rows"], run_rows=None)
