@@ -15,7 +15,7 @@ from dsexplore.trainer.columns import LABEL_COLUMNS, ColumnRemoval
 from dsexplore.trainer.draft import Fixes, ReportDraft, cause_of
 from dsexplore.trainer.model import CheckedModel, fresh, is_ids
 from dsexplore.trainer.recipes.trainer_fixes import _fix_joined
-from dsexplore.trainer.sets import Rows, SampledSet, without
+from dsexplore.trainer.sets import Rows, SampledSet, attribute_of, without
 from dsexplore.trainer.wording import at, edit, quoted, raised
 
 TOKEN_COLUMNS = {"input_ids", "attention_mask", "token_type_ids", "position_ids", "labels", "special_tokens_mask"}
@@ -133,7 +133,7 @@ class CollatorCheck:
             return edit("Fill such rows, or leave them out:", line)
         if number is None:
             return "Each of its rows works alone. Make their columns and types alike, or let the collator take the mix."
-        dataset = "trainer.train_dataset" if self.sampled.is_training else "trainer.eval_dataset"
+        dataset = f"trainer.{attribute_of(self.model.trainer, self.sampled.name)}"
         row = f"next(itertools.islice({dataset}, {number}, None))" if self.sampled.is_stream else f"{dataset}[{number}]"
         return edit("Mend the collator or the row. This tries them alone:", f"trainer.data_collator([{row}])")
 

@@ -73,7 +73,7 @@ class PrivateMaps:
         self._maps: dict[int, mmap.mmap] = {}
 
     def view(self, array: NDArray[np.generic]) -> NDArray[np.generic]:
-        """A stand-in for a memory map or a view of one. Value other array is given back."""
+        """A stand-in for a memory map or a view of one. Any other array is given back."""
         whole: Value = array
         while isinstance(whole.base, np.ndarray):
             whole = whole.base

@@ -8,7 +8,7 @@ from transformers import Trainer
 
 from dsexplore.base.usercode import name_of
 from dsexplore.report.findings import Finding
-from dsexplore.trainer.sets import TRAINING_SET, evaluation_sets
+from dsexplore.trainer.sets import attribute_of
 
 # Text in quotation marks is matched too, so that a column named "model" is passed over. So is a keyword's name.
 VARIABLE = re.compile(r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|(?<![\w.])\w+\b(?!=)""")
@@ -27,11 +27,8 @@ def _names(trainer: Trainer, where: str) -> Mapping[str, str]:
     if not name:
         return {}
     names = {"trainer": name, "model": name_of(trainer.model, f"{name}.model")}
-    if where == TRAINING_SET:
-        names["dataset"] = f"{name}.train_dataset"
-    for key, set_name, _ in evaluation_sets(trainer):
-        if set_name == where:
-            names["dataset"] = f"{name}.eval_dataset" + ("" if key is None else f"[{key!r}]")
+    if attribute := attribute_of(trainer, where):
+        names["dataset"] = f"{name}.{attribute}"
     if (tokenizer := getattr(trainer.data_collator, "tokenizer", None)) is not None:
         names["tokenizer"] = name_of(tokenizer, f"{name}.data_collator.tokenizer")
     elif hasattr(tokenizer := getattr(trainer, "processing_class", None), "pad_token"):

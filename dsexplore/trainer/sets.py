@@ -213,6 +213,14 @@ def evaluation_sets(trainer: Trainer) -> Iterator[tuple[str | None, str, Dataset
             yield key, "evaluation set" if key is None else f"evaluation set {key!r}", dataset
 
 
+def attribute_of(trainer: Trainer, where: str) -> str:
+    """Where the Trainer has the set of this name, such as "eval_dataset['news']". Empty for any other name."""
+    for key, name, _ in evaluation_sets(trainer):
+        if name == where:
+            return "eval_dataset" if key is None else f"eval_dataset[{key!r}]"
+    return "train_dataset" if where == TRAINING_SET else ""
+
+
 def adopt_loader(sampled: SampledSet, trainer: Trainer) -> None:
     """Where a subclass builds the loader, take the dataset and the collator from it."""
     loader = _own_loader(sampled, trainer)

@@ -22,6 +22,7 @@ from tests.trainer.trainers import (
     tokenised,
     tokenizer,
     trainer,
+    with_row,
 )
 
 pytestmark = [slow, stack]
@@ -150,3 +151,15 @@ def test_the_edit_for_shifted_labels_leaves_a_prompt_masked(side):
     exec(shown_edit(finding(dx.check(shifted), "labels-shifted")), {"trainer": shifted})
     right = trainer_of(lambda _, ids: [-100, -100, *ids[2:]])
     assert [row[1:] for row in labels_of(shifted)] == [row[1:] for row in labels_of(right)]  # none predicts the first
+
+
+def test_the_edit_reaches_the_failing_row_in_one_of_several_evaluation_sets():
+    def collate(rows):
+        if any(row["input_ids"] == [5] for row in rows):
+            raise ArithmeticError("too short")
+        return causal()(rows)
+
+    sets = {"news": tokenised(), "chat": with_row(tokenised(), 3, input_ids=[5], attention_mask=[1])}
+    target = trainer(gpt2(), tokenised(), collate, evaluate=sets)
+    with pytest.raises(ArithmeticError, match="too short"):
+        eval(shown_edit(finding(dx.check(target), "collator-error")), {"trainer": target})
