@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from dsexplore.base.aliases import Value
+from dsexplore.base.unicode import writable
 from dsexplore.media.conversations import CHAT_COLUMNS, as_messages, is_chat
 
 Tokenizer: TypeAlias = Any  # of transformers, which is never imported for this
@@ -46,7 +47,7 @@ def lay_out(row: Mapping[str, Value], tokenizer: Tokenizer, template: str | None
             turns = as_messages(question) if is_chat(question) else []
             return _of_chat(turns + as_messages(answer), len(turns) or None, row, tokenizer, template)
         if isinstance(answer, str) and isinstance(question, str):
-            question = "\n\n".join(row[name] for name in questions if row.get(name) and isinstance(row[name], str))
+            question = "\n\n".join(row[name] for name in questions if isinstance(row.get(name), str) and row[name])
             end = "" if answer.endswith(tokenizer.eos_token or "") else tokenizer.eos_token
             return Laid(question + answer + end, question)
     if is_chat(row.get("prompt")):
@@ -83,7 +84,7 @@ def lengths_of(rows: Sequence[Laid], tokenizer: Tokenizer, limit: float) -> list
 def _counts(rows: Mapping[int, Laid], tokenizer: Tokenizer) -> dict[int, int]:
     counts: dict[int, int] = {}
     for has_template in (True, False):
-        if texts := {at: row.text for at, row in rows.items() if row.is_chat == has_template}:
+        if texts := {at: writable(row.text) for at, row in rows.items() if row.is_chat == has_template}:
             encoded = tokenizer(list(texts.values()), add_special_tokens=not has_template, verbose=False)
             counts.update(zip(texts, map(len, encoded["input_ids"]), strict=True))
     return counts

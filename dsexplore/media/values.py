@@ -73,6 +73,7 @@ class Description:
     remark: str = ""  # what sort of binary it is, or why it was not read
     doubt: str = ""  # why bytes that start like media are none
     pixels: Image.Image | None = None  # of an image that was decoded, as `images.verify` gives them
+    whole: Value = None  # NumPy's record or objects, where `value` only tells of the media and large arrays in them
 
 
 def describe(value: Value, hint: str = "", decode: bool = False) -> Description:
@@ -126,7 +127,7 @@ def _of_other(value: object) -> Description:
     if isinstance(value, Unread):
         return Description("unreadable" if value.failed else "unread", remark=value.reason)
     if isinstance(value, np.void) and value.dtype.names:
-        return Description("json", _brief(value))
+        return Description("json", _brief(value), whole=value)
     if isinstance(value, Image.Image):
         return Description("image", value, header=images.ImageInfo("image", value.width, value.height, value.mode))
     return Description("plain", value)
@@ -135,7 +136,7 @@ def _of_other(value: object) -> Description:
 def _of_array(array: Array) -> Description:
     if array.dtype.kind in NUMERIC:
         return Description("array", array, array)
-    return Description("json", _brief(array))
+    return Description("json", _brief(array), whole=array)
 
 
 def _of_list(items: Sequence[Value]) -> Description:

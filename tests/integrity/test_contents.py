@@ -349,3 +349,40 @@ def test_a_large_row_group_is_measured_as_it_is_held_and_its_fix_runs(tmp_path, 
     assert report.ok and f"10,000 rows, which takes {table.nbytes // 1024} KiB" in found.message
     exec(found.fix.partition("\n")[2].replace("\n    ", "\n").strip())
     assert dx.check("regrouped.parquet").findings == [] and pq.read_table("regrouped.parquet") == table
+
+
+def test_a_copy_without_a_label_is_no_conflict(tmp_path):
+    rows = reviews(20)
+    rows[2]["label"] = rows[11]["label"] = None
+    for copy, original in ((8, 2), (9, 2), (11, 4)):
+        rows[copy]["text"] = rows[original]["text"]
+    report = check_splits(tmp_path, train=rows)
+    found = [(each.code, each.rows, each.twins) for each in report.findings if each.twins]
+    assert found == [
+        ("duplicate-rows", (8,), (2,)),
+        ("label-conflict", (8, 9), (9, 8)),
+        ("duplicate-rows", (11,), (4,)),
+    ]
+
+
+@pytest.mark.parametrize("column", ["image_path", "audio_url", "video_id", "source"])
+def test_what_a_question_is_asked_of_is_content(column):
+    question = "What is it that goes on here, in one word?"
+    table = pa.table({column: list("abcda"), "question": [question] * 5, "target": list("xyxyx")})
+    (found,) = dx.check(table, deep=True).findings
+    assert (found.code, found.rows, found.twins) == ("duplicate-rows", (4,), (0,))
+
+
+@pytest.mark.parametrize("tags", [{}, {"tags": ["new"]}], ids=["as arrays", "row by row"])
+@pytest.mark.parametrize("main", [{"comment": None}, {"review": 4}], ids=["empty", "a number"])
+def test_rows_without_a_main_text_overlap_only_by_their_numbers(tmp_path, main, tags):
+    numbers = np.random.default_rng(0).random((30, 8)).tolist()
+    rows = [{"town": "Oslo", **main, **tags, **dict(zip("abcdefgh", own, strict=True))} for own in numbers]
+    (found,) = check_splits(tmp_path, train=rows[:20], test=[*rows[20:], rows[3] | {"town": "OSLO"}]).findings
+    assert (found.code, found.rows, found.twins) == ("split-overlap", (10,), (3,))
+
+
+def test_long_arrays_inside_an_array_are_compared_by_their_numbers():
+    tracks = np.random.default_rng(0).random((3, 2, 1001)).tolist()
+    frame = pa.table({"tracks": [*tracks, tracks[1]]}).to_pandas()
+    assert [(each.rows, each.twins) for each in dx.check(frame, deep=True).findings] == [((3,), (1,))]

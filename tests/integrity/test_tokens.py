@@ -93,3 +93,15 @@ def test_what_cannot_be_counted_says_so(tokenizer):
         dx.check(pa.table({"text": QUESTIONS}), max_length=5)
     with pytest.raises(dx.OptionError, match="is a dict"):
         dx.check(pa.table({"text": QUESTIONS}), tokenizer={})
+
+
+def test_chats_that_pandas_holds_as_arrays(tokenizer):
+    (own,) = dx.check(pa.table({"messages": CHATS}).to_pandas(), tokenizer=tokenizer).token_lengths
+    assert own.tokens == sum(length(tokenizer, chat) for chat in CHATS)
+
+
+def test_half_an_emoji_does_not_end_the_check(tmp_path, tokenizer):
+    path = tmp_path / "a.jsonl"
+    path.write_text('{"text": "a b"}\n{"text": "a \\ud83d"}\n')
+    (own,) = dx.check(path, tokenizer=tokenizer).token_lengths
+    assert own.tokens == 2 * len(tokenizer("a b")["input_ids"])

@@ -74,13 +74,17 @@ def _within(contents: Contents, split: str | None) -> Iterator[Copies]:
         return
     places = np.flatnonzero(_places_in(again, digests.contents) >= 0)
     rows = digests.rows[places]
+    own = digests.contents[places]
     labels = digests.labels[places]
-    same = _firsts(hashing.mixed(labels) + digests.contents[places])
+    labelled = np.flatnonzero(labels)
+    leads = np.append(labelled, -1)[_twins(own[labelled], own)]  # the first equal row that has a label
+    has_lead = leads >= 0
+    labels = np.where((labels == 0) & has_lead, labels[leads], labels)  # a missing label is no other label
+    same = _firsts(hashing.mixed(labels) + own)
     later = np.flatnonzero(same != np.arange(len(rows)))
     yield Copies(codes.DUPLICATE_ROWS, split, split, rows[later], rows[same[later]], np.full(len(later), EQUAL))
-    same = _firsts(digests.contents[places])
-    later = np.flatnonzero(labels != labels[same])
-    yield Copies(codes.LABEL_CONFLICT, split, split, rows[later], rows[same[later]], np.full(len(later), OTHER_LABEL))
+    later = np.flatnonzero(has_lead & (labels != labels[leads]))
+    yield Copies(codes.LABEL_CONFLICT, split, split, rows[later], rows[leads[later]], np.full(len(later), OTHER_LABEL))
 
 
 def _firsts(hashes: Hashes) -> Numbers:

@@ -18,6 +18,7 @@ import pyarrow as pa
 from PIL import Image
 
 from dsexplore.base.aliases import Value
+from dsexplore.base.unicode import writable
 from dsexplore.base.units import MIB
 from dsexplore.data.formats.base import Column
 from dsexplore.data.measurements import Facts
@@ -92,7 +93,7 @@ class RowDigests:
 
     def add(self, number: int, measured: Mapping[str, Facts], is_compared: bool) -> None:
         """Of a row that is not compared, only the label is taken."""
-        content, label, has_main = self.roles(tuple(measured))
+        content, label, main = self.roles(tuple(measured))
         if not is_compared:
             content = ()
         try:
@@ -100,7 +101,9 @@ class RowDigests:
             self._labels.append(self._label(label, measured[label]) if label else 0)
         except (TypeError, ValueError):  # nothing says what an object of an unknown class holds
             return
+        has_main = False
         for name, waiting, value, weight in cells:
+            has_main |= name in main and waiting is not self._numbers
             waiting.add(len(self._rows), name, value)
             self._contents.weight += weight
             self._held_bytes += weight
@@ -131,7 +134,7 @@ class RowDigests:
             return self._hashed, _plain(array), array.size * LISTED_BYTES
         if isinstance(found.value, PRINTED):
             return self._texts, str(found.value), len(str(found.value))
-        text = _encodable(_ENCODER.encode(found.value))
+        text = _encodable(_ENCODER.encode(found.value if found.whole is None else found.whole))
         return self._nested, text, len(text)
 
     def _label(self, name: str, facts: Facts) -> int:
@@ -198,7 +201,7 @@ class RowDigests:
 
 def _encodable(text: str) -> str:
     """JSON can hold half of a surrogate pair."""
-    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+    return text if text.isascii() else writable(text)
 
 
 def _of_media(found: Description) -> int:

@@ -12,6 +12,7 @@ from dsexplore.data.formats.objects import ObjectReader
 from dsexplore.data.shard import Shard
 from dsexplore.integrity.recipes.bad_digest import _bad_digest
 from dsexplore.integrity.recipes.bad_samples import _bad_members, _bad_shard
+from dsexplore.media.values import is_stored_media
 
 Identity = Literal["files", "samples", "contents"]
 # What pandas, and so `datasets`, reads as a null in any column of a CSV file.
@@ -91,7 +92,7 @@ def _readings(row: Row, shard: Shard, columns: Collection[str], from_csv: bool) 
 
 
 def _is_file(value: Value) -> bool:
-    return isinstance(value, dict) and value.keys() == {"bytes", "path"} and not value["bytes"] and bool(value["path"])
+    return is_stored_media(value) and not value["bytes"] and bool(value["path"])
 
 
 def _as_loaded(name: str, reader: Reader) -> str:

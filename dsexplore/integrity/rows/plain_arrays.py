@@ -113,7 +113,7 @@ def add_digests(
 ) -> None:
     """Of the rows from `first` on."""
     rows = len(next(iter(forms.values())))
-    names, label, has_main = digests.roles(tuple(columns))
+    names, label, main = digests.roles(tuple(columns))
     filled = {name: own for name in names if (own := _is_filled(columns[name], forms[name])).any()}
     strings = {name: text for name in filled if (text := _as_strings(columns[name])) is not None}
     hashes = {name: _numbers(columns[name]) for name in filled if name not in strings}
@@ -123,7 +123,9 @@ def add_digests(
     if digests.has_other_splits:
         texts = {name: hashing.loosened(own) for name, own in strings.items() if _is_text(own.type)}
         hashes |= zip(texts, hashing.of_strings(list(texts.values())), strict=True)
-        loose = _sums({name: hashes[name] for name in (strings if has_main else hashes)}, filled, rows)
+        has_main = np.any([filled[name] for name in main if name in strings], axis=0)
+        counts = {name: own if name in strings else own & ~has_main for name, own in filled.items()}
+        loose = _sums(hashes, counts, rows)
     for name, is_filled in filled.items():
         if name in strings:
             contents.weight += pc.sum(pc.binary_length(strings[name])).as_py()

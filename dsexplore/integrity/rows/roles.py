@@ -1,7 +1,7 @@
 """Which columns are a row's content, and which is its label."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dsexplore.base.extensions import MEDIA
@@ -19,6 +19,8 @@ MAIN = re.compile(
 ABOUT = re.compile(
     r"\w+_(id|at|url|path)|(file_?)?(name|path)|file|url|source|split|score|weight|date|time(stamp)?|meta(data)?|json"
 )
+# Unless the row holds its media itself, these stand for them.
+NAMES_MEDIA = re.compile(r"(image|img|photo|audio|wav|video|clip)_(id|url|path)")
 
 
 class Roles(NamedTuple):
@@ -26,7 +28,7 @@ class Roles(NamedTuple):
 
     content: tuple[str, ...]
     label: str | None
-    has_main: bool = False  # so that its single numbers are not what another split could leak
+    main: tuple[str, ...] = ()  # beside a text or media in one, single numbers are not what another split could leak
 
 
 def roles_of(columns: Sequence[Column]) -> Roles:
@@ -38,10 +40,16 @@ def roles_of(columns: Sequence[Column]) -> Roles:
     aside = {*labels[:1], *(key for key in labels if OTHER_LABEL.fullmatch(names[key]))}
     rest = [key for key in names if key not in aside]
     content = [key for key in rest if not NUMBERING.fullmatch(names[key])]
-    has_main = any(key in media or MAIN.fullmatch(names[key]) for key in content)
-    if has_main:
-        content = [key for key in content if key in media or not ABOUT.fullmatch(names[key])]
-    return Roles(tuple(content or rest), labels[0] if labels else None, has_main)
+    main = tuple(key for key in content if key in media or MAIN.fullmatch(names[key]))
+    if main:
+        content = [key for key in content if key in media or not _is_about(names[key], names.values(), bool(media))]
+    return Roles(tuple(content or rest), labels[0] if labels else None, main)
+
+
+def _is_about(name: str, names: Collection[str], has_media: bool) -> bool:
+    if name == "source" and "target" in names:  # as in a translation
+        return False
+    return bool(ABOUT.fullmatch(name)) and (has_media or not NAMES_MEDIA.fullmatch(name))
 
 
 def _labels(columns: list[Column]) -> list[str]:

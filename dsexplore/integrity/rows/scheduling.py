@@ -28,6 +28,7 @@ from dsexplore.integrity.rows.pieces import Piece
 from dsexplore.integrity.rows.scan import scan, scan_columns
 from dsexplore.measure.allowance import available_bytes, core_count
 from dsexplore.media import audio, images
+from dsexplore.media.values import is_stored_media
 
 # Without media, so little is done before a child could start.
 SMALL_BYTES = 2 * MIB
@@ -137,7 +138,7 @@ def _holds_media(value: Value) -> bool:
     if isinstance(value, bytes):
         return images.looks_like_image(value) or audio.looks_like_audio(value)
     if isinstance(value, Mapping):
-        return value.keys() == {"bytes", "path"} or any(map(_holds_media, value.values()))
+        return is_stored_media(value) or any(map(_holds_media, value.values()))
     if isinstance(value, list | tuple):
         return any(_holds_media(item) for item in value if not isinstance(item, int | float | str))
     return is_instance(value, "PIL.Image", "Image")

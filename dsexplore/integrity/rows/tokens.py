@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsexplore.base import codes
+from dsexplore.base.aliases import Value
 from dsexplore.base.errors import DsexploreError, OptionError, one_line, safe_cause
 from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.optional import is_instance
@@ -22,6 +23,7 @@ from dsexplore.integrity.rows.check import Scanned
 from dsexplore.media import tokens
 from dsexplore.media.conversations import CHAT_COLUMNS, PART_COLUMNS, is_chat
 from dsexplore.media.tokens import Laid, Tokenizer
+from dsexplore.media.values import describe
 from dsexplore.report.findings import Finding
 
 BATCH_ROWS = 256  # which a fast tokenizer shares among the cores
@@ -133,7 +135,12 @@ def _rows(scanned: Scanned, split: str | None) -> Iterator[tuple[int, Row]]:
     for piece in scanned.wholes[split]:
         for number, row in enumerate(piece.shard.rows(0, piece.stop, preview=True), piece.offset):
             if not isinstance(row, BadRow):
-                yield number, row
+                yield number, {name: _listed(value) for name, value in row.items()}
+
+
+def _listed(value: Value) -> Value:
+    """pandas holds a chat from Parquet as an array of objects."""
+    return describe(value).value if isinstance(value, np.ndarray) and value.dtype.hasobject else value
 
 
 def _count(batch: list[tuple[int, Row]], measure: Measure, found: _Counted) -> None:
