@@ -6,7 +6,7 @@ import os
 import re
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -38,9 +38,17 @@ SWITCHES = {
 }
 
 
+def _say(text: str) -> None:
+    """A reader that leaves early, as `| head` does, must not change the exit status."""
+    try:
+        print(text, flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="dsexplore", description="Name the damaged files and the bad rows of a dataset."
+        prog="dsexplore", description="Check and pack a dataset, profile a training script, and compare results."
     )
     parser.add_argument("--version", action="version", version=dx.__version__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -112,11 +120,11 @@ def _pack(options: argparse.Namespace) -> int:
     else:
         packed = dx.pack(options.source, options.destination, skip=report, **writing, **reading)
     if options.code:
-        print(packed.to_code())
+        _say(packed.to_code())
         return 0
     last = f"The manifest is {packed.manifest}. Add --code for the module that loads the shards."
     for line in (packed.verdict, *packed.splits, *packed.notes, last):
-        print(printable(str(line)))
+        _say(printable(str(line)))
     return 0
 
 
@@ -139,12 +147,12 @@ def _print(result: "Result", options: argparse.Namespace) -> None:
     if options.output:
         result.save(options.output)
     if options.json:
-        print(json.dumps(result.to_dict(), indent=1))
+        _say(json.dumps(result.to_dict(), indent=1))
     elif options.html:  # in ASCII, whatever the terminal's encoding
-        print(page_of(result, "page.html").encode("ascii", "xmlcharrefreplace").decode())
+        _say(page_of(result, "page.html").encode("ascii", "xmlcharrefreplace").decode())
     else:
         text = str(shown_from(result, options.file)) if options.command == "show" else result._text(with_steps=False)
-        print("\n".join(map(printable, text.split("\n"))))
+        _say("\n".join(map(printable, text.split("\n"))))
 
 
 def _show(options: argparse.Namespace) -> int:
@@ -154,8 +162,7 @@ def _show(options: argparse.Namespace) -> int:
 
 def _compare(options: argparse.Namespace) -> int:
     comparison = dx.compare(_saved(options.before), _saved(options.after))
-    with suppress(BrokenPipeError):  # as from `| head`, whose status would read as a regression
-        _print(comparison, options)
+    _print(comparison, options)
     if comparison.regressed:
         return 1
     return 2 if comparison.gap else 0
@@ -176,7 +183,7 @@ def _write_manifest(options: argparse.Namespace) -> int:
     if not output and len(sources) > 1 and _is_output(sources[-1]):
         output = sources.pop()
     written = dx.write_manifest(sources, output or "manifest.json", config=options.config)
-    print(printable(f"Wrote {written}"))
+    _say(printable(f"Wrote {written}"))
     return 0
 
 
@@ -190,16 +197,16 @@ def _check(options: argparse.Namespace) -> int:
     passed_on = ("deep", "tokenizer", "max_length", "manifest", "split", "config", *READ_OPTIONS)
     report = dx.check_data(options.source, **{name: getattr(options, name) for name in passed_on})
     if options.json:
-        print(json.dumps(report.to_dict(), indent=1))
+        _say(json.dumps(report.to_dict(), indent=1))
     elif options.code:
-        print(report.to_code())
+        _say(report.to_code())
     else:
         for line in (report.verdict, *report.findings, report.coverage):
-            print(printable(str(line)))
+            _say(printable(str(line)))
         if report.code and not report.ok:
-            print("Add --code for a module that works round this.")
+            _say("Add --code for a module that works round this.")
         elif report.load_call:
-            print(report.load_call)
+            _say(report.load_call)
     return int(any(finding.severity in FAILING[options.fail_on] for finding in report.findings))
 
 

@@ -1,11 +1,17 @@
 """The private names of torch that measuring and shipping rest on."""
 
+from types import ModuleType
 from typing import Any, TypeAlias
 
 from dsexplore.base.aliases import Loader, Tensor
 from dsexplore.base.optional import private
 
 Storage: TypeAlias = Any  # of torch, typed or untyped
+
+
+def iterator_class(dataloader: ModuleType) -> type:
+    """The base of every DataLoader's iterator."""
+    return private(dataloader, "_BaseDataLoaderIter")
 
 
 def sparse_bytes(tensor: Tensor) -> int:

@@ -18,11 +18,6 @@ class Written(NamedTuple):
     size_bytes: int
 
 
-def iterator_class(dataloader: ModuleType) -> type:
-    """The base of every DataLoader's iterator."""
-    return private(dataloader, "_BaseDataLoaderIter")
-
-
 def batch_size(iterator: object) -> int:
     """1 where the loader makes no batches of its own."""
     return getattr(private(iterator, "_index_sampler"), "batch_size", 1)

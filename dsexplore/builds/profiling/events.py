@@ -17,6 +17,7 @@ from dsexplore.builds.profiling import _internals
 from dsexplore.builds.profiling._internals import Writer
 from dsexplore.builds.profiling.cells import TuneCall, build_call, map_call
 from dsexplore.builds.row_sizes import held_bytes
+from dsexplore.measure._internals import iterator_class
 from dsexplore.measure.channel import Channel
 from dsexplore.measure.patches import Method, Patches
 from dsexplore.measure.payload import leaves, payload_bytes
@@ -84,7 +85,7 @@ class EventLog:
 
     def _patch_loader(self, module: ModuleType) -> None:
         with self._harmlessly():
-            self._patches.wrap(_internals.iterator_class(module), "__next__", self._next)
+            self._patches.wrap(iterator_class(module), "__next__", self._next)
 
     def _patch_writer(self, module: ModuleType) -> None:
         with self._harmlessly():

@@ -15,7 +15,8 @@ from dsexplore.search.trials import Run
 UNEVEN_RATIO = 2  # of the largest row to the mean
 DOUBTFUL_BYTES = 32 * MIB  # where a batch holds less, an error in its forecast does not matter
 FAR_RATIO = 3  # a forecast for a batch this many times the largest that was built needs a settled slope
-SMALLER_ROWS = "Raise memory_budget=, or make rows smaller: store paths or encoded bytes, or cut each row into pieces."
+MORE_MEMORY = "Raise memory_budget= (or memory_limit=, if you gave that)"
+SMALLER_ROWS = f"{MORE_MEMORY}, or make rows smaller: store paths or encoded bytes, or cut each row into pieces."
 
 
 def on_survey(run: Run, budget_bytes: int) -> list[Finding]:
@@ -44,7 +45,7 @@ def _on_rows(survey: Survey) -> list[Finding]:
 def _on_a_single_row(row: int | None, budget: str) -> Finding:
     if row is None:
         message = f"Python, the libraries and the job's own objects take more than the budget of {budget}."
-        return Finding.of(codes.OVER_BUDGET, message, "Raise memory_budget=.")
+        return Finding.of(codes.OVER_BUDGET, message, f"{MORE_MEMORY}.")
     message = (
         f"A single row is too much: with no other row held, making and converting row {row:,} passed the budget "
         f"of {budget}. No batch size can help."

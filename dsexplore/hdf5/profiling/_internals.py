@@ -30,11 +30,6 @@ def h5py_dataset_globals() -> dict[str, object]:
     return vars(private(private(h5py, "_hl"), "dataset"))
 
 
-def iterator_class(dataloader: ModuleType) -> type:
-    """The base of every DataLoader's iterator."""
-    return private(dataloader, "_BaseDataLoaderIter")
-
-
 def fetcher_class(dataloader: ModuleType) -> type:
     """Its `fetch` makes one batch of a dataset with an index."""
     return private(private(private(dataloader, "_utils"), "fetch"), "_MapDatasetFetcher")

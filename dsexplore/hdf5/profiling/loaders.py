@@ -14,8 +14,9 @@ import numpy as np
 
 from dsexplore.base.aliases import Batch
 from dsexplore.base.errors import NotCheckedError
-from dsexplore.hdf5.profiling._internals import Sampler, fetcher_class, iterated, iterator_class
+from dsexplore.hdf5.profiling._internals import Sampler, fetcher_class, iterated
 from dsexplore.hdf5.profiling.parts import FETCH, NEXT
+from dsexplore.measure._internals import iterator_class
 from dsexplore.measure.patches import Method, Patches
 
 
