@@ -23,6 +23,7 @@ LEAST_HOARD_BYTES = 16 * MIB  # a worker's own start copies about as much
 HOARD_PROBES = 200
 MOST_MEMBERS = 1000  # that count toward the size of one probe
 DEFAULT_BUFFER = 1000  # samples, of webdataset's shuffle
+DEFAULT_BATCH = 20  # and of its batched
 ORDERING = ("sampler", "batch_sampler")  # the attributes that lead from a loader to what sets its order
 EPOCH_NAMES = ("epoch", "current_epoch", "cur_epoch")
 
@@ -111,17 +112,23 @@ def buffered_batches(loader: Loader) -> int:
     batch_size = 1
     for part in parts(loader):
         stage = getattr(getattr(part, "f", type(part)), "__name__", "").lower()
-        arguments = getattr(part, "args", None) or [getattr(part, "bufsize", DEFAULT_BUFFER)]
         if type(part).__module__.startswith("webdataset"):
             if "shuffle" in stage:
-                samples += arguments[0] * batch_size
+                samples += _size_in(part, "bufsize", DEFAULT_BUFFER) * batch_size
             elif "unbatched" in stage:
                 batch_size = 1
             elif "batched" in stage:
-                batch_size *= arguments[0]
+                batch_size *= _size_in(part, "batchsize", DEFAULT_BATCH)
     inner = torch_loader(loader)
     batch_size *= getattr(inner, "batch_size", None) or 1
     return samples * max(1, getattr(inner, "num_workers", 0)) // batch_size
+
+
+def _size_in(stage: Part, name: str, default: int) -> int:
+    """The first argument of a webdataset stage, by place or by name. A stage that is a class has it as an attribute."""
+    if arguments := getattr(stage, "args", None):
+        return arguments[0]
+    return getattr(stage, "kw", {}).get(name, getattr(stage, name, default))
 
 
 def restart_batches(loader: Loader) -> int | None:

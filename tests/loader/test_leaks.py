@@ -87,6 +87,19 @@ def test_only_workers_that_restart_give_the_memory_back(persists):
     assert ("restart" in finding(dx.profile_loader(loader), "memory-growth").message) != persists
 
 
+@pytest.mark.parametrize(
+    ("stages", "batches"),
+    [
+        ([wds.shuffle(bufsize=5000, initial=1000), wds.batched(10)], 500),
+        ([wds.shuffle(5000), wds.batched(batchsize=10)], 500),
+        ([wds.detshuffle(bufsize=5000), wds.batched(10)], 500),
+        ([wds.shuffle(), wds.batched()], 50),
+    ],
+)
+def test_the_sizes_of_a_pipeline_count_however_they_are_passed(stages, batches):
+    assert buffered_batches(wds.DataPipeline(lambda: range(10), *stages)) == batches
+
+
 def test_a_shuffle_buffer_that_fills_is_no_leak():
     def samples():
         return (bytes([row % 256]) * 2**16 for row in range(2000))
