@@ -54,6 +54,7 @@ def command_of(typed: Typed) -> Command:
         words = _split(text)
     except ValueError as error:
         raise OptionError(f"The command cannot be read: {error}. Check its quotation marks.") from None
+    word_count = len(words)
     variables = {}
     if len(words) > 1 and words[0] == "env" and ASSIGNMENT.match(words[1]):
         words.pop(0)
@@ -62,7 +63,7 @@ def command_of(typed: Typed) -> Command:
         words.pop(0)
     interpreter = _interpreter(words[0]) if words else []
     if os.name == "posix" and FOR_A_SHELL.search(QUOTED.sub("", text)):
-        start = [*SHELL_WORD.finditer(text)][len(variables)].start() if interpreter else 0
+        start = [*SHELL_WORD.finditer(text)][word_count - len(words)].start() if interpreter else 0
         line = f"{text[:start]}{shlex.join(interpreter)} {text[start:]}"
         shell = shutil.which("bash") if "PYTHONPATH=" in text else None  # only bash can be made to keep our entry
         return Command([shell or "/bin/sh", "-c", line], {}, shown(text))

@@ -18,6 +18,8 @@ SECRET = "hf_QzX8r2LmWv91TkPb"
         ("env A=1 PYTHONPATH=src torchrun a.py", ["torchrun", "a.py"], {"A": "1", "PYTHONPATH": "src"}),
         (["python", "a.py", "$HOME", "|", 3], ["python", "a.py", "$HOME", "|", "3"], {}),
         ("A=1 a.py | tee log", ["/bin/sh", "-c", f"A=1 {sys.executable} a.py | tee log"], {}),
+        ("env A=1 a.py > log", ["/bin/sh", "-c", f"env A=1 {sys.executable} a.py > log"], {}),
+        ("A=1 A=2 a.py > log", ["/bin/sh", "-c", f"A=1 A=2 {sys.executable} a.py > log"], {}),
     ],
 )
 def test_what_is_run(typed, words, variables):
