@@ -278,6 +278,16 @@ def describe_exit(status: int) -> str:
     return f"killed by {names.get(-status, f'signal {-status}')}"
 
 
+def exit_words(status: int) -> str:
+    """The same, to follow a subject: "was killed by SIGSEGV" or "exited with status 3"."""
+    return describe_exit(status) if status >= 0 else f"was {describe_exit(status)}"
+
+
+def is_signal(status: int, name: str) -> bool:
+    """By name, as Windows has few signals."""
+    return -status == getattr(signal, name, None)
+
+
 def _last_line(log: Path) -> str:
     lines = log.read_text(encoding="utf-8", errors="replace").strip().splitlines() if log.exists() else []
     return lines[-1][:300] if lines else ""

@@ -13,7 +13,8 @@ from dsexplore.base.secrets import HIDDEN
 from dsexplore.base.units import counted, format_bytes, format_seconds
 from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, data_bound_finding
 from dsexplore.loader.profiling.steps import steps_table
-from dsexplore.measure.runner import describe_exit
+from dsexplore.measure.runner import exit_words, is_signal
+from dsexplore.report.checks import by_severity
 from dsexplore.report.comparing.sheets import Sheet
 from dsexplore.report.findings import Finding
 from dsexplore.report.markup import render_html
@@ -118,8 +119,7 @@ class ScriptRun(Result):
         notes: dict[tuple[str, str | None], Finding] = {}
         for note in self.notes:  # ranks are mostly alike, so one speaks for all
             notes.setdefault((note.code, note.path), note)
-        findings = [*self._ending_findings(), *self._wait_findings(), *notes.values()]
-        return sorted(findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
+        return by_severity([*self._ending_findings(), *self._wait_findings(), *notes.values()])
 
     def _ending_findings(self) -> Iterator[Finding]:
         if self.ending == "unfinished":
@@ -131,13 +131,10 @@ class ScriptRun(Result):
             yield Finding.of(codes.INTERRUPTED, message, "Pass seconds= to end it at a set time.")
         if self.exit_status:
             fix = "Its own output says why."
-            if describe_exit(self.exit_status).endswith("SIGKILL"):
+            if is_signal(self.exit_status, "SIGKILL"):
                 fix = "The OOM killer and a scheduler's time limit both end a job so. See whether its memory rose."
-            yield Finding.of(codes.SCRIPT_FAILED, f"The command {self._exit_words()}. {self._last_seen()}", fix)
-
-    def _exit_words(self) -> str:
-        assert self.exit_status
-        return ("was " if self.exit_status < 0 else "") + describe_exit(self.exit_status)
+            message = f"The command {exit_words(self.exit_status)}. {self._last_seen()}"
+            yield Finding.of(codes.SCRIPT_FAILED, message, fix)
 
     def _last_seen(self) -> str:
         if not len(self.ranks):
@@ -182,7 +179,7 @@ class ScriptRun(Result):
             verdict += " on a node." if self.memory["node"].nunique() > 1 else "."
         if self.ending == "unfinished":
             return f"The record ends before the job did. {verdict}"
-        return f"The command {self._exit_words()}. {verdict}" if self.exit_status else verdict
+        return f"The command {exit_words(self.exit_status)}. {verdict}" if self.exit_status else verdict
 
     def _data_verdict(self) -> str:
         costliest = self._costliest
@@ -246,10 +243,8 @@ class ScriptRun(Result):
             return None
         rank = costliest["rank"] if (steps["rank"] == costliest["rank"]).any() else steps["rank"].iloc[0]
         steps = steps[steps["rank"] == rank]
-        table = steps_table(steps[steps["node"] == steps["node"].iloc[0]].assign(kind=""))
-        kept = [at for at, name in enumerate(table.header) if name != "kind"]
-        rows = [[row[at] for at in kept] for row in [table.header, *table.rows]]
-        return Table(f"{costliest['name']}, rank {rank}. {table.title}", rows[0], rows[1:], self._is_data_bound)
+        table = steps_table(steps[steps["node"] == steps["node"].iloc[0]].assign(kind="")).without_empty_columns()
+        return replace(table, title=f"{costliest['name']}, rank {rank}. {table.title}", open=self._is_data_bound)
 
     def _exhibit(self) -> str:
         return render_html("table.html", table=table) if (table := self._steps_table()) else ""

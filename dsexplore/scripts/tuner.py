@@ -17,7 +17,7 @@ from dsexplore.loader.tuning.cheapening import Wishes
 from dsexplore.loader.tuning.result import LoaderTuning
 from dsexplore.loader.tuning.tuner import require_counts
 from dsexplore.measure.allowance import budget_bytes
-from dsexplore.measure.runner import describe_exit
+from dsexplore.measure.runner import exit_words
 from dsexplore.report.results import remember
 from dsexplore.scripts.command import Typed, command_of
 from dsexplore.scripts.inside.halting import CLAIM_FILE, Passed, Tuned, Wish, answers
@@ -101,8 +101,7 @@ def _not_reached(folder: Path, wish: Wish, status: int, escape: str) -> Dsexplor
     passed = dict.fromkeys(answer.name for answer in answers(folder).received() if isinstance(answer, Passed))
     wanted = wish.loader or "a DataLoader"
     if status:
-        ending = ("was " if status < 0 else "") + describe_exit(status)
-        return DsexploreError(f"The command {ending} before {wanted} was tuned. Its own output says why.")
+        return DsexploreError(f"The command {exit_words(status)} before {wanted} was tuned. Its own output says why.")
     if passed:
         return OptionError(f"The command ended, and never iterated {wanted}. Name one of these: {listed(passed)}.")
     why = own_failure(folder) or escape or UNSEEN_FIX

@@ -1,12 +1,12 @@
 """Holds an exported shard loader against webdataset's own reading of the same shards."""
 
 import dataclasses
-import io
 from collections.abc import Sequence
 from functools import partial
 
 from dsexplore.base.units import counted
 from dsexplore.measure.reach import walk
+from dsexplore.measure.stand_ins import FILES
 from dsexplore.search.comparison import Comparison, Difference, Order, compare
 from dsexplore.search.outputs import Batch, Column, Output, Pass
 from dsexplore.search.result import Settings
@@ -110,7 +110,6 @@ def _in_batches(output: Output, size: int) -> Output:
 def open_file_in(functions: dict[str, object]) -> str | None:
     """The name of a file object that they read from. Workers would share its position, and seldom clash in a trial."""
     for name, value in walk(functions):
-        is_file = isinstance(value, io.FileIO | io.BufferedReader | io.BufferedRandom | io.TextIOWrapper)
-        if is_file and not value.closed and value.readable() and value.seekable():
+        if isinstance(value, FILES) and not value.closed and value.readable() and value.seekable():
             return name
     return None

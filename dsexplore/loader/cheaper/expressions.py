@@ -27,6 +27,7 @@ from dsexplore.loader.cheaper.values import (
     first_item,
     is_immutable,
     literal,
+    package_of,
 )
 
 
@@ -209,7 +210,7 @@ class ExpressionReader(Ledger, ABC):
 
 def _is_data(example: object) -> bool:
     """Data, as against an object whose attributes are the state of the dataset."""
-    package = type(example).__module__.partition(".")[0]
+    package = package_of(example)
     is_array = package in ("numpy", "pandas", "PIL", "pathlib", "h5py") or is_instance(example, "torch", "Tensor")
     return is_array or is_immutable(example) or type(example) in (list, tuple, dict)
 

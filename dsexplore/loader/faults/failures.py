@@ -14,7 +14,7 @@ from dsexplore.base.usercode import Line, is_user_file
 from dsexplore.loader.faults.blaming import Blamed, Wording, at, stop
 from dsexplore.loader.faults.hazards import NO_WORKERS
 from dsexplore.loader.faults.traces import Doing, Epoch, Fault, Index, Run, Traces
-from dsexplore.measure.runner import Outcome, describe_exit
+from dsexplore.measure.runner import Outcome, exit_words, is_signal
 from dsexplore.report.findings import Finding
 
 STUCK_SECONDS = 15  # on one sample, or a third of a shorter run
@@ -144,10 +144,10 @@ class Ending:
             fix = self.wording.mend([] if row is None else [row])
         elif doing.stage == "collate":
             code = codes.COLLATE_ERROR
-            if _is_signal(status, "SIGBUS") and doing.worker is not None:  # where newer torch raises
+            if is_signal(status, "SIGBUS") and doing.worker is not None:  # where newer torch raises
                 fix = f"Set {NO_WORKERS}, or enlarge /dev/shm, as with docker run --shm-size=8g."
                 return Failure(Finding.of(codes.SHARED_MEMORY_LOW, f"{message} It ran out of shared memory.", fix))
-        if _is_signal(status, "SIGKILL"):
+        if is_signal(status, "SIGKILL"):
             fix = f"The system kills so when memory runs out, which dx.profile_loader shows. {fix}"
         return self._on_sample(doing, code, message, fix)
 
@@ -228,14 +228,7 @@ def _who(doing: Doing) -> str:
 
 
 def _died(status: int) -> str:
-    if status >= 0:
-        return describe_exit(status)
-    return f"was {describe_exit(status)} ({signal.strsignal(-status)})"
-
-
-def _is_signal(status: int, name: str) -> bool:
-    """By name, as Windows has few signals."""
-    return -status == getattr(signal, name, None)
+    return exit_words(status) if status >= 0 else f"{exit_words(status)} ({signal.strsignal(-status)})"
 
 
 def _users(stack: list[Line]) -> Line | None:

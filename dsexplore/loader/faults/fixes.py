@@ -14,6 +14,7 @@ from dsexplore.loader.structure import is_stream, torch_loader, wrapped_loader
 from dsexplore.report.exports.assembling import assemble
 from dsexplore.report.exports.pruning import prune
 from dsexplore.report.exports.rendering import render
+from dsexplore.search.result import as_arguments
 
 RECIPE = "fixed_loader"
 EVENING_SWITCHES = ("evens_rows", "evens_stream", "evens_web_loader")
@@ -51,8 +52,7 @@ def keeping_order(code: Code) -> Fix:
 
 
 def setting(code: Code, **settings: object) -> Fix:
-    words = ", ".join(f"{name}={value!r}" for name, value in settings.items())
-    return Fix(code, "sets", f"sets {words}", settings=settings)
+    return Fix(code, "sets", f"sets {as_arguments(settings)}", settings=settings)
 
 
 def splitting(loader: Loader, has_one_order: bool) -> Fix | None:

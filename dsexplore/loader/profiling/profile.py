@@ -20,7 +20,7 @@ from dsexplore.loader.profiling.cores import Usage
 from dsexplore.loader.profiling.decoders import spends_time_on_media
 from dsexplore.loader.profiling.hotspots import Breakdown, break_down
 from dsexplore.loader.profiling.stacks import HANDING_OVER
-from dsexplore.loader.profiling.steps import steps_table, steps_text
+from dsexplore.loader.profiling.steps import steps_table
 from dsexplore.loader.profiling.waste import waste_not_checked
 from dsexplore.loader.recording import MEMORY_COLUMNS
 from dsexplore.report.comparing.sheets import Figure, Pace, Sheet, memory_figure
@@ -268,7 +268,7 @@ class LoaderProfile(Result):
         return plot_batches(self.batches, self.stages, self.steps) if self._shows_steps else plot_batches(self.batches)
 
     def _exhibit_text(self) -> list[str]:
-        lines = steps_text(self.steps) if self._shows_steps else []
+        lines = steps_table(self.steps).lines() if self._shows_steps else []
         return [*lines, *columns_table(self.columns).lines()] if len(self.columns) else lines
 
     def _exhibit(self) -> str:

@@ -79,7 +79,3 @@ def steps_table(steps: pd.DataFrame) -> Table:
         figures = [f"{row.share:.0%}", step_time(row.seconds).removesuffix(" ms")]
         rows.append([*figures, short_name(row.step), row.kind, row.where, row.gives])
     return Table(title, ["share", "ms", "step", "kind", "where", "gives"], rows, open=True)
-
-
-def steps_text(steps: pd.DataFrame) -> list[str]:
-    return steps_table(steps).lines()
