@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from dsexplore.base.errors import DamagedFileError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.progress import progress
 from dsexplore.base.secrets import redact_nested
 from dsexplore.base.unicode import writable
@@ -103,6 +104,7 @@ def of_all_rows(data: "Data", key: str | None = None, cut: Collection[int] = ())
             if damage or cut:
                 note = f"From {counted(tally.rows, 'row')}. {damage_note(len({*damage, *cut}))}"
         except KeyboardInterrupt:
+            stop_after_cell()
             note = f"From about the first {counted(tally.rows, 'row')}. It was interrupted."
         columns = engine.interruptibly(database, lambda: _columns_of(tally, key))
         return Summary(columns, tally.rows, note, damage)

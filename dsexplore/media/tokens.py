@@ -16,7 +16,7 @@ PAIRS = (
     (("question",), ("answer", "response")),
 )
 TEXT_COLUMNS = ("text", "content", "sentence", "document", "review", "prompt")
-KNOWN_COLUMNS = (*CHAT_COLUMNS, "instruction", "question", *TEXT_COLUMNS)
+KNOWN_COLUMNS = (*CHAT_COLUMNS, "instruction with output", "question with answer", *TEXT_COLUMNS)
 
 
 class Laid(NamedTuple):

@@ -252,6 +252,8 @@ def test_blank_pictures():
     for healthy in (encoded(dot, "png"), encoded(dot), encoded(mask, "png"), encoded(one_grey), picture()):
         assert not cause(healthy, "image")
     assert not cause(encoded(Image.new("L", (50, 50)), "png"), "image", column="mask")
+    pairs = [(landscape(index, size=40)[0], Image.new("L", (40, 40))) for index in range(3)]
+    assert not dx.check(pairs, deep=True).findings
 
 
 def test_silent_clips():

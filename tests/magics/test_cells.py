@@ -70,6 +70,18 @@ def test_an_interrupt_keeps_the_result_and_fails_the_cell(shell, monkeypatch, ca
     assert shell.run_cell("result").success
 
 
+@pytest.mark.filterwarnings("ignore:Interrupted")
+@pytest.mark.parametrize("call", ["where('n > 1')", "summary(rows=None)"])
+def test_a_query_that_is_interrupted_fails_the_cell(shell, monkeypatch, call):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("dsexplore.data.views.view._watched", stop)
+    monkeypatch.setattr("dsexplore.data.summary._add_shard", stop)
+    done = shell.run_cell(f"import dsexplore as dx\ndx.open([{{'n': 1}}, {{'n': 2}}]).{call}")
+    assert isinstance(done.error_in_exec, KeyboardInterrupt) and done.result is not None
+
+
 def test_export_goes_by_the_saved_notebook(shell, tmp_path, monkeypatch):
     def adds_a_cell(saved, deleted=()):
         cells = [{"id": name, "cell_type": "code", "source": [text]} for name, text in {"own": "", **saved}.items()]

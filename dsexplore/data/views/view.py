@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from dsexplore.base.errors import OptionError
+from dsexplore.base.interrupts import stop_after_cell
 from dsexplore.base.progress import progress
 from dsexplore.base.secrets import redact_sources
 from dsexplore.base.units import counted
@@ -106,6 +107,7 @@ def filtered(data: Data, step: Where | Search) -> View:
         with _watched(scan, "Searching"):
             found.extend(scan.matches([step]))
     except KeyboardInterrupt:
+        stop_after_cell()
         is_complete = False
         warnings.warn(f"Interrupted: the view has only the matches in {counted(scan.rows, 'row')}.", stacklevel=3)
     numbers = np.concatenate(found)

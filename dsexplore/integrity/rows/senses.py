@@ -11,8 +11,8 @@ from dsexplore.data.measurements import Fault
 from dsexplore.media import audio, conversations, likeness
 from dsexplore.media.values import Description
 
-# Of a column. A mask is empty where its picture has nothing to mark.
-MASK = re.compile(r"mask|label|annot|seg|alpha|target|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
+# Of a column. A mask is empty where its picture has nothing to mark. In a tuple, it follows the picture.
+MASK = re.compile(r"mask|label|annot|seg|alpha|target|(?<![a-z])gt(?![a-z])|^[1-9]$", re.IGNORECASE)
 CHATS = (*conversations.CHAT_COLUMNS, *conversations.PART_COLUMNS)
 
 
