@@ -68,7 +68,7 @@ class Storage:
             options["config_kwargs"] = {**limits, **self.options.get("config_kwargs", {})}
         try:
             if self.is_web:
-                options["client_kwargs"] = {"timeout": _web_timeout(), **self.options.get("client_kwargs", {})}
+                options["client_kwargs"] = {"timeout": _web_timeout(), **(self.options.get("client_kwargs") or {})}
             filesystem, path = _locate(url, options)
         except ImportError as error:
             raise MissingDependencyError(f"{redact(url)} needs a package that is not installed: {error}") from None

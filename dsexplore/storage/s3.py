@@ -37,7 +37,7 @@ def s3cmd_options(path: str | None = None) -> dict[str, str]:
 
 def endpoint_of(options: StorageOptions) -> str | None:
     """The endpoint that storage options name, in either of their spellings."""
-    return options.get("endpoint_url") or options.get("client_kwargs", {}).get("endpoint_url")
+    return options.get("endpoint_url") or (options.get("client_kwargs") or {}).get("endpoint_url")
 
 
 def with_endpoint(options: StorageOptions) -> dict[str, Any]:

@@ -29,7 +29,9 @@ def divide_options(options: StorageOptions, is_s3: bool) -> ExportedOptions:
     options = dict(options)
     if endpoint := s3.endpoint_of(options):
         options["endpoint_url"] = endpoint
-    client = {name: value for name, value in options.pop("client_kwargs", {}).items() if name != "endpoint_url"}
+    client = {
+        name: value for name, value in (options.pop("client_kwargs", None) or {}).items() if name != "endpoint_url"
+    }
     if client:
         options["client_kwargs"] = client
     kept = {name: value for name, value in options.items() if _is_public(name, value)}

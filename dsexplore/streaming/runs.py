@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import socket
 import tarfile
 import tempfile
@@ -30,6 +29,7 @@ from dsexplore.search.outputs import ABSENT, Batch, Column, Output, Pass
 from dsexplore.storage.chains import WEB
 from dsexplore.storage.recipes.locating import _locate
 from dsexplore.streaming.mixing import mixing_of
+from dsexplore.streaming.recipes.shard_tars import _SHARD_STRAY
 from dsexplore.streaming.urls import StorageOptions
 
 Epochs: TypeAlias = list[list[Batch]]
@@ -38,7 +38,6 @@ ShardReader: TypeAlias = Callable[[list[str], object], Generator[Iterable[Sample
 EPOCHS = 2
 RANKS = 2  # enough to show shards that are dealt out wrongly, and each more is a process with its workers
 FUNCTIONS = ("transform", "collate_fn", "decode")
-FROM_MACOS = re.compile(r"(^|/)\.(_|DS_Store$)")  # files that the export skips, as they would split every sample
 
 
 class Timed(NamedTuple):
@@ -148,7 +147,7 @@ def _stored(url: str, options: StorageOptions, rows: int) -> list[Sample]:
         opened = filesystem.open(path, block_size=0) if url.startswith(WEB) else filesystem.open(path)  # with no ranges
     with opened as stream:
         source = [{"url": "", "stream": stream}]
-        members = wds.tariterators.tar_file_expander(source, select_files=lambda name: not FROM_MACOS.search(name))
+        members = wds.tariterators.tar_file_expander(source, select_files=lambda name: not _SHARD_STRAY.search(name))
         samples = list(islice(wds.tariterators.group_by_keys(members), rows))
         if url.startswith("pipe:"):
             stream.ignore_errors = True  # the command is cut off, and the trials have run it to its end

@@ -23,5 +23,5 @@ def _web_options(url: str, options: _Mapping[str, _Any]) -> dict[str, _Any]:
         "encoded": "?" in url and url.isascii() and " " not in url,
         **options,
         "headers": {"Accept-Encoding": "identity", **options.get("headers", {})},
-        "client_kwargs": {"requote_redirect_url": False, **options.get("client_kwargs", {})},
+        "client_kwargs": {"requote_redirect_url": False, **(options.get("client_kwargs") or {})},
     }
