@@ -29,7 +29,6 @@ from dsexplore.search.outputs import ABSENT, Batch, Column, Output, Pass
 from dsexplore.storage.chains import WEB
 from dsexplore.storage.recipes.locating import _locate
 from dsexplore.streaming.mixing import mixing_of
-from dsexplore.streaming.recipes.shard_tars import _SHARD_STRAY
 from dsexplore.streaming.urls import StorageOptions
 
 Epochs: TypeAlias = list[list[Batch]]
@@ -138,6 +137,8 @@ def _describe(collate: Collator | None, samples: list[Sample]) -> Batch:
 
 def _stored(url: str, options: StorageOptions, rows: int) -> list[Sample]:
     import webdataset as wds
+
+    from dsexplore.streaming.recipes.shard_tars import _SHARD_STRAY
 
     tarfile.TarFile.ignore_zeros = True  # in this child only: archives that were joined count in full, as in dx.open
     if url.startswith("pipe:"):
