@@ -31,7 +31,7 @@ def profile_script(
 ) -> ScriptRun:
     """Run a training script unchanged, and measure each DataLoader of each process under it.
 
-    `seconds` ends the script at a batch, and so does an interrupt. `output` is a .json or .html file that is kept up to
+    `seconds` ends the script at a batch. `output` is a .json or .html file that is kept up to
     date as the script runs, or a folder, in which each node has a file of its own.
 
     >>> run = dx.profile_script("torchrun --nproc-per-node 2 train.py --lr 0.1", seconds=60)
