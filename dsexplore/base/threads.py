@@ -1,6 +1,7 @@
 """Work that other threads do: ahead of the one who asks, or in the background."""
 
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -43,6 +44,20 @@ def map_ahead(work: Callable[[ItemT], ResultT], items: Iterable[ItemT], threads:
         raise failure
 
 
+def call_later(seconds: float, method: Callable[[], object]) -> threading.Timer:
+    """A started timer that does not keep the method's object alive."""
+    reference = weakref.WeakMethod(method)
+
+    def call() -> None:
+        if found := reference():
+            found()
+
+    timer = threading.Timer(seconds, call)
+    timer.daemon = True
+    timer.start()
+    return timer
+
+
 class _WorkerThread(threading.Thread):
     """The thread of a `Worker`."""
 
@@ -54,7 +69,7 @@ class Worker:
         self._name = name
         self._jobs: deque[Callable[[], object]] = deque()
         self._lock = threading.Lock()
-        self._is_running = False
+        self.is_running = False
 
     @staticmethod
     def is_current() -> bool:
@@ -64,12 +79,12 @@ class Worker:
     def submit(self, job: Callable[..., object], *arguments: object) -> None:
         with self._lock:
             self._jobs.append(partial(job, *arguments))
-            if not self._is_running:
+            if not self.is_running:
                 self._start()
 
     def _start(self) -> None:
         _WorkerThread(target=self._run, name=self._name, daemon=True).start()
-        self._is_running = True
+        self.is_running = True
 
     def _run(self) -> None:
         try:
@@ -77,6 +92,6 @@ class Worker:
                 self._jobs.popleft()()
         finally:
             with self._lock:
-                self._is_running = False
+                self.is_running = False
                 if self._jobs:  # one came just now, or the last one raised
                     self._start()

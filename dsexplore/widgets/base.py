@@ -10,7 +10,7 @@ import traitlets
 
 from dsexplore.base.errors import one_line
 from dsexplore.base.secrets import redact_nested
-from dsexplore.base.threads import Worker
+from dsexplore.base.threads import Worker, call_later
 from dsexplore.report.markup import STYLE
 from dsexplore.widgets import saved
 from dsexplore.widgets.lifetime import lifetimes
@@ -40,6 +40,7 @@ class Widget(anywidget.AnyWidget):
     _css = STYLE + (STATIC / "widgets.css").read_text(encoding="utf-8")
     _identity = traitlets.Unicode().tag(sync=True)  # the model's id, which anywidget does not tell a view
     _saved: str | None = None  # the static form in the notebook
+    _is_changed = False  # since that was made
     actions: tuple[str, ...] = ()
     busy = traitlets.Bool(False).tag(sync=True)
     error = traitlets.Unicode("").tag(sync=True)
@@ -50,7 +51,6 @@ class Widget(anywidget.AnyWidget):
         self._worker = Worker("dsexplore-widget")  # one, so that clicks keep their order
         self._executors: dict[str, Worker] = {}  # of the actions that should not wait for that one
         self._saving = threading.RLock()
-        self._saving_timer: threading.Timer | None = None
         self.on_msg(type(self)._receive)  # unbound, so that the widget does not hold itself
         lifetimes.add(self)
 
@@ -97,6 +97,10 @@ class Widget(anywidget.AnyWidget):
     def _abandon(self) -> None:
         """No cell shows it and no variable names it. End any long work, which would keep it alive."""
 
+    def _is_working(self) -> bool:
+        """Whether a thread of its own still holds it."""
+        return any(worker.is_running for worker in (self._worker, *self._executors.values()))
+
     def close(self) -> None:
         """Take it off the page."""
         if self.comm is None:
@@ -120,18 +124,16 @@ class Widget(anywidget.AnyWidget):
 
     @traitlets.observe(traitlets.All)
     def _save_soon(self, _change: object) -> None:
-        if self._saved is not None and self._saving_timer is None and lifetimes.is_shown(self):
-            self._saving_timer = timer = threading.Timer(SETTLING_SECONDS, self._save)
-            timer.daemon = True
-            timer.start()
+        if self._saved is not None and not self._is_changed and lifetimes.is_shown(self):
+            self._is_changed = True
+            call_later(SETTLING_SECONDS, self._save)
 
     def _save(self) -> None:
         """Bring the static form up to date, if a trait has changed."""
         with self._saving:
-            if self._saving_timer is None:
+            if not self._is_changed:
                 return
-            self._saving_timer.cancel()
-            self._saving_timer = None
+            self._is_changed = False
             if self._saved is not None and (form := self._static_form()) != self._saved:
                 self._saved = form
                 saved.update(self._identity, form, redact_nested(repr(self)))

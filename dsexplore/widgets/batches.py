@@ -1,7 +1,6 @@
 """A loader's batches, as the model gets them."""
 
 import threading
-import weakref
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
@@ -11,6 +10,7 @@ import traitlets
 
 from dsexplore.base.aliases import Batch, Loader
 from dsexplore.base.errors import OptionError, one_line, safe_cause
+from dsexplore.base.threads import call_later
 from dsexplore.base.units import counted, format_bytes
 from dsexplore.loader.copying import set_workers, twin
 from dsexplore.loader.structure import epoch_batches, torch_loader
@@ -77,20 +77,8 @@ class Batches(Widget):
         self._count = 0
         self._at = -1
         self._lock = threading.RLock()
-        self._timer = self._idle_timer()
+        self._timer = call_later(IDLE_SECONDS, self.stop)
         self.next_batch()
-
-    def _idle_timer(self) -> threading.Timer:
-        """It does not keep the widget alive."""
-        reference = weakref.ref(self)
-
-        def stop() -> None:
-            if widget := reference():
-                widget.stop()
-
-        timer = threading.Timer(IDLE_SECONDS, stop)
-        timer.daemon = True
-        return timer
 
     def _fetch(self) -> Batch:
         for _ in range(2):
@@ -123,8 +111,7 @@ class Batches(Widget):
                         "dx.check names the sample and your line."
                     ) from safe_cause(error)
                 self._kept.append(_Kept(self._pass, self._count - 1, batch, self._seen()))
-                self._timer = self._idle_timer()
-                self._timer.start()
+                self._timer = call_later(IDLE_SECONDS, self.stop)
             self._at = min(self._at + 1, len(self._kept) - 1)
             self.show_samples(0)
 

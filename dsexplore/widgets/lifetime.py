@@ -86,6 +86,8 @@ class Lifetimes:
             if id(widget) not in self._wanted:
                 forget_output(self._shell, widget)
                 widget._abandon()
+                if widget._is_working():  # so it survives this collection, and needs another
+                    self._wanted.add(id(widget))
 
 
 lifetimes = Lifetimes()

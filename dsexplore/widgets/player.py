@@ -171,6 +171,9 @@ class Playing(Widget):
         except Exception as error:
             self.error = one_line(error)
 
+    def _is_working(self) -> bool:
+        return super()._is_working() or (hasattr(self, "_analysing") and self._analysing.is_alive())
+
     def _loaded(self) -> Song:
         if self.song is None:
             raise OptionError("No audio is open. Inspect a row that has some.")

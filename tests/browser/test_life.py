@@ -33,6 +33,11 @@ def save_by_keyboard(notebook):
     return nbformat.read(notebook.path, 4)
 
 
+def wait_for_alive(notebook, expected):
+    while notebook.python("alive()") != expected:
+        notebook.page.wait_for_timeout(200)
+
+
 def restart(notebook):
     notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     notebook.wait()
@@ -47,10 +52,9 @@ def test_a_widget_lets_go_and_leaves_what_it_showed(lab):
             notebook.run(index)
         expect(page.locator(".dsx-widget:visible")).to_have_count(4)
         expect(still.filter(visible=True)).to_have_count(0)
-        assert notebook.python("alive()") == "[False, True, True]"
+        wait_for_alive(notebook, "[False, True, True]")
         notebook.command("notebook:clear-cell-output")
-        while notebook.python("alive()") != "[False, True, False]":
-            page.wait_for_timeout(200)
+        wait_for_alive(notebook, "[False, True, False]")
 
         notebook.run(5, wait=False)
         expect(page.locator(".dsx-progress")).to_contain_text("39/40")

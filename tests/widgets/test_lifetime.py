@@ -102,6 +102,15 @@ def test_a_shown_widget_stays_until_its_cell_runs_again_or_is_deleted(kernel):
 
 
 @slow
+def test_one_that_is_dropped_in_the_middle_of_a_click_goes_when_that_is_served(kernel):
+    kernel.run("import threading; gate = threading.Event(); b = dx.explore(frame()); b.itself = b")
+    kernel.run("b._worker.submit(lambda _: gate.wait(), b); del b")
+    assert kernel.value("alive()") == "[True]"
+    kernel.run("gate.set(); [each.join() for each in threading.enumerate() if each.name == 'dsexplore-widget'];")
+    assert kernel.value("alive()") == "[False]"
+
+
+@slow
 def test_batches_end_their_workers_and_a_player_drops_its_song(kernel):
     kernel.run("dx.explore(DataLoader(range(99), num_workers=1))", cellId="batches")
     kernel.run("p = dx.play({'hum': np.ones(8000) / 2}, sample_rate=8000); watched(p.song); p.levels; p", cellId="song")
