@@ -45,6 +45,14 @@ def tones(page):
     return {hertz: round(amplitude, 2) for hertz, amplitude in found.items() if amplitude > 0.002}
 
 
+def comes_to_sound(page, expected):
+    """It is silent for as long as the kernel takes to send the sound."""
+    for _ in range(40):
+        if (found := tones(page)) == expected:
+            return
+    assert found == expected
+
+
 def spot(surface, seconds):
     box = surface.bounding_box()
     return box["x"] + box["width"] * seconds / 60, box["y"] + 60
@@ -63,13 +71,12 @@ def test_mute_solo_gain_seek_and_loop_change_what_is_heard(notebook):
     surface = page.get_by_role("slider", name="Position")
     page.get_by_role("button", name="Play", exact=True).click()
     page.mouse.click(*spot(surface, 21))
-    recording(page, RATE)
-    assert tones(page) == {221: 0.2, 3002: 0.2, 1200: 0.2}  # twice that, were the mixture to sound too
+    comes_to_sound(page, {221: 0.2, 3002: 0.2, 1200: 0.2})  # twice that, were the mixture to sound too
     page.get_by_label("Mute low").click()
-    assert tones(page) == {3002: 0.2, 1200: 0.2}
+    comes_to_sound(page, {3002: 0.2, 1200: 0.2})
     page.get_by_label("Solo high").click()
     page.get_by_label("Gain of high").fill("-6")
-    assert tones(page) == {3002: 0.1}
+    comes_to_sound(page, {3002: 0.1})
     assert notebook.python("player.mute, player.solo, player.gain") == "(['mixture', 'low'], ['high'], {'high': -6.0})"
     notebook.python("setattr(player, 'solo', ['clock'])")
 
@@ -77,12 +84,12 @@ def test_mute_solo_gain_seek_and_loop_change_what_is_heard(notebook):
     page.mouse.down()
     page.mouse.move(*spot(surface, 39.7), steps=3)
     page.mouse.up()
-    heard = [tones(page) for _ in range(6)][1:]  # for far longer than the loop lasts
+    while not tones(page):  # until the kernel has sent it
+        pass
+    heard = [tones(page) for _ in range(5)]  # for far longer than the loop lasts
     assert [max(each, key=each.get) for each in heard] == [1300] * 5
     page.get_by_role("button", name="Clear loop").click()
-    forget(page)
-    recording(page, 1.5 * RATE)
-    assert tones(page) == {1400: 0.2}
+    comes_to_sound(page, {1400: 0.2})
     surface.press(" ")
     assert tones(page) == {} and 40 < float(notebook.python("player.position")) < 50
 
