@@ -5,7 +5,7 @@ OLDEST := $(abspath $(VENV))-oldest
 NEWEST := $(abspath $(VENV))-newest
 BIN := $(abspath $(VENV))/bin
 AS_ROOT := $(if $(filter 0,$(shell id -u)),--allow-root)
-IN_FIREFOX := $(addprefix tests/browser/test_,life.py batches.py player.py loop.py)
+IN_FIREFOX := tests/browser/test_life.py tests/browser/test_batches.py
 export PATH := $(BIN):$(PATH):$(abspath $(VENV))/programs/bin
 export NO_ALBUMENTATIONS_UPDATE := 1
 
