@@ -31,6 +31,11 @@ def kernel_shell() -> Any:
     return ipython_shell() if hasattr(ipython_shell(), "kernel") else None
 
 
+def cell_request(shell: Any) -> dict[str, Any]:
+    """What the front end has said of the running cell."""
+    return (getattr(shell, "parent_header", None) or {}).get("metadata") or {}
+
+
 def output_name() -> str:
     """While IPython shows the value of a cell: where it keeps that, as "Out[7]". Any loop may overwrite `_`."""
     shell = ipython_shell()

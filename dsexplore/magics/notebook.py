@@ -12,6 +12,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from dsexplore.base.usercode import cell_request
+
 NOTES_SUFFIX = ".dsexplore"
 
 
@@ -25,18 +27,14 @@ class Notebook:
             self._exported_at = json.loads(self._notes.read_text(encoding="utf-8")) if self._notes else {}
         self.note_deletions()
 
-    @property
-    def _request(self) -> dict[str, Any]:
-        return (getattr(self._shell, "parent_header", None) or {}).get("metadata") or {}
-
     def note_deletions(self, *_: object) -> None:
         """Call it before each cell, as only the first run after a deletion hears of it."""
-        for cell in self._request.get("deletedCells", ()):
+        for cell in cell_request(self._shell).get("deletedCells", ()):
             self._deleted_at.setdefault(cell, time.time())
 
     def holds(self, code: str) -> bool:
         """As far as can be told."""
-        if "cellId" not in self._request:
+        if "cellId" not in cell_request(self._shell):
             return False
         saved, saved_at = self._saved()
         exported_at = self._exported_at.get(self._mark(code), 0)
@@ -51,7 +49,7 @@ class Notebook:
                 self._notes.write_text(json.dumps(self._exported_at), encoding="utf-8")
 
     def _mark(self, code: str) -> str:
-        return hashlib.sha256(repr((self._request.get("cellId"), _bare(code))).encode()).hexdigest()
+        return hashlib.sha256(repr((cell_request(self._shell).get("cellId"), _bare(code))).encode()).hexdigest()
 
     def _saved(self) -> tuple[dict[str, str], float]:
         """The code cells of the notebook's file by their ids, and when it was written."""
@@ -59,7 +57,7 @@ class Notebook:
             path = Path(os.environ["JPY_SESSION_NAME"])
             cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
             sources = {cell["id"]: "".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"}
-            if self._request["cellId"] in sources:  # else it is older than this cell, or another notebook
+            if cell_request(self._shell)["cellId"] in sources:  # else it is older than this cell, or another notebook
                 return sources, path.stat().st_mtime
         return {}, 0
 

@@ -4,7 +4,7 @@ import gc
 from typing import Any
 from weakref import WeakSet
 
-from dsexplore.base.usercode import kernel_shell, name_of
+from dsexplore.base.usercode import cell_request, kernel_shell, name_of
 from dsexplore.widgets._internals import forget_output, hold_weakly
 
 
@@ -29,7 +29,7 @@ class Lifetimes:
 
     def show(self, widget: Any) -> None:
         """The running cell shows it."""
-        self._cells.setdefault(widget, set()).add(self._request().get("cellId"))
+        self._cells.setdefault(widget, set()).add(cell_request(self._shell).get("cellId"))
 
     def is_shown(self, widget: Any) -> bool:
         return widget in self._cells
@@ -47,12 +47,8 @@ class Lifetimes:
         self._alive.discard(widget)
         return self._cells.pop(widget, None) is not None
 
-    def _request(self) -> dict[str, Any]:
-        """What the front end has said of the running cell."""
-        return (getattr(self._shell, "parent_header", None) or {}).get("metadata") or {}
-
     def _before_cell(self, _info: object) -> None:
-        request = self._request()
+        request = cell_request(self._shell)
         gone = {request.get("cellId"), *request.get("deletedCells", ())} - {None}
         for widget, cells in list(self._cells.items()):
             cells -= gone

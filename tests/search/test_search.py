@@ -128,7 +128,7 @@ def test_what_was_compared_stays_text_in_html():
     own = dx.Trial({"n": 1}, 1, 1000, "")
     best = dx.Trial({"n": 2}, 2, 1000, "")
     tuning = dx.Tuning((own, best), own, best, GIB, comparisons={"n=2": "of '<b>' only type"})
-    assert "<p>It gave the same data as your own code: of &#39;&lt;b&gt;&#39; only type.</p>" in tuning._exhibit()
+    assert ">It gave the same data as your own code: of &#39;&lt;b&gt;&#39; only type.</p>" in tuning._exhibit()
 
 
 @slow

@@ -20,7 +20,7 @@ def test_a_search_that_came_to_its_end_says_to_keep_the_settings():
 @pytest.mark.parametrize("speeds", [[760], [50, 50.5, 760]])
 def test_a_search_that_ran_out_of_time_has_not_checked(speeds):
     verdict = GivenBench(as_named).tune(NoisyDisk(speeds), seconds=len(speeds) + 0.5).verdict
-    assert verdict.startswith("Not checked: the") and "ran out" in verdict and "100 rows a second" in verdict
+    assert verdict.startswith("Not checked: the time limit") and "100 rows a second" in verdict
 
 
 @pytest.mark.parametrize("speed", [100, 760])
