@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from tests.support import linux_only, slow
+from tests.support import ROOT, linux_only, slow
 
 # Every child imports it too. Libraries keep the names, as they know that this is Linux.
 SITE = """
@@ -69,6 +69,6 @@ if __name__ == "__main__":
 def test_the_loop_needs_no_fork_no_proc_and_no_process_group(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SITE)
     (tmp_path / "loop.py").write_text(LOOP)
-    settings = os.environ | {"PYTHONPATH": str(tmp_path), "DSEXPLORE_PORTABLE": "1"}
+    settings = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (tmp_path, ROOT))), "DSEXPLORE_PORTABLE": "1"}
     done = subprocess.run([sys.executable, tmp_path / "loop.py"], env=settings, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

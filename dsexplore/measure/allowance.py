@@ -81,10 +81,10 @@ def core_count(root: Path = Path("/")) -> int:
 
 
 def _soft_limit(name: str) -> int | None:
-    if sys.platform == "win32":
+    try:
+        import resource
+    except ImportError:  # on Windows
         return None
-    import resource
-
     limit, _ = resource.getrlimit(getattr(resource, name))
     return None if limit == resource.RLIM_INFINITY else limit
 

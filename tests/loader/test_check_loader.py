@@ -22,7 +22,7 @@ from dsexplore.loader.faults import hazards
 from tests.loader import faulty
 from tests.loader.augmented import Lines
 from tests.loader.faulty import Pictures, line_of, loader
-from tests.support import MIB, ROOT, codes, finding, linux_only, slow, stack
+from tests.support import MIB, ROOT, alone, codes, finding, linux_only, slow, stack
 
 pytestmark = [linux_only, slow]
 
@@ -52,6 +52,7 @@ def test_a_hang_has_its_stack_line_and_sample():
     assert set(psutil.Process().children()) <= set(before)
 
 
+@alone
 def test_a_hang_that_holds_the_interpreter_inside_a_batched_read():
     found = hang_of(loader(through_datasets(Pictures(faulty.backtrack)), 0), seconds=12)
     assert found.row == 13 and line_of(faulty.backtrack) in found.message

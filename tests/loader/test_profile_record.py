@@ -67,6 +67,7 @@ def test_data_bound_gives_the_share_without_start_up():
         (0.1, {"cores": 1, "wait_cpu_seconds": 0.1}, {"workers": 0}, "cannot help: the only core is busy"),
         (0.1, {"wait_cpu_seconds": 0.09}, {"workers": 2}, "cannot help: the main process is busy"),
         (0.1, {"worker_cpu_seconds": 0.4}, {"workers": 4}, "cannot help: these already fill 4 cores"),
+        (0.1, {"worker_cpu_seconds": 0.4, "wait_delay_seconds": 0.099}, {"workers": 8}, "cannot help: these already"),
         (0.1, {"cores": 2, "ranks": 2}, {"workers": 1}, "cannot help: these already fill this rank's 1 of 2 cores"),
         (0.1, {"ranks": 2}, {"workers": 1}, "can help: these use 1.0 of this rank's 2 of 4 cores"),
         (0.1, {}, {"workers": 2, "shards": 2}, "cannot help: 2 shards leave none"),

@@ -207,10 +207,11 @@ class LoaderProfile(Result):
         cores = counted(usage.cores, "core")
         if usage.ranks > 1:
             cores = f"this rank's {usage.cores / usage.ranks:.3g} of {cores}"
-        if usage.is_receiving:
-            return _Advice(False, "the main process is busy receiving batches, so send fewer and larger tensors")
         if usage.busy_threads >= FULL_CORES * usage.cores / usage.ranks:
             return _Advice(False, f"these already fill {cores}, so a sample has to get cheaper")
+        # Asked second: on full cores the loop's wait is mostly one for a core, and what is left of it is receiving.
+        if usage.is_receiving:
+            return _Advice(False, "the main process is busy receiving batches, so send fewer and larger tensors")
         if self.shards is not None and self.shards <= self.workers:
             return _Advice(False, f"{counted(self.shards, 'shard')} leave none for another worker")
         return _Advice(True, f"these use {usage.busy_threads:.1f} of {cores}")
