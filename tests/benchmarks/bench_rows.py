@@ -39,7 +39,8 @@ def bench_deep_speed(folder):
         images = jpegs(folder / str(size), 20_000, size)
 
         def ours(images=images):
-            assert dx.check(images, deep=True).verdict == "No damage in 20,000 rows."
+            checked = dx.check(images, deep=True)  # which also finds that they are copies
+            assert checked.ok and "20,000 rows" in checked.verdict
 
         def plain(images=images):
             for parent, _, names in os.walk(images):

@@ -1,7 +1,9 @@
 """The use of the cores, noted as a loader runs."""
 
 import os
+import threading
 import time
+import weakref
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -87,10 +89,16 @@ class _Mark(NamedTuple):
     step_delay_seconds: float
 
 
-def _scheduled(path: str) -> _Seconds:
-    with open(path, "rb", buffering=0) as file:
-        cpu_ns, delay_ns, _ = file.read(100).split()
-    return _Seconds(cpu=int(cpu_ns) / 1e9, delay=int(delay_ns) / 1e9)
+class _Schedule:
+    """What Linux has noted of a thread. The file stays open, as to open it takes far longer than to read it."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def read(self) -> _Seconds:
+        cpu_ns, delay_ns, _ = os.pread(self._descriptor, 100, 0).split()
+        return _Seconds(cpu=int(cpu_ns) / 1e9, delay=int(delay_ns) / 1e9)
 
 
 def _ended_children_seconds() -> float:
@@ -114,6 +122,7 @@ class CoreLog:
         self._children_before = 0.0
         self._own_programs = 0.0  # the CPU seconds of this process's children that ended in a wait
         self._has_proc = not os.environ.get("DSEXPLORE_PORTABLE") and os.path.exists(OWN_THREAD)
+        self._schedule: tuple[int, _Schedule] | None = None  # of the thread that asked last, with its id
         self._began = _Seconds()
         self._waited = _Seconds()
         self._ended: _Seconds | None = None
@@ -122,8 +131,14 @@ class CoreLog:
         self._last: _Mark | None = None
 
     def _now(self) -> _Seconds:
-        delay = _scheduled(OWN_THREAD).delay if self._has_proc else 0.0
+        delay = self._own_schedule().read().delay if self._has_proc else 0.0
         return _Seconds(time.perf_counter(), time.thread_time(), delay)
+
+    def _own_schedule(self) -> _Schedule:
+        thread = threading.get_native_id()
+        if self._schedule is None or self._schedule[0] != thread:
+            self._schedule = thread, _Schedule(OWN_THREAD)
+        return self._schedule[1]
 
     def begin(self) -> None:
         self.is_waiting = True
@@ -155,7 +170,7 @@ class CoreLog:
                 programs[pid] = times.children_user + times.children_system
                 if self._has_proc:
                     for task in os.listdir(f"/proc/{pid}/task"):
-                        threads[_Thread(pid, int(task))] = _scheduled(f"/proc/{pid}/task/{task}/schedstat")
+                        threads[_Thread(pid, int(task))] = _Schedule(f"/proc/{pid}/task/{task}/schedstat").read()
                 else:
                     threads[_Thread(pid, pid)] = _Seconds(cpu=times.user + times.system)
         mark = _Mark(batches, time.perf_counter(), self._waited, threads, programs, self._step_delay)
