@@ -39,6 +39,8 @@ from dsexplore.storage.manifest import Entry
 from dsexplore.storage.urls import expand_url, is_url
 from dsexplore.storage.walking import UnlistedError
 
+TYPED_PATHS = 20  # more would bury the suggested cell
+
 
 def check_data(
     source: Dataset,
@@ -222,10 +224,21 @@ def _beyond_coverage(layout: Layout, strays: int) -> str:
     return "".join(f" {sentence}" for sentence in sentences)
 
 
+def _source_as_typed(source: Dataset) -> str:
+    """A path as it is. Anything else by its variable, or else, for a short list of paths, written out."""
+    if _is_plain_path(source):
+        return repr(os.fspath(source))
+    is_short_list = isinstance(source, list | tuple) and len(source) <= TYPED_PATHS and all(map(_is_plain_path, source))
+    return name_of(source, repr(list(map(os.fspath, source))) if is_short_list else "source")
+
+
+def _is_plain_path(source: Dataset) -> bool:
+    return isinstance(source, str | os.PathLike) and redact(os.fspath(source)) == os.fspath(source)
+
+
 def _as_typed(source: Dataset, options: dict[str, object], has_storage_options: bool) -> str:
     """The arguments that open the source again, without any secret."""
-    path = os.fspath(source) if isinstance(source, str | os.PathLike) else None
-    words = [repr(path) if path and redact(path) == path else name_of(source, "source")]
+    words = [_source_as_typed(source)]
     words += [f"{name}={value!r}" for name, value in options.items() if value or value is False]
     if has_storage_options:
         words.append("storage_options=storage_options")

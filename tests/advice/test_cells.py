@@ -23,6 +23,11 @@ BAD_ROW = "open('a.csv', 'w').write('name,score\\na,inf\\nb,1.5\\n')"
 # For each: the cell that comes first, the one that shows the result, and how its last suggestion starts.
 RESULTS = {
     "whole files": ("open('a.csv', 'w').write('a,b\\n1,2\\n')", "dx.check('a.csv')", "dx.explore('a.csv')"),
+    "a list with no name": (
+        "open('a.csv', 'w').write('a,b\\n1,2\\n'); import pathlib",
+        "dx.check(list(pathlib.Path().glob('*.csv')))",
+        "dx.explore(['a.csv'])",
+    ),
     "a bad row": (BAD_ROW, "dx.check('a.csv', deep=True)", "%dsexplore export Out["),
     "a named report": (BAD_ROW, "mine = dx.check('a.csv', deep=True); mine", "%dsexplore export mine"),
     "a saved folder": (
