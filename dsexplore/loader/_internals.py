@@ -12,6 +12,7 @@ from dsexplore.base.optional import is_instance, private
 
 Index: TypeAlias = Any  # what a sampler gives for one batch
 Fetcher: TypeAlias = Any  # torch's, which makes the batches of one epoch in one process
+WorkerInfo: TypeAlias = Any  # what `get_worker_info` gives
 
 ITERATOR = "_iterator"  # the attribute in which a DataLoader keeps its workers
 ITERATOR_IS_WAITING = "_initial_iter_for_state_dict"  # torchdata's: the next epoch is to use that iterator
@@ -148,10 +149,14 @@ def before_workers_end(action: Callable[[list[int]], None]) -> None:
     kind._shutdown_workers = shut_down_later
 
 
+def set_worker_info(info: WorkerInfo) -> None:
+    """What `get_worker_info()` gives in this process from now on."""
+    _of_torch(WORKER_MODULE)._worker_info = info
+
+
 def pose_as_first_worker(dataset: Dataset, workers: int) -> None:
     """Have `get_worker_info()` answer in this process as it does in the first of so many workers."""
-    module = _of_torch(WORKER_MODULE)
-    module._worker_info = private(module, "WorkerInfo")(id=0, num_workers=workers, seed=0, dataset=dataset)
+    set_worker_info(_of_torch(f"{WORKER_MODULE}.WorkerInfo")(id=0, num_workers=workers, seed=0, dataset=dataset))
 
 
 def has_set_length(sampler: object) -> bool:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import SourceError
+from dsexplore.base.labels import LABEL_NAMES
 from dsexplore.base.unicode import writable
 from dsexplore.data.formats.base import Column
 from dsexplore.search.mixing import mixing
 
-USUAL_NAMES = ("label", "cls", "class", "category", "target", "labels", "y", "1")  # the last is of (picture, class)
+USUAL_NAMES = (*LABEL_NAMES, "1")  # the last is of (picture, class)
 MOST_CLASSES = 30_000  # ImageNet-21k has fewer. Beyond, the column holds something else.
 BATCH_ROWS = 64
 BATCHES = 500  # spread over a split; they give its mixing to about a percent

@@ -21,7 +21,7 @@ MAIN_COLUMNS = ["main_bytes", "shared_bytes", "main_held_bytes"]
 
 
 class _Note(NamedTuple):
-    """A row of the table that `growth.py` judges."""
+    """A row of the table that `growth.py` judges. Unlike `MemoryLog`, this watches from outside the job."""
 
     batch: int
     batch_bytes: float

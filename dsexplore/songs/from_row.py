@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from dsexplore.base import extensions
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import OptionError, SourceError
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.base.units import listed
 from dsexplore.media import audio, stem_names
 from dsexplore.media.values import channels_last, understand
@@ -23,7 +24,6 @@ MAX_STEMS = 64  # a longer list is one of frames
 RATE_COLUMNS = ("sample_rate", "sampling_rate", "sr", "sample_rate.id")
 PATH_COLUMNS = ("name", "file", "path", "filename", "file_name", "__key__", "__url__")
 TITLE_COLUMNS = ("__key__", "name", "title")
-IGNORED_LABEL = -100
 LEAST_BARE_SECONDS = 0.25  # beside real audio, a shorter array is an embedding or a label
 GROUP_NAMES = re.compile(r"sources|stems|targets|estimates|tracks|separated|speakers", re.IGNORECASE)
 SOUNDLESS_NAMES = re.compile(r"(^|[_.])(mask|ids|tokens)$", re.IGNORECASE)  # as long as the audio, in a model's input

@@ -8,8 +8,9 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from dsexplore.base.aliases import Tensor
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.trainer.masks import has_token_labels, has_tokens, padding_of
-from dsexplore.trainer.model import IGNORED, CheckedModel, Inputs, is_ids
+from dsexplore.trainer.model import CheckedModel, Inputs, is_ids
 from dsexplore.trainer.report import DecodedRow, Span, TokenMark
 
 SHOWN_ROWS = 8
@@ -46,7 +47,7 @@ def _marks(batch: Inputs, part: str, model: CheckedModel, counts_padding: bool) 
 
     padding = padding_of(batch, model, part == "labels")[:SHOWN_ROWS].tolist()
     if has_token_labels(batch, model) and (part == "labels" or model.kind != "seq2seq"):
-        counted = (batch["labels"][:SHOWN_ROWS] != IGNORED).tolist()
+        counted = (batch["labels"][:SHOWN_ROWS] != IGNORED_LABEL).tolist()
         return [list(map(with_label, *line)) for line in zip(padding, counted, strict=True)]
     return [["padding" if is_padding else "input" for is_padding in line] for line in padding]
 

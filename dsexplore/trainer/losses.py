@@ -9,12 +9,13 @@ from transformers.utils import find_labels
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Tensor
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.report.findings import Finding
 from dsexplore.trainer.collating import TOKEN_COLUMNS
 from dsexplore.trainer.columns import LABEL_COLUMNS, ColumnRemoval
 from dsexplore.trainer.draft import Fixes, ReportDraft, cause_of
 from dsexplore.trainer.masks import COPY, MASK_BY_ATTENTION, has_tokens
-from dsexplore.trainer.model import IGNORED, CheckedModel, ForwardPass, Inputs, is_ids, overrides
+from dsexplore.trainer.model import CheckedModel, ForwardPass, Inputs, is_ids, overrides
 from dsexplore.trainer.recipes.trainer_fixes import _fix_next_tokens
 from dsexplore.trainer.sets import Rows, SampledSet
 from dsexplore.trainer.wording import at, edit, quoted, raised
@@ -237,4 +238,4 @@ def _counts_no_label(batch: Batch, model: CheckedModel) -> bool:
         return False
     if model.kind == "causal":
         labels = labels[..., 1:]
-    return bool((labels == IGNORED).all())
+    return bool((labels == IGNORED_LABEL).all())

@@ -6,9 +6,10 @@ import torch
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Batch, Sample, Tensor
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.report.findings import Finding
 from dsexplore.trainer.draft import Fixes, ReportDraft
-from dsexplore.trainer.model import IGNORED, CheckedModel, Inputs, is_ids
+from dsexplore.trainer.model import CheckedModel, Inputs, is_ids
 from dsexplore.trainer.ranges import FaultyRows
 from dsexplore.trainer.recipes.trainer_fixes import _fix_masked_ends, _fix_padding
 from dsexplore.trainer.sets import Rows, SampledSet
@@ -29,7 +30,7 @@ def padding_of(batch: Inputs, model: CheckedModel, in_labels: bool = False) -> T
     is_own_token = getattr(model.tokenizer, "pad_token_id", None) not in (None, *model.end_ids)
     if is_told or is_own_token:
         return padding
-    given = batch["labels"] == IGNORED if in_labels else torch.zeros_like(padding)
+    given = batch["labels"] == IGNORED_LABEL if in_labels else torch.zeros_like(padding)
     return padding if (padding & ~given).sum(1).max() >= LEAST_RUN else padding & given
 
 
@@ -95,7 +96,7 @@ class MaskCheck:
         if not has_token_labels(batch, model):
             return
         labels = batch["labels"]
-        counted = labels != IGNORED
+        counted = labels != IGNORED_LABEL
         self._has_mask = batch.get("attention_mask") is not None
         if model.kind == "causal" and not model.has_own_loss:
             counted[:, 0] = False  # nothing predicts the first token
@@ -123,7 +124,7 @@ class MaskCheck:
             return
         ids = batch["input_ids"]
         labels = batch["labels"][:, :-1]
-        telling = (labels != IGNORED) & (ids[:, :-1] != ids[:, 1:])
+        telling = (labels != IGNORED_LABEL) & (ids[:, :-1] != ids[:, 1:])
         telling &= ~padding_of(batch, self.model)[:, 1:]  # the last label of a row may be a token that it lacks
         self._compared_labels += int(telling.sum())
         self._next_token_labels += int((telling & (labels == ids[:, 1:])).sum())
@@ -147,7 +148,7 @@ class MaskCheck:
         model = self.model
         if model.kind == "causal":
             is_text = ~padding & (batch["input_ids"] != model.end_ids[0])
-            self._masks_text |= bool((is_text & (batch["labels"] == IGNORED)).any())
+            self._masks_text |= bool((is_text & (batch["labels"] == IGNORED_LABEL)).any())
             ends = _fix_masked_ends(batch, model.end_ids).any(1)
         elif model.kind == "seq2seq" and len(rows) == len(batch["labels"]):
             ends = torch.tensor([_labels_hold(row, model.end_ids[0]) for row in rows.values()])
@@ -159,9 +160,9 @@ class MaskCheck:
         """A loss of the user's own may skip padding by itself. It does if other labels there leave it the same."""
         if self.counts_padding is None:
             model = self.model
-            padding = padding_of(batch, model, model.kind == "seq2seq") & (batch["labels"] != IGNORED)
+            padding = padding_of(batch, model, model.kind == "seq2seq") & (batch["labels"] != IGNORED_LABEL)
             given = model.run(batch)
-            other = model.run({**batch, "labels": batch["labels"].masked_fill(padding, IGNORED)})
+            other = model.run({**batch, "labels": batch["labels"].masked_fill(padding, IGNORED_LABEL)})
             is_run = torch.is_tensor(given.loss) and torch.is_tensor(other.loss)
             self.counts_padding = is_run and not torch.allclose(given.loss, other.loss, rtol=1e-6, equal_nan=True)
             if given.target is not None and other.target is not None and torch.equal(given.target, other.target):

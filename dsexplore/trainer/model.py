@@ -14,10 +14,10 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase, Trainer
 from transformers.models.auto import modeling_auto
 
 from dsexplore.base.aliases import Batch, Tensor, Value
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.trainer import _internals
 from dsexplore.trainer.restoring import is_users, same_random_state
 
-IGNORED = -100
 CLASSIFIERS = ("SequenceClassification", "ImageClassification", "AudioClassification")
 Inputs: TypeAlias = dict[str, Value]  # a batch that names the model's arguments
 ModelKind = Literal["causal", "masked", "seq2seq", "classifier", "tagger", "other"]
@@ -53,7 +53,7 @@ class _IndexGuard(torch.overrides.TorchFunctionMode):
         elif function in (functional.cross_entropy, functional.nll_loss) and is_ids(args[1]) and args[0].ndim > 1:
             self.record.target = args[1]
             self.record.classes = args[0].shape[1]
-            counted = args[1][args[1] != kwargs.get("ignore_index", IGNORED)]
+            counted = args[1][args[1] != kwargs.get("ignore_index", IGNORED_LABEL)]
             _require_below(counted, args[0].shape[1], "a loss over {:,} classes")
         return function(*args, **kwargs)
 
@@ -256,7 +256,7 @@ class CheckedModel:
             return None
         if _internals.counts_shifted_labels(trainer):
             labels = labels[..., 1:]
-        return labels.ne(IGNORED).sum().to(trainer.args.device)
+        return labels.ne(IGNORED_LABEL).sum().to(trainer.args.device)
 
 
 def fresh(value: Value) -> Value:

@@ -7,9 +7,10 @@ import torch
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Tensor
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.report.findings import Finding
 from dsexplore.trainer.draft import ReportDraft
-from dsexplore.trainer.model import IGNORED, CheckedModel, Inputs, is_ids
+from dsexplore.trainer.model import CheckedModel, Inputs, is_ids
 from dsexplore.trainer.sets import SampledSet
 from dsexplore.trainer.wording import at, edit
 
@@ -67,8 +68,8 @@ class RangeCheck:
         short, lengths = self._cut(whole)
         short_ids = _zeroed(short, ID_NAMES, model.vocabulary)
         self._ask_classes(short | short_ids)
-        labels = {} if self._has_soft_labels(short) else _zeroed(whole, ["labels"], model.classes, IGNORED)
-        short_labels = _zeroed(short, labels, model.classes, IGNORED)
+        labels = {} if self._has_soft_labels(short) else _zeroed(whole, ["labels"], model.classes, IGNORED_LABEL)
+        short_labels = _zeroed(short, labels, model.classes, IGNORED_LABEL)
         if ids and self._are_tokens_refused(short | short_labels, is_fault_left=bool(short_ids)):
             name = next(iter(ids))
             if name == "input_ids" or not labels:  # a decoder's inputs are its labels
@@ -207,7 +208,7 @@ def _is_too_long(batch: Inputs, name: str, limit: int) -> bool:
 def _row_lengths(batch: Inputs, name: str, limit: int) -> Tensor:
     """Without their padding, unless it is only the padding that passes the limit."""
     ids = batch[name]
-    mask: Tensor = batch.get("attention_mask") if name == "input_ids" else ids != IGNORED
+    mask: Tensor = batch.get("attention_mask") if name == "input_ids" else ids != IGNORED_LABEL
     if torch.is_tensor(mask) and mask.shape == ids.shape and (mask != 0).sum(1).max() > limit:
         return (mask != 0).sum(1)
     return torch.full((len(ids),), ids.shape[1])

@@ -16,10 +16,11 @@ from transformers import Trainer
 from transformers.trainer_utils import RemoveColumnsCollator, has_length
 
 from dsexplore.base.aliases import Batch, Collator, Dataset, Loader, Sample
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import MIB
 from dsexplore.trainer import _internals
-from dsexplore.trainer.model import IGNORED, fresh, overrides
+from dsexplore.trainer.model import fresh, overrides
 from dsexplore.trainer.wording import edit
 
 # A search for odd rows reads no more of a column, so that it takes milliseconds.
@@ -187,7 +188,7 @@ def _measures(column: pa.ChunkedArray) -> Iterator[NDArray[np.int64]]:
             values = pc.list_flatten(column).fill_null(0).to_numpy()
             starts = (lengths.cumsum() - lengths).clip(max=len(values) - 1)
             yield np.maximum.reduceat(values, starts)
-            yield np.minimum.reduceat(np.where(values == IGNORED, 0, values), starts)
+            yield np.minimum.reduceat(np.where(values == IGNORED_LABEL, 0, values), starts)
 
 
 def sets_of(trainer: Trainer) -> Iterator[SampledSet]:

@@ -14,13 +14,13 @@ from transformers import Trainer
 
 from dsexplore.base import codes
 from dsexplore.base.aliases import Value
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.base.units import counted, listed
 from dsexplore.media import tokens
 from dsexplore.media.conversations import is_chat
 from dsexplore.report.findings import Finding
 from dsexplore.trainer import _internals
 from dsexplore.trainer.draft import ReportDraft
-from dsexplore.trainer.model import IGNORED
 from dsexplore.trainer.sets import SampledSet
 from dsexplore.trainer.wording import edit
 
@@ -93,7 +93,7 @@ def _of_packed(table: pa.Table, trainer: Trainer, limit: int) -> _Cut:
 def _of_ids(table: pa.Table, is_kept: NDArray[np.bool_], trainer: Trainer, limit: int) -> _Cut:
     is_full = _lengths(table, "input_ids") == limit
     hidden = np.flatnonzero(is_full & ~is_kept).tolist() if "labels" in table.column_names else []
-    dropped = [row for row in hidden if pc.all(pc.equal(table["labels"][row].values, IGNORED)).as_py()]
+    dropped = [row for row in hidden if pc.all(pc.equal(table["labels"][row].values, IGNORED_LABEL)).as_py()]
     full = sorted([*np.flatnonzero(is_full & is_kept).tolist(), *dropped])
     total = int(is_kept.sum()) + len(dropped)
     lengths = _whole_lengths(table, full[:RETOKENISED_ROWS], trainer)

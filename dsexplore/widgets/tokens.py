@@ -14,6 +14,7 @@ import numpy as np
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.errors import OptionError
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.base.optional import is_instance
 from dsexplore.base.unicode import writable
 from dsexplore.base.units import counted
@@ -22,7 +23,6 @@ from dsexplore.media.tokens import Tokenizer
 from dsexplore.media.values import describe
 from dsexplore.widgets.base import View
 
-IGNORED_LABEL = -100  # which torch's losses skip
 MARKS = ("", "padding", "ignored", "unknown")
 PLAIN, PADDING, IGNORED, UNKNOWN = range(len(MARKS))
 BRIEF_ENDS = 12  # tokens at each end of a long run, in a cell

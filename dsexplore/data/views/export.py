@@ -4,7 +4,6 @@ import base64
 import json
 import os
 import re
-import textwrap
 import zlib
 from collections import defaultdict
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ import numpy as np
 
 from dsexplore.base.secrets import redact
 from dsexplore.report.exports.assembling import assemble
-from dsexplore.report.exports.rendering import comment, render
+from dsexplore.report.exports.rendering import comment, literal, render
 
 if TYPE_CHECKING:
     from dsexplore.data.views.view import View
@@ -33,9 +32,9 @@ def code_of(view: "View") -> str:
     counts = [shard.known_rows for shard in source.shards]
     count = None if None in counts else sum(filter(None, counts))
     code = assemble({recipe: render(recipe, {"view_count": count})})
-    literals = {name: _literal(value) for name, value in constants.items()}
+    literals = {name: _constant(value) for name, value in constants.items()}
     head, first, rest = code.partition("\nROW_NUMBERS")
-    if any(literal.startswith("_view_unpacked") for literal in literals.values()):
+    if any(text.startswith("_view_unpacked") for text in literals.values()):
         imports, _, function = render("view_packed", {}).partition("from typing import Any as _Any\n")
         head = f"{imports}{head}{function}\n"
     rest = re.sub(r"^(ROW_NUMBERS|KEYS): .*", lambda line: f"{line[1]} = {literals[line[1]]}", first + rest, flags=re.M)
@@ -61,14 +60,8 @@ def _keys_by_shard(view: "View") -> dict[str, list[str]]:
     return dict(keys)
 
 
-def _literal(value: object) -> str:
-    text = repr(value)
-    if len(text) > PLAIN_CHARACTERS:
-        packed = zlib.compress(json.dumps(value, separators=(",", ":")).encode())
-        return f'_view_unpacked("{base64.b64encode(packed).decode()}")'
-    if len(text) <= 80:
-        return text
-    items = [f"{key!r}: {own!r}," for key, own in value.items()] if isinstance(value, dict) else []
-    if isinstance(value, list):
-        items = textwrap.wrap(f"{text[1:-1]},", 92) if isinstance(value[0], int) else [f"{each!r}," for each in value]
-    return text[0] + "\n" + "".join(f"    {item}\n" for item in items) + text[-1]
+def _constant(value: object) -> str:
+    if len(repr(value)) <= PLAIN_CHARACTERS:
+        return literal(value)
+    packed = zlib.compress(json.dumps(value, separators=(",", ":")).encode())
+    return f'_view_unpacked("{base64.b64encode(packed).decode()}")'

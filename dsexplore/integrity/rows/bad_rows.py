@@ -1,7 +1,6 @@
 """What a check of the rows exports: `BAD_ROWS` for one order that it names, and `without_bad_rows` for any."""
 
 import os
-import textwrap
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +14,7 @@ from dsexplore.integrity.intact import Intact
 from dsexplore.integrity.recipes.bad_songs import _bad_song_steps
 from dsexplore.integrity.rows.check import Scanned
 from dsexplore.integrity.rows.identifying import Unidentified, identify
-from dsexplore.report.exports.rendering import comment
+from dsexplore.report.exports.rendering import comment, literal
 from dsexplore.report.findings import Finding
 
 KEEP = "keep = sorted(set(range(len(dataset))) - set(BAD_ROWS))"
@@ -154,17 +153,8 @@ def _example(words: str, lines: Sequence[str]) -> str:
     return comment(words) + "".join(f"#     {line}\n" for line in lines)
 
 
-def _literal(values: Sequence[object], indent: str = "") -> str:
-    if len(values) < 80 and len(repr(values)) <= 80:
-        return repr(values)
-    is_numbers = isinstance(values[0], int)
-    lines = textwrap.wrap(", ".join(map(str, values)) + ",", 90) if is_numbers else [f"{each!r}," for each in values]
-    return "[\n" + "".join(f"{indent}    {line}\n" for line in lines) + f"{indent}]"
-
-
 def _constant(name: str, values: Mapping[str | None, Sequence[object]]) -> str:
     main = _main(values)
     if len(values) == 1:
-        return f"{name} = {_literal(values[main])}\n"
-    entries = "".join(f"    {split!r}: {_literal(each, '    ')},\n" for split, each in values.items())
-    return f"{name}_BY_SPLIT = {{\n{entries}}}\n{name} = {name}_BY_SPLIT[{main!r}]\n"
+        return f"{name} = {literal(values[main])}\n"
+    return f"{name}_BY_SPLIT = {literal(dict(values))}\n{name} = {name}_BY_SPLIT[{main!r}]\n"

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dsexplore.base import codes
+from dsexplore.base.labels import IGNORED_LABEL
 from dsexplore.base.units import counted, listed
 from dsexplore.data.formats.arrow_values import with_feature
 from dsexplore.data.formats.folder import FolderReader
@@ -14,7 +15,7 @@ from dsexplore.integrity.rows.copies import training_first
 from dsexplore.integrity.rows.counts import MOST_CLASSES
 from dsexplore.report.findings import Finding
 
-UNLABELLED = (-1, -100, "-1")  # what a split has whose labels are withheld
+UNLABELLED = (-1, IGNORED_LABEL, "-1")  # what a split has whose labels are withheld
 ROWS_A_CLASS = 2  # with fewer in training, the labels are values or answers, and no classes
 NAME_CHARACTERS = 40
 Label = str | int

@@ -5,10 +5,10 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from dsexplore.base.extensions import MEDIA
+from dsexplore.base.labels import LABEL_NAMES
 from dsexplore.data.formats.base import Column
 
-# Each goes by a column's whole name, in lower case. Of several labels, the first in this order counts.
-LABELS = ("label", "labels", "cls", "class", "target", "category", "sentiment", "intent", "y")
+# Each goes by a column's whole name, in lower case.
 OTHER_LABEL = re.compile(r"(label|class)_?(text|name|id|idx|index)|\w+_label")
 NUMBERING = re.compile(r"u?u?id|guid|idx|index|key|row(_?id)?|unnamed: 0|__\w+__")
 MAIN = re.compile(
@@ -58,4 +58,4 @@ def _labels(columns: list[Column]) -> list[str]:
     if "x" in keys and len(keys) > 2:  # then y is a coordinate
         keys.pop("y", None)
     others = [each.key for each in columns if each.type == "ClassLabel" or OTHER_LABEL.fullmatch(each.key.lower())]
-    return [*(keys[name] for name in LABELS if name in keys), *others]
+    return [*(keys[name] for name in LABEL_NAMES if name in keys), *others]

@@ -1,13 +1,12 @@
 """The private names of torch's DataLoader and of `datasets` that a check rests on."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 from dsexplore.base.aliases import Collator, Dataset
 from dsexplore.base.optional import private
+from dsexplore.loader._internals import Fetcher
 
-Fetcher: TypeAlias = Any  # what makes a batch in a worker: `fetch(indices)`
-WorkerInfo: TypeAlias = Any  # what `get_worker_info` gives
 # From a dataset, whether it is read in batches, the collator, and whether a short last batch is dropped.
 MakeFetcher = Callable[[Dataset, bool, Collator, bool], Fetcher]
 # The same, with the way in which torch would make it, and whether the dataset is a stream, in front.
@@ -44,13 +43,11 @@ def leave_deaths_to_the_loop() -> None:
     private(data, "_utils").MP_STATUS_CHECK_INTERVAL = STATUS_SECONDS
 
 
-def set_worker_info(info: WorkerInfo) -> None:
-    """In a worker: what `get_worker_info` gives from now on."""
-    _utils("worker")._worker_info = info
-
-
 def hook_fetchers(hook: FetcherHook) -> None:
-    """From now on `hook` makes each fetcher of this process, in place of any hook that a fork has inherited."""
+    """From now on `hook` makes each fetcher of this process, in place of any hook that a fork has inherited.
+
+    `around_fetch` cannot do this job: it sees whole batches of every loader, and a check follows each sample of one.
+    """
     kinds = _dataset_kinds()
     create = getattr(kinds.create_fetcher, "plain", kinds.create_fetcher)
 

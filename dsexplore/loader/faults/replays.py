@@ -8,8 +8,8 @@ import torch
 from torch.utils import data
 
 from dsexplore.base.aliases import Dataset, Loader, Sample
+from dsexplore.loader._internals import WorkerInfo, set_worker_info
 from dsexplore.loader.copying import unpacked
-from dsexplore.loader.faults._internals import WorkerInfo, set_worker_info
 from dsexplore.loader.faults.oddities import Described, described, non_finite, set_apart
 from dsexplore.loader.faults.runs import fixed, identity, loader_of, one_at_a_time, run_epoch, work_here
 from dsexplore.loader.faults.traces import Bundle, Culprit, Epoch, Index, Readings, Share

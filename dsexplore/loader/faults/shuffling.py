@@ -7,11 +7,12 @@ from collections.abc import Hashable
 import numpy as np
 
 from dsexplore.base.aliases import Batch, Value
+from dsexplore.base.labels import LABEL_NAMES
 from dsexplore.loader.faults.oddities import Path, fields, numbers
 from dsexplore.loader.faults.traces import Movement
 from dsexplore.search.mixing import mixing
 
-LABEL_NAMES = ("label", "labels", "cls", "class", "class_id", "category", "target", "targets", "y", "speaker.id")
+LABEL_FIELDS = (*LABEL_NAMES, "class_id", "targets", "speaker.id")
 LEAST_ROWS = 64
 MOST_ROWS = 50_000  # more would look like a leak
 MOST_COLUMNS = 8
@@ -28,7 +29,7 @@ def _column(path: Path) -> Path:
 def labels(batch: Batch) -> list[Hashable]:
     """The whole numbers or words in the first field that has a label's name, at any depth, or else in `batch[1]`."""
     found = list(fields(batch))
-    columns = [_column(path) for path, _ in found if path and str(path[-1]).lower() in LABEL_NAMES]
+    columns = [_column(path) for path, _ in found if path and str(path[-1]).lower() in LABEL_FIELDS]
     if not columns and isinstance(batch, list | tuple) and len(batch) in (2, 3):
         return _plain_labels(batch[1])
     return [label for path, value in found if _column(path) in columns[:1] for label in _plain_labels(value)]

@@ -17,7 +17,8 @@ from torch.utils import data
 from dsexplore.base.aliases import Batch, Collator, Dataset, Sample
 from dsexplore.base.errors import one_line
 from dsexplore.base.usercode import raised_at
-from dsexplore.loader.faults._internals import Fetcher, MakeFetcher, hook_fetchers
+from dsexplore.loader._internals import Fetcher
+from dsexplore.loader.faults._internals import MakeFetcher, hook_fetchers
 from dsexplore.loader.faults.narrowing import Made, Narrower, attempt, fresh
 from dsexplore.loader.faults.oddities import Path, non_finite, spelled
 from dsexplore.loader.faults.seeding import seeding_lines

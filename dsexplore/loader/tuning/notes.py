@@ -1,4 +1,7 @@
-"""In a trial: notes memory as the batches arrive, seldom enough to leave the timing alone."""
+"""In a trial: notes memory as the batches arrive, seldom enough to leave the timing alone.
+
+`MemoryLog` looks at every batch, which would slow the fastest trials the most.
+"""
 
 import os
 import time

@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 PACKAGE = Path(__file__).parents[2]
+ONE_LINE_CHARACTERS = 90
 
 
-def _literal(value: Any) -> str:
-    """Its repr, with a dict of long lists broken into lines."""
-    if len(repr(value)) <= 100 or not isinstance(value, dict | list):
-        return repr(value)
+def literal(value: object) -> str:
+    """Its repr, with a long list or dict broken into lines."""
+    text = repr(value)
+    if len(text) <= ONE_LINE_CHARACTERS or not isinstance(value, dict | list):
+        return text
     if isinstance(value, dict):
-        items = [f"{key!r}: {_literal(item)}" for key, item in value.items()]
-        ends = "{}"
+        lines = [f"{key!r}: {literal(item)}," for key, item in value.items()]
+    elif all(type(item) is int for item in value):
+        lines = textwrap.wrap(f"{text[1:-1]},", ONE_LINE_CHARACTERS)
     else:
-        items = list(map(_literal, value))
-        ends = "[]"
-    return ends[0] + "\n" + textwrap.indent("".join(f"{item},\n" for item in items), "    ") + ends[1]
+        lines = [f"{literal(item)}," for item in value]
+    return "\n".join([text[0], textwrap.indent("\n".join(lines), "    "), text[-1]])
 
 
 def render(recipe: str, settings: Mapping[str, Any]) -> str:
@@ -30,7 +32,7 @@ def render(recipe: str, settings: Mapping[str, Any]) -> str:
     """
     (path,) = PACKAGE.glob(f"*/recipes/{recipe}.py")  # no two subjects have a recipe of one name
     source = path.read_text(encoding="utf-8")
-    values = {name.upper(): _literal(value) for name, value in settings.items()}
+    values = {name.upper(): literal(value) for name, value in settings.items()}
     lines = source.splitlines()
     for node in reversed(ast.parse(source).body):
         target = node.targets[0] if isinstance(node, ast.Assign) else getattr(node, "target", None)

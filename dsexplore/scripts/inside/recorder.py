@@ -1,4 +1,4 @@
-"""Notes each batch that a process of the script takes. That costs about 0.2 ms, as the step has left the caches cold."""
+"""Notes each batch that a process of the script takes. That costs about 0.2 ms, as a step leaves the caches cold."""
 
 import multiprocessing
 import os
