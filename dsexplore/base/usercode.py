@@ -39,10 +39,11 @@ def cell_request(shell: Any) -> dict[str, Any]:
 def output_name() -> str:
     """While IPython shows the value of a cell: where it keeps that, as "Out[7]". Any loop may overwrite `_`."""
     shell = ipython_shell()
-    # A notebook's kernel never sets `is_active`. It has a message in hand meanwhile.
-    if shell and (shell.displayhook.is_active or getattr(shell.displayhook, "msg", None)):
-        return f"Out[{shell.displayhook.prompt_count}]"
-    return ""
+    if not shell:
+        return ""
+    showing = type(shell.displayhook).compute_format_data.__code__  # no flag tells in every release and front end
+    is_shown = any(frame.f_code is showing for frame, _ in traceback.walk_stack(sys._getframe()))
+    return f"Out[{shell.displayhook.prompt_count}]" if is_shown else ""
 
 
 def cell_files() -> list[str]:

@@ -96,7 +96,7 @@ def _by_value(slot: Slot, source: Source, started: float) -> Suspect | None:
         if not isinstance(value, frozenset) and _is_in_hash_order(words):
             return Suspect(slot, "has its texts in the order of a set, which each process draws anew", True)
     if isinstance(value, np.random.Generator):
-        entropy = getattr(getattr(value.bit_generator, "seed_seq", None), "entropy", 0)
+        entropy = getattr(value.bit_generator.seed_seq, "entropy", 0)
         is_drawn = isinstance(entropy, int) and entropy.bit_length() > 64 and not source.has(str(entropy))
         return Suspect(slot, "is a generator without a seed") if is_drawn else None
     if (drawn := UUID.search(_text(value))) and slot.key and not source.has(drawn[0]):
