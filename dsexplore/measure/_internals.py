@@ -1,10 +1,10 @@
-"""The private names of torch that measuring and shipping rest on."""
+"""The private names of torch and `datasets` that measuring and shipping rest on."""
 
 from types import ModuleType
 from typing import Any, TypeAlias
 
 from dsexplore.base.aliases import Loader, Tensor
-from dsexplore.base.optional import private
+from dsexplore.base.optional import is_instance, private
 
 Storage: TypeAlias = Any  # of torch, typed or untyped
 
@@ -29,6 +29,12 @@ def typed(storage: Storage, dtype: object) -> Storage:
     import torch
 
     return torch.storage.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+def patched_module(value: object) -> ModuleType | None:
+    """`datasets` replaces `os`, `np` and others in any module that defines a builder. The module behind such a one."""
+    is_patched = is_instance(value, "datasets.utils.patching", "_PatchedModuleObj")
+    return private(value, "_original_module") if is_patched else None
 
 
 def state_without_workers(loader: Loader) -> dict[str, object] | None:

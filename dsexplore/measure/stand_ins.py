@@ -16,7 +16,7 @@ import numpy as np
 
 from dsexplore.base.aliases import Value
 from dsexplore.base.optional import is_instance
-from dsexplore.measure._internals import Storage, state_without_workers, typed, untyped
+from dsexplore.measure._internals import Storage, patched_module, state_without_workers, typed, untyped
 
 FILES = (io.TextIOWrapper, io.BufferedReader, io.BufferedRandom, io.BufferedWriter, io.FileIO)
 Reduced = tuple[Any, ...] | None
@@ -24,7 +24,8 @@ Reduced = tuple[Any, ...] | None
 
 def stand_in(value: Value) -> Reduced:
     """How a child makes its own copy of this value. None where pickling will do."""
-    return _for_file(value) or _for_hdf5(value) or _for_memmap(value) or _for_lock(value) or _for_torch(value)
+    kinds = (_for_file, _for_hdf5, _for_memmap, _for_lock, _for_torch, _for_patched_module)
+    return next((reduced for kind in kinds if (reduced := kind(value))), None)
 
 
 def handle_path(value: Value) -> str | None:
@@ -145,6 +146,14 @@ def _shared(kind: str, *arguments: object) -> object:
     if kind in ("list", "dict"):
         return getattr(multiprocessing.Manager(), kind)(*arguments)
     return getattr(multiprocessing.get_context("spawn"), kind)(*arguments)  # these serve any kind of worker
+
+
+def _for_patched_module(value: Value) -> Reduced:
+    """Only the patches travel. Pickle would take all that the module holds."""
+    if not (module := patched_module(value)):
+        return None
+    patches = {name: item for name, item in vars(value).items() if vars(module).get(name) is not item}
+    return type(value), (module,), patches
 
 
 def _for_torch(value: Value) -> Reduced:
