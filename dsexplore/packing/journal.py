@@ -11,7 +11,7 @@ from dsexplore.packing.folders import DRAFT, Folder
 from dsexplore.packing.naming import Names
 from dsexplore.storage.manifest import Entry, entries_of, manifest_of
 
-USUAL_MANIFEST = "manifest.json"
+USUAL_MANIFEST = ".manifest.json"  # hidden, as `datasets` and pyarrow take any other file of a folder for data
 SAVED_GROWTH = 1.02  # saving after each of many thousand shards would take longer than writing them
 PLAN = "packing_plan"  # the field that tells one job from another: a digest of the rows, their order and the cuts
 
@@ -33,7 +33,7 @@ class Journal:
         first = self._series[0]
         stem = re.sub(r"[^\w-]+", "-", first.before + first.after).replace("--", "-").strip("-")
         self._name = f".packing-{stem}.json"
-        self._manifests = (USUAL_MANIFEST, f"manifest-{stem}.json")  # the second is for a folder that jobs share
+        self._manifests = (USUAL_MANIFEST, f".manifest-{stem}.json")  # the second is for a folder that jobs share
         self._plan = ""
         self._manifest = ""
         self._saved = 0

@@ -91,10 +91,14 @@ def _pattern(typed: str) -> str:
     return f"{path.rstrip('/')}/{USUAL_NAME}" if is_folder else path
 
 
+def split_in(name: str, splits: Sequence[str]) -> re.Match[str] | None:
+    """Where one of these stands in a file's name, as a word of its own."""
+    return re.search(rf"(?<![^-._ ])(?:{'|'.join(map(re.escape, splits))})(?=[-._ %])", name)
+
+
 def _with_split(name: str, splits: Sequence[str]) -> str:
     """In train-%04d.tar, each split takes the place of "train". Another name gets the split in front."""
-    own = re.search(rf"(?<![^-._ ])(?:{'|'.join(map(re.escape, splits))})(?=[-._ %])", name)
-    match = own or WORD.search(name)
+    match = split_in(name, splits) or WORD.search(name)
     if match:
         return name[: match.start()] + SPLIT + name[match.end() :]
     return f"{SPLIT}-{name}"

@@ -24,7 +24,7 @@ from dsexplore.packing.classes import Classes, mixing_of
 from dsexplore.packing.cuts import even_cuts
 from dsexplore.packing.folders import Folder, folder_at
 from dsexplore.packing.journal import Journal
-from dsexplore.packing.naming import Names, Series, names_of
+from dsexplore.packing.naming import Names, Series, names_of, split_in
 from dsexplore.packing.packer import Packer, Sample
 from dsexplore.packing.parquet import ParquetPacker
 from dsexplore.packing.result import SHOWN_CLASSES, Packed, PackedShard, PackedSplit
@@ -112,7 +112,7 @@ def pack(
         list(packer.classes.names),
         [redact(path) for each in sources for path in each.skipped_files],
         journal.found,
-        [*_notes(sources, empty, whole.splits), *packer.notes()],
+        [*_notes(sources, empty, whole.splits, names), *packer.notes()],
         bool(storage_options) and is_url(names.folder),
         _code(plans, packer, names, folder.has_options),
     )
@@ -203,9 +203,12 @@ def _packed_split(plan: _Plan, classes: Classes, journal: Journal, folder: Folde
     return PackedSplit(plan.source.split, pattern, len(labels), plan.source.skipped_rows, shards, counts, mixing)
 
 
-def _notes(sources: Sequence[Source], empty: list[str], splits: list[str]) -> Iterator[str]:
+def _notes(sources: Sequence[Source], empty: list[str], splits: list[str], names: Names) -> Iterator[str]:
     if len(splits) > len(sources):
         yield f"Of the splits {listed(splits)}, only {sources[0].split} was packed."
+        ((own, series),) = names.by_split.items()
+        if other := split_in(series.before, [split for split in splits if split != own]):
+            yield f"Its files are named as those of {other[0]}, for which `datasets` will take them."
     if empty:
         yield f"There are no shards of {listed(empty)}, which has no rows."
 

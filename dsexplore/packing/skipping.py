@@ -91,6 +91,11 @@ def _in_source(rows: Numbers, scanned: Any, data: Data) -> Numbers:
     if not (scanned.is_live and isinstance(view := checked[0].reader, ViewReader)):
         _require_same(checked, scanned.layout.style, source_of(data))
         return rows
+    if not isinstance(data, View) and isinstance(own := data._lead.reader, ViewReader):  # one of a dict of views
+        _require_same(view.source.shards, view.source._layout.style, own.source)
+        if not np.array_equal(own._numbers, view._numbers):
+            raise other_rows("it has checked another view")
+        return rows
     _require_same(view.source.shards, view.source._layout.style, source_of(data))
     if not (isinstance(data, View) and np.isin(data.row_numbers, view._numbers).all()):
         raise other_rows("it has checked a view that lacks some of them")

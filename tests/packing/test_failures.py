@@ -126,7 +126,7 @@ dx.pack({source!r}, "{tmp_path}/out/train-%04d.parquet", shard_size={SIZE["parqu
     assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == -signal.SIGKILL
     before = shards(tmp_path / "out")
     assert len(before) == 2 and dx.check(tmp_path / "out").ok and not os.listdir(tmp_path / "tmp")
-    assert not (tmp_path / "out/manifest.json").exists()
+    assert not (tmp_path / "out/.manifest.json").exists()
     assert pack(source, tmp_path / "out", "parquet").reused_shards == 2
     assert before.items() <= state(tmp_path / "out").items()
     pack(source, tmp_path / "whole", "parquet")
@@ -231,7 +231,7 @@ def test_dask_workers_write_the_same_bytes(photos, whole, store, tmp_path, monke
     assert contents(tmp_path / "out") == whole["tar"]
     assert (
         json.loads(store.filesystem.cat(packed.manifest))["files"]
-        == json.loads(whole["parquet"]["manifest.json"])["files"]
+        == json.loads(whole["parquet"][".manifest.json"])["files"]
     )
 
 

@@ -236,8 +236,45 @@ def test_the_command(tmp_path, capsys):
     call = ["pack", f"{tmp_path}/in", f"{tmp_path}/out/train-%04d.tar", "--shard-size", "20kB"]
     assert main([*call, "--skip"]) == 0
     assert "Packed 9 rows into 2 WebDataset shards" in capsys.readouterr().out
-    assert main(["check", f"{tmp_path}/out", "--manifest", f"{tmp_path}/out/manifest.json"]) == 0
+    assert main(["check", f"{tmp_path}/out", "--manifest", f"{tmp_path}/out/.manifest.json"]) == 0
     assert main([*call[:2], f"{tmp_path}/b/%d.parquet", "--where", "label = 'b'"]) == 0
     assert "Packed 5 rows into 1 Parquet shard" in capsys.readouterr().out
     assert main(call) == 2
     assert "not overwritten" in capsys.readouterr().err
+
+
+@pytest.fixture
+def reviews(tmp_path):
+    """Two splits, each with a row of no finite score."""
+    (tmp_path / "in").mkdir()
+    for split, start in (("train", 0), ("test", 100)):
+        rows = "".join(f"{start + at},{'inf' if at == 7 else at / 3}\n" for at in range(20))
+        (tmp_path / f"in/{split}.csv").write_text(f"n,score\n{rows}")
+    return tmp_path / "in"
+
+
+@slow
+def test_other_libraries_read_the_folder_of_two_jobs(reviews, tmp_path):
+    for split in ("train", "test"):
+        dx.pack(reviews, tmp_path / f"out/{split}-%d.parquet", split=split)
+    assert pq.read_table(tmp_path / "out").num_rows == 40
+    loaded = datasets.load_dataset("parquet", data_dir=str(tmp_path / "out"), cache_dir=str(tmp_path / "cache"))
+    assert loaded.num_rows == {"train": 20, "test": 20}
+
+
+def test_a_dict_of_views_takes_its_own_report_and_no_other(reviews, tmp_path):
+    def views(condition):
+        return {split: dx.open(reviews, split=split).where(condition) for split in ("train", "test")}
+
+    odd = views("n % 2 = 1")
+    report = dx.check(odd, deep=True)
+    packed = dx.pack(odd, tmp_path / "out/train-%d.parquet", skip=report, shuffle=False)
+    assert numbers(packed, "test") == [n for n in range(101, 120, 2) if n != 107] and packed.skipped_rows == 2
+    for condition in ("n % 2 = 0", "n % 2 = 1 and n % 100 <> 19 or n % 100 = 18"):
+        with pytest.raises(dx.OptionError, match="other rows"):
+            dx.pack(views(condition), tmp_path / "other/train-%d.parquet", skip=report)
+
+
+def test_a_split_under_the_name_of_another_is_said(reviews, tmp_path):
+    assert "named as those of train" in str(dx.pack(reviews, tmp_path / "a/train-%d.tar", split="test"))
+    assert "named as" not in str(dx.pack(reviews, tmp_path / "b/test-%d.tar", split="test"))
