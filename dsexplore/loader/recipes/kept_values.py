@@ -1,3 +1,4 @@
+import contextlib as _contextlib
 import enum as _enum
 import hashlib as _hashlib
 import inspect as _inspect
@@ -6,6 +7,7 @@ import os as _os
 import pathlib as _pathlib
 import sys as _sys
 import time as _time
+import tokenize as _tokenize
 from typing import Any as _Any
 
 import numpy as _np
@@ -72,9 +74,15 @@ def _plain(value: _Any) -> _Any:
 
 
 def _source(code: _Any) -> str:
+    """Without comments and spacing."""
     if code not in _SOURCES:
+        lines = _inspect.getsourcelines(code)[0]
+        with _contextlib.suppress(SyntaxError, _tokenize.TokenError):  # a lambda's lines may end inside a bracket
+            for token in _tokenize.generate_tokens(iter([*lines, ""]).__next__):
+                if token.type == _tokenize.COMMENT:
+                    lines[token.start[0] - 1] = lines[token.start[0] - 1][: token.start[1]]
         constants = [each for each in code.co_consts if code.co_name == "<lambda>" and not _inspect.iscode(each)]
-        _SOURCES[code] = " ".join(_inspect.getsource(code).split()) + repr(constants)  # lambdas may share a line
+        _SOURCES[code] = " ".join(" ".join(lines).split()) + repr(constants)  # lambdas may share a line
     return _SOURCES[code]
 
 

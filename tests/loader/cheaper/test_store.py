@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import runpy
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from PIL import Image
 from torch.utils.data import DataLoader
 
 from dsexplore.loader.recipes.kept_store import _Store
+from dsexplore.loader.recipes.kept_values import _source
 from tests.loader.cheaper.comparing import epochs, exactly, export, in_a_cell, settle, stored_bytes
 from tests.loader.cheaper.jobs import JOBS
 
@@ -190,3 +192,13 @@ def test_other_transforms_are_said_and_run_unchanged(job, tmp_path):
     with pytest.warns(UserWarning, match="not those that were measured"):
         assert epochs(loader, 1) == epochs(DataLoader(job), 1)
     assert not stored_bytes(tmp_path / "store")
+
+
+def test_a_comment_is_no_other_source_and_a_text_is(tmp_path):
+    def source(name, body):
+        (tmp_path / name).write_text(f"def sample(row):\n    {body}\n")
+        return _source(runpy.run_path(str(tmp_path / name))["sample"].__code__)
+
+    plain = source("a.py", "return row + '#1'")
+    assert source("b.py", "# it's one row\n\n    return row + '#1'  # and its mark") == plain
+    assert source("c.py", "return row + '#2'") != plain
