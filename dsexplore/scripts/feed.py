@@ -7,6 +7,8 @@ from typing import NamedTuple, cast
 
 import pandas as pd
 
+from dsexplore.base import codes
+from dsexplore.base.units import MIB, format_bytes
 from dsexplore.loader.growth import Settling, copy_findings, leak_finding, trend_of
 from dsexplore.loader.profiling.causes import DATA_BOUND_SHARE, program_findings, slow_start_findings, thread_findings
 from dsexplore.loader.running_out import ResourceLog, growth_findings
@@ -18,6 +20,7 @@ from dsexplore.scripts.thinning import Thinned
 # The columns that tell of the workers, and those that tell of the rest.
 WORKER_COLUMNS = ["worker_bytes", "resident_bytes", "held_bytes"]
 MAIN_COLUMNS = ["main_bytes", "shared_bytes", "main_held_bytes"]
+TOLD_RISE_BYTES = 128 * MIB  # a healthy script of a few seconds rises too
 
 
 class _Note(NamedTuple):
@@ -32,6 +35,12 @@ class _Note(NamedTuple):
     resident_bytes: int
     held_bytes: float
     main_held_bytes: float
+
+
+def _late_rise(notes: pd.DataFrame) -> int:
+    """From the middle note to the last."""
+    sizes = notes["main_bytes"] + notes["resident_bytes"]
+    return int(sizes.iloc[-1] - sizes.iloc[len(sizes) // 2])
 
 
 class Feed:
@@ -108,16 +117,21 @@ class Feed:
         has_tensors = bool(self.figures[Figure.HAS_TENSORS])
         gaps = int(self.figures[Figure.GAP_BYTES])
         settling = Settling.of_figures(self.workers, has_tensors, self.described.filling_batches, gaps)
-        trend = trend_of(notes.assign(**dict.fromkeys(left_out, 0)), self._queued, True, settling)
+        notes = notes.assign(**dict.fromkeys(left_out, 0))
+        trend = trend_of(notes, self._queued, True, settling)
         if trend.growth:
             yield leak_finding(trend.growth, int(notes["batch"].iloc[-1]) + 1, room_bytes, self._queued, restart)
+        elif trend.needed_batches and (risen := _late_rise(notes)) >= TOLD_RISE_BYTES:
+            message = f"Memory rose by {format_bytes(risen)} in the second half of the run, too short a time to judge."
+            fix = f"To tell a leak from warm-up, run the script for at least {trend.needed_batches:,} batches."
+            yield Finding.of(codes.NOT_CHECKED, message, fix, severity="info")
 
     def _causes(self, starts: list[float]) -> Iterator[Finding]:
         figures = self.figures
         if used := self.used:
             yield from program_findings(used.usage, self.workers, used.programs, used.starts, used.batches)
             yield from thread_findings(used.usage, self.workers)
-        if self.described.could_keep_workers and starts[1:]:
+        if self.described.could_keep_workers and starts[1:] and figures[Figure.EPOCHS] > 1:
             start = median(starts[1:])
             later_epochs = figures[Figure.EPOCHS] - 1
             steady_seconds = max(0, figures[Figure.INTERVAL_SECONDS] - later_epochs * start)

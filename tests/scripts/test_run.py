@@ -103,14 +103,14 @@ def test_a_series_stays_short_and_keeps_its_peak_and_its_end():
     assert (31_337, True) in points and points[-1][0] == 49_999
 
 
-def judged(folder, main=0, worker=0, start=0.01):
+def judged(folder, main=0, worker=0, start=0.01, noted=range(1000)):
     """The findings of five epochs, in which memory grows by so much a batch."""
     settings = settings_of(DataLoader([1], num_workers=1))
     site = Site("train.py", 21, "", ())
     feed = Feed(
         Described(Key("train.py:21", 0, 1), "none", site, "", settings, 200, False, True, 0, True, None), folder
     )
-    for batch in range(1000):
+    for batch in noted:
         epoch, at = divmod(batch, 200)
         seconds = 0.01 * batch + start * epoch
         figures = {"BATCHES": batch + 1, "EPOCHS": epoch + 1, "EPOCH_BATCHES": at + 1, "HELD_BYTES": worker * batch}
@@ -126,6 +126,13 @@ def test_the_loader_profilers_findings_over_several_epochs(tmp_path):
     assert "1.0 MiB a batch, mostly in the main process" in judged(tmp_path, main=MIB)["memory-growth"]
     assert "1.0 MiB a batch, mostly in the workers" in judged(tmp_path, worker=MIB)["memory-growth"]
     assert "50% of the epoch" in judged(tmp_path, start=2)["workers-restart"]
+
+
+def test_a_steep_rise_in_too_few_looks_is_said_and_not_judged(tmp_path):
+    few = range(0, 200, 45)
+    found = judged(tmp_path, main=3 * MIB, noted=few)
+    assert list(found) == ["not-checked"] and "rose by 270 MiB" in found["not-checked"]
+    assert judged(tmp_path, main=MIB // 10, noted=few) == {}
 
 
 def tuned(source, own, best, **fields):
