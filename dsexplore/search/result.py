@@ -155,7 +155,7 @@ class Tuning(Result):
                 return message[0].lower() + message[1:]
         others = [run for run in self.runs if run.settings != self.baseline.settings]
         if any(run.is_rough for run in others):
-            return "a trial was too short to separate start-up from speed."
+            return "a trial was too short to separate start-up from speed, so pass a larger seconds=."
         is_slow = any(run.status == "timed out" for run in others or self.runs)
         return "the trials did not finish in time." if is_slow and not any(run.ok for run in others) else ""
 

@@ -144,6 +144,7 @@ def test_names_stay_text():
     [
         ("lable = 3", "Perhaps it is label"),
         ('text = "cat"', "single quotes, as in 'cat'"),
+        ("split = 'test'", "chooses a split"),
         ("label = ", "cannot be read"),
         ("text > 3", "cannot work"),
         ("label.width > 3", "label.width, which no row has"),

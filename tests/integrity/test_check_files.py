@@ -300,3 +300,9 @@ def test_a_cut_arrow_stream_does_not_know_how_much_is_gone(tmp_path):
     content = path.read_bytes()
     path.write_bytes(content[: len(content) // 3])
     assert "ends at least " in finding(dx.check(path), "truncated").message
+
+
+def test_a_script_is_not_taken_for_a_damaged_download(tmp_path):
+    (tmp_path / "train.py").write_text("import torch\nmain()\n")
+    (found,) = dx.check(tmp_path / "train.py").findings
+    assert "profile_script" in found.fix and "copy it again" not in found.fix

@@ -64,6 +64,8 @@ def detect(file: File, options: ReadOptions | None = None) -> type[FileReader]:
         raise file.zeroed()
     problem = f"is not {KNOWN}: it starts with {head[:16]!r}"
     fix = "If it should be, copy it again."
-    if may_be_text(file):
+    if file.path.endswith((".py", ".sh")):
+        fix = "dx.profile_script measures a script. To check its data, pass its files or its DataLoader."
+    elif may_be_text(file):
         fix += f" For a table of text, pass {option('delimiter')}."
     raise DamagedFileError(file.path, problem, fix, codes.UNKNOWN_FORMAT, 0)

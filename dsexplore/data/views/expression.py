@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from dsexplore.base.errors import OptionError
 from dsexplore.base.extensions import IMAGES, SOUNDS
+from dsexplore.base.spelling import option
 from dsexplore.base.unicode import writable
 from dsexplore.base.units import listed
 from dsexplore.data import engine
@@ -183,6 +184,8 @@ class Expression:
             problem += ". A picture has width, height, mode and bytes, and a sound seconds, rate, channels and bytes"
         elif owners := [key for key, column in self._columns.items() if is_media_fact(column, path)]:
             problem += f". Perhaps it is {engine.name_in_sql(owners[0])}.{path[0]}"
+        elif path == ("split",):
+            problem += f". {option('split')} chooses a split when the data is opened"
         elif close := difflib.get_close_matches(path[0], self._columns, 1):
             problem += f". Perhaps it is {engine.name_in_sql(close[0])}"
         elif len(path) == 1 and self._noun == "condition":
