@@ -87,7 +87,7 @@ def test_a_real_run_shows_whether_workers_can_help():
     assert "can help: the main process makes every batch" in verdict(faulty.Blocks(), 0)
     assert "cannot help: the main process is busy" in verdict(faulty.Blocks(wait=0), 2, collate_fn=slow_to_receive)
     one_thread = functools.partial(faulty.limit_threads, 1)
-    crowd = loader(faulty.Products(), 2 * core_count(), batch_size=8, worker_init_fn=one_thread)
+    crowd = loader(faulty.Products(800), 2 * core_count(), batch_size=8, worker_init_fn=one_thread)
     assert "cannot help: these already fill" in dx.profile_loader(crowd, batches=8 * core_count()).verdict
 
 

@@ -79,6 +79,15 @@ def test_the_verdict_says_whether_workers_can_help(wait, usage, fields, words):
     assert words in profile.verdict and profile.more_workers_help == words.startswith("can help")
 
 
+def test_workers_that_rest_while_the_profile_works_are_not_called_too_few():
+    def without_step(wait):
+        profile = record(wait, 0, usage=dataclasses.replace(IDLE, wait_seconds=wait), workers=2)
+        return dataclasses.replace(profile, has_step=False)
+
+    assert without_step(0.01).more_workers_help is None and "More workers" not in without_step(0.01).verdict
+    assert without_step(0.09).more_workers_help
+
+
 @pytest.mark.parametrize(("pool_cpu_seconds", "expected"), [(0.3, ["thread-contention"]), (0, [])])
 def test_only_thread_pools_are_said_to_fight(pool_cpu_seconds, expected):
     usage = dataclasses.replace(

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from dsexplore.report.canvas import Plot
 
 FULL_CORES = 0.85  # the rest goes to the main process
+LEAST_WAITING = 0.25  # of a loop without a step; below it the profile's own work sets the pace, and workers rest
 LEAST_HANDOVER_SECONDS = 0.0003  # of one small tensor; it stands in until the loader's own is measured
 TABLE_ROWS = 200
 KERNEL_BYTES = 128 * MIB  # by which a kernel may differ from another, for what else it has imported and holds
@@ -214,6 +215,8 @@ class LoaderProfile(Result):
             return _Advice(False, "the main process is busy receiving batches, so send fewer and larger tensors")
         if self.shards is not None and self.shards <= self.workers:
             return _Advice(False, f"{counted(self.shards, 'shard')} leave none for another worker")
+        if not self.has_step and usage.wait_seconds < LEAST_WAITING * usage.batch_seconds:
+            return None
         return _Advice(True, f"these use {usage.busy_threads:.1f} of {cores}")
 
     def _advice_without_workers(self, usage: Usage) -> _Advice:
@@ -230,7 +233,7 @@ class LoaderProfile(Result):
 
     @property
     def more_workers_help(self) -> bool | None:
-        """Whether they can help at all; the verdict says why. None for what is no DataLoader, or too short a run."""
+        """Whether they can help at all; the verdict says why. None for no DataLoader, or if the run cannot tell."""
         return self._advice.more_workers_help if self._advice else None
 
     @property
