@@ -25,6 +25,7 @@ ODD_CSV = [
 ]
 ODD_JSON = [
     *(f'{{"text": "a", "label": {value}}}' for value in ['"x"', "1.5", "null", "true", "9" * 25, "[1]", "Inf"]),
+    *['{"score": -NaN}', '{"new": [-Inf]}'],
     *(f'{{"text": {value}}}' for value in ['"2020-01-01"', r'"\ud800"', r'"\udc00"', '"\udcff"', "5", '"é"']),
     *['{"new": 1}', '{"meta": {"a": 1, "b": "new"}}', '{"label": 1, "label": 2}', '{"score": 9007199254740993}'],
     *["", " ", "null", "[1]", "{}", '{"label": 1}{"label": 2}', '{"label":\n1}', '{"cut": ', ' {"label": 1} '],

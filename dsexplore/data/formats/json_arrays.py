@@ -1,7 +1,9 @@
 """A block of JSON Lines as arrays, where it is sure that those hold what `JsonReader` gives row by row."""
 
 import json
+import re
 from contextlib import suppress
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +17,7 @@ from dsexplore.data.formats.text_blocks import NEWLINE, as_one_value
 
 FIRST_LINES = 50  # which give the first guess at the types
 EXACT = 2**53  # a larger float may have been a whole number, which it has rounded
+BARE_INF = re.compile(rb"Inf\s*[,\]}]")
 
 
 class JsonBlocks:
@@ -26,7 +29,7 @@ class JsonBlocks:
 
     def parse(self, content: bytes, lines: int) -> "pa.RecordBatch | None":
         objects = _object_lines(content, lines)
-        if not objects:
+        if not objects or (_takes_odd_numbers() and (b"-NaN" in content or BARE_INF.search(content))):
             return None
         if not content.isascii():
             as_one_value(content, pa.string()).validate(full=True)
@@ -79,6 +82,16 @@ class JsonBlocks:
             if pa.types.is_floating(column.type) and pc.greater_equal(pc.abs(column), EXACT).true_count:
                 return None
         return record_batch(columns, len(table))
+
+
+@cache
+def _takes_odd_numbers() -> bool:
+    """Some versions of pyarrow read `Inf` and `-NaN`, which Python refuses. To look for those takes a third longer."""
+    try:
+        pyarrow.json.read_json(pa.BufferReader(b'{"a": Inf}'))
+    except pa.ArrowException:
+        return False
+    return True
 
 
 def _has_objects(schema: pa.Schema) -> bool:
