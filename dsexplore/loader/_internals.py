@@ -172,3 +172,8 @@ def has_indices_mapping(dataset: Dataset) -> bool:
 def rank_share(part: object) -> RankShare | None:
     """What `datasets.distributed.split_dataset_by_node` has left in a stream."""
     return private(part, "_distributed") if is_instance(part, "datasets", "IterableDataset") else None
+
+
+def can_repeat_shares() -> bool:
+    """In `datasets` 3.6, `repeat` raises after a split, as the repeated stream does not count its shards."""
+    return "num_shards" in vars(private(import_module("datasets.iterable_dataset"), "RepeatExamplesIterable"))

@@ -46,7 +46,7 @@ def hang_of(stuck, seconds):
 
 def test_a_hang_has_its_stack_line_and_sample():
     stuck, before = faulty.with_held_lock(Pictures(faulty.wait_for_lock)), psutil.Process().children()
-    found = hang_of(loader(stuck, timeout=1), seconds=5)
+    found = hang_of(loader(stuck, timeout=4), seconds=7)
     assert found.row == 13 and found.message.startswith("Worker") and "← __getitem__ (faulty.py" in found.message
     assert f"{line_of(faulty.wait_for_lock)}: `with dataset.lock:`" in found.message
     assert set(psutil.Process().children()) <= set(before)

@@ -2,7 +2,6 @@
 
 import collections
 import copy
-import itertools
 import random
 
 import numpy as np
@@ -381,8 +380,8 @@ def test_the_export_seeds_the_workers_and_splits_the_rows():
 
 @slow
 def test_the_export_splits_shards_and_then_evens_the_ranks(tmp_path, monkeypatch):
-    dataset = wds.WebDataset(write_shards(tmp_path, [12, 4, 12, 4]), shardshuffle=False).decode().batched(2)
-    loader = wds.WebLoader(dataset, batch_size=None)
+    dataset = wds.WebDataset(write_shards(tmp_path, [12, 4, 12, 4]), shardshuffle=False)
+    loader = wds.WebLoader(dataset.to_tuple("__url__", "__key__").batched(2), batch_size=None)
     report = check(loader, world_size=2)
     assert {"no-rank-split", "unequal-ranks"} <= set(codes(report))
     monkeypatch.setenv("WORLD_SIZE", "2")
@@ -391,7 +390,5 @@ def test_the_export_splits_shards_and_then_evens_the_ranks(tmp_path, monkeypatch
         monkeypatch.setenv("RANK", rank)
         batches = list(fix_of(report)(loader))
         assert len(batches) == 12
-        keys.append(
-            set(itertools.chain.from_iterable(zip(each["__url__"], each["__key__"], strict=True) for each in batches))
-        )
+        keys.append({sample for batch in batches for sample in zip(*batch, strict=True)})
     assert len(keys[0] | keys[1]) == len(keys[0]) + len(keys[1]) == 32

@@ -127,6 +127,12 @@ def test_the_edit_evens_the_ranks_of_a_datasets_stream(lengths, workers, batches
     cells = [{"stream": split_dataset_by_node(stream(lengths), rank, 2)} for rank in (0, 1)]
     report = check(loader(cells[0]["stream"]))
     assert "too-few-shards" not in codes(report)
+    try:
+        cells[0]["stream"].repeat(None)
+    except NotImplementedError:  # in the oldest `datasets`
+        shortest = min(len(list(loader(cell["stream"]))) for cell in cells)
+        assert edit_of(report) == f"itertools.islice(loader, {shortest})"
+        return
     for cell in cells:
         exec(edit_of(report), cell)
         assert len(list(loader(cell["stream"]))) == batches

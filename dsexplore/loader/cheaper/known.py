@@ -186,10 +186,10 @@ def _is_own_method(owner: object, method: types.MethodType) -> bool:
 def _draws(function: Any) -> bool:
     """Whether `function` is, or belongs to, a generator, a clock or a random transform."""
     if isinstance(function, types.MethodType | types.BuiltinMethodType):
-        owner = function.__self__
         if function.__name__ in ("now", "today", "utcnow"):
             return True
-        return owner is not None and _draws(owner)
+        if function.__self__ is not None:
+            return _draws(function.__self__)
     if isinstance(function, types.ModuleType):
         return within(function.__name__, functions.RANDOM_MODULES)
     defined = function if inspect.isroutine(function) or isinstance(function, type) else type(function)

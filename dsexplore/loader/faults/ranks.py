@@ -8,7 +8,7 @@ from dsexplore.base.aliases import Loader
 from dsexplore.base.optional import is_instance
 from dsexplore.base.units import counted, listed
 from dsexplore.base.usercode import name_of
-from dsexplore.loader._internals import rank_share
+from dsexplore.loader._internals import can_repeat_shares, rank_share
 from dsexplore.loader.faults.cuts import looks_cut
 from dsexplore.loader.faults.order import SHARED, Order
 from dsexplore.loader.faults.traces import Epoch, Share
@@ -138,7 +138,7 @@ class Ranks:
         workers = max(1, order.workers)
         batch_size = getattr(order.torch_loader, "batch_size", None) or 1
         dataset = getattr(order.torch_loader, "dataset", self._loader)
-        if rank_share(dataset):
+        if rank_share(dataset) and can_repeat_shares():
             # After a split, `take` counts in each worker, and before the examples are dealt out to the ranks.
             rows = math.ceil(max(counts) / min(workers, order.rank_shards or 1)) * batch_size
             rows *= self._count if order.deals_examples else 1
