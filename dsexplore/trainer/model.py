@@ -224,7 +224,9 @@ class CheckedModel:
         with ExitStack() as stack:
             stack.enter_context(same_random_state(trainer.args.device))
             stack.enter_context(torch.set_grad_enabled(with_graph))
-            stack.enter_context(trainer.accelerator.autocast())
+            autocast = trainer.accelerator.autocast()
+            autocast.__enter__()
+            stack.callback(autocast.__exit__, None, None, None)  # given an exception, older accelerate leaves it on
             if _internals.has_compiler() and hasattr(torch.compiler, "set_stance"):
                 stack.enter_context(torch.compiler.set_stance("force_eager"))  # compiling takes minutes
             self.module.train(is_training)
@@ -236,11 +238,10 @@ class CheckedModel:
         """Only what the Trainer's own calls raise is recorded as the model's error."""
         trainer = self.trainer
         count = self._label_count(batch) if is_training else None
-        context = trainer.compute_loss_context_manager()
         try:
             if is_training:
                 inputs = self._prepare_inputs(batch)
-                with context:
+                with trainer.compute_loss_context_manager():
                     record.loss = trainer.compute_loss(self.module, inputs, num_items_in_batch=count)
             else:
                 record.loss = trainer.prediction_step(self.module, batch, prediction_loss_only=True)[0]

@@ -97,7 +97,7 @@ print([each.code for each in profile.notes], abs(last - len(profile.batches)) <=
 
 
 class Leaky:
-    """Each sample takes one of everything, and gives it back only if `is_tidy`."""
+    """Each sample takes some of everything, and gives it back only if `is_tidy`."""
 
     def __init__(self, folder, is_tidy):
         self.folder = folder
@@ -108,12 +108,13 @@ class Leaky:
         return 64
 
     def __getitem__(self, index):
-        file = open(self.folder / "a.bin", "rb")  # noqa: SIM115
+        for _ in range(4):  # more than the start of a program holds open for a moment
+            self.releases.append(open(self.folder / "a.bin", "rb").close)  # noqa: SIM115
         done = threading.Event()
         thread = threading.Thread(target=done.wait, daemon=True)
         thread.start()
         program = subprocess.Popen(["true"])
-        self.releases += [file.close, done.set, thread.join, program.wait]
+        self.releases += [done.set, thread.join, program.wait]
         for folder in ("shm", "tmp"):
             path = self.folder / folder / f"{os.getpid()}-{index}.wav"
             path.write_bytes(bytes(2**17))

@@ -308,6 +308,7 @@ def test_streams_decoded_side_by_side_equal_those_decoded_in_turn(tmp_path, is_d
         assert np.array_equal(song.read(0, seconds), in_turn.read(0, seconds))
     assert bool(song.notes) == is_damaged
     if not is_damaged:
+        path = path.rename(str(path).replace("ü", "u"))  # older PyAV takes only ASCII here, and then decodes in turn
         assert fill_from_start(str(path), {1: np.zeros((400_000, 2), np.float32)}) == {1: song.samples}
 
 

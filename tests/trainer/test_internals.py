@@ -64,6 +64,13 @@ def test_our_own_exception_is_no_fault_of_the_trainer(monkeypatch, name, spare):
     assert "dsexplore itself failed (AttributeError: a slip)" in report.findings[0].message
 
 
+def test_an_exception_leaves_no_autocast_on(monkeypatch):
+    monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "no")  # which the arguments overwrite
+    monkeypatch.setattr("dsexplore.trainer.model.CheckedModel._loss", broken)
+    assert codes(dx.check(trainer(gpt2(), tokenised(), causal(), bf16=True))) == ["not-checked"]
+    assert (torch.ones(2, 2) @ torch.ones(2, 2)).dtype == torch.float32
+
+
 def test_a_private_method_that_takes_other_arguments(monkeypatch):
     monkeypatch.setattr(hf.Trainer, "_prepare_inputs", hf.Trainer.is_world_process_zero)
     assert codes(dx.check(trainer(gpt2(), tokenised(), causal()))) == ["not-checked"]
