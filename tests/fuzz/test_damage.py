@@ -28,6 +28,12 @@ def test_damage_ends_in_our_own_error_or_a_finding(part):
 
 
 @slow
+@linux_only
+def test_an_hdf5_group_that_lists_a_name_which_it_cannot_find():
+    assert ": 0 faults in 1" in run("tests.fuzz.run", "1", "92", "old.h5")
+
+
+@slow
 @stack
 def test_a_damaged_file_gives_the_rows_that_the_reference_library_gives():
     said = run("tests.fuzz.agreement", "120")

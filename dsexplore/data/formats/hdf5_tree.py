@@ -26,7 +26,7 @@ def walk(group: h5py.Group, name: str = "/", seen: set[object] | None = None) ->
     for child in group:
         path = f"{name.rstrip('/')}/{child}"
         link = group.get(child, getlink=True)
-        if not isinstance(link, h5py.HardLink):
+        if isinstance(link, h5py.SoftLink | h5py.ExternalLink):
             yield path, link
             continue
         item = group[child]
