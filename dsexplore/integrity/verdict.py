@@ -98,7 +98,7 @@ def report(
         covered,
         export.code,
         load_call=load_call.code if load_call else None,
-        evidence=_table(layout, results) if has_shards else _row_table(scanned),
+        evidence=_table(layout, results, scanned) if has_shards else _row_table(scanned),
         steps=tuple(_steps(findings, export, load_call, call.source)),
         numberings=_numberings(errors, scanned),
         _scanned=scanned,
@@ -163,7 +163,7 @@ def _summary(results: dict[str | None, SplitResult], findings: list[Finding], sc
     if of_files := _of_files(faults):
         sentences += _files_at_fault(of_files)
         if shards:
-            sentences.append(_whole_shards(results, shards, whole_rows))
+            sentences.append(_whole_shards(results, shards, None if _are_songs(scanned) else whole_rows))
     if scanned and (count := sum(map(len, scanned.errors.values()))):
         sentences.append(f"{count:,} of {checked} {'has' if count == 1 else 'have'} an error: {_causes(faults)}.")
     if all(each.severity != "error" for each in findings):
@@ -211,9 +211,15 @@ def _files_at_fault(errors: list[Finding]) -> list[str]:
     return sentences
 
 
-def _whole_shards(results: dict[str | None, SplitResult], shards: int, rows: int) -> str:
+def _are_songs(scanned: Scanned | None) -> bool:
+    """A row may then be several files, so the rows that each file counts for itself do not add up to them."""
+    return bool(scanned and scanned.songs)
+
+
+def _whole_shards(results: dict[str | None, SplitResult], shards: int, rows: int | None) -> str:
     whole = sum(len(result.whole) for result in results.values())
-    return f"Whole: {whole:,} of {counted(shards, 'shard')}, with {counted(rows, 'row')}."
+    their_rows = "" if rows is None else f", with {counted(rows, 'row')}"
+    return f"Whole: {whole:,} of {counted(shards, 'shard')}{their_rows}."
 
 
 def _causes(errors: list[Finding]) -> str:
@@ -227,15 +233,16 @@ def _causes(errors: list[Finding]) -> str:
     return listed(f"{count:,} {code}" for code, count in counts.most_common() if count)
 
 
-def _table(layout: Layout, results: dict[str | None, SplitResult]) -> Table:
+def _table(layout: Layout, results: dict[str | None, SplitResult], scanned: Scanned | None) -> Table:
     def line(name: str | None, result: SplitResult) -> list[str]:
-        counts = len(result.shards), len(result.whole), result.whole_rows
+        rows = "" if _are_songs(scanned) else f"{result.whole_rows:,}"
         size = format_bytes(sum(each.file.size_bytes or 0 for each in result.shards))
-        return [name or "all", *(f"{count:,}" for count in counts), size]
+        return [name or "all", f"{len(result.shards):,}", f"{len(result.whole):,}", rows, size]
 
     header = ["split", "shards", "whole", "rows in whole shards", "size"]
     lines = [line(*each) for each in results.items()]
-    return Table("Each split" if layout.splits else "The shards", header, lines, open=len(results) > 1)
+    title = "Each split" if layout.splits else "The shards"
+    return Table(title, header, lines, open=len(results) > 1).without_empty_columns()
 
 
 def _row_table(scanned: Scanned | None) -> Table | None:

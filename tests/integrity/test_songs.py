@@ -71,6 +71,12 @@ def test_each_fault_names_its_song_and_no_sound_one_is_named(report):
 
 
 @slow
+def test_stems_are_not_counted_as_rows_beside_the_songs(report):
+    assert report.verdict.count("rows") == 1
+    assert list(report.evidence.header) == ["split", "shards", "whole", "size"]
+
+
+@slow
 def test_the_export_leaves_the_songs_out_by_name(root, report):
     module = exported(report)
     assert sorted(module.BAD_SONGS) == sorted(BAD)
