@@ -103,7 +103,8 @@ class Notebook:
         self.command("notebook:run-all-cells")
         self.wait()
         outputs = self.page.evaluate(f"{CELLS}.flatMap((cell) => cell.getOutputs?.() ?? [])")
-        assert not [output["traceback"] for output in outputs if output["output_type"] == "error"]
+        errors = ["\n".join(output["traceback"]) for output in outputs if output["output_type"] == "error"]
+        assert not errors, errors[0]
 
     def run(self, index, wait=True):
         self.page.evaluate(f"jupyterapp.shell.currentWidget.content.activeCellIndex = {index}")
