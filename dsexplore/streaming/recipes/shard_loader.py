@@ -19,7 +19,6 @@ from dsexplore.search.recipes.sending import _sendable
 from dsexplore.storage.recipes.shard_lists import _split_list
 from dsexplore.streaming.recipes.shard_ranks import (
     _shard_find_rank,
-    _shard_gather,
     _shard_in_step,
     _shard_marked,
     _shard_pack,
@@ -260,6 +259,7 @@ class _ShardLoader:
         self.epoch = 0
         self.samples = _ShardSamples(job)
         self.groups: dict[_Any, _Any] = {}
+        self.broadcast: _Any = None
         kind = _wds.WebLoader if job.batching == "webloader" else _torch.utils.data.DataLoader
         self.loader = kind(
             self.samples,
@@ -274,13 +274,20 @@ class _ShardLoader:
             self.groups = {_dist.group.WORLD: _dist.new_group(backend="gloo")}
         return self.groups[_dist.group.WORLD]
 
+    def _agreed(self, seed: int) -> int:
+        shared = _torch.tensor(seed, device="cpu")
+        # Kept, or a thread of gloo would free it just as workers fork, which can hang them in Python before 3.11.10.
+        self.broadcast = _dist.broadcast(shared, 0, self._group(), async_op=True)
+        self.broadcast.wait()
+        return int(shared)
+
     def __iter__(self) -> _Iterator[_Any]:
         job = self.job
         rank, ranks, can_talk = _shard_find_rank(job)
         seed = self.seed * 2**20 + self.epoch
         self.epoch += 1
         if can_talk:  # ranks with seeds of their own would deal the shards in different ways
-            seed = _shard_gather(seed, self._group())[0]
+            seed = self._agreed(seed)
         self.samples.place.copy_(_torch.tensor([seed, rank, ranks, can_talk]))
         batches = iter(self.loader)
         if job.batching == "webloader":
