@@ -87,7 +87,8 @@ class _H5Column:
         return np.empty((length, *form.shape[1:]), form.dtype)
 
     def _selected(self, view: Any, rows: slice | np.ndarray) -> np.ndarray:
-        rest = self.index or ([...] if view.ndim > 1 else [])  # older h5py wants a lone mask in the array's shape
+        # Older h5py wants a lone mask in the array's shape.
+        rest: list[Any] = [...] if view.ndim > 1 and not self.index else self.index
         for method, argument in self.conversions.items():
             view = view.asstr(*argument) if method == "asstr" else getattr(view, method)(argument)
         return self._listed(view[(rows, *rest)])
