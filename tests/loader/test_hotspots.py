@@ -133,7 +133,8 @@ def test_lists_that_become_tensors():
 
     def profile(dataset):
         def collate(samples):
-            return torch.stack([torch.as_tensor(sample["ids"]) for sample in samples])
+            texts = [sample["text"] for sample in samples]  # unused, it would be a slow column on a slow machine
+            return torch.stack([torch.as_tensor(sample["ids"]) for sample in samples]), texts
 
         return dx.profile_loader(loader(dataset, 0, 32, collate_fn=collate))
 
